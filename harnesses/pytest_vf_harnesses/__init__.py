@@ -1,0 +1,1 @@
+"""The harnesses that come with pytest-vf, one module each."""

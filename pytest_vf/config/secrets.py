@@ -1,0 +1,38 @@
+"""Keeps keys out of everything that is written or shown."""
+
+import re
+from typing import Any
+
+_HIDDEN = "[redacted]"
+_SHORTEST_KEY = 8  # hiding a dummy key such as "x" would garble every record
+_URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=\?)\S+")
+_SECRET_NAME = re.compile(r"(key|token|secret|password|authorization|credentials?)$", re.IGNORECASE)
+_keys: set[str] = set()
+
+
+def remember(key: str) -> None:
+    if len(key) >= _SHORTEST_KEY:
+        _keys.add(key)
+
+
+def redact(text: str) -> str:
+    for key in tuple(_keys):
+        text = text.replace(key, _HIDDEN)
+    return text
+
+
+def public_url(url: str) -> str:
+    return _URL_SECRETS.sub(_HIDDEN, url)
+
+
+def public_config(value: Any, name: str = "") -> Any:
+    """A copy of a config without the values whose name or shape marks them as secret."""
+    if isinstance(value, dict):
+        return {key: public_config(inner, key) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [public_config(inner, name) for inner in value]
+    if not isinstance(value, str):
+        return value
+    if _SECRET_NAME.search(name):
+        return _HIDDEN
+    return redact(public_url(value) if value.startswith(("http://", "https://")) else value)

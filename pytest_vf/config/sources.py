@@ -1,0 +1,100 @@
+"""Config from flags, `VF_*` variables and TOML, in that order of precedence."""
+
+import json
+import tomllib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from pytest_vf.config.files import open_text
+from pytest_vf.config.settings import Config, Table, Variant, merge, validate
+from pytest_vf.errors import ConfigError, DataError, nearest
+
+_AXES = ("model", "harness", "runtime", "variant")
+_NOT_KEYS = ("VF_CONFIG", "VF_DATA_DIR")
+
+
+def resolve(flags: Table, environ: Mapping[str, str], file: Path | None, pyproject: Path | None) -> Config:
+    layers = []
+    if pyproject is not None:
+        layers.append((f"{pyproject} [tool.vf]", _read_toml(pyproject).get("tool", {}).get("vf", {})))
+    if file is not None:
+        table = _read_toml(file)
+        layers.append((str(file), table.get("tool", {}).get("vf", table)))
+    layers += [("VF_* variables", _from_environ(environ)), ("command line", flags)]
+    return validate(Config, reduce(merge, (_checked(source, layer) for source, layer in layers), {}))
+
+
+def from_assignments(assignments: Iterable[str]) -> Table:
+    """The table that `--vf-set=KEY=VALUE` flags describe."""
+    table: Table = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise ConfigError(f"--vf-set takes KEY=VALUE, as in sampling.temperature=0; got {assignment!r}")
+        table = merge(table, _nested(key.strip().split("."), text))
+    return table
+
+
+def _checked(source: str, layer: Table) -> Table:
+    """Validate a layer alone, so that an error can name its source."""
+    layer = _underscored(layer)
+    validate(Config, layer, source=source)
+    variants = {name: _underscored(overrides) for name, overrides in layer.get("variants", {}).items()}
+    for name, overrides in variants.items():
+        if shared := sorted(overrides.keys() & Config.model_fields.keys() - Variant.model_fields.keys()):
+            raise ConfigError(f"{source}: variant {name!r} sets {shared[0]!r}, which holds for a whole run.")
+        validate(Variant, overrides, prefix=f"variants.{name}.", source=source)
+    return {**layer, "variants": variants}
+
+
+def _underscored(table: Table) -> Table:
+    """A key may be spelled as its flag is: `base-url`."""
+    return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+def _read_toml(path: Path) -> Table:
+    try:
+        with open_text(path) as file:
+            return tomllib.loads(file.read())
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+    except DataError as error:
+        raise ConfigError(str(error)) from None
+
+
+def _from_environ(environ: Mapping[str, str]) -> Table:
+    table: Table = {}
+    for name, text in sorted(environ.items()):
+        if not name.startswith("VF_") or name in _NOT_KEYS or not text:
+            continue
+        path = name.removeprefix("VF_").lower().split("__")
+        if path[0] in _AXES:
+            table[path[0]] = [part.strip() for part in text.split(",")]
+        elif path[0] in Config.model_fields:
+            table = merge(table, _nested(path, text))
+        elif near := _intended_variable(path[0]):  # other programs may use the prefix too
+            raise ConfigError(f"Unknown variable {name}. Did you mean {near}?")
+    return table
+
+
+def _intended_variable(key: str) -> str | None:
+    section, _, rest = key.partition("_")
+    if rest in getattr(type(getattr(Config(), section, None)), "model_fields", ()) or section == "taskset":
+        return f"VF_{section}__{rest}".upper()
+    near = nearest(key, Config.model_fields, cutoff=0.8)
+    return f"VF_{near}".upper() if near else None
+
+
+def _nested(path: list[str], text: str) -> Table:
+    """Text stays text, for the key's own type to convert: `007` is a fine name for a split."""
+    value: Any = text or None
+    untyped = "extra" in path[:-1]
+    if untyped or (text.startswith(("[", "{")) and path[-1] not in ("system_prompt", "prompt_template")):
+        with suppress(ValueError):
+            value = json.loads(text)
+    for key in reversed(path[1:]):
+        value = {key: value}
+    return {path[0]: value}

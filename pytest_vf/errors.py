@@ -1,0 +1,63 @@
+"""The errors that users see. Each is shown as its message, without our stack."""
+
+import asyncio
+import traceback
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Literal
+
+FaultKind = Literal["provider", "harness", "runtime", "task", "runner"]
+
+
+class ConfigError(Exception):
+    """A flag, variable or config key is wrong. The run does not start."""
+
+
+class DataError(Exception):
+    """A task's definition or a data file is wrong or missing."""
+
+
+class Fault(Exception):
+    """Something other than the agent broke, so the episode has no score.
+
+    A `fatal` fault would hit every later episode too, so it stops the run.
+    """
+
+    def __init__(self, kind: FaultKind, message: str, *, fatal: bool = False) -> None:
+        super().__init__(message)
+        self.kind: FaultKind = kind
+        self.fatal = fatal
+
+
+class Stopped(BaseException):
+    """A limit or a stop hook ended the agent's run. Its work so far is scored.
+
+    Not an `Exception`, so that a retry loop in a task or harness cannot swallow it.
+    """
+
+    def __init__(self, condition: str) -> None:
+        super().__init__(condition)
+        self.condition = condition
+
+
+def describe(error: BaseException) -> str:
+    """An exception, and the frames that are not ours."""
+    plumbing = tuple(f"{Path(file).parent}/" for file in (__file__, asyncio.__file__))
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(plumbing)]
+    summary = f"{type(error).__name__}: {error}".removesuffix(": ")
+    return "".join([summary, "\n", *traceback.format_list(frames[-8:])]).rstrip()
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    matches = get_close_matches(name.casefold(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[matches[0]] if matches else None
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    known = sorted(known)
+    if near := nearest(name, known):
+        return f"Did you mean {near!r}?"
+    return f"Known: {', '.join(known) or 'none'}."
