@@ -1,0 +1,1 @@
+"""Messages, traces, episodes, summaries and the run folder."""

@@ -1,0 +1,77 @@
+"""One play of one task, as it is stored."""
+
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel
+
+from pytest_vf.records.messages import Json
+from pytest_vf.records.trace import Trace
+
+FORMAT = 1
+
+
+class Cell(NamedTuple):
+    taskset: str
+    model: str
+    harness: str
+    runtime: str
+    variant: str | None
+
+
+class CellRecord(BaseModel):
+    taskset: str
+    model: str
+    harness: str
+    runtime: str
+    variant: str | None
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.taskset, self.model, self.harness, self.runtime, self.variant)
+
+
+class TaskRecord(BaseModel):
+    id: str
+    hash: str
+    data: Json
+
+
+class Score(BaseModel):
+    score: float
+    weight: float
+
+
+class Error(BaseModel):
+    kind: str
+    message: str
+
+
+class Timing(BaseModel):
+    start: float = 0
+    """Seconds since the epoch. The other fields are lengths in seconds."""
+    setup: float = 0
+    run: float = 0
+    scoring: float = 0
+    total: float = 0
+
+
+class Episode(CellRecord):
+    rollout: int
+    task: TaskRecord
+    state: Json = {}
+    status: Literal["solved", "unsolved", "error"] = "error"
+    reward: float | None = None
+    rewards: dict[str, Score] = {}
+    metrics: dict[str, float | None] = {}
+    error: Error | None = None
+    timing: Timing = Timing()
+    traces: list[Trace] = []
+
+    def to_record(self, float_decimals: int | None = 4) -> dict[str, Any]:
+        """The episode as JSON values. Only per-token floats are rounded."""
+        record = {"format": FORMAT, **self.model_dump()}
+        if float_decimals is not None:
+            for node in (node for trace in record["traces"] for node in trace["nodes"]):
+                if node["logprobs"]:
+                    node["logprobs"] = [round(value, float_decimals) for value in node["logprobs"]]
+        return record

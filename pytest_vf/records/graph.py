@@ -1,0 +1,51 @@
+"""Stores each message once, although agents resend their whole history with every call."""
+
+import json
+from collections.abc import Hashable, Iterable
+
+from pytest_vf.records.messages import Message
+from pytest_vf.records.trace import Node
+
+
+class Graph:
+    def __init__(self, nodes: list[Node]) -> None:
+        self._nodes = nodes
+        self._children: dict[tuple[int | None, Hashable], int] = {}
+
+    def add_history(self, messages: Iterable[Message]) -> list[int]:
+        """Give each message's node. A branch starts where the history departs from all known ones."""
+        path: list[int] = []
+        for message in messages:
+            parent = path[-1] if path else None
+            index = self._children.get((parent, _as_echoed(message))) if message.role == "assistant" else None
+            if index is None:
+                key = (parent, _exactly(message))
+                if (index := self._children.get(key)) is None:
+                    index = self._append(key, Node(parent=parent, sampled=False, message=message))
+            path.append(index)
+        return path
+
+    def add_reply(self, parent: int | None, message: Message, logprobs: list[float] | None = None) -> int:
+        node = Node(parent=parent, sampled=True, message=message, logprobs=logprobs)
+        return self._append((parent, _as_echoed(message)), node)
+
+    def _append(self, key: tuple[int | None, Hashable], node: Node) -> int:
+        self._children[key] = len(self._nodes)
+        self._nodes.append(node)
+        return self._children[key]
+
+
+def _exactly(message: Message) -> Hashable:
+    content = message.content
+    return (
+        message.role,
+        json.dumps(content, sort_keys=True) if isinstance(content, list) else (content,),
+        tuple((call.id, call.name, call.arguments) for call in message.tool_calls),
+        message.tool_call_id,
+        message.reasoning,
+    )
+
+
+def _as_echoed(reply: Message) -> Hashable:
+    """What survives when an agent sends a reply back: they rewrite arguments and drop reasoning."""
+    return tuple(call.id for call in reply.tool_calls) or reply.text.strip()

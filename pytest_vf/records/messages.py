@@ -1,0 +1,64 @@
+"""The messages of a conversation, the same for every dialect."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+Json = dict[str, Any]
+Content = str | list[Json] | None
+"""Text, or parts as chat completions spells them: `text`, `image_url` and so on."""
+
+
+class Tool(BaseModel):
+    name: str
+    description: str = ""
+    parameters: Json = {"type": "object", "properties": {}}
+
+
+class ToolCall(BaseModel):
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, which may not be valid JSON."""
+
+
+class Message(BaseModel):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: Content = None
+    tool_calls: list[ToolCall] = []
+    tool_call_id: str | None = None
+    reasoning: str | None = None
+    provider_state: Json | None = None
+    """By dialect, what the provider wants back with this message, such as signed reasoning."""
+
+    @property
+    def parts(self) -> list[Json]:
+        if isinstance(self.content, list):
+            return self.content
+        return [text_part(self.content)] if self.content else []
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "\n".join(part["text"] for part in self.content if part["type"] == "text")
+        return self.content or ""
+
+    @property
+    def images(self) -> list[str]:
+        """The URL of each image, which is often a `data:` URL."""
+        return [part["image_url"]["url"] for part in self.parts if part["type"] == "image_url"]
+
+
+def text_part(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def image_part(url: str) -> Json:
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def simplest(parts: list[Json]) -> Content:
+    """Agents spell one text as a string or as a list, and switch between turns."""
+    if len(parts) == 1 and parts[0]["type"] == "text":
+        return str(parts[0]["text"])
+    return parts or None
