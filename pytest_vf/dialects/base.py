@@ -1,0 +1,136 @@
+"""A model call in no dialect's terms, and what a dialect must do to carry it."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from pydantic import ValidationError
+
+from pytest_vf.config.settings import Sampling, explain
+from pytest_vf.records.messages import Json, Message, Tool
+from pytest_vf.records.trace import Usage
+
+
+@dataclass
+class Native:
+    """JSON as it came, kept so that it can be relayed with its unknown fields."""
+
+    dialect: str
+    body: Json
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Request:
+    messages: list[Message]
+    tools: list[Tool] = field(default_factory=list)
+    tool_choice: str | Json | None = None
+    """`auto`, `none`, `required` or `{"name": ...}`."""
+    parallel_tool_calls: bool | None = None
+    response_format: Json | None = None
+    """As chat completions spells it."""
+    sampling: Sampling = field(default_factory=Sampling)
+    stream: bool = False
+    native: Native | None = None
+    untranslatable: list[str] = field(default_factory=list)
+    """What it asks for that only its own dialect can express."""
+
+
+@dataclass
+class Response:
+    message: Message
+    finish_reason: str
+    """`stop`, `tool_calls`, `length` or `content_filter`."""
+    usage: Usage | None = None
+    logprobs: list[float] | None = None
+    native: Native | None = None
+    seconds: float = 0
+    attempts: int = 1
+
+
+class WireError(Exception):
+    """The JSON is not what its dialect prescribes, or it reports a failure."""
+
+    def __init__(self, message: str, error: Any = None) -> None:
+        super().__init__(message)
+        self.error = error
+
+
+class Dialect(ABC):
+    name: ClassVar[str]
+    route: ClassVar[str]
+    """The path below the API's base URL."""
+    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
+
+    @abstractmethod
+    def read_request(self, body: Json) -> Request: ...
+
+    @abstractmethod
+    def write_request(self, request: Request) -> Json:
+        """The conversation and its tools; `impose` adds the sampling."""
+
+    @abstractmethod
+    def impose(self, body: Json, sampling: Sampling) -> Json:
+        """A copy of a request body, with what `sampling` sets."""
+
+    @abstractmethod
+    def read_response(self, body: Json) -> Response: ...
+
+    @abstractmethod
+    def write_response(self, response: Response, request: Json) -> Json: ...
+
+    @abstractmethod
+    def read_stream(self, events: list[str]) -> Json:
+        """The response body that a whole stream amounts to."""
+
+    @abstractmethod
+    def write_stream(self, body: Json, request: Json) -> Iterator[bytes]: ...
+
+    def write_error(self, status: int, message: str) -> Json:
+        kind = "invalid_request_error" if status < 500 else "server_error"
+        return {"error": {"message": message, "type": kind, "param": None, "code": None}}
+
+    @abstractmethod
+    def write_stream_error(self, status: int, message: str) -> bytes: ...
+
+    def with_stream(self, body: Json) -> Json:
+        return {**body, "stream": True}
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Turn the ways in which misshapen JSON breaks a reader into one error."""
+    try:
+        yield
+    except KeyError as error:
+        raise WireError(f"{what} lacks {error}") from None
+    except ValidationError as error:
+        raise WireError(f"{what} is malformed: {explain(error, Message)[0]}") from None
+    except (AttributeError, IndexError, RecursionError, TypeError, ValueError) as error:
+        raise WireError(f"{what} is malformed: {error}") from None
+
+
+def raise_if_error(body: Json) -> None:
+    if error := body.get("error"):
+        raise WireError(error_text(error), error)
+
+
+def error_text(error: Any) -> str:
+    if isinstance(error, dict) and isinstance(error.get("message"), str):
+        return str(error["message"])
+    return error if isinstance(error, str) else json.dumps(error)
+
+
+def present(**fields: Any) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def as_json_text(arguments: Any) -> str:
+    """Tool arguments should be text, but some servers send an object or nothing."""
+    return arguments if isinstance(arguments, str) else json.dumps(arguments or {}, ensure_ascii=False)

@@ -1,0 +1,267 @@
+"""OpenAI's chat completions, and the many servers that imitate it."""
+
+import time
+from collections.abc import Iterator
+from itertools import groupby, takewhile
+from secrets import token_hex
+from typing import Any
+
+from pytest_vf.config.settings import Sampling
+from pytest_vf.dialects import chat_stream, sse
+from pytest_vf.dialects.base import (
+    Dialect,
+    Native,
+    Request,
+    Response,
+    WireError,
+    as_json_text,
+    present,
+    raise_if_error,
+)
+from pytest_vf.records.messages import Content, Json, Message, Tool, ToolCall, simplest, text_part
+from pytest_vf.records.trace import Usage
+
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_FAILED = ("error", "abort", "insufficient_system_resource")
+_FINISH_REASONS = {
+    "length": "length",
+    "max_tokens": "length",
+    "model_length": "length",
+    "content_filter": "content_filter",
+}
+
+
+class Chat(Dialect):
+    name = "chat"
+    route = "/chat/completions"
+
+    def read_request(self, body: Json) -> Request:
+        if body.get("n") not in (None, 1):
+            raise WireError("n above 1 is not supported; send the request n times")
+        tools = body.get("tools") or []
+        choice = body.get("tool_choice")
+        foreign = [f"a tool of type {tool['type']!r}" for tool in tools if "function" not in tool]
+        if isinstance(choice, dict) and "function" not in choice:
+            foreign.append(f"a tool_choice of type {choice['type']!r}")
+        foreign += [name for name in ("functions", "audio", "web_search_options") if body.get(name)]
+        return Request(
+            messages=[read_message(message) for message in body["messages"]],
+            tools=[Tool(**present(**tool["function"])) for tool in tools if "function" in tool],
+            tool_choice=choice.get("function") if isinstance(choice, dict) else choice,
+            parallel_tool_calls=body.get("parallel_tool_calls"),
+            response_format=body.get("response_format"),
+            sampling=Sampling(
+                temperature=body.get("temperature"),
+                top_p=body.get("top_p") or None,
+                max_tokens=body.get("max_completion_tokens") or body.get("max_tokens"),
+                stop=body.get("stop") or None,
+            ),
+            stream=bool(body.get("stream")),
+            native=Native(self.name, body),
+            untranslatable=foreign,
+        )
+
+    def write_request(self, request: Request) -> Json:
+        messages = _one_system_message(request.messages) if request.native else request.messages
+        body = present(
+            messages=[_write_message(message) for message in _images_after_results(messages)],
+            response_format=request.response_format,
+        )
+        if request.tools:
+            choice = request.tool_choice
+            body |= present(
+                tools=[{"type": "function", "function": tool.model_dump()} for tool in request.tools],
+                tool_choice={"type": "function", "function": choice} if isinstance(choice, dict) else choice,
+                parallel_tool_calls=request.parallel_tool_calls,
+            )
+        return body
+
+    def impose(self, body: Json, sampling: Sampling) -> Json:
+        fields = sampling.model_dump(exclude={"extra"}, exclude_none=True)
+        if "max_tokens" in fields and "max_completion_tokens" in body:
+            body = {name: value for name, value in body.items() if name != "max_tokens"}
+            fields["max_completion_tokens"] = fields.pop("max_tokens")
+        return {**body, **fields, **sampling.extra}
+
+    def with_stream(self, body: Json) -> Json:
+        options = {**(body.get("stream_options") or {}), "include_usage": True}
+        return {**body, "stream": True, "stream_options": options}
+
+    def read_response(self, body: Json) -> Response:
+        raise_if_error(body)
+        if not body.get("choices"):
+            raise WireError("the reply has no choices")
+        choice = body["choices"][0]
+        raise_if_error(choice)
+        reason = choice.get("finish_reason")
+        if reason in _FAILED:
+            raise WireError(f"the reply ended with finish_reason {reason!r}")
+        choice["message"] = wire = _regular(choice["message"])
+        message = read_message(wire)
+        message.provider_state = _state_of(wire)
+        tokens = (choice.get("logprobs") or {}).get("content")
+        return Response(
+            message,
+            _FINISH_REASONS.get(reason, "tool_calls" if message.tool_calls else "stop"),
+            _read_usage(body.get("usage")),
+            [float(token["logprob"]) for token in tokens] if tokens else None,
+            Native(self.name, body),
+        )
+
+    def write_response(self, response: Response, request: Json) -> Json:
+        reply = response.message
+        message = {"role": "assistant", "content": reply.text or (None if reply.tool_calls else "")}
+        return present(
+            id=f"chatcmpl-{token_hex(12)}",
+            object="chat.completion",
+            created=int(time.time()),
+            model=request.get("model", ""),
+            choices=[
+                {
+                    "index": 0,
+                    "message": message | present(reasoning_content=reply.reasoning, tool_calls=_calls(reply)),
+                    "finish_reason": response.finish_reason,
+                }
+            ],
+            usage=_write_usage(response.usage) if response.usage else None,
+        )
+
+    def read_stream(self, events: list[str]) -> Json:
+        return chat_stream.assemble(events)
+
+    def write_stream(self, body: Json, request: Json) -> Iterator[bytes]:
+        return chat_stream.split(body, bool((request.get("stream_options") or {}).get("include_usage")))
+
+    def write_stream_error(self, status: int, message: str) -> bytes:
+        return sse.event(self.write_error(status, message))
+
+
+def read_message(wire: Json) -> Message:
+    role: Any = {"developer": "system", "function": "tool"}.get(wire["role"], wire["role"])
+    content, thought = _read_content(wire.get("content"))
+    return Message(
+        role=role,
+        content=content or wire.get("refusal") or content,
+        tool_calls=[_read_call(call) for call in wire.get("tool_calls") or []],
+        tool_call_id=wire.get("tool_call_id"),
+        reasoning=next((wire[name] for name in _REASONING_FIELDS if wire.get(name)), thought),
+    )
+
+
+def _read_content(content: Any) -> tuple[Content, str | None]:
+    """The content, and the reasoning that some servers put among its parts."""
+    if not isinstance(content, list):
+        return content, None
+    parts, thoughts = [], []
+    for part in content:
+        if part["type"] in ("text", "refusal"):
+            parts.append(text_part(part[part["type"]]))
+        elif part["type"] == "thinking":
+            thought = part["thinking"]
+            thoughts += [thought] if isinstance(thought, str) else [inner["text"] for inner in thought]
+        elif part["type"] == "image_url" and isinstance(part["image_url"], str):
+            parts.append({**part, "image_url": {"url": part["image_url"]}})
+        else:
+            parts.append(part)
+    return simplest(parts), "".join(thoughts) or None
+
+
+def _read_call(call: Json) -> ToolCall:
+    if "custom" in call:
+        name, arguments = call["custom"]["name"], {"input": call["custom"]["input"]}
+    else:
+        name, arguments = call["function"]["name"], call["function"].get("arguments")
+    return ToolCall(id=call["id"], name=name, arguments=as_json_text(arguments))
+
+
+def _regular(reply: Json) -> Json:
+    """Supply what lax servers leave out of a reply, so that agents and the trace agree on it."""
+    reply = {**reply, "role": "assistant"}
+    seen = set()
+    for call in reply.get("tool_calls") or []:
+        if not call.get("id") or call["id"] in seen:
+            call["id"] = f"call_{token_hex(8)}"
+        seen.add(call["id"])
+        if "function" in call:
+            call["type"] = "function"
+            call["function"]["arguments"] = as_json_text(call["function"].get("arguments"))
+    return reply
+
+
+def _state_of(reply: Json) -> Json | None:
+    extras = {c["id"]: c["extra_content"] for c in reply.get("tool_calls") or [] if "extra_content" in c}
+    state = present(
+        reasoning_field=next((name for name in _REASONING_FIELDS if reply.get(name)), None),
+        reasoning_details=reply.get("reasoning_details") or None,
+        extra_content=extras or None,
+    )
+    return {"chat": state} if state else None
+
+
+def _calls(message: Message, extras: Json | None = None) -> list[Json] | None:
+    return [
+        present(
+            id=call.id,
+            type="function",
+            function={"name": call.name, "arguments": call.arguments},
+            extra_content=(extras or {}).get(call.id),
+        )
+        for call in message.tool_calls
+    ] or None
+
+
+def _write_message(message: Message) -> Json:
+    # Many chat templates take only a string.
+    plain = all(part["type"] == "text" for part in message.parts)
+    content = message.text if plain else message.parts
+    state = (message.provider_state or {}).get("chat", {})
+    wire = {"role": message.role, "content": content or (None if message.tool_calls else "")}
+    if "reasoning_field" in state:  # a server that gave no reasoning may refuse the field
+        wire[state["reasoning_field"]] = message.reasoning
+    return wire | present(
+        tool_calls=_calls(message, state.get("extra_content")),
+        tool_call_id=message.tool_call_id,
+        reasoning_details=state.get("reasoning_details"),
+    )
+
+
+def _one_system_message(messages: list[Message]) -> list[Message]:
+    """Agents of other dialects send several, and late ones; many chat templates refuse both."""
+    leading = list(takewhile(lambda message: message.role == "system", messages))
+    first = [Message(role="system", content="\n\n".join(m.text for m in leading))] if leading else []
+    rest = messages[len(leading) :]
+    return first + [Message(role="user", content=m.content) if m.role == "system" else m for m in rest]
+
+
+def _images_after_results(messages: list[Message]) -> Iterator[Message]:
+    """A tool message holds only text, so its images follow in a user message."""
+    for is_result, group in groupby(messages, key=lambda message: message.role == "tool"):
+        media = []
+        for message in group:
+            if is_result and (found := [part for part in message.parts if part["type"] != "text"]):
+                media += [text_part(f"From the result of tool call {message.tool_call_id}:"), *found]
+                message = message.model_copy(update={"content": message.text or "See the next message."})
+            yield message
+        if media:
+            yield Message(role="user", content=media)
+
+
+def _read_usage(usage: Json | None) -> Usage | None:
+    if not usage or usage.get("prompt_tokens") is None or usage.get("completion_tokens") is None:
+        return None
+    return Usage(
+        input_tokens=usage["prompt_tokens"],
+        output_tokens=usage["completion_tokens"],
+        cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
+        reasoning_tokens=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
+    )
+
+
+def _write_usage(usage: Usage) -> Json:
+    return present(
+        prompt_tokens=usage.input_tokens,
+        completion_tokens=usage.output_tokens,
+        total_tokens=usage.input_tokens + usage.output_tokens,
+        prompt_tokens_details=present(cached_tokens=usage.cached_tokens) or None,
+        completion_tokens_details=present(reasoning_tokens=usage.reasoning_tokens) or None,
+    )

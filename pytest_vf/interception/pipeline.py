@@ -1,0 +1,121 @@
+"""Limits, stops, the upstream call and the record: the same for every harness."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from pytest_vf.config.settings import Limits, Sampling
+from pytest_vf.dialects.base import Request, Response
+from pytest_vf.errors import Fault, Stopped
+from pytest_vf.interception.clock import Clock
+from pytest_vf.models.upstream import Position, Upstream
+from pytest_vf.records.graph import Graph
+from pytest_vf.records.messages import Message
+from pytest_vf.records.trace import Call, Trace, Usage
+
+StopCheck = Callable[[Trace], Awaitable[str | None]]
+_CHARACTERS_PER_TOKEN = 4
+
+
+class Pipeline:
+    """The model calls of one trace."""
+
+    def __init__(
+        self,
+        upstream: Upstream,
+        position: Position,
+        sampling: Sampling,
+        limits: Limits,
+        check_stops: StopCheck,
+    ) -> None:
+        self.trace = Trace(agent=position.agent)
+        self.model = upstream.name
+        self.clock = Clock(limits.timeout, lambda: self.end(Stopped("timeout")))
+        self.ended: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        """Resolves to the reason why no more calls are answered."""
+        self._upstream = upstream
+        self._position = position
+        self._sampling = sampling
+        self._limits = limits
+        self._check_stops = check_stops
+        self._graph = Graph(self.trace.nodes)
+        self._turns = 0
+        self._tokens = 0
+
+    async def call(self, request: Request) -> Response:
+        self.raise_if_ended()
+        try:
+            return await self._call(request)
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:  # the agent may swallow it, but the episode must not be scored
+            self.end(error)
+            raise self.ended.result() from None
+
+    def end(self, reason: BaseException) -> None:
+        """The first reason stands: what follows it is its consequence."""
+        if not self.ended.done():
+            self.ended.set_result(reason)
+            self.trace.stop_condition = reason.condition if isinstance(reason, Stopped) else "error"
+
+    def raise_if_ended(self) -> None:
+        if self.reason is not None:
+            raise self.reason
+
+    @property
+    def reason(self) -> BaseException | None:
+        return self.ended.result() if self.ended.done() else None
+
+    async def _call(self, request: Request) -> Response:
+        if not request.messages:
+            raise Fault("harness", "The agent called the model with no messages.")
+        # Recorded first, so that the last tool results are in the trace even if a limit ends it.
+        path = self._graph.add_history(request.messages)
+        known = {tool.name for tool in self.trace.tools}
+        self.trace.tools += [tool for tool in request.tools if tool.name not in known]
+        with self.clock.paused():
+            if condition := await self._check_stops(self.trace) or self._limit_reached():
+                raise Stopped(condition)
+            turn, self._turns = self._turns, self._turns + 1
+            restored = replace(request, messages=list(map(self._restore, request.messages, path)))
+            response = await self._upstream.complete(restored, self._sampling, self._position, turn)
+        self._record(request, response, path[-1])
+        return response
+
+    def _limit_reached(self) -> str | None:
+        if self._limits.max_turns and self._turns >= self._limits.max_turns:
+            return "max_turns"
+        if self._limits.max_tokens and self._tokens >= self._limits.max_tokens:
+            return "max_tokens"
+        return None
+
+    def _restore(self, message: Message, index: int) -> Message:
+        """An agent cannot carry another dialect's signed reasoning, but the trace has it."""
+        stored = self.trace.nodes[index].message
+        if stored.provider_state is None or stored is message:
+            return message
+        return message.model_copy(
+            update={"reasoning": stored.reasoning, "provider_state": stored.provider_state}
+        )
+
+    def _record(self, request: Request, response: Response, parent: int) -> None:
+        trace, usage = self.trace, response.usage
+        trace.usage = Usage.total([trace.usage, usage]) if trace.calls else usage
+        trace.calls.append(
+            Call(
+                node=self._graph.add_reply(parent, response.message, response.logprobs),
+                finish_reason=response.finish_reason,
+                usage=usage,
+                seconds=round(response.seconds, 4),
+                attempts=response.attempts,
+            )
+        )
+        if usage:
+            self._tokens += usage.input_tokens + usage.output_tokens
+        elif self._limits.max_tokens:  # the limit must bind even where the provider counts nothing
+            self._tokens += estimate_tokens([*request.messages, response.message])
+
+
+def estimate_tokens(messages: list[Message]) -> int:
+    size = sum(len(m.text) + sum(len(call.arguments) for call in m.tool_calls) for m in messages)
+    return size // _CHARACTERS_PER_TOKEN + 1

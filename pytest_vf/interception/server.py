@@ -1,0 +1,163 @@
+"""The pipeline over HTTP, for agents that are programs. One server serves a whole process."""
+
+import asyncio
+import json
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from secrets import token_urlsafe
+
+from aiohttp import web
+
+from pytest_vf.dialects import DIALECTS
+from pytest_vf.dialects.base import Dialect, Request, WireError, reading
+from pytest_vf.errors import Fault, Stopped
+from pytest_vf.interception.pipeline import Pipeline
+from pytest_vf.records.messages import Json
+
+MAX_REQUEST_BYTES = 64 << 20
+KEEP_ALIVE_SECONDS = 10.0
+_ENDED = 402  # the one status at which most agents stop without retrying
+_RELAYED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
+
+_Answer = asyncio.Task[Json | str]
+"""A response body, or the reason why there is none."""
+
+
+@dataclass
+class _Guest:
+    pipeline: Pipeline
+    calls: set[_Answer] = field(default_factory=set)
+    last: tuple[bytes, _Answer] | None = None
+    undelivered: dict[bytes, _Answer] = field(default_factory=dict)
+
+
+class Server:
+    def __init__(self) -> None:
+        self._guests: dict[str, _Guest] = {}
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
+        self.port: int = self._listener.getsockname()[1]
+        app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        for dialect in DIALECTS.values():
+            app.router.add_post(f"/v1{dialect.route}", partial(self._handle, dialect))
+        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+        self._started = asyncio.create_task(self._start())
+
+    async def close(self) -> None:
+        await self._started
+        await self._runner.cleanup()
+
+    @asynccontextmanager
+    async def admit(self, pipeline: Pipeline) -> AsyncIterator[str]:
+        """Give a secret that reaches this pipeline alone, until the block ends."""
+        await asyncio.shield(self._started)
+        secret = f"vf-{token_urlsafe(24)}"
+        guest = self._guests[secret] = _Guest(pipeline)
+        try:
+            yield secret
+        finally:
+            del self._guests[secret]
+            for call in guest.calls:
+                call.cancel()
+
+    async def _start(self) -> None:
+        await self._runner.setup()
+        await web.SockSite(self._runner, self._listener, backlog=4096).start()
+
+    def _guest_of(self, http: web.Request) -> _Guest | None:
+        bearer = http.headers.get("authorization", "").partition(" ")[2]
+        return self._guests.get(bearer) or self._guests.get(http.headers.get("x-api-key", ""))
+
+    async def _handle(self, dialect: Dialect, http: web.Request) -> web.StreamResponse:
+        guest = self._guest_of(http)
+        if guest is None:
+            return _refusal(dialect, 401, "This key belongs to no running episode.")
+        try:
+            raw = await http.read()
+            with reading("the request"):
+                request = dialect.read_request(json.loads(raw))
+        except web.HTTPRequestEntityTooLarge:
+            return _reject(guest, dialect, 413, f"it is over the limit of {MAX_REQUEST_BYTES >> 20} MiB")
+        except WireError as error:
+            return _reject(guest, dialect, 400, str(error))
+        assert request.native
+        request.native.headers = {
+            name: http.headers[name] for name in _RELAYED_HEADERS if name in http.headers
+        }
+        answer = _earlier_answer(guest, http, raw) or _start_call(guest, dialect, request)
+        guest.last = (raw, answer)
+        try:
+            if request.stream:
+                return await _stream(dialect, http, answer, request.native.body)
+            await asyncio.wait([answer])
+            body = _outcome(answer)
+            return _refusal(dialect, _ENDED, body) if isinstance(body, str) else web.json_response(body)
+        except (asyncio.CancelledError, ConnectionError):
+            guest.undelivered[raw] = answer
+            raise
+
+
+def _earlier_answer(guest: _Guest, http: web.Request, raw: bytes) -> _Answer | None:
+    """A resent request is one turn. An agent that samples one prompt twice gets two."""
+    if answer := guest.undelivered.pop(raw, None):
+        return answer
+    is_retry = http.headers.get("x-stainless-retry-count", "0") != "0"
+    return guest.last[1] if is_retry and guest.last and guest.last[0] == raw else None
+
+
+def _start_call(guest: _Guest, dialect: Dialect, request: Request) -> _Answer:
+    async def call() -> Json | str:
+        assert request.native
+        try:
+            response = await guest.pipeline.call(request)
+            if response.native and response.native.dialect == dialect.name:
+                return response.native.body
+            return dialect.write_response(response, request.native.body)
+        except asyncio.CancelledError:
+            raise
+        except Stopped as stopped:
+            return f"The episode has ended: {stopped.condition}."
+        except BaseException as error:
+            guest.pipeline.end(error)
+            return "The episode has ended with an error."  # its details are not for the sandbox
+
+    answer = asyncio.create_task(call())
+    guest.calls.add(answer)
+    answer.add_done_callback(guest.calls.discard)
+    return answer
+
+
+def _outcome(answer: _Answer) -> Json | str:
+    return "The episode has ended." if answer.cancelled() else answer.result()
+
+
+async def _stream(dialect: Dialect, http: web.Request, answer: _Answer, request: Json) -> web.StreamResponse:
+    # The status line waits too, so that a quick refusal can still be an HTTP error.
+    await asyncio.wait([answer], timeout=KEEP_ALIVE_SECONDS)
+    if answer.done() and isinstance(reason := _outcome(answer), str):
+        return _refusal(dialect, _ENDED, reason)
+    stream = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
+    await stream.prepare(http)
+    while not answer.done():
+        await stream.write(dialect.keep_alive)
+        await asyncio.wait([answer], timeout=KEEP_ALIVE_SECONDS)
+    body = _outcome(answer)
+    if isinstance(body, str):
+        await stream.write(dialect.write_stream_error(_ENDED, body))
+    else:
+        await stream.write(b"".join(dialect.write_stream(body, request)))
+    with suppress(ConnectionError):  # agents hang up as soon as they have the last event
+        await stream.write_eof()
+    return stream
+
+
+def _reject(guest: _Guest, dialect: Dialect, status: int, problem: str) -> web.Response:
+    guest.pipeline.end(Fault("harness", f"The agent sent a request that cannot be served: {problem}"))
+    return _refusal(dialect, status, problem)
+
+
+def _refusal(dialect: Dialect, status: int, message: str) -> web.Response:
+    body = dialect.write_error(status, message)
+    return web.json_response(body, status=status, headers={"x-should-retry": "false"})

@@ -1,0 +1,1 @@
+"""Upstreams, which answer model calls: HTTP endpoints, recordings and local models."""

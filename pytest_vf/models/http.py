@@ -1,0 +1,104 @@
+"""One attempt at a model call over HTTP."""
+
+import json
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from yarl import URL
+
+from pytest_vf.config.secrets import redact
+from pytest_vf.dialects import DIALECTS, sse
+from pytest_vf.dialects.base import Dialect, Response, WireError, error_text, reading
+from pytest_vf.models.failures import Failure, Kind, classify, retry_after
+from pytest_vf.models.providers import Endpoint
+from pytest_vf.records.messages import Json
+
+MAX_REPLY_BYTES = 256 << 20
+_CONNECT_SECONDS = 10
+
+
+class Connection:
+    def __init__(self, endpoint: Endpoint, timeout: float | None) -> None:
+        self._key = endpoint.key
+        self._timeout = timeout
+        self._base = base = URL(endpoint.base_url)
+        self._urls = {name: _url_for(base, dialect) for name, dialect in DIALECTS.items()}
+        # Looked up once: aiohttp's trust_env would do it on a thread for every call.
+        direct = base.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(base.host or "")
+        self._proxy = None if direct else getproxies().get(base.scheme)
+        self._session: aiohttp.ClientSession | None = None
+
+    async def send(self, dialect: Dialect, body: Json, headers: dict[str, str]) -> Response:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                timeout=aiohttp.ClientTimeout(total=self._timeout, sock_connect=_CONNECT_SECONDS),
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+        headers = {**dialect.headers(None if self._base.user else self._key), **headers}
+        try:
+            async with self._session.post(
+                self._urls[dialect.name],
+                json=body,
+                headers=headers,
+                proxy=self._proxy,
+                allow_redirects=False,  # a redirect could take the key to another host
+            ) as reply:
+                text = await _read(reply)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise Failure(Kind.UNREACHABLE, f"cannot connect: {getattr(error, 'os_error', error)}") from None
+        except TimeoutError:
+            raise Failure(Kind.TRANSIENT, f"no reply in {self._timeout:g} s (provider.timeout)") from None
+        except aiohttp.ClientError as error:
+            raise Failure(Kind.TRANSIENT, f"the connection broke ({type(error).__name__})") from None
+        if reply.status != 200:
+            message = f"HTTP {reply.status}: {_complaint(text)}"
+            raise Failure(classify(reply.status, text), message, reply.status, retry_after(reply.headers))
+        return _parse(dialect, text)
+
+    async def close(self) -> None:
+        if self._session is not None:
+            await self._session.close()
+
+
+def _url_for(base: URL, dialect: Dialect) -> URL:
+    path = base.path.rstrip("/").removesuffix(dialect.route)
+    if dialect.name == "messages" and not path.endswith("/v1"):  # Anthropic's base URLs leave it out
+        path += "/v1"
+    return base.with_path(path + dialect.route).with_query(base.query)
+
+
+async def _read(reply: aiohttp.ClientResponse) -> str:
+    data = bytearray()
+    async for chunk in reply.content.iter_any():
+        data += chunk
+        if len(data) > MAX_REPLY_BYTES:
+            raise Failure(Kind.REJECTED, f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB")
+    return data.decode("utf-8-sig", errors="replace")
+
+
+def _parse(dialect: Dialect, text: str) -> Response:
+    try:
+        with reading("the reply"):
+            if text.lstrip().startswith("{"):
+                return dialect.read_response(json.loads(text))
+            if events := sse.read_events(text):
+                return dialect.read_response(dialect.read_stream(events))
+            raise WireError(f"the reply is not JSON: {_complaint(text)}")
+    except WireError as failure:
+        error = failure.error
+        code = error.get("code") if isinstance(error, dict) else None
+        status = code if isinstance(code, int) else 200
+        raise Failure(classify(status, json.dumps(error)), _brief(str(failure)), status) from None
+
+
+def _complaint(text: str) -> str:
+    try:
+        body = json.loads(text)
+    except (ValueError, RecursionError):
+        return _brief(text) or "(empty)"
+    return _brief(error_text(body.get("error") or body if isinstance(body, dict) else body))
+
+
+def _brief(text: str) -> str:
+    return " ".join(redact(text[:10_000]).split())[:500]

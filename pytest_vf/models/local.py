@@ -1,0 +1,64 @@
+"""Starts and ends the child process that serves a `local:` model."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+from secrets import token_urlsafe
+
+from pytest_vf.config.settings import Local
+from pytest_vf.errors import ConfigError
+
+_MODEL_FILES = ["*.json", "*.safetensors", "*.jinja", "tokenizer.model"]
+
+
+class LocalModel:
+    def __init__(self, repo: str, settings: Local) -> None:
+        if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
+            raise ConfigError(
+                f"local:{repo} needs the extra `local`. In a clone of pytest-vf: pip install '.[local]'"
+            )
+        self.key = token_urlsafe()
+        job = {"folder": _fetch(repo), "quantization": settings.quantization, "key": self.key}
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            # The child ends when its stdin closes, so it cannot outlive even a killed run.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "pytest_vf.models.local_server"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                start_new_session=True,
+            )
+            assert self._process.stdin
+            assert self._process.stdout
+            try:
+                print(json.dumps(job), file=self._process.stdin, flush=True)
+                answer = json.loads(self._process.stdout.readline() or "{}")
+                if "url" not in answer:
+                    log.seek(0)
+                    raise ConfigError(
+                        f"local:{repo} did not load: {answer.get('error') or log.read()[-1000:]}"
+                    )
+            except BaseException:
+                self.close()
+                raise
+        self.url: str = answer["url"]
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+
+def _fetch(repo: str) -> str:
+    if Path(repo).is_dir():
+        return repo
+    from huggingface_hub import snapshot_download
+
+    try:
+        return str(snapshot_download(repo, allow_patterns=_MODEL_FILES))
+    except Exception as error:  # the hub's client has no one base class for its errors
+        reason = " ".join(str(error).split())[:300]
+        raise ConfigError(f"Cannot download {repo}: {reason}\nlocal: also takes a model's folder.") from None
