@@ -1,0 +1,1 @@
+"""Agents, and the interfaces that harnesses and runtimes implement."""

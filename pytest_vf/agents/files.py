@@ -1,0 +1,69 @@
+"""Files on their way into or out of a runtime."""
+
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+MAX_FETCHED_BYTES = 256 << 20
+MAX_FETCHED_ENTRIES = 100_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file, a symbolic link, or (with neither data nor link) a folder."""
+
+    path: PurePosixPath
+    data: bytes | Path | None = None
+    executable: bool = False
+    link: str | None = None
+
+    @property
+    def mode(self) -> int:
+        return 0o755 if self.executable or self.data is None else 0o644
+
+
+def entries_of(source: Path, target: PurePosixPath, *, top: bool = True) -> Iterator[Entry]:
+    """A file or folder of the host, named as it will be at `target`. Devices and pipes are left out."""
+    mode = (source.stat() if top else source.lstat()).st_mode
+    if stat.S_ISLNK(mode):
+        yield Entry(target, link=str(source.readlink()))
+    elif stat.S_ISREG(mode):
+        yield Entry(target, source, bool(mode & stat.S_IXUSR))
+    elif stat.S_ISDIR(mode):
+        yield Entry(target)
+        for child in sorted(source.iterdir()):
+            yield from entries_of(child, target / child.name, top=False)
+
+
+def write_entries(entries: Iterable[Entry], root: Path) -> None:
+    for entry in entries:
+        path = root / entry.path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        is_folder = entry.data is None and entry.link is None
+        if is_folder and path.is_dir():
+            continue
+        # Whatever is in the way goes, so that a planted link is not written through.
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)
+        if entry.link is not None:
+            path.symlink_to(entry.link)
+        elif entry.data is None:
+            path.mkdir()
+        else:
+            path.write_bytes(entry.data if isinstance(entry.data, bytes) else entry.data.read_bytes())
+            path.chmod(entry.mode)
+
+
+def check_size(path: PurePosixPath, size: int, entries: int) -> None:
+    if size > MAX_FETCHED_BYTES or entries > MAX_FETCHED_ENTRIES:
+        limit = f"{MAX_FETCHED_BYTES >> 20} MiB or {MAX_FETCHED_ENTRIES} files"
+        raise OSError(errno.EFBIG, f"Over the limit of {limit} read from a runtime", str(path))
+
+
+def not_found(path: PurePosixPath) -> OSError:
+    return OSError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))

@@ -1,0 +1,86 @@
+"""A process in a runtime, and how its output is gathered."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+Stream = Literal["stdout", "stderr"]
+KEPT_BYTES = 4 << 20
+"""How much of each stream is kept: half from its start and half from its end."""
+FATAL_BYTES = 256 << 20
+"""A command that prints more than this is killed."""
+_TIMED_OUT, _KILLED = 124, 137  # as timeout(1) and a shell report them
+
+
+class Process(ABC):
+    @abstractmethod
+    async def read(self) -> tuple[Stream, bytes] | None:
+        """The next piece of output, or None once the process has ended."""
+
+    @abstractmethod
+    async def write(self, data: bytes) -> None:
+        """Send to its stdin. What an ended process cannot take is dropped."""
+
+    @abstractmethod
+    async def close_stdin(self) -> None: ...
+
+    @abstractmethod
+    async def wait(self) -> int:
+        """Its exit code, 128 + N after signal N. Read the output first, or it may block."""
+
+    @abstractmethod
+    async def kill(self) -> None:
+        """End it and all that it started."""
+
+
+@dataclass(frozen=True)
+class Result:
+    exit_code: int
+    stdout: str
+    stderr: str
+    timed_out: bool = False
+    truncated: bool = False
+
+
+class _Kept:
+    def __init__(self) -> None:
+        self.head = bytearray()
+        self.tail = bytearray()
+        self.total = 0
+
+    def add(self, data: bytes) -> None:
+        room = KEPT_BYTES // 2 - len(self.head)
+        self.head += data[:room]
+        self.tail += data[room:]
+        del self.tail[: -KEPT_BYTES // 2]
+        self.total += len(data)
+
+    def text(self) -> str:
+        gap = f"\n[output truncated: {self.total - KEPT_BYTES} bytes left out]\n" * (self.total > KEPT_BYTES)
+        return (self.head + gap.encode() + self.tail).decode(errors="replace")
+
+
+async def gather(process: Process, timeout: float | None) -> Result:
+    kept = {"stdout": _Kept(), "stderr": _Kept()}
+    exit_code = None
+    timer = asyncio.timeout(timeout)
+    try:
+        async with timer:
+            await process.close_stdin()
+            while piece := await process.read():
+                kept[piece[0]].add(piece[1])
+                if kept[piece[0]].total > FATAL_BYTES:
+                    break
+            else:
+                exit_code = await process.wait()
+    except TimeoutError:
+        if not timer.expired():
+            raise
+    finally:
+        if exit_code is None:
+            await process.kill()
+    if exit_code is None:
+        exit_code = _TIMED_OUT if timer.expired() else _KILLED
+    truncated = any(stream.total > KEPT_BYTES for stream in kept.values())
+    return Result(exit_code, kept["stdout"].text(), kept["stderr"].text(), timer.expired(), truncated)

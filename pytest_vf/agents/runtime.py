@@ -1,0 +1,119 @@
+"""Where commands run."""
+
+import errno
+import posixpath
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from secrets import token_hex
+from typing import ClassVar, NamedTuple
+
+from pytest_vf.agents.files import Entry, entries_of, not_found, write_entries
+from pytest_vf.agents.process import Process, Result, gather
+from pytest_vf.agents.sandbox import Sandbox
+from pytest_vf.threads import in_thread
+
+_LONGEST_ARGUMENT = 100_000  # Linux refuses one over 128 KiB
+
+
+class Platform(NamedTuple):
+    system: str
+    """`linux` or `darwin`."""
+    machine: str
+    """`x86_64` or `aarch64`."""
+
+
+class Runtime(ABC):
+    """One episode's machine. A subclass implements the abstract methods; tasks use the others."""
+
+    Settings: ClassVar[type[Sandbox]] = Sandbox
+    isolated: ClassVar[bool] = True
+    """False if commands reach the host. Such a runtime is used for them only when the user names it."""
+
+    workdir: str
+    scratch: str
+    """A folder outside the working folder, for a harness's own files."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+
+    @classmethod
+    def cannot_provide(cls, sandbox: Sandbox) -> str | None:
+        """Why tasks that ask for this sandbox are skipped, if they are."""
+        return None
+
+    @abstractmethod
+    async def prepare(self) -> Platform:
+        """Do what many episodes can share, such as pulling an image."""
+
+    @abstractmethod
+    async def start(self, program: Path | None = None) -> str | None:
+        """Set `workdir` and `scratch`. Offer the host folder `program`, and give its path inside."""
+
+    @abstractmethod
+    async def stop(self) -> None:
+        """Leave nothing behind. Called even if `start` failed or was cancelled."""
+
+    @abstractmethod
+    async def spawn(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None) -> Process: ...
+
+    @abstractmethod
+    async def put(self, entries: Sequence[Entry]) -> None:
+        """Create these absolute paths and their parents, replacing what is there."""
+
+    @abstractmethod
+    async def get(self, path: PurePosixPath) -> list[Entry]:
+        """The file or folder at an absolute path, named from `.`, without the links inside it."""
+
+    @abstractmethod
+    async def reach(self, port: int) -> int:
+        """The port on the runtime's loopback that leads to this one on the host's."""
+
+    async def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Result:
+        """Run a shell string or an argv list. At the timeout, it and all that it started are killed."""
+        if not isinstance(command, str):
+            argv = list(map(str, command))
+        elif len(command.encode(errors="replace")) > _LONGEST_ARGUMENT:
+            argv = ["sh", script := f"{self.scratch}/command-{token_hex(4)}.sh"]
+            await self.write(script, command)
+        else:
+            argv = ["sh", "-c", command]
+        if any("\0" in word for word in argv):
+            return Result(126, "", "a command cannot hold a NUL character\n")
+        argv = [word.encode(errors="replace").decode() for word in argv]
+        return await gather(await self.spawn(argv, env=env), timeout)
+
+    async def read(self, path: str | PurePosixPath) -> bytes:
+        entries = await self.get(self._absolute(path))
+        if not entries:
+            raise not_found(self._absolute(path))
+        if not isinstance(entries[0].data, bytes):
+            raise OSError(errno.EISDIR, "Is a directory", str(path))
+        return entries[0].data
+
+    async def write(self, path: str | PurePosixPath, data: str | bytes) -> None:
+        content = data.encode(errors="replace") if isinstance(data, str) else data
+        await self.put([Entry(self._absolute(path), content)])
+
+    async def upload(self, source: str | Path, path: str | PurePosixPath = ".") -> None:
+        """Copy a host file to `path`, or a host folder's contents into it."""
+        target = self._absolute(path)
+        if target == PurePosixPath(self.workdir) and await in_thread(Path(source).is_file):
+            target /= Path(source).name
+        await self.put(await in_thread(lambda: list(entries_of(Path(source), target))))
+
+    async def download(self, path: str | PurePosixPath, target: str | Path) -> None:
+        """Copy a file to the host path `target`, or a folder's contents into it."""
+        entries = await self.get(self._absolute(path))
+        if entries and entries[0].data is not None and await in_thread(Path(target).is_dir):
+            target = Path(target, PurePosixPath(path).name)
+        await in_thread(write_entries, entries, Path(target))
+
+    def _absolute(self, path: str | PurePosixPath) -> PurePosixPath:
+        return PurePosixPath(posixpath.normpath(posixpath.join(self.workdir, path)))

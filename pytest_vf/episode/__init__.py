@@ -1,0 +1,1 @@
+"""Plays and scores one task, with no pytest in it."""

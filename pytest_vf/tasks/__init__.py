@@ -1,0 +1,1 @@
+"""What the author of an eval writes: tasks, tasksets and their hooks."""

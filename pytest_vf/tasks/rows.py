@@ -1,0 +1,79 @@
+"""From the rows of a data file to tasks."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from pytest_vf.config.settings import explain
+from pytest_vf.errors import DataError, suggest
+from pytest_vf.records.messages import Json
+from pytest_vf.tasks.readers import Cell, WrittenFloat, fold, read_rows
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def read_models(cls: type[M], source: str | Path, field_to_column: Mapping[str, str]) -> Iterator[M]:
+    for name in field_to_column.keys() - cls.model_fields.keys():
+        raise DataError(
+            f'from_file takes field="column", and {cls.__name__} has no field {name!r}. '
+            + suggest(name, cls.model_fields)
+        )
+    columns = {name: field_to_column.get(name, name) for name in cls.model_fields}
+    required = [name for name, field in cls.model_fields.items() if field.is_required()]
+    needed = [columns[name] for name in dict.fromkeys([*field_to_column, *required])]
+    for index, (place, row) in enumerate(read_rows(source, needed or ["prompt"])):
+        values = {}
+        for name, column in columns.items():
+            key = _key_for(column, row, place)
+            if key is None and (name in required or (name in field_to_column and index == 0)):
+                raise DataError(f"{place}: no column {column!r}. {suggest(column, row)}")
+            if key is None:
+                continue
+            annotation = cls.model_fields[name].annotation
+            value = _typed(row[key], annotation)
+            if value is not None or (name in required and NoneType in _options(annotation)):
+                values[name] = value
+            elif name in required or name in ("id", "prompt"):
+                raise DataError(f"{place}: {key!r} is empty")
+        yield _build(cls, values, place)
+
+
+def _build(cls: type[M], values: Json, place: str) -> M:
+    try:
+        return cls(**values)
+    except ValidationError as error:
+        raise DataError(f"{place}: {'; '.join(explain(error, cls)[:3])}") from None
+
+
+def _key_for(column: str, keys: Iterable[str], place: str) -> str | None:
+    if column in keys:
+        return column
+    found = [key for key in keys if fold(key) == fold(column)]
+    if len(found) > 1:
+        raise DataError(f"{place}: both {found[0]!r} and {found[1]!r} could be the column {column!r}")
+    return found[0] if found else None
+
+
+def _typed(value: Any, annotation: Any) -> Any:
+    """The value as its field wants it, where the file's format could not say."""
+    options = _options(annotation) - {NoneType}
+    if isinstance(value, WrittenFloat):
+        return value.written if options == {str} else float(value)
+    if isinstance(value, Cell):
+        if value.startswith(("[", "{")) and str not in options:
+            with suppress(ValueError):
+                return json.loads(value)
+        return str(value) or None
+    inner = (get_args(next(iter(options))) or [Any])[-1] if len(options) == 1 else Any
+    if isinstance(value, dict):
+        return {key: _typed(item, inner) for key, item in value.items()}
+    return [_typed(item, inner) for item in value] if isinstance(value, list) else value
+
+
+def _options(annotation: Any) -> set[Any]:
+    return set(get_args(annotation)) if get_origin(annotation) in (Union, UnionType) else {annotation}

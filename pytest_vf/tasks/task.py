@@ -1,0 +1,105 @@
+"""One problem: its data, and how it is set up, played and scored."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import BaseModel, ConfigDict, PrivateAttr, field_validator
+
+from pytest_vf.agents.prompts import Prompt, to_messages
+from pytest_vf.agents.sandbox import Sandbox
+from pytest_vf.errors import DataError
+from pytest_vf.tasks.identity import digest
+from pytest_vf.tasks.rows import read_models
+
+_NOT_HASHED = {"system_prompt", "tags", "sandbox"}
+_ID_LENGTH = 12
+
+
+class Task(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, arbitrary_types_allowed=True)
+
+    id: str = ""
+    prompt: Prompt | None = None
+    system_prompt: str | None = None
+    tags: list[str] = []
+    sandbox: Sandbox | None = None
+
+    _hash: str | None = PrivateAttr(None)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        refuse_shadowing(cls, reserved=("setup", "solve"))
+
+    @field_validator("prompt")
+    @classmethod
+    def _is_conversation(cls, prompt: Prompt | None) -> Prompt | None:
+        if isinstance(prompt, list):
+            to_messages(prompt)
+        return prompt
+
+    @field_validator("tags", mode="before")
+    @classmethod
+    def _split_tags(cls, tags: object) -> object:
+        return [tag.strip() for tag in tags.split(",") if tag.strip()] if isinstance(tags, str) else tags
+
+    def model_post_init(self, context: Any, /) -> None:
+        self._name_by_content()
+
+    @property
+    def hash(self) -> str:
+        """Of the fields that the author set, less `system_prompt`, `tags` and `sandbox`."""
+        if self._hash is not None:
+            return self._hash
+        try:
+            return digest(self.model_dump(exclude_unset=True, exclude=_NOT_HASHED))
+        except ValueError as error:
+            raise DataError(
+                f"A field of {type(self).__name__} cannot be stored as JSON ({error}). "
+                "Give it `Field(exclude=True)`, or set it in `setup`."
+            ) from None
+
+    @classmethod
+    def from_file(cls, path: str | Path, /, **field_to_column: str) -> Iterator[Self]:
+        """A task for each row of a JSONL, JSON, CSV, TSV or Parquet file, which may be at `hf://`.
+
+        A relative path starts at the file that defines this class.
+        """
+        source = path if str(path).startswith("hf://") else folder_of(cls) / Path(path).expanduser()
+        return read_models(cls, source, field_to_column)
+
+    if TYPE_CHECKING:  # an override chooses its own parameters
+
+        def run(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    else:
+
+        async def run(self, agent):
+            await agent.run(self)
+
+    def _name_by_content(self, repeat: int = 1) -> None:
+        if "id" not in self.model_fields_set:
+            # Through __dict__, so that the id does not count as set and stays out of the hash.
+            self.__dict__["id"] = self.hash[:_ID_LENGTH] + (f"-{repeat}" if repeat > 1 else "")
+
+
+@cache  # another taskset's module of the same name may take this one's place later
+def folder_of(cls: type) -> Path:
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return Path(file).parent if file and cls is not Task else Path.cwd()
+
+
+def refuse_shadowing(cls: type[BaseModel], reserved: tuple[str, ...] = ()) -> None:
+    """pydantic would take the method for the field's default, and a reward would silently vanish."""
+    for name, field in cls.model_fields.items():
+        inherited = (inspect.getattr_static(base, name, None) for base in cls.__bases__)
+        if name in reserved or any(_is_method(found) for found in (field.default, *inherited)):
+            raise DataError(f"{cls.__name__} has a field and a method both named {name!r}. Rename one.")
+
+
+def _is_method(value: object) -> bool:
+    return inspect.isfunction(value) or isinstance(value, property | classmethod | staticmethod)

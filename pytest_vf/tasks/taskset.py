@@ -1,0 +1,43 @@
+"""Loads tasks. The unit that pytest collects."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+from pytest_vf.config.settings import Names
+from pytest_vf.tasks.task import Task, refuse_shadowing
+
+Recording = str | Path | Iterable[Mapping[str, Any]]
+
+
+class Taskset(BaseModel):
+    """Its fields are the user's knobs, set under `[tasksets.NAME]` or `[taskset]`."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    name: str = ""
+    """The class's name, unless set."""
+    harnesses: Names = []
+    runtimes: Names = []
+    solved_at: float | None = None
+    """The reward that counts as solved. By default, the highest possible."""
+    default_recording: str | None = None
+    """Replayed when no model is named: a key of `recordings()`, or a path from this class's file."""
+
+    endless: ClassVar[int | None] = None
+    """For a `load` that never ends: how many tasks to take unless `--vf-tasks` says."""
+    pytestmark: ClassVar[Any]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        refuse_shadowing(cls)
+
+    def load(self) -> Iterable[Task]:
+        raise NotImplementedError
+
+    def recordings(self) -> Mapping[str, Recording]:
+        """What `replay:NAME` may name: each a path from this class's file, or the rows of a recording."""
+        return {}

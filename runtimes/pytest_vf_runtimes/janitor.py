@@ -1,0 +1,92 @@
+"""Ends the processes and removes the folders that episodes leave, even when pytest is killed.
+
+Run as a program, it waits for its stdin to close, which happens however its parent ends.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Set
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from secrets import token_hex
+
+import psutil
+
+TAG = "PYTEST_VF_PROCESS"
+"""A variable that every process inherits: owner, runtime and command, joined by dots."""
+OWNER = token_hex(6)
+FOLDER_PREFIX = f".vf-{OWNER}-"  # pytest does not collect a folder whose name starts with a dot
+
+
+@cache
+def hire() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, OWNER, tempfile.gettempdir()],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+
+def kill_tagged(tag: str, groups: Set[int] = frozenset()) -> None:
+    """Kill the processes that carry a tag or are in these groups, with their sessions and descendants."""
+    stopped: set[psutil.Process] = set()
+    while found := _family(tag, groups) - stopped:
+        for process in found:  # stopped first, so that none can fork its way out
+            with suppress(psutil.Error):
+                process.suspend()
+        stopped |= found
+    for process in stopped:
+        with suppress(psutil.Error):
+            process.kill()
+    deadline = time.monotonic() + 5
+    while any(map(_is_alive, stopped)) and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _family(tag: str, groups: Set[int]) -> set[psutil.Process]:
+    sessions, children = {}, defaultdict(list)
+    ours = set(groups)  # each command leads a session of the same number as its group
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            sessions[process] = os.getsid(pid)
+            children[process.ppid()].append(process)
+            if f"{process.environ().get(TAG)}.".startswith(f"{tag}."):
+                ours.add(sessions[process])
+    ours.discard(os.getsid(0))
+    family = [process for process, session in sessions.items() if session in ours]
+    for process in family:
+        family += children.pop(process.pid, [])
+    return set(family)
+
+
+def remove_folder(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # tools such as Go make their folders read-only
+        subprocess.run(["chmod", "-R", "u+rwx", folder], capture_output=True, check=False)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def main(owner: str, temp: str) -> None:
+    sys.stdin.buffer.read()
+    kill_tagged(owner)
+    for folder in Path(temp).glob(f".vf-{owner}-*"):
+        remove_folder(folder)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
