@@ -1,0 +1,1 @@
+"""From episodes to summaries, tables and transcripts."""

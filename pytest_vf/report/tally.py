@@ -1,0 +1,98 @@
+"""Sums episodes up as they end, keeping a few numbers for each and no trace."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from statistics import fmean, median
+
+import numpy as np
+
+from pytest_vf.records.episode import Cell, Episode
+from pytest_vf.records.summary import CellSummary, Range, TaskScores
+from pytest_vf.records.trace import Usage
+from pytest_vf.stats.intervals import mean_interval
+from pytest_vf.stats.passk import pass_all, pass_at
+
+
+@dataclass
+class _TaskTally:
+    hash: str
+    rewards: dict[int, float | None] = field(default_factory=dict)
+    metrics: dict[str, list[float]] = field(default_factory=dict)
+    solved: int = 0
+
+    @property
+    def scored(self) -> list[float]:
+        return [reward for reward in self.rewards.values() if reward is not None]
+
+
+@dataclass
+class Tally:
+    """One cell. Its summary does not depend on the order in which episodes are added."""
+
+    cell: Cell
+    selected: int
+    partial: bool
+    reward_range: Range
+    scorer: str
+    _tasks: dict[str, _TaskTally] = field(default_factory=dict)
+    _usage: list[Usage | None] = field(default_factory=list)
+    _latencies: list[float] = field(default_factory=list)
+    _truncated: int = 0
+
+    def add(self, episode: Episode) -> None:
+        task = self._tasks.setdefault(episode.task.id, _TaskTally(episode.task.hash))
+        task.rewards[episode.rollout] = episode.reward
+        task.solved += episode.status == "solved"
+        if usages := [trace.usage for trace in episode.traces if trace.calls]:
+            self._usage = [Usage.total(self._usage + usages)]
+        if episode.reward is not None:
+            self._latencies.append(episode.timing.run)
+            self._truncated += any(trace.truncated for trace in episode.traces)
+            for name, value in episode.metrics.items():
+                if value is not None:
+                    task.metrics.setdefault(name, []).append(value)
+
+    def summary(self) -> CellSummary:
+        tasks = dict(sorted(self._tasks.items()))
+        scored = np.array([len(task.scored) for task in tasks.values()], dtype=np.int64)
+        solved = np.array([task.solved for task in tasks.values()], dtype=np.int64)
+        means = [fmean(task.scored) for task in tasks.values() if task.scored]
+        episodes = sum(len(task.rewards) for task in tasks.values())
+        low, high = self.reward_range
+        return CellSummary(
+            **self.cell._asdict(),
+            tasks=len(tasks),
+            episodes=episodes,
+            solved=int(solved.sum()),
+            errors=episodes - int(scored.sum()),
+            missing=self.selected - episodes,
+            truncated=self._truncated,
+            partial=self.partial,
+            mean=fmean(means) if means else None,
+            ci=mean_interval(np.array(means), low, high) if means else None,
+            mean_range=(self._mean_with_errors_at(low), self._mean_with_errors_at(high)) if tasks else None,
+            reward_range=self.reward_range,
+            pass_at={str(k): rate for k, rate in pass_at(scored, solved).items()},
+            pass_all={str(k): rate for k, rate in pass_all(scored, solved).items()},
+            metrics=self._metrics(),
+            usage=Usage.total(self._usage),
+            latency=round(median(self._latencies), 4) if self._latencies else None,
+            scorer=self.scorer,
+            scores={
+                name: TaskScores(hash=task.hash, rewards=[task.rewards[n] for n in sorted(task.rewards)])
+                for name, task in tasks.items()
+            },
+        )
+
+    def _mean_with_errors_at(self, value: float) -> float:
+        return fmean(
+            fmean(value if reward is None else reward for reward in task.rewards.values())
+            for task in self._tasks.values()
+        )
+
+    def _metrics(self) -> dict[str, float]:
+        means = defaultdict(list)
+        for task in self._tasks.values():
+            for name, values in task.metrics.items():
+                means[name].append(fmean(values))
+        return {name: fmean(means[name]) for name in sorted(means)}

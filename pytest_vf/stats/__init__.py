@@ -1,0 +1,1 @@
+"""Intervals and pass rates: pure functions over numpy arrays."""

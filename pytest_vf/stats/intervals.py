@@ -1,0 +1,28 @@
+"""An interval for the mean of bounded scores."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+def mean_interval(scores: Floats, low: float, high: float, confidence: float = 0.95) -> tuple[float, float]:
+    """Wilson's interval, narrowed as far as the scores vary less than pass-or-fail ones would.
+
+    For scores that are all `low` or `high` it is exactly Wilson's.
+    """
+    z = NormalDist().inv_cdf(0.5 + confidence / 2)
+    unit = (scores - low) / (high - low)
+    count, mean = len(unit), min(1.0, max(0.0, float(unit.mean())))
+    # The doubt stands for outcomes too rare to have been seen, so that equal scores never give zero width.
+    doubt = z * z / 2
+    share_of_variance = (float(((unit - mean) ** 2).sum()) + doubt) / (count * mean * (1 - mean) + doubt)
+    pull = z * z * share_of_variance / count
+    centre = (mean + pull / 2) / (1 + pull)
+    half = math.sqrt(pull * (mean * (1 - mean) + pull / 4)) / (1 + pull)
+    lower = 0.0 if mean == 0 else centre - half
+    upper = 1.0 if mean == 1 else centre + half
+    return low + lower * (high - low), low + upper * (high - low)
