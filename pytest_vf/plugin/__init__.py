@@ -1,0 +1,45 @@
+"""The pytest entry point. It loads in every run, so the rest is imported only once a taskset is met."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_vf.plugin import modules, options
+from pytest_vf.plugin.switchboard import Switchboard
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.add_to(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("markers"):
+        from pytest_vf.plugin.markers import Markers
+
+        Markers(config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config: pytest.Config) -> None:
+    config.pluginmanager.register(Switchboard(config))
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    return modules.collect_file(file_path, parent)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makemodule(module_path: Path, parent: pytest.Collector) -> pytest.Module | None:
+    return modules.make_module(module_path, parent)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(collector: pytest.Module, name: str, obj: Any) -> list[pytest.Item] | None:
+    loaded = sys.modules.get("pytest_vf.tasks.taskset")
+    if loaded is None or not isinstance(obj, type) or loaded.Taskset not in obj.__mro__:
+        return None
+    from pytest_vf.plugin.collection import Collection
+
+    return Collection.of(collector.config).collect(collector, name, obj)

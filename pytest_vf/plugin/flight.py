@@ -1,0 +1,76 @@
+"""One episode between its launch and its report."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+import pytest
+
+from pytest_vf.config.secrets import redact
+from pytest_vf.episode.job import Job
+from pytest_vf.episode.play import Outcome, Player, blank_episode
+from pytest_vf.errors import describe
+from pytest_vf.plugin import private
+from pytest_vf.plugin.logs import start_log
+from pytest_vf.records.episode import Error
+from pytest_vf.records.folder import to_line
+from pytest_vf.report.text import printable
+from pytest_vf.report.transcript import explain_episode
+
+
+@dataclass(eq=False)
+class Flight:
+    item: pytest.Item
+    job: Job
+    slot: Future[None] = field(default_factory=Future)
+    result: Outcome | BaseException | None = None
+    """None until the episode ends, and for ever if it is cancelled."""
+    replayed: bool = False
+    _span: tuple[float, float] | None = None
+    _log: Sequence[str] = ()
+
+    async def play(self, player: Player, fixtures: Mapping[str, Any]) -> None:
+        await asyncio.wrap_future(self.slot)
+        start, self._log = time.time(), start_log()
+        try:
+            self.result = await player.play(self.job, fixtures, private.timeout_of(self.item))
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:  # pytest.skip, or a bug of ours
+            self.result = error
+        self._span = (start, time.time())
+
+    @property
+    def is_scored(self) -> bool:
+        return isinstance(self.result, Outcome) and self.result.episode.error is None
+
+    def replay(self) -> None:
+        """End the test's call as the episode ended."""
+        self.replayed = True
+        if isinstance(self.result, BaseException):
+            raise self.result
+        assert self.result
+        if error := self.result.episode.error:
+            headline = f"{error.kind} error: {error.message}"
+            pytest.fail(explain_episode(headline, self.result.episode), pytrace=False)
+
+    def attach_to(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+        """Put the record on the report, which takes it to the controller."""
+        if call.when == "call" and self._span:
+            report.start, report.stop = self._span
+            report.duration = report.stop - report.start
+            if self._log and report.failed:
+                report.sections.append(("Captured log episode", printable(redact("\n".join(self._log)))))
+        if call.when == "call" and isinstance(self.result, Outcome):
+            outcome = self.result
+        elif call.when != "teardown" and call.excinfo and report.failed:
+            outcome = Outcome(blank_episode(self.job))
+            kind = "task" if call.when == "setup" else "runner"
+            outcome.episode.error = Error(kind=kind, message=describe(call.excinfo.value))
+        else:
+            return
+        episode = outcome.episode
+        vars(report).update(vf_record=to_line(episode), vf_status=episode.status, vf_fatal=outcome.fatal)

@@ -1,0 +1,41 @@
+"""Gives each episode its own log, since pytest captures by process and episodes overlap."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
+
+import pytest
+
+_KEPT_LINES = 200
+_PROGRESS = logging.getLogger("pytest_vf.progress")
+_lines: ContextVar[deque[str] | None] = ContextVar("vf_log", default=None)
+
+
+def start_log() -> deque[str]:
+    """Collect what the current asyncio task, and all that it starts, logs."""
+    lines: deque[str] = deque(maxlen=_KEPT_LINES)
+    _lines.set(lines)
+    return lines
+
+
+class EpisodeLogs(logging.Handler):
+    def __init__(self, config: pytest.Config, on_progress: Callable[[str], None]) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(levelname)-8s %(name)s: %(message)s"))
+        self._on_progress = on_progress
+        _PROGRESS.setLevel(logging.INFO)
+        logging.getLogger().addHandler(self)
+        config.add_cleanup(lambda: logging.getLogger().removeHandler(self))
+        if plugin := config.pluginmanager.getplugin("logging-plugin"):
+            for handler in (plugin.caplog_handler, plugin.report_handler):
+                handler.addFilter(lambda _: _lines.get() is None)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            if record.name == _PROGRESS.name:
+                self._on_progress(record.getMessage())
+            elif (lines := _lines.get()) is not None:
+                lines.append(self.format(record))
+        except Exception:  # as in every handler: a bad log call is not the caller's end
+            self.handleError(record)

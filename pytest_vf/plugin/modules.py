@@ -1,0 +1,68 @@
+"""Finds and imports `taskset.py` files, of which every folder may have its own."""
+
+import re
+import sys
+from collections.abc import Iterable
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from zlib import crc32
+
+import pytest
+
+_FOLDERS = pytest.StashKey[set[Path]]()
+_MENTIONS_US = re.compile(rb"pytest_vf|taskset import|^class \w+\(.*Taskset", re.MULTILINE)
+
+
+def collect_file(path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if not _has_our_name(path) or parent.session.isinitpath(path):
+        return None  # pytest itself collects a file that is given as an argument
+    if any(path.match(pattern) for pattern in parent.config.getini("python_files")):
+        return None
+    # Another project's taskset.py must not be imported just because we are installed.
+    return make_module(path, parent) if _MENTIONS_US.search(path.read_bytes()) else None
+
+
+def make_module(path: Path, parent: pytest.Collector) -> pytest.Module | None:
+    if not _has_our_name(path) or path.name.startswith("test_"):
+        return None
+    return TasksetModule.from_parent(parent, path=path)
+
+
+def _has_our_name(path: Path) -> bool:
+    return path.name == "taskset.py" or path.name.endswith("_taskset.py")
+
+
+class TasksetModule(pytest.Module):
+    def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
+        from pytest_vf.errors import DataError
+
+        try:
+            return super().collect()
+        except DataError as error:
+            raise self.CollectError(str(error)) from None
+
+    def _getobj(self) -> ModuleType:
+        folder = self.path.parent
+        if (folder / "__init__.py").exists():
+            return super()._getobj()  # type: ignore[no-untyped-call, no-any-return]
+        _put_first(folder, self.config.stash.setdefault(_FOLDERS, set()))
+        spec = spec_from_file_location(f"{self.path.stem}_{crc32(bytes(self.path)):08x}", self.path)
+        assert spec
+        assert spec.loader
+        module = sys.modules[spec.name] = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+
+def _put_first(folder: Path, earlier: set[Path]) -> None:
+    """Make `import helpers` find this folder's file, and not one that another taskset imported."""
+    siblings = {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()}
+    for name, module in list(sys.modules.items()):
+        top = name.partition(".")[0]
+        if top in siblings and top != "conftest" and (file := getattr(module, "__file__", None)):
+            homes = [other / top for other in earlier - {folder}]
+            if any(Path(file).with_suffix("").is_relative_to(home) for home in homes):
+                del sys.modules[name]
+    earlier.add(folder)
+    sys.path.insert(0, str(folder))

@@ -1,0 +1,45 @@
+"""All that we need from the private parts of pytest and its plugins. A test guards each use."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pytest
+
+
+def fixture_scopes(item: Any) -> dict[str, str]:
+    return {name: found[-1].scope for name, found in item._fixtureinfo.name2fixturedefs.items()}
+
+
+def forget_fixtures(item: Any) -> None:
+    """Let an item be set up again, as pytest does before a rerun."""
+    item._request, item.funcargs = False, None
+
+
+def tear_down_for(session: pytest.Session, nextitem: pytest.Item | None) -> None:
+    session._setupstate.teardown_exact(nextitem)
+
+
+def timeout_of(item: pytest.Item) -> float | None:
+    if not item.config.pluginmanager.hasplugin("timeout"):
+        return None
+    from pytest_timeout import _get_item_settings
+
+    return _get_item_settings(item).timeout or None
+
+
+class WorkerPosition:
+    """An xdist worker labels each report with the item that it offered last, which ours seldom is."""
+
+    def __init__(self, session: pytest.Session) -> None:
+        plugins = session.config.pluginmanager.get_plugins()
+        self._worker: Any = next(plugin for plugin in plugins if type(plugin).__name__ == "WorkerInteractor")
+        self._indices = {item: index for index, item in enumerate(session.items)}
+
+    @contextmanager
+    def at(self, item: pytest.Item) -> Iterator[None]:
+        offered, self._worker.item_index = self._worker.item_index, self._indices[item]
+        try:
+            yield
+        finally:
+            self._worker.item_index = offered

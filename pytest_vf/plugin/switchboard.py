@@ -1,0 +1,84 @@
+"""Under xdist, connects each worker's window to the controller's conductor.
+
+It is there for every run with `-n`, so it loads nothing until a worker reports episodes.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
+
+import pytest
+
+if TYPE_CHECKING:
+    from pytest_vf.plugin.conductor import Conductor
+
+Message = tuple[str, Any]
+"""A window sends `plan`, `refused`, `ask` and `note`. The conductor sends `begin`, `grant` and `stop`."""
+Recipient = Callable[[Message], None]
+_KEY = "vf_channel"
+
+
+class Channel(Protocol):
+    def send(self, message: Message, /) -> None: ...
+    def setcallback(self, callback: Recipient, endmarker: Message = ...) -> None: ...
+
+
+def channel_of(config: pytest.Config) -> Channel | None:
+    """On an xdist worker, the way to the controller."""
+    channel: Channel | None = getattr(config, "workerinput", {}).get(_KEY)
+    return channel
+
+
+class Switchboard:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._recipients: dict[Any, Recipient] = {}
+        self._greetings: dict[Any, Message] = {}
+        self._conductor: Conductor | None = None
+        self._plan: str | None = None
+
+    def pytest_configure_node(self, node: Any) -> None:
+        channel = node.workerinput[_KEY] = node.gateway.newchannel()
+        channel.setcallback(partial(self._receive, node))
+        self._recipients[node] = partial(_send, channel)
+
+    def _receive(self, node: Any, message: Message) -> None:
+        """Called on execnet's threads."""
+        if message[0] in ("plan", "refused"):
+            self._greetings[node] = message
+        elif self._conductor:
+            self._conductor.receive(self._recipients[node], message)
+
+    def pytest_xdist_node_collection_finished(self, node: Any) -> None:
+        kind, text = self._greetings.pop(node, (None, ""))
+        if kind == "refused":
+            raise pytest.UsageError(text)
+        if kind == "plan":
+            self._conductor = self._conductor or self._start_conductor(text)
+            if text != self._plan:
+                raise pytest.UsageError(
+                    "The workers loaded different tasks. Seed whatever is random in `load`."
+                )
+            self._conductor.welcome(self._recipients[node])
+
+    def _start_conductor(self, plan: str) -> "Conductor":
+        from pytest_vf.plugin import options
+        from pytest_vf.plugin.conductor import Conductor
+        from pytest_vf.plugin.crashes import Crashes
+        from pytest_vf.plugin.plan import Plan
+
+        if self._config.getoption("dist") == "each":
+            raise pytest.UsageError(
+                "--dist=each would play every episode on every worker. Use --vf-rollouts."
+            )
+        self._plan = plan
+        session = self._config.pluginmanager.getplugin("session")
+        conductor = Conductor(session, Plan.model_validate_json(plan), options.resolve(self._config))
+        self._config.pluginmanager.register(Crashes(self._config, conductor, self._recipients))
+        return conductor
+
+
+def _send(channel: Channel, message: Message) -> None:
+    with suppress(OSError):  # the worker is gone
+        channel.send(message)

@@ -1,0 +1,102 @@
+"""What a run shows: a header, a letter for each episode, and the table."""
+
+import sys
+from collections import Counter
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from pytest_vf.plugin.progress import Progress
+from pytest_vf.plugin.reporter import Reporter
+from pytest_vf.records.episode import Episode
+from pytest_vf.report import table
+from pytest_vf.report.text import count, one_line
+
+_STATUSES = {
+    "solved": ("solved", ".", "SOLVED"),
+    "unsolved": ("unsolved", "u", ("UNSOLVED", {"yellow": True})),
+    "requeued": ("requeued", "R", "REQUEUED"),
+}
+_SHOWN_OF_EACH_ERROR = 2
+
+
+class Terminal:
+    def __init__(self, config: pytest.Config, reporter: Reporter) -> None:
+        self.stop_reason: str | None = None
+        self._reporter = reporter
+        self._out: Any = config.pluginmanager.getplugin("terminalreporter")
+        self._quiet = self._out is None or config.get_verbosity() < 0
+        self._progress = Progress(config)
+        self._notes: set[str] = set()
+        self._causes: dict[str, str] = {}
+        config.pluginmanager.register(self)
+
+    def begin(self) -> None:
+        plan = self._reporter.plan
+        sizes = Counter(episode.cell for episode in plan.episodes.values())
+        for number, cell in enumerate(plan.cells):
+            replayed = " (a replay: no model is called)" if cell.model.startswith("replay:") else ""
+            self.note(f"{table.label(cell.cell)}: {count(sizes[number], 'episode')}{replayed}")
+        for note in plan.notes:
+            self.note(note)
+
+    def note(self, text: str) -> None:
+        if not self._quiet and text not in self._notes:  # every worker says the same
+            self._notes.add(text)
+            self._progress.clear()
+            self._out.ensure_newline()
+            self._out.write("\n" * bool(self._out.config.get_terminal_writer().width_of_current_line))
+            self._out.write_line(f"vf: {one_line(text)}")
+            self._out.flush()
+
+    def add(self, report: pytest.TestReport, episode: Episode) -> None:
+        self._progress.add(episode)
+        if episode.error:
+            self._causes[report.nodeid] = episode.error.message.partition("\n")[0].replace(
+                episode.task.id, ""
+            )
+
+    def show_progress(self, finished: int, selected: int) -> None:
+        self._progress.show(finished, selected)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> Any:
+        return None if report.failed else _STATUSES.get(getattr(report, "vf_status", ""))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self) -> Generator[None]:
+        """A wrong key fails every episode in flight in the same way. That is one message, not sixty-four."""
+        stats = self._out.stats
+        whole = {kind: stats[kind] for kind in ("failed", "error") if kind in stats}
+        seen: Counter[str] = Counter()
+        for kind, reports in whole.items():
+            stats[kind] = [report for report in reports if self._is_shown(report, seen)]
+        left_out = sum(len(reports) - len(stats[kind]) for kind, reports in whole.items())
+        try:
+            yield
+        finally:
+            stats.update(whole)
+        if left_out:
+            self._out.write_line(
+                f"and {count(left_out, 'more episode')} with the same cause, in episodes.jsonl"
+            )
+        self._write_table()
+
+    def _is_shown(self, report: pytest.TestReport, seen: Counter[str]) -> bool:
+        if (cause := self._causes.get(report.nodeid)) is None:
+            return True
+        seen[cause] += 1
+        return seen[cause] <= (1 if self.stop_reason else _SHOWN_OF_EACH_ERROR)
+
+    def _write_table(self) -> None:
+        out, summary = self._out, self._reporter.summary
+        if summary is None:
+            return
+        out.write_sep("=", "vf summary")
+        width = out.config.get_terminal_writer().fullwidth if sys.stdout.isatty() else None
+        for line in table.render(summary.cells, width):
+            out.write_line(line.rstrip())
+        if self.stop_reason:
+            out.write_line(f"\nThe run was stopped. {self.stop_reason}", red=True, bold=True)
+        out.write_line(f"\nRecords: {self._reporter.place}")

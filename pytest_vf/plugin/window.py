@@ -1,0 +1,195 @@
+"""Many episodes in flight under a runner that takes one item at a time.
+
+When pytest offers an episode, it is launched in the background and pytest is told to go on.
+When it ends, it goes through the stock protocol, whose call phase replays the result.
+"""
+
+import threading
+from collections.abc import Callable, Generator
+from concurrent.futures import InvalidStateError
+from contextlib import nullcontext, suppress
+from queue import SimpleQueue
+from typing import Any
+
+import pytest
+
+from pytest_vf.config.settings import Config
+from pytest_vf.episode.job import Job
+from pytest_vf.episode.play import Player
+from pytest_vf.plugin import private
+from pytest_vf.plugin.background import Background
+from pytest_vf.plugin.flight import Flight
+from pytest_vf.plugin.logs import EpisodeLogs
+from pytest_vf.plugin.plan import Plan
+from pytest_vf.plugin.switchboard import Message, channel_of
+
+_LEAVE = (KeyboardInterrupt, pytest.exit.Exception)
+
+
+class Anchor(pytest.Item):
+    """Stands in for the unknown next item, so that teardown stops at its parent."""
+
+    def runtest(self) -> None:
+        raise AssertionError("An anchor is never run.")
+
+
+class Window:
+    def __init__(
+        self, session: pytest.Session, jobs: dict[pytest.Item, Job], plan: Plan, settings: Config
+    ) -> None:
+        self._session, self._jobs, self._size = session, jobs, settings.concurrency
+        self._player = Player(let_through=(pytest.skip.Exception, pytest.exit.Exception))
+        for stage in dict.fromkeys(job.stage for job in jobs.values()):
+            self._player.upstreams.check(stage)
+        self._background = Background()
+        self._flights: dict[str, Flight] = {}
+        self._inbox: SimpleQueue[Flight | Message | None] = SimpleQueue()
+        """Ended flights, messages for the conductor, and wake-up calls. Only pytest's thread reads it."""
+        self._reporting: Flight | None = None
+        self._stopped = False
+        self._anchors: dict[Any, Anchor] = {}
+        self._position: private.WorkerPosition | None = None
+        self._send = self._connect(plan, settings)
+        EpisodeLogs(session.config, lambda text: self._inbox.put(("note", text)))
+        session.config.pluginmanager.register(self)
+
+    def _connect(self, plan: Plan, settings: Config) -> Callable[[Message], None]:
+        if (channel := channel_of(self._session.config)) is None:
+            from pytest_vf.plugin.conductor import Conductor
+
+            conductor = Conductor(self._session, plan, settings, alone_with=self._receive)
+            return lambda message: conductor.receive(self._receive, message)
+        self._position = private.WorkerPosition(self._session)
+        channel.setcallback(self._receive, endmarker=("stop", None))
+        channel.send(("plan", plan.model_dump_json()))
+        return channel.send
+
+    def _receive(self, message: Message) -> None:
+        """Called on any thread."""
+        match message:
+            case ("grant", nodeid) if flight := self._flights.get(nodeid):
+                with suppress(InvalidStateError):  # it was cancelled meanwhile
+                    flight.slot.set_result(None)
+            case ("begin", local_models):
+                self._player.upstreams.local = local_models
+            case ("stop", _):
+                self._stopped = True
+                self._inbox.put(None)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        if self._reporting or item not in self._jobs:
+            return None
+        anchor = self._anchor_of(item)
+        if self._report_until(lambda: len(self._flights) < self._size, anchor, anchor):
+            self._launch(item, anchor)
+        if self._anchor_of(nextitem) is not anchor and not self._report_until(
+            self._is_empty, anchor, nextitem
+        ):
+            private.tear_down_for(self._session, nextitem)
+        return True
+
+    def _is_empty(self) -> bool:
+        return not self._flights
+
+    def _anchor_of(self, item: pytest.Item | None) -> Anchor | None:
+        """Episodes overlap only if they share an anchor, and so all that must stay set up."""
+        if item not in self._jobs:
+            return None
+        assert item
+        scopes = set(private.fixture_scopes(item).values())
+        parent = self._session if scopes <= {"session", "function"} else item.parent
+        assert parent
+        if parent not in self._anchors:
+            self._anchors[parent] = Anchor.from_parent(parent, name="anchor")
+        return self._anchors[parent]
+
+    def _launch(self, item: pytest.Item, anchor: Anchor | None) -> None:
+        """Run setup unreported, for skip marks and fixtures, and then start the episode."""
+        hook = item.ihook
+        setup = pytest.CallInfo.from_call(lambda: hook.pytest_runtest_setup(item=item), "setup", _LEAVE)
+        hook.pytest_runtest_makereport(
+            item=item, call=setup
+        )  # the teardown of tmp_path reads what this stashes
+        teardown = pytest.CallInfo.from_call(
+            lambda: hook.pytest_runtest_teardown(item=item, nextitem=anchor), "teardown", _LEAVE
+        )
+        flight = self._flights[item.nodeid] = Flight(item, self._jobs[item])
+        self._send(("ask", item.nodeid))
+        if excinfo := setup.excinfo or teardown.excinfo:
+            flight.result = excinfo.value
+            self._inbox.put(flight)
+        else:
+            self._start(flight, lambda: self._inbox.put(flight))
+        private.forget_fixtures(item)
+
+    def _start(self, flight: Flight, on_done: Callable[[], None]) -> None:
+        values = getattr(flight.item, "funcargs", {})
+        fixtures = {name: values[name] for name in flight.job.hooks.fixtures}
+        self._background.start(flight.play(self._player, fixtures), on_done)
+
+    def _report_until(
+        self, condition: Callable[[], bool], anchor: Anchor | None, last: pytest.Item | None
+    ) -> bool:
+        """Report episodes as they end. False if the run stops first."""
+        while not (self._session.shouldfail or self._session.shouldstop):
+            if self._stopped and self._flights:
+                self._background.cancel_all()
+            if self._inbox.empty():
+                if self._stopped:
+                    self._flights.clear()
+                    break
+                if condition():
+                    return True
+            arrival = self._inbox.get()
+            if isinstance(arrival, Flight):
+                del self._flights[arrival.item.nodeid]
+                if arrival.result is not None:
+                    self._report(arrival, anchor if self._flights else last)
+            elif arrival:
+                self._send(arrival)
+        self._background.cancel_all()
+        return False
+
+    def _report(self, flight: Flight, nextitem: pytest.Item | None) -> None:
+        self._reporting = flight
+        try:
+            with self._position.at(flight.item) if self._position else nullcontext():
+                self._session.config.hook.pytest_runtest_protocol(item=flight.item, nextitem=nextitem)
+        finally:
+            self._reporting = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self) -> bool | None:
+        if (flight := self._reporting) is None:
+            return None
+        # A rerun plugin is asking again. Playing a scored episode again would inflate the mean.
+        if flight.replayed and not flight.is_scored:
+            ended = threading.Event()
+            self._start(flight, ended.set)
+            ended.wait()
+        flight.replay()
+        return True
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if self._reporting:
+            self._reporting.attach_to(report, call)
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
+        if nextitem is None:  # after -x pytest drops every fixture, so episodes must end first
+            self._background.cancel_all()
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
+        """An episode keeps its own time: pytest-timeout's alarm would hit whichever item is offered."""
+        return item in self._jobs or None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        self._background.close(self._player.close)
