@@ -31,6 +31,7 @@ class Conductor:
         self._local_models: dict[str, tuple[str, str]] = {}
         self._reporter = Reporter(session.config, plan, settings)
         self._terminal = Terminal(session.config, self._reporter)
+        self._rerunning: set[str] = set()
         self._stopped = False
         session.config.pluginmanager.register(self)
 
@@ -98,7 +99,9 @@ class Conductor:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # Popped, or pytest's terminal reporter would keep every trace in memory.
         line = vars(report).pop("vf_record", None)
-        if line and str(report.outcome) != "rerun" and report.nodeid not in self.finished:
+        if str(report.outcome) == "rerun":
+            self._rerunning.add(report.nodeid)
+        elif line and report.nodeid not in self.finished:
             self.finished.add(report.nodeid)
             try:
                 episode = self._reporter.add(line)
@@ -112,7 +115,9 @@ class Conductor:
             self._stop()
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        if nodeid in self.plan.episodes:
+        if nodeid in self._rerunning:  # pytest-rerunfailures ends each attempt as a test of its own
+            self._rerunning.remove(nodeid)
+        elif nodeid in self.plan.episodes:
             with self._lock:
                 self.finished.add(nodeid)
                 self._slots.release(nodeid)

@@ -34,6 +34,8 @@ class Terminal:
 
     def begin(self) -> None:
         plan = self._reporter.plan
+        if self._out:
+            self._out.stats.setdefault("solved", [])  # pytest's last line follows this order
         sizes = Counter(episode.cell for episode in plan.episodes.values())
         for number, cell in enumerate(plan.cells):
             replayed = " (a replay: no model is called)" if cell.model.startswith("replay:") else ""

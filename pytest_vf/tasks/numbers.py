@@ -29,9 +29,9 @@ _NOT_FINISHED = re.compile(
 )
 _LATEX = [
     (re.compile(r"\{,\}|(?<=\d)(?:\\,|[\u202f\u2009\u00a0])(?=\d{3}(?!\d))"), ","),
-    (re.compile(r"\\[!,; ]|\\left|\\right|\\[()\[\]]|\^\{?\\circ\}?"), ""),
+    (re.compile(r"\\[!,; ]|\\left|\\right|\\[()\[\]]|\^\\circ|\^\{\\circ\}"), ""),
     (re.compile(r"\\([$%])"), r"\1"),
-    (re.compile(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}(?:\^\{?[23]\}?)?"), r" \1"),
+    (re.compile(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}(?:\^[23]|\^\{[23]\})?"), r" \1"),
     (re.compile(r"\\times|\\cdot"), "×"),
     (re.compile(r"(?<=\d) ?(?=\\[dt]?frac)"), " "),
     (re.compile(r"\\[dt]?frac(?:\{(-?[\d.,]+)\}|(\d))(?:\{([\d.,]+)\}|(\d))"), r"\1\2/\3\4"),

@@ -1,8 +1,10 @@
 """From the rows of a data file to tasks."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin
@@ -15,6 +17,7 @@ from pytest_vf.records.messages import Json
 from pytest_vf.tasks.readers import Cell, WrittenFloat, fold, read_rows
 
 M = TypeVar("M", bound=BaseModel)
+_EXPONENT = re.compile(r"-?\d+(\.\d+)?[eE][+-]?\d\d?")
 
 
 def read_models(cls: type[M], source: str | Path, field_to_column: Mapping[str, str]) -> Iterator[M]:
@@ -36,6 +39,8 @@ def read_models(cls: type[M], source: str | Path, field_to_column: Mapping[str, 
                 continue
             annotation = cls.model_fields[name].annotation
             value = _typed(row[key], annotation)
+            if name == "prompt" and value == "":
+                raise DataError(f"{place}: {key!r} is empty")
             if value is not None or (name in required and NoneType in _options(annotation)):
                 values[name] = value
             elif name in required or name in ("id", "prompt"):
@@ -68,6 +73,8 @@ def _typed(value: Any, annotation: Any) -> Any:
         if value.startswith(("[", "{")) and str not in options:
             with suppress(ValueError):
                 return json.loads(value)
+        if options == {int} and _EXPONENT.fullmatch(value):  # as spreadsheets write large numbers
+            return Decimal(value)
         return str(value) or None
     inner = (get_args(next(iter(options))) or [Any])[-1] if len(options) == 1 else Any
     if isinstance(value, dict):

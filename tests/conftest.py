@@ -1,0 +1,47 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.model_server import ModelServer
+from support.project import Project
+
+pytest_plugins = ["pytester"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    """An empty folder in which to run real pytest, with none of this machine's keys or settings."""
+    for name in list(os.environ):
+        if (
+            name.startswith(("VF_", "OPENAI_", "ANTHROPIC_", "GITHUB_", "PYTEST_XDIST"))
+            and name != "VF_DATA_DIR"
+        ):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:hypothesispytest -p no:anyio -p no:asyncio")
+    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.delenv("CI", raising=False)
+    project = Project(pytester)
+    yield project
+    project.end_processes()
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI every real part is there, so a skip means that something is not being tested."""
+    report = yield
+    if report.skipped and IN_CI and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr[2]}"
+    return report
+
+
+IN_CI = bool(os.environ.get("CI"))

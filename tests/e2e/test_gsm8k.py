@@ -1,0 +1,59 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.project import REPO
+
+DATA = Path(os.environ.get("VF_DATA_DIR", "unset")).resolve()
+SOLVED = {"6b_finetuning": 286, "175b_finetuning": 458, "6b_verification": 515, "175b_verification": 742}
+
+
+@pytest.fixture
+def gsm8k(project):
+    shutil.copytree(REPO / "environments/gsm8k", project.path / "gsm8k")
+    return project
+
+
+@pytest.fixture
+def with_data(gsm8k, monkeypatch):
+    if not (DATA / "gsm8k/example_model_solutions.jsonl").exists():
+        pytest.skip("VF_DATA_DIR does not hold the GSM8K files")
+    monkeypatch.setenv("VF_DATA_DIR", str(DATA))
+    return gsm8k
+
+
+def test_every_verdict_equals_the_published_label(with_data):
+    run = with_data.run("-q", *(f"--vf-model=replay:{system}" for system in SOLVED))
+    rows = map(json.loads, (DATA / "gsm8k/example_model_solutions.jsonl").read_text().splitlines())
+    labels = {(f"replay:{name}", row["question"]): row[name]["is_correct"] for row in rows for name in SOLVED}
+    verdicts = {(e["model"], e["task"]["data"]["prompt"]): e["status"] == "solved" for e in run.episodes}
+    assert len(verdicts) == 5276
+    assert verdicts == labels
+    assert [cell["solved"] for cell in run.summary["cells"]] == list(SOLVED.values())
+
+
+def test_the_default_under_eight_workers(with_data):
+    run = with_data.run("-n", "8")
+    assert (run.cell["solved"], len(run.episodes)) == (742, 1319)
+    assert "0.563  0.536 to 0.589" in run.out
+
+
+def test_the_sample_is_named_so_and_its_own_solutions_score(gsm8k, model):
+    rows = map(json.loads, (REPO / "environments/gsm8k/sample.jsonl").read_text().splitlines())
+    worked = {row["question"]: row["answer"] for row in rows}
+    model.script = lambda call: worked[call.prompt]
+    run = gsm8k.run(*model.flags, "--vf-set=taskset.split=sample")
+    assert (run.cell["taskset"], run.cell["solved"]) == ("sample (not GSM8K)", 20)
+    assert "needs a model" in gsm8k.run("--vf-set=taskset.split=sample", code=4).out
+
+
+def test_a_failed_download_says_what_to_do(gsm8k, model, monkeypatch):
+    source = gsm8k.path / "gsm8k/taskset.py"
+    source.write_text(source.read_text().replace("https://raw.githubusercontent.com", model.url))
+    monkeypatch.setenv("VF_DATA_DIR", str(gsm8k.path / "data"))
+    out = gsm8k.run(code=2).out
+    assert f"Put that file at {gsm8k.path}/data/gsm8k/test.jsonl" in out
+    assert "--vf-set=taskset.split=sample" in out

@@ -1,0 +1,128 @@
+"""Many episodes at once, under one cap, whatever happens to the workers."""
+
+import asyncio
+
+import pytest
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_the_cap_is_reached_and_never_passed(project, model, workers):
+    project.echoes(1024)
+    full = asyncio.Event()
+
+    async def script(call):
+        # The first replies wait for the window to fill, so that a slow machine cannot fail the test.
+        if model.in_flight == 256:
+            full.set()
+        await full.wait()
+        await asyncio.sleep(1)
+        return call.prompt
+
+    model.script = script
+    run = project.run(*model.flags, "-n", workers, "--vf-concurrency=256", "-q")
+    assert (model.peak, len(model.calls), run.cell["solved"]) == (256, 1024, 1024)
+    assert run.cell["usage"]["input_tokens"] == 10240
+
+
+def test_episodes_with_a_runtime_have_their_own_cap(project, model):
+    project.echoes(12, task="async def setup(self, runtime): pass")
+    model.latency = 0.3
+    project.run(*model.flags, "-n", "2", "-m", "subprocess", "--vf-sandboxes=3")
+    assert model.peak == 3
+
+
+def test_a_sync_hook_does_not_stall_the_others(project, model):
+    task = """
+        def setup(self, barrier):
+            barrier.wait(timeout=30)
+    """
+    project.echoes(50, task=task)
+    project.write(
+        "conftest.py",
+        """
+        import threading, pytest
+        @pytest.fixture(scope="session")
+        def barrier(): return threading.Barrier(50)
+        """,
+    )
+    assert project.run(*model.flags).cell["solved"] == 50
+
+
+def test_a_killed_worker_loses_nothing(project, model):
+    task = """
+        def setup(self):
+            import os, pathlib
+            if self.id == "t77" and not pathlib.Path("killed").exists():
+                pathlib.Path("killed").touch()
+                os._exit(9)
+    """
+    project.echoes(200, task=task)
+    model.script = lambda call: call.prompt if call.prompt != "5" else "x" * 100_000
+    model.latency = 0.05
+    run = project.run(*model.flags, "-n", "2")
+    assert sorted(e["task"]["id"] for e in run.episodes) == sorted(f"t{n}" for n in range(200))
+    assert (run.cell["solved"], run.cell["errors"]) == (199, 0)
+    assert "1 requeued" in run.out
+
+
+def test_an_episode_that_kills_every_worker_takes_no_other_with_it(project, model):
+    project.echoes(12, task="def setup(self):\n    if self.id == 't3': __import__('os')._exit(9)")
+    model.latency = 0.2
+    run = project.run(*model.flags, "-n", "2", code=1)
+    assert (run.cell["solved"], run.cell["errors"], len(run.episodes)) == (11, 1, 12)
+    assert "killed its worker" in run.by_task["t3"]["error"]["message"]
+
+
+def test_workers_that_load_different_tasks_are_refused(project, model):
+    source = project.echoes(2)
+    source.write_text(source.read_text().replace("str(n))", "__import__('secrets').token_hex())"))
+    assert "Seed whatever is random" in project.run(*model.flags, "-n", "2", code=4).out
+
+
+def test_a_module_fixture_lasts_while_its_episodes_play(project, model):
+    project.write(
+        "conftest.py",
+        """
+        import pytest
+        @pytest.fixture(scope="module")
+        def door(request):
+            state = {"open": True, "module": request.module.__name__}
+            yield state
+            state["open"] = False
+        """,
+    )
+    task = "@vf.metric\ndef own_door(self, door): return door['open'] and door['module'] == __name__"
+    project.echoes(5, task=task, name="a/taskset.py")
+    project.echoes(5, task=task, taskset="name: str = 'Other'", name="b/taskset.py")
+    model.latency = 0.1
+    run = project.run(*model.flags)
+    assert [cell["metrics"] for cell in run.summary["cells"]] == [{"own_door": 1}] * 2
+
+
+def test_a_broken_fixture_is_an_error_and_a_skip_is_missing(project, model):
+    project.write(
+        "conftest.py", "import pytest\n@pytest.fixture(scope='session')\ndef db(): raise OSError('down')"
+    )
+    project.echoes(2, task="def setup(self, db): pass", name="a/taskset.py")
+    skipping = "def setup(self):\n    if self.id == 't0': pytest.skip('not today')"
+    project.echoes(2, task=skipping, taskset="name: str = 'Other'", name="b/taskset.py")
+    run = project.run(*model.flags, code=1)
+    assert [(cell["errors"], cell["missing"], cell["solved"]) for cell in run.summary["cells"]] == [
+        (2, 0, 0),
+        (0, 1, 1),
+    ]
+
+
+def test_an_error_shows_its_own_log_alone(project, model):
+    task = """
+        def setup(self):
+            __import__("logging").getLogger("mine").warning("log of %s", self.id)
+        @vf.reward
+        def broken(self):
+            return 1 / int(self.prompt)
+    """
+    project.echoes(3, task=task)
+    run = project.run(*model.flags, code=1)
+    assert "The reward 'broken' raised ZeroDivisionError" in run.out
+    assert "return 1 / int(self.prompt)" in run.out
+    assert [f"log of t{n}" in run.out for n in range(3)] == [True, False, False]

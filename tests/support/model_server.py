@@ -1,0 +1,122 @@
+"""A scripted model behind real HTTP. It shares no code with the package, so it can disagree with it."""
+
+import asyncio
+import inspect
+import json
+import socket
+import threading
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from support import wire
+
+
+@dataclass
+class Reply:
+    text: str | None = None
+    calls: list = field(default_factory=list)
+    """Each a name and its arguments."""
+    reasoning: str | None = None
+    cut_short: bool = False
+    usage: tuple | None = (10, 5)
+
+
+@dataclass
+class Call:
+    number: int
+    dialect: str
+    body: dict
+    http: web.Request
+
+    @property
+    def messages(self):
+        return self.body["input" if self.dialect == "responses" else "messages"]
+
+    @property
+    def prompt(self):
+        """The last text that the user sent."""
+        content = [m["content"] for m in self.messages if m.get("role") == "user"][-1]
+        return content if isinstance(content, str) else [p["text"] for p in content if "text" in p][-1]
+
+    @property
+    def turn(self):
+        return sum(message.get("role") == "assistant" for message in self.messages)
+
+
+def error(status, message="scripted failure", **headers):
+    headers = {name.replace("_", "-"): str(value) for name, value in headers.items()}
+    return web.json_response({"error": {"message": message}}, status=status, headers=headers)
+
+
+def events(*data):
+    text = "".join(f"data: {item if isinstance(item, str) else json.dumps(item)}\n\n" for item in data)
+    return web.Response(text=text, content_type="text/event-stream")
+
+
+class ModelServer:
+    """`script` gets a `Call`, and gives text, a `Reply`, a JSON body or a whole HTTP response."""
+
+    def __init__(self):
+        self.script = lambda call: call.prompt
+        self.latency = 0
+        self.calls = []
+        self.in_flight = self.peak = 0
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/v1"
+        self.flags = ("--vf-model=scripted", f"--vf-base-url={self.url}")
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        return self
+
+    def __exit__(self, *_):
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def plays(self, *steps):
+        """Answer the calls with these, in order, and with the last one ever after."""
+        first = len(self.calls)
+
+        def script(call):
+            step = steps[min(call.number - first, len(steps) - 1)]
+            return step(call) if inspect.isfunction(step) else step
+
+        self.script = script
+
+    async def _start(self):
+        app = web.Application(client_max_size=1 << 30)
+        app.router.add_post("/v1/{route:chat/completions|responses|messages}", self._handle)
+        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.SockSite(self._runner, self._listener, backlog=4096).start()
+
+    async def _handle(self, http):
+        body = await http.json()
+        call = Call(len(self.calls), http.match_info["route"].partition("/")[0], body, http)
+        self.calls.append(call)
+        self.in_flight += 1
+        self.peak = max(self.peak, self.in_flight)
+        try:
+            await asyncio.sleep(self.latency)
+            answer = self.script(call)
+            answer = await answer if inspect.isawaitable(answer) else answer
+        finally:
+            self.in_flight -= 1
+        if isinstance(answer, web.StreamResponse):
+            return answer
+        if isinstance(answer, dict):
+            return web.json_response(answer)
+        whole, stream = wire.WRITERS[call.dialect](
+            Reply(answer) if isinstance(answer, str) else answer, call.number
+        )
+        return events(*stream) if body.get("stream") else web.json_response(whole)
+
+
+async def never(call):
+    await asyncio.Event().wait()

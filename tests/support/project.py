@@ -1,0 +1,118 @@
+"""A user's folder, and real pytest runs in it."""
+
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from textwrap import dedent
+
+REPO = Path(__file__).parents[2]
+
+SUMS = """
+import pytest
+import pytest_vf as vf
+
+class Echo(vf.Task):
+    @vf.reward
+    def correct(self, trace):
+        return trace.last_reply == self.prompt
+{task}
+class Echoes(vf.Taskset):
+    size: int = {size}
+{taskset}
+    def load(self):
+        return [Echo(id=f"t{{n}}", prompt=str(n)) for n in range(self.size)]
+"""
+
+
+@dataclass
+class Run:
+    code: int
+    out: str
+    folder: Path | None
+
+    @property
+    def episodes(self):
+        return [json.loads(line) for line in (self.folder / "episodes.jsonl").read_text().splitlines()]
+
+    @property
+    def by_task(self):
+        return {episode["task"]["id"]: episode for episode in self.episodes}
+
+    @property
+    def summary(self):
+        return json.loads((self.folder / "summary.json").read_text())
+
+    @property
+    def cell(self):
+        [cell] = self.summary["cells"]
+        return cell
+
+    @property
+    def ids(self):
+        """What --collect-only -q listed, without the files."""
+        return [line.partition("::")[2] for line in self.out.splitlines() if "::" in line]
+
+
+class Project:
+    def __init__(self, pytester):
+        self.path = pytester.path
+        self._started = []
+        self._seen = set()
+
+    def write(self, name, text):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(dedent(text).lstrip("\n"), encoding="utf-8")
+        return path
+
+    def write_rows(self, name, rows):
+        return self.write(name, "".join(json.dumps(row) + "\n" for row in rows))
+
+    def echoes(self, size=4, task="", taskset="", name="taskset.py"):
+        """Tasks t0, t1, ... that a model solves by repeating the prompt, which is the task's number."""
+        task, taskset = (
+            "\n".join(f"    {line}" for line in dedent(text).splitlines()) for text in (task, taskset)
+        )
+        return self.write(name, SUMS.format(size=size, task=task, taskset=taskset))
+
+    def start(self, *args, **options):
+        options = {
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+            "stdin": subprocess.DEVNULL,
+        } | options
+        command = [sys.executable, "-m", "pytest", *map(str, args)]
+        process = subprocess.Popen(command, cwd=self.path, text=True, start_new_session=True, **options)
+        self._started.append(process)
+        return process
+
+    def finish(self, process, timeout=240):
+        out, _ = process.communicate(timeout=timeout)
+        print(out)
+        folders = {file.parent for file in self.path.rglob("episodes.jsonl")} - self._seen
+        self._seen |= folders
+        return Run(process.returncode, out, folders.pop() if folders else None)
+
+    def run(self, *args, code=0, **options):
+        run = self.finish(self.start(*args, **options))
+        assert code is None or run.code == code
+        return run
+
+    def collect(self, *args, code=0):
+        return self.run("--collect-only", "-q", *args, code=code)
+
+    def end_processes(self):
+        for process in self._started:
+            process.kill()
+            process.wait()
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result

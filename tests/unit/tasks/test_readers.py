@@ -1,0 +1,99 @@
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pytest_vf as vf
+
+
+class Row(vf.Task):
+    answer: str
+    level: int = 0
+
+
+def read(path, data):
+    path.write_bytes(data if isinstance(data, bytes) else data.encode())
+    return [(task.prompt, task.answer, task.level) for task in Row.from_file(path, prompt="question")]
+
+
+CLEAN = [("Which agent?", "007", 1), ("Price, in full?", "1.10", 0)]
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.csv", 'question,answer,level\nWhich agent?,007,1\n"Price, in full?",1.10,\n'),
+        (
+            "a.csv",
+            '\ufeffquestion,answer,level\r\nWhich agent?,007,1\r\n,,\r\n\r\n"Price, in full?",1.10\r\n',
+        ),
+        (
+            "a.CSV",
+            "My quiz;;\n\n Question ;ANSWER;Level;Notes\nWhich agent?;007;1;x\nPrice, in full?;1.10;;\n",
+        ),
+        ("a.csv", "sep=;\nquestion;answer;level\nWhich agent?;007;1\nPrice, in full?;1.10;\n"),
+        ("a.tsv", "question\tanswer\tlevel\nWhich agent?\t007\t1.0E+00\nPrice, in full?\t1.10\t\n"),
+        (
+            "a.jsonl",
+            '\ufeff{"question":"Which agent?","answer":"007","level":1}\r\n\r\n'
+            '{"question":"Price, in full?","answer":1.10,"level":null}',
+        ),
+        (
+            "a.json",
+            '{"data":[{"question":"Which agent?","answer":"007","level":"1"},'
+            '{"Question":"Price, in full?","answer":1.10}]}',
+        ),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, name, data):
+    assert read(tmp_path / name, data) == CLEAN
+
+
+def test_parquet(tmp_path):
+    import pyarrow.parquet
+
+    rows = [dict(zip(("question", "answer", "level"), row, strict=True)) for row in CLEAN]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "b.parquet")
+    assert read(tmp_path / "a.parquet", (tmp_path / "b.parquet").read_bytes()) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("a.csv", "question,answer\nq,a\nq, with a comma,a\n", "line 3: more cells than columns"),
+        ("a.csv", 'question,answer\n"never closed,a\nq,a\n', "line 2: unexpected end of data"),
+        ("a.csv", "questoin,answer\nq,a\n", "no column 'question'. Did you mean 'questoin'"),
+        ("a.csv", "question,answer,answer\nq,a,b\n", "'answer' appears twice"),
+        ("a.csv", "question,answer\nq,\n", "line 2: 'answer' is empty"),
+        ("a.csv", "question,answer,level\nq,a,hard\n", "line 2: level: Input should be a valid integer"),
+        ("a.csv", "question,answer\n\xe9,a\n".encode("cp1252"), "not UTF-8"),
+        ("a.jsonl", '{"question":"q","answer":"a"}\n{"question":', "line 2, column 13: not valid JSON"),
+        ("a.jsonl", '{"question":"q","answer":"a","answer":"b"}', "appears twice"),
+        ("a.json", "[" * 100_000, "recursion"),
+        ("a.xlsx", "PK", "a task file ends in"),
+    ],
+    ids=lambda value: str(value)[:25],
+)
+def test_a_bad_file_is_named_with_line_and_cause(tmp_path, name, data, message):
+    with pytest.raises(vf.DataError, match=message) as caught:
+        read(tmp_path / name, data)
+    assert name in str(caught.value)
+
+
+cells = st.text('ab ,;"\t\n\xe9\u2028', min_size=1).filter(lambda text: text == text.strip())
+
+
+@given(st.lists(st.tuples(cells, cells), min_size=1, max_size=4), st.sampled_from(",;\t"))
+def test_any_text_survives_csv_and_jsonl(tmp_path, rows, delimiter):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([("question", "answer"), *rows])
+    lines = "\n".join(json.dumps({"question": q, "answer": a}, ensure_ascii=False) for q, a in rows)
+    expected = [(*row, 0) for row in rows]
+    assert read(tmp_path / "a.csv", text.getvalue()) == read(tmp_path / "a.jsonl", lines) == expected
+
+
+def test_a_very_long_cell(tmp_path):
+    assert read(tmp_path / "a.csv", f"question,answer\n{'x' * 500_000},a")[0][0] == "x" * 500_000

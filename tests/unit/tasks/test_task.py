@@ -1,0 +1,89 @@
+import pytest
+from pydantic import ValidationError
+
+import pytest_vf as vf
+from pytest_vf.tasks.loader import select
+from pytest_vf.tasks.scorer import scorer_of
+
+
+class Problem(vf.Task):
+    answer: str = ""
+
+    @vf.reward
+    def right(self, trace):
+        return trace.last_reply == self.answer
+
+
+def ids(tasks, count=None, seed=None):
+    class Tasks(vf.Taskset):
+        def load(self):
+            return tasks
+
+    return [task.id for task in select(Tasks(name="Tasks"), count, seed).tasks]
+
+
+def test_the_hash_algorithm_is_fixed():
+    # sha256 of {"answer":"2","prompt":"1+1 \u00e9"}
+    assert Problem(prompt="1+1 \xe9", answer="2").hash == "b7e31b8067ea64c0"
+
+
+def test_prompt_experiments_keep_the_hash():
+    dressed = Problem(prompt="a", system_prompt="b", tags=["c"], sandbox={"image": "d"})
+    assert dressed.hash == Problem(prompt="a").hash != Problem(prompt="a", answer="e").hash
+
+
+def test_an_inserted_row_changes_no_other_id_and_reshuffles_nothing():
+    tasks = [Problem(prompt=text) for text in "abcdefb"]
+    more = [Problem(prompt="new"), *tasks]
+    assert ids(more)[1:] == ids(tasks)
+    assert ids(tasks)[-1] == ids(tasks)[1] + "-2"
+    assert [name for name in ids(more, seed=1) if name != more[0].id] == ids(tasks, seed=1) != ids(tasks)
+
+
+def test_only_the_tasks_that_are_needed_are_loaded():
+    def lazily():
+        yield from (Problem(id=n, prompt="x") for n in range(3))
+        raise AssertionError("loaded too far")
+
+    assert ids(lazily(), count=2) == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("tasks", "message"),
+    [
+        ([], "has no tasks"),
+        ([Problem(id=1, prompt="a"), Problem(id="1", prompt="b")], "Ids must be unique"),
+        ([{"prompt": "a"}], "not a vf.Task"),
+        ([Problem(answer="1")], "has no prompt"),
+        ([vf.Task(prompt="a")], "has no reward"),
+    ],
+)
+def test_a_bad_taskset(tasks, message):
+    with pytest.raises(vf.DataError, match=message):
+        ids(tasks)
+
+
+def test_an_unknown_keyword_is_refused():
+    with pytest.raises(ValidationError, match="anser"):
+        Problem(prompt="a", anser="b")
+
+
+def test_the_scorer_follows_code_and_helpers_but_not_comments(pytester):
+    def scorer(name, limit, note):
+        pytester.makepyfile(
+            **{
+                name: f"""
+                import pytest_vf as vf
+                LIMIT = {limit}
+                def short(text): return len(text) < LIMIT
+                class Brief(vf.Task):
+                    @vf.reward
+                    def brief(self, trace):
+                        return short(trace.last_reply)  # {note}
+                """
+            }
+        )
+        pytester.syspathinsert()
+        return scorer_of([__import__(name).Brief])
+
+    assert scorer("one", 5, "a") == scorer("two", 5, "b") != scorer("three", 6, "a")
