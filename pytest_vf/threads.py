@@ -3,12 +3,13 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_shared: dict[Hashable, Future[Any]] = {}
 
 
 def start_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
@@ -33,3 +34,11 @@ def start_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) ->
 
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     return await asyncio.wrap_future(start_thread(function, *args, **kwargs))
+
+
+async def once(function: Callable[..., T], *args: Hashable) -> T:
+    """Like `in_thread`, but all callers with these arguments share one call, and its result or error."""
+    if (function, args) not in _shared:
+        _shared[function, args] = start_thread(function, *args)
+    result: T = await asyncio.wrap_future(_shared[function, args])
+    return result

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +8,8 @@ from support.model_server import ModelServer
 from support.project import Project
 
 pytest_plugins = ["pytester"]
+IN_CI = bool(os.environ.get("CI"))
+HOME = str(Path.home())
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -22,6 +25,7 @@ def project(pytester, monkeypatch):
         ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:hypothesispytest -p no:anyio -p no:asyncio")
+    monkeypatch.setenv("HOME", HOME)  # pytester moves it, and every test would fetch the agents again
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.delenv("CI", raising=False)
     project = Project(pytester)
@@ -42,6 +46,3 @@ def pytest_runtest_makereport():
     if report.skipped and IN_CI and not hasattr(report, "wasxfail"):
         report.outcome, report.longrepr = "failed", f"Skipped in CI: {report.longrepr[2]}"
     return report
-
-
-IN_CI = bool(os.environ.get("CI"))

@@ -20,6 +20,8 @@ from pytest_vf.records.trace import Trace
 if TYPE_CHECKING:
     from pytest_vf.interception.server import Server
 
+_CUT_SHORT = {"length": "reply_length", "content_filter": "content_filter"}
+
 
 class Prompted(Protocol):
     @property
@@ -164,7 +166,7 @@ class Chat:
             raise
         except Fault as fault:
             # Some programs give up with an error when the model's reply was cut short.
-            cut_short = len(calls) > calls_before and calls[-1].finish_reason == "length"
-            self._pipeline.end(Stopped("reply_length") if cut_short and fault.kind == "harness" else fault)
+            cut = _CUT_SHORT.get(calls[-1].finish_reason) if len(calls) > calls_before else None
+            self._pipeline.end(Stopped(cut) if cut and fault.kind == "harness" else fault)
         except BaseException as error:
             self._pipeline.end(Fault("harness", f"The harness raised {describe(error)}"))

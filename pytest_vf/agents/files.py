@@ -7,6 +7,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Self
 
 MAX_FETCHED_BYTES = 256 << 20
 MAX_FETCHED_ENTRIES = 100_000
@@ -20,6 +21,10 @@ class Entry:
     data: bytes | Path | None = None
     executable: bool = False
     link: str | None = None
+
+    @classmethod
+    def of_text(cls, path: PurePosixPath, text: str) -> Self:
+        return cls(path, text.encode(errors="replace"))
 
     @property
     def mode(self) -> int:

@@ -24,7 +24,7 @@ class Session:
     _runtime: Runtime | None
     _open_door: Callable[[], Awaitable[tuple[int, str]]]
     program: str | None
-    """Where the folder that `Harness.install` gave is, inside the runtime."""
+    """Where the file or folder that `Harness.install` gave is, inside the runtime."""
     system_prompt: str | None
     number: int
     """Tells apart the sessions that share a runtime."""
@@ -78,7 +78,7 @@ class Harness(Settings, ABC):
     """Any of `images`, `history` (a prompt of several messages) and `turns` (a second `say`)."""
 
     async def install(self, platform: Platform) -> Path | None:
-        """Give the host folder that holds the agent's program, fetching it if need be."""
+        """Give the agent's program as a file or folder of the host, fetching it if need be."""
         return None
 
     @abstractmethod

@@ -48,7 +48,7 @@ class Runtime(ABC):
 
     @abstractmethod
     async def start(self, program: Path | None = None) -> str | None:
-        """Set `workdir` and `scratch`. Offer the host folder `program`, and give its path inside."""
+        """Set `workdir` and `scratch`. Offer the host's `program`, and give its path inside."""
 
     @abstractmethod
     async def stop(self) -> None:
@@ -98,8 +98,8 @@ class Runtime(ABC):
         return entries[0].data
 
     async def write(self, path: str | PurePosixPath, data: str | bytes) -> None:
-        content = data.encode(errors="replace") if isinstance(data, str) else data
-        await self.put([Entry(self._absolute(path), content)])
+        target = self._absolute(path)
+        await self.put([Entry.of_text(target, data) if isinstance(data, str) else Entry(target, data)])
 
     async def upload(self, source: str | Path, path: str | PurePosixPath = ".") -> None:
         """Copy a host file to `path`, or a host folder's contents into it."""

@@ -2,5 +2,7 @@
 
 from pytest_vf.dialects.base import Dialect
 from pytest_vf.dialects.chat import Chat
+from pytest_vf.dialects.messages import Messages
+from pytest_vf.dialects.responses import Responses
 
-DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (Chat(),)}
+DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (Chat(), Responses(), Messages())}

@@ -3,14 +3,14 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from pydantic import ValidationError
 
 from pytest_vf.config.settings import Sampling, explain
-from pytest_vf.records.messages import Json, Message, Tool
+from pytest_vf.records.messages import Json, Message, Tool, text_part
 from pytest_vf.records.trace import Usage
 
 
@@ -134,3 +134,18 @@ def present(**fields: Any) -> Json:
 def as_json_text(arguments: Any) -> str:
     """Tool arguments should be text, but some servers send an object or nothing."""
     return arguments if isinstance(arguments, str) else json.dumps(arguments or {}, ensure_ascii=False)
+
+
+def as_object(arguments: str) -> Json:
+    """Where a dialect can carry only an object, bad arguments go in one that the agent will refuse."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := json.loads(arguments.strip() or "{}"), dict):
+            return value
+    return {"invalid_json": arguments}
+
+
+def result_parts(result: Message) -> list[Json]:
+    """A tool's result, for a dialect that has no flag for failure."""
+    if not result.is_error:
+        return result.parts
+    return [text_part(f"Error: {result.text}"), *(part for part in result.parts if part["type"] != "text")]

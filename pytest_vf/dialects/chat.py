@@ -17,6 +17,7 @@ from pytest_vf.dialects.base import (
     as_json_text,
     present,
     raise_if_error,
+    result_parts,
 )
 from pytest_vf.records.messages import Content, Json, Message, Tool, ToolCall, simplest, text_part
 from pytest_vf.records.trace import Usage
@@ -238,6 +239,8 @@ def _images_after_results(messages: list[Message]) -> Iterator[Message]:
     for is_result, group in groupby(messages, key=lambda message: message.role == "tool"):
         media = []
         for message in group:
+            if message.is_error:
+                message = message.model_copy(update={"content": result_parts(message)})
             if is_result and (found := [part for part in message.parts if part["type"] != "text"]):
                 media += [text_part(f"From the result of tool call {message.tool_call_id}:"), *found]
                 message = message.model_copy(update={"content": message.text or "See the next message."})
@@ -249,10 +252,12 @@ def _images_after_results(messages: list[Message]) -> Iterator[Message]:
 def _read_usage(usage: Json | None) -> Usage | None:
     if not usage or usage.get("prompt_tokens") is None or usage.get("completion_tokens") is None:
         return None
+    read = usage.get("prompt_tokens_details") or {}
     return Usage(
         input_tokens=usage["prompt_tokens"],
         output_tokens=usage["completion_tokens"],
-        cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
+        cached_tokens=read.get("cached_tokens"),
+        cache_write_tokens=read.get("cache_write_tokens"),
         reasoning_tokens=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
     )
 

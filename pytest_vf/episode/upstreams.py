@@ -58,14 +58,14 @@ def _replay(source: str, stage: Stage) -> Upstream:
     if isinstance(recording, str | Path):
         takes = replay.from_path(folder_of(type(taskset)) / recording, cell)
     elif recording is not None:
-        takes = replay.from_rows(_numbered(source, recording), cell.taskset)
+        takes = replay.from_rows(_numbered(source, recording), cell)
     elif source and (path := Path(source).expanduser()).exists():
         takes = replay.from_path(path, cell)
     else:
         known = f", nor a recording of {cell.taskset}. {suggest(source, provided)}" if provided else "."
         raise ConfigError(f"replay:{source} is not a file or folder{known}")
     if not takes:
-        raise ConfigError(f"replay:{source} has no replies for {cell.taskset}.")
+        raise ConfigError(f"replay:{source} has no replies for {cell.taskset} under {cell.harness}.")
     return replay.Replay(source, takes)
 
 

@@ -14,12 +14,13 @@ from aiohttp import web
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Dialect, Request, WireError, reading
 from pytest_vf.errors import Fault, Stopped
-from pytest_vf.interception.pipeline import Pipeline
+from pytest_vf.interception.pipeline import Pipeline, estimate_tokens
 from pytest_vf.records.messages import Json
 
 MAX_REQUEST_BYTES = 64 << 20
 KEEP_ALIVE_SECONDS = 10.0
 _ENDED = 402  # the one status at which most agents stop without retrying
+_NO_EPISODE = "This key belongs to no running episode."
 _RELAYED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
 
 _Answer = asyncio.Task[Json | str]
@@ -42,6 +43,7 @@ class Server:
         app = web.Application(client_max_size=MAX_REQUEST_BYTES)
         for dialect in DIALECTS.values():
             app.router.add_post(f"/v1{dialect.route}", partial(self._handle, dialect))
+        app.router.add_post("/v1/messages/count_tokens", self._count_tokens)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
         self._started = asyncio.create_task(self._start())
 
@@ -70,10 +72,22 @@ class Server:
         bearer = http.headers.get("authorization", "").partition(" ")[2]
         return self._guests.get(bearer) or self._guests.get(http.headers.get("x-api-key", ""))
 
+    async def _count_tokens(self, http: web.Request) -> web.Response:
+        """An estimate, since most models cannot be asked."""
+        dialect = DIALECTS["messages"]
+        if self._guest_of(http) is None:
+            return _refusal(dialect, 401, _NO_EPISODE)
+        try:
+            with reading("the request"):
+                messages = dialect.read_request(await http.json()).messages
+        except WireError as error:
+            return _refusal(dialect, 400, str(error))
+        return web.json_response({"input_tokens": estimate_tokens(messages)})
+
     async def _handle(self, dialect: Dialect, http: web.Request) -> web.StreamResponse:
         guest = self._guest_of(http)
         if guest is None:
-            return _refusal(dialect, 401, "This key belongs to no running episode.")
+            return _refusal(dialect, 401, _NO_EPISODE)
         try:
             raw = await http.read()
             with reading("the request"):

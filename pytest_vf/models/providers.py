@@ -23,7 +23,12 @@ class _Provider(NamedTuple):
 
 
 _PROVIDERS = {
-    "openai": _Provider("https://api.openai.com/v1", "OPENAI_API_KEY", ("chat",), "OPENAI_BASE_URL"),
+    "openai": _Provider(
+        "https://api.openai.com/v1", "OPENAI_API_KEY", ("chat", "responses"), "OPENAI_BASE_URL"
+    ),
+    "anthropic": _Provider(
+        "https://api.anthropic.com", "ANTHROPIC_API_KEY", ("messages",), "ANTHROPIC_BASE_URL"
+    ),
     "openrouter": _Provider("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", ("chat",)),
     "ollama": _Provider("http://localhost:11434/v1", None, ("chat",)),
 }
@@ -73,7 +78,8 @@ def find_endpoint(model: str, config: Config) -> Endpoint:
         secrets.remember(key)
         if not (key.isascii() and key.isprintable()):
             raise ConfigError(f"{key_variable} holds a character that no key has. Copy the key again.")
-    dialects = (dialect,) if dialect else provider.dialects
+    # A stand-in for a provider may speak only its first dialect.
+    dialects = (dialect,) if dialect else provider.dialects[: 1 if url else None]
     return Endpoint(name, url or provider.base_url, dialects, key_variable, key)
 
 

@@ -11,6 +11,7 @@ from pytest_vf.config.settings import Sampling, explain
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Request, Response, WireError, reading
 from pytest_vf.errors import DataError, Fault, Stopped
+from pytest_vf.models.providers import split_name
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import RunFolder
@@ -29,6 +30,7 @@ class _Take:
     replies: list[Response]
     limit: str | None = None
     """The limit that ended the recorded run. It ends the replay at the same turn."""
+    model: str = "replay"
 
 
 Takes = dict[tuple[str, int, str, int], _Take]
@@ -40,6 +42,7 @@ class _Row(BaseModel):
     task: str
     replies: list[str | Json]
     taskset: str | None = None
+    harness: str | None = None
     rollout: _Index = 0
     agent: str = "agent"
     trace: _Index = 0
@@ -47,11 +50,10 @@ class _Row(BaseModel):
 
 
 class Replay(Upstream):
-    name = "replay"
-
     def __init__(self, source: str, takes: Takes) -> None:
         self._source = source
         self._takes = takes
+        self.name = next(iter(takes.values())).model  # so that an agent offers the tools that it offered then
 
     async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
         task, task_hash, rollout, agent, trace = position
@@ -77,10 +79,10 @@ class Replay(Upstream):
 def from_path(path: Path, cell: Cell) -> Takes:
     if path.is_dir() or (path.name == "episodes.jsonl" and (path.parent / "config.json").exists()):
         return _from_run(RunFolder(path if path.is_dir() else path.parent), cell)
-    return from_rows(read_jsonl(path), cell.taskset)
+    return from_rows(read_jsonl(path), cell)
 
 
-def from_rows(rows: Iterable[tuple[str, Any]], taskset: str) -> Takes:
+def from_rows(rows: Iterable[tuple[str, Any]], cell: Cell) -> Takes:
     takes: Takes = {}
     for place, fields in rows:
         try:
@@ -90,7 +92,7 @@ def from_rows(rows: Iterable[tuple[str, Any]], taskset: str) -> Takes:
             raise DataError(f"{place}: {' '.join(explain(error, _Row))}") from None
         except WireError as error:
             raise DataError(f"{place}: {error}") from None
-        if row.taskset in (None, taskset):
+        if row.taskset in (None, cell.taskset) and row.harness in (None, cell.harness):
             key = (row.task, row.rollout, row.agent, row.trace)
             if key in takes:
                 raise DataError(f"{place}: task {row.task}, rollout {row.rollout} is recorded twice")
@@ -125,11 +127,14 @@ def _from_run(folder: RunFolder, cell: Cell) -> Takes:
 
 def _takes_of(episode: Episode) -> Takes:
     takes: Takes = {}
+    scheme, name = split_name(episode.model)
     for at, trace in enumerate(episode.traces):
         number = sum(earlier.agent == trace.agent for earlier in episode.traces[:at])
         limit = trace.stop_condition if trace.stop_condition in LIMITS else None
         key = (episode.task.id, episode.rollout, trace.agent, number)
-        takes[key] = _Take(episode.task.hash, _replies_of(trace), limit)
+        takes[key] = _Take(
+            episode.task.hash, _replies_of(trace), limit, "replay" if scheme == "replay" else name
+        )
     return takes
 
 

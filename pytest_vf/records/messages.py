@@ -27,6 +27,8 @@ class Message(BaseModel):
     content: Content = None
     tool_calls: list[ToolCall] = []
     tool_call_id: str | None = None
+    is_error: bool = False
+    """For a tool's result: whether the call failed."""
     reasoning: str | None = None
     provider_state: Json | None = None
     """By dialect, what the provider wants back with this message, such as signed reasoning."""
@@ -55,6 +57,12 @@ def text_part(text: str) -> Json:
 
 def image_part(url: str) -> Json:
     return {"type": "image_url", "image_url": {"url": url}}
+
+
+def split_data_url(url: str) -> tuple[str, str] | None:
+    """The media type and the base64 text of a `data:` URL."""
+    head, _, data = url.partition(";base64,")
+    return (head.removeprefix("data:").partition(";")[0], data) if url.startswith("data:") and data else None
 
 
 def simplest(parts: list[Json]) -> Content:

@@ -12,10 +12,11 @@ LIMITS = frozenset({"max_turns", "max_tokens", "timeout", "context_length", "rep
 
 class Usage(BaseModel):
     input_tokens: int
-    """Includes the cached ones."""
+    """Includes those read from the cache and those written to it."""
     output_tokens: int
     """Includes the reasoning ones."""
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
     @classmethod

@@ -4,6 +4,7 @@ import pytest
 
 from pytest_vf.errors import DataError
 from pytest_vf.models.replay import from_rows
+from pytest_vf.records.episode import Cell
 from support.episodes import Echo, play
 
 
@@ -33,4 +34,4 @@ async def test_a_recording_answers_or_errs(tmp_path, row, problem):
 )
 def test_a_bad_recording(rows, message):
     with pytest.raises(DataError, match=message):
-        from_rows([("here", row) for row in rows], "Tasks")
+        from_rows([("here", row) for row in rows], Cell("Tasks", "m", "null", "subprocess", None))

@@ -1,0 +1,101 @@
+"""Responses' flat list of items, to and from messages."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from pytest_vf.dialects import responses_tools as tools
+from pytest_vf.dialects.base import WireError, present, result_parts
+from pytest_vf.records.messages import Content, Json, Message, image_part, simplest, text_part
+
+_RESULTS = ("function_call_output", "custom_tool_call_output")
+
+
+def read_items(items: list[Json], foreign: list[str]) -> Iterator[Message]:
+    """`foreign` gets a note on whatever no other dialect can say."""
+    for from_model, group in groupby(items, key=_is_from_model):
+        if from_model:
+            yield read_reply(list(group), foreign)
+            continue
+        for item in group:
+            kind = item.get("type") or "message"
+            if kind == "message":
+                role: Any = "system" if item["role"] == "developer" else item["role"]
+                yield Message(role=role, content=_read_content(item["content"], foreign))
+            elif kind in _RESULTS:
+                content = _read_content(item["output"], foreign)
+                yield Message(role="tool", tool_call_id=item["call_id"], content=content)
+            elif kind == "tool_search_output":
+                yield Message(
+                    role="tool", tool_call_id=item.get("call_id"), content=tools.describe_found(item)
+                )
+            elif kind != "additional_tools":
+                foreign.append(f"an item of type {kind!r}")
+
+
+def read_reply(items: list[Json], foreign: list[str]) -> Message:
+    parts, thoughts, calls = [], [], []
+    for item in items:
+        kind = item.get("type") or "message"
+        if kind == "message":
+            parts += Message(role="assistant", content=_read_content(item["content"], foreign)).parts
+        elif kind == "reasoning":
+            thoughts += [part["text"] for part in item.get("content") or item.get("summary") or []]
+        elif kind in tools.CALLS and item.get("execution") != "server":
+            calls.append(tools.read_call(item))
+        else:
+            foreign.append(f"an item of type {kind!r}")
+    reasoning = "\n\n".join(thoughts) or None
+    return Message(role="assistant", content=simplest(parts), reasoning=reasoning, tool_calls=calls)
+
+
+def _is_from_model(item: Json) -> bool:
+    kind = item.get("type") or "message"
+    return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
+
+
+def _read_content(content: str | list[Json], foreign: list[str]) -> Content:
+    if isinstance(content, str):
+        return content
+    parts = []
+    for part in content:
+        if part["type"] in ("input_text", "output_text", "refusal"):
+            parts.append(text_part(part["refusal" if part["type"] == "refusal" else "text"]))
+        elif part["type"] == "input_image" and part.get("image_url"):
+            parts.append(image_part(part["image_url"]))
+        else:
+            foreign.append(f"content of type {part['type']!r}")
+            parts.append(part)
+    return simplest(parts)
+
+
+def write_items(message: Message) -> list[Json]:
+    if message.role == "tool":
+        output = _write_content(result_parts(message))
+        return [{"type": "function_call_output", "call_id": message.tool_call_id, "output": output}]
+    if message.role != "assistant":
+        return [{"role": message.role, "content": _write_content(message.parts)}]
+    if kept := (message.provider_state or {}).get("responses"):
+        return list(kept["output"])
+    said = [{"role": "assistant", "content": message.text}] if message.text or not message.tool_calls else []
+    return said + [
+        {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
+        for call in message.tool_calls
+    ]
+
+
+def _write_content(parts: list[Json]) -> str | list[Json]:
+    if len(parts) < 2 and all(part["type"] == "text" for part in parts):
+        return "".join(part["text"] for part in parts)
+    return list(map(_write_part, parts))
+
+
+def _write_part(part: Json) -> Json:
+    if part["type"] == "text":
+        return {"type": "input_text", "text": part["text"]}
+    if part["type"] == "image_url":
+        image = part["image_url"]
+        return {"type": "input_image", "image_url": image["url"], "detail": image.get("detail", "auto")}
+    if part["type"] == "file":
+        return {"type": "input_file", **present(**part["file"])}
+    raise WireError(f"it holds content of type {part['type']!r}")
