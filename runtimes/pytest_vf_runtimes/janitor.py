@@ -1,4 +1,4 @@
-"""Ends the processes and removes the folders that episodes leave, even when pytest is killed.
+"""Removes the processes, folders and containers that episodes leave, even when pytest is killed.
 
 Run as a program, it waits for its stdin to close, which happens however its parent ends.
 """
@@ -33,6 +33,14 @@ def hire() -> subprocess.Popen[bytes]:
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
+
+
+def count_container(*, made: bool) -> None:
+    """A running container removes itself when we die, but one that is not yet started would stay."""
+    pipe = hire().stdin
+    assert pipe
+    with suppress(OSError):
+        os.write(pipe.fileno(), b"+" if made else b"-")
 
 
 def kill_tagged(tag: str, groups: Set[int] = frozenset()) -> None:
@@ -82,10 +90,16 @@ def remove_folder(folder: Path) -> None:
 
 
 def main(owner: str, temp: str) -> None:
-    sys.stdin.buffer.read()
+    containers = sys.stdin.buffer.read()
     kill_tagged(owner)
     for folder in Path(temp).glob(f".vf-{owner}-*"):
         remove_folder(folder)
+    if containers.count(b"+") > containers.count(b"-"):
+        from pytest_vf_runtimes.docker.engine import remove_containers_of
+
+        for pause in (0, 2):  # one may have been in the making
+            time.sleep(pause)
+            remove_containers_of(owner)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,100 @@
+"""A container for each episode, on whichever engine `DOCKER_HOST` or the Docker context names."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+import pytest_vf as vf
+from pytest_vf.agents.files import Entry
+from pytest_vf.agents.runtime import Platform
+from pytest_vf.threads import once
+from pytest_vf_runtimes.docker import archives, engine, images, volumes
+from pytest_vf_runtimes.docker.container import Container
+from pytest_vf_runtimes.docker.processes import DockerProcess
+from pytest_vf_runtimes.relay import Relay
+
+DEFAULT_IMAGE = "python:3.12-slim"
+_DEFAULT_WORKDIR = "/workspace"
+_DEFAULT_MAX_PROCESSES = 4096
+
+
+class DockerSettings(vf.Sandbox):
+    relay_image: str = DEFAULT_IMAGE
+    """Lends its Python to the relay of an image that has none."""
+
+
+class Docker(vf.Runtime):
+    Settings = DockerSettings
+    scratch = "/.vf"
+    sandbox: DockerSettings
+    _image: images.Image
+
+    def __init__(self, sandbox: vf.Sandbox) -> None:
+        super().__init__(sandbox)
+        self._main, self._helper = Container(), Container()
+        self._relay: Relay | None = None
+        self._starting_relay = asyncio.Lock()
+
+    async def prepare(self) -> Platform:
+        if self.sandbox.dockerfile:
+            self._image = await once(images.build, self.sandbox.dockerfile)
+        else:
+            self._image = await once(images.pull, self.sandbox.image or DEFAULT_IMAGE)
+        return self._image.platform
+
+    async def start(self, program: Path | None = None) -> str | None:
+        sandbox = self.sandbox
+        self.workdir = str(PurePosixPath(sandbox.workdir or self._image.workdir or _DEFAULT_WORKDIR))
+        volume = await volumes.holding(program, self._image.id) if program else None
+        memory = sandbox.memory_mb and sandbox.memory_mb << 20
+        limits = {
+            "network_mode": "default" if sandbox.network == "open" else "none",
+            "nano_cpus": sandbox.cpus and int(sandbox.cpus * 1e9),
+            "mem_limit": memory,
+            "memswap_limit": memory,
+            "pids_limit": sandbox.max_processes or _DEFAULT_MAX_PROCESSES,
+            "binds": [f"{volume}:{volumes.MOUNT}:ro"] if volume else [],
+        }
+        options = {"user": sandbox.user, "working_dir": self.workdir, "environment": sandbox.env}
+        await self._main.start(self._image.id, self.scratch, limits, options)
+        if self._main.unwritable:
+            folders = [Entry(PurePosixPath(folder)) for folder in self._main.unwritable]
+            await engine.call(archives.put, self._main.name, folders, self._main.owner)
+        return f"{volumes.MOUNT}/{program.name}" if program else None
+
+    async def stop(self) -> None:
+        if self._relay:
+            await self._relay.close()
+        try:
+            await self._helper.remove()
+        finally:
+            await self._main.remove()
+
+    async def spawn(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None) -> vf.Process:
+        return await DockerProcess.start(self._main, self.workdir, argv, env or {})
+
+    async def put(self, entries: Sequence[Entry]) -> None:
+        own = [PurePosixPath(self.workdir), PurePosixPath(self.scratch)] if self._main.owner[0] else []
+        await engine.call(
+            archives.put, self._main.name, archives.with_folders(entries, own), self._main.owner
+        )
+
+    async def get(self, path: PurePosixPath) -> list[Entry]:
+        return await engine.call(archives.get, self._main.name, path)
+
+    async def reach(self, port: int) -> int:
+        async with self._starting_relay:
+            if self._relay is None:
+                self._relay = Relay((await self._relay_host()).stdio)
+        return await self._relay.listen_for(port)
+
+    async def _relay_host(self) -> Container:
+        if self._main.has_relay:
+            return self._main
+        image = await once(images.pull, self.sandbox.relay_image)
+        await self._helper.start(image.id, self.scratch, {"network_mode": f"container:{self._main.name}"}, {})
+        if not self._helper.has_relay:
+            raise vf.Fault(
+                "runtime", "runtimes.docker.relay_image must be an image with python3.", fatal=True
+            )
+        return self._helper

@@ -1,0 +1,87 @@
+"""Files in and out of a container, as the tar streams that the engine takes and gives."""
+
+import io
+import tarfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path, PurePosixPath
+
+from pytest_vf.agents.files import Entry, check_size, not_found
+from pytest_vf_runtimes.docker.engine import api
+
+_CHUNK = 1 << 20
+
+
+def with_folders(entries: Sequence[Entry], owned: Sequence[PurePosixPath]) -> list[Entry]:
+    """A folder in an archive takes the owner and mode given there, so name only those that must be named.
+
+    These are the empty ones, and those below `owned`, which the engine would otherwise make for root.
+    """
+    parents = {parent for entry in entries for parent in entry.path.parents}
+    folders = [Entry(path) for path in sorted(parents) if any(root in path.parents for root in owned)]
+    return folders + [entry for entry in entries if entry.path not in parents]
+
+
+def put(container: str, entries: Iterable[Entry], owner: tuple[int, int]) -> None:
+    api().put_archive(container, "/", _tar(entries, owner))
+
+
+def _tar(entries: Iterable[Entry], owner: tuple[int, int]) -> Iterator[bytes]:
+    for entry in entries:
+        info = tarfile.TarInfo(str(entry.path).lstrip("/") or ".")
+        (info.uid, info.gid), info.mode, info.mtime = owner, entry.mode, int(time.time())
+        if entry.link is not None:
+            info.type, info.linkname = tarfile.SYMTYPE, entry.link
+        elif entry.data is None:
+            info.type = tarfile.DIRTYPE
+        else:
+            info.size = entry.data.stat().st_size if isinstance(entry.data, Path) else len(entry.data)
+        yield info.tobuf()
+        with entry.data.open("rb") if isinstance(entry.data, Path) else io.BytesIO(entry.data or b"") as file:
+            yield from iter(lambda: file.read(_CHUNK), b"")
+        if padding := -info.size % tarfile.BLOCKSIZE:
+            yield bytes(padding)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def get(container: str, path: PurePosixPath) -> list[Entry]:
+    from docker.errors import APIError
+
+    try:
+        chunks, stat = api().get_archive(container, str(path), chunk_size=_CHUNK)
+    except APIError as error:
+        api().inspect_container(
+            container
+        )  # a lost container is a fault, and must not pass for a missing file
+        reason = str(error.explanation).lower()
+        if error.status_code == 404 or "not a directory" in reason or "too many links" in reason:
+            raise not_found(path) from None
+        raise
+    with closing(chunks):
+        if stat["linkTarget"] and stat["linkTarget"] != str(path):  # the engine has resolved it to the end
+            return get(container, PurePosixPath(stat["linkTarget"]))
+        check_size(path, stat["size"], 1)
+        archive = io.BytesIO()
+        for chunk in chunks:
+            archive.write(chunk)
+            check_size(path, archive.tell() - _CHUNK, 1)
+    archive.seek(0)
+    return _entries(archive, path)
+
+
+def _entries(archive: io.BytesIO, path: PurePosixPath) -> list[Entry]:
+    entries: list[Entry] = []
+    size = 0
+    with tarfile.open(fileobj=archive) as tar:
+        for member in tar:
+            name = PurePosixPath(*PurePosixPath(member.name).parts[1:])
+            if ".." in name.parts:
+                continue
+            if member.isdir():
+                entries.append(Entry(name))
+            elif (member.isfile() or member.islnk()) and (file := tar.extractfile(member)):
+                entries.append(Entry(name, data := file.read(), executable=bool(member.mode & 0o100)))
+                size += len(data)
+            check_size(path, size, len(entries))
+    return entries

@@ -1,0 +1,89 @@
+"""The connection to the engine. Its SDK blocks, so every call goes to a thread."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pytest_vf as vf
+from pytest_vf.config.secrets import public_url
+from pytest_vf.threads import in_thread
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+T = TypeVar("T")
+OWNER_LABEL = "pytest-vf.owner"
+_TIMEOUT = 300
+_connecting = threading.Lock()
+
+
+def api() -> Any:
+    with _connecting:
+        return _connect()
+
+
+@cache
+def _connect() -> Any:
+    import docker
+
+    try:
+        return docker.from_env(timeout=_TIMEOUT, max_pool_size=64).api
+    except docker.errors.DockerException as error:
+        place = public_url(os.environ.get("DOCKER_HOST", "its usual socket"))
+        raise vf.Fault(
+            "runtime",
+            f"No Docker engine answers at {place}: {_root_cause(error)}.\n"
+            "Start one, or set DOCKER_HOST. With --vf-runtime=subprocess, commands run on this machine.",
+            fatal=True,
+        ) from None
+
+
+async def call(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    with faults("Docker failed"):
+        return await in_thread(function, *args, **kwargs)
+
+
+@contextmanager
+def faults(what: str, *, fatal: bool = False) -> Iterator[None]:
+    from docker.errors import APIError, DockerException
+    from requests import RequestException
+
+    try:
+        yield
+    except APIError as error:
+        raise vf.Fault("runtime", f"{what}: {error.explanation}", fatal=fatal) from None
+    except (DockerException, RequestException) as error:
+        raise vf.Fault("runtime", f"{what}: {_root_cause(error)}", fatal=fatal) from None
+
+
+def across_workers(name: str) -> "BaseFileLock":
+    from filelock import FileLock
+    from platformdirs import user_cache_path
+
+    return FileLock(user_cache_path("pytest-vf", ensure_exists=True) / "locks" / f"{name}.lock")
+
+
+def remove_container(name: str) -> None:
+    from docker.errors import APIError, NotFound
+
+    with suppress(NotFound):
+        try:
+            api().remove_container(name, v=True, force=True)
+        except APIError as error:
+            if error.status_code != 409:  # it is removing itself
+                raise
+            api().wait(name, condition="removed", timeout=_TIMEOUT)
+
+
+def remove_containers_of(owner: str) -> None:
+    for container in api().containers(all=True, filters={"label": f"{OWNER_LABEL}={owner}"}):
+        remove_container(container["Id"])
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return getattr(error, "strerror", None) or str(error)

@@ -1,0 +1,114 @@
+"""A command in a container."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from itertools import count
+from secrets import token_hex
+from typing import Any, Self
+
+import pytest_vf as vf
+from pytest_vf.agents.process import Stream
+from pytest_vf_runtimes import janitor
+from pytest_vf_runtimes.docker import engine
+from pytest_vf_runtimes.docker.attached import Attached
+from pytest_vf_runtimes.docker.container import Container
+
+# The SDK loses output that arrives with the HTTP headers, so the command waits for our first line.
+# It changes folder itself, so that an agent which deletes its workspace gets an exit code and no fault.
+_LAUNCH = 'read -r _ && cd "$0" && exec "$@"'
+# The engine cannot signal a command. This finds its tagged processes, with their sessions and
+# descendants, using nothing but the shell. They are stopped first, so that none can fork its way out.
+_KILL = r"""
+tag=$1 found=' ' sessions=' ' grew=1
+while [ "$grew" ]; do
+    grew=
+    for folder in /proc/[0-9]*; do
+        pid=${folder#/proc/} ours=
+        case " 1 $$$found" in *" $pid "*) continue ;; esac
+        read -r stat <"$folder/stat" || continue
+        set -- ${stat##*) }
+        case $found in *" $2 "*) ours=1 ;; esac
+        case $sessions in *" $4 "*) ours=1 ;; esac
+        [ "$ours" ] || while read -r line || [ "$line" ]; do
+            case $line in *"$tag"*) ours=1 && break ;; esac
+        done <"$folder/environ"
+        [ "$ours" ] || continue
+        kill -STOP "$pid"
+        found="$found$pid " grew=1
+        [ "$4" -gt 1 ] && sessions="$sessions$4 "
+    done
+done 2>/dev/null
+kill -KILL $found 2>/dev/null
+exit 0
+"""
+_SCRIPT_SECONDS = 60
+_KILLED = 137
+
+
+class DockerProcess(vf.Process):
+    def __init__(self, container: Container, exec_id: str, streams: Attached, tag: str) -> None:
+        self._container, self._id, self._streams, self._tag = container, exec_id, streams, tag
+        self._first_output: bytes | None = None
+
+    @classmethod
+    async def start(
+        cls, container: Container, folder: str, argv: Sequence[str], env: Mapping[str, str]
+    ) -> Self:
+        tag = token_hex(8)
+
+        def begin() -> tuple[str, Any]:
+            command = ["sh", "-c", _LAUNCH, folder, *argv]
+            options = {"stdin": True, "environment": {**env, janitor.TAG: tag}, "workdir": "/"}
+            exec_id = engine.api().exec_create(container.name, command, **options)["Id"]
+            return exec_id, engine.api().exec_start(exec_id, socket=True)
+
+        exec_id, connection = await engine.call(begin)
+        streams = Attached(connection)
+        container.commands[:] = [*(other for other in container.commands if not other.closed), streams]
+        await streams.write(b"\n")
+        return cls(container, exec_id, streams, tag)
+
+    async def read(self) -> tuple[Stream, bytes] | None:
+        piece = await self._streams.read()
+        if piece and self._first_output is None:
+            self._first_output = piece[1][:500]
+        return piece
+
+    async def write(self, data: bytes) -> None:
+        await self._streams.write(data)
+
+    async def close_stdin(self) -> None:
+        self._streams.close_stdin()
+
+    async def wait(self) -> int:
+        code = await self._exit_code()
+        # The engine reports a killed container later than the commands that died with it.
+        if code == _KILLED and await self._run_script(":"):
+            raise vf.Fault("runtime", "The container was killed from outside.")
+        return code
+
+    async def kill(self) -> None:
+        self._streams.close()  # while its output waits to be read, the engine reports no other command's end
+        await self._run_script(_KILL, self._tag)
+
+    async def _exit_code(self) -> int:
+        for attempt in count():
+            state = await engine.call(engine.api().exec_inspect, self._id)
+            if state["ExitCode"] is not None and not state["Running"]:
+                break
+            await asyncio.sleep(min(0.01 * attempt, 0.5))
+        self._streams.close()
+        if state["ExitCode"] and not state["Pid"]:  # which must not pass for the command's own exit code
+            reason = (self._first_output or b"").decode(errors="replace").strip()
+            raise vf.Fault("runtime", f"The engine could not start a command. {reason}".strip())
+        return int(state["ExitCode"])
+
+    async def _run_script(self, script: str, *args: str) -> int:
+        try:
+            async with asyncio.timeout(_SCRIPT_SECONDS):
+                process = await self.start(self._container, "/", ["sh", "-c", script, "sh", *args], {})
+                while await process.read():
+                    pass
+                return await process._exit_code()
+        except TimeoutError:
+            raise vf.Fault("runtime", "The container has stopped answering.") from None

@@ -1,0 +1,45 @@
+"""Copies an agent's program into a named volume, once, since the engine may not share our disk."""
+
+import hashlib
+import logging
+from pathlib import Path, PurePosixPath
+
+from pytest_vf.agents.files import Entry, entries_of
+from pytest_vf.threads import once
+from pytest_vf_runtimes import janitor
+from pytest_vf_runtimes.docker import archives
+from pytest_vf_runtimes.docker.engine import OWNER_LABEL, across_workers, api, faults, remove_container
+
+MOUNT = PurePosixPath("/opt/vf")
+_COMPLETE = MOUNT / ".complete"
+_progress = logging.getLogger("pytest_vf.progress")
+_lenders: dict[Path, str] = {}
+
+
+async def holding(program: Path, image: str) -> str:
+    """The name of a volume with this program. Only a container can be copied into, and any image will do."""
+    janitor.hire()
+    return await once(_fill, program, _lenders.setdefault(program, image))
+
+
+def _fill(program: Path, image: str) -> str:
+    entries = list(entries_of(program, MOUNT / program.name))
+    files = [(entry.path, entry.data.stat()) for entry in entries if isinstance(entry.data, Path)]
+    identity = repr([(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in files])
+    volume = f"vf-program-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+    with faults(f"Cannot copy {program.name} to the engine", fatal=True), across_workers(volume):
+        api().create_volume(volume, labels={"pytest-vf.program": program.name})
+        mounts = api().create_host_config(binds=[f"{volume}:{MOUNT}"], network_mode="none")
+        janitor.count_container(made=True)
+        holder = api().create_container(
+            image, ["true"], host_config=mounts, labels={OWNER_LABEL: janitor.OWNER}
+        )
+        try:
+            archives.get(holder["Id"], _COMPLETE)
+        except FileNotFoundError:
+            _progress.info("copying %s to the engine", program.name)
+            archives.put(holder["Id"], [*entries, Entry(_COMPLETE, b"")], (0, 0))
+        finally:
+            remove_container(holder["Id"])
+            janitor.count_container(made=False)
+    return volume

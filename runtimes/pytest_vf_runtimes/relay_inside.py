@@ -1,0 +1,111 @@
+"""The sandbox's end of the relay: listens on loopback, and carries connections over stdin and stdout.
+
+It runs on the image's own Python, from 3.7 on, so it uses only old syntax and the standard library.
+"""
+
+from __future__ import annotations
+
+import os
+import selectors
+import signal
+import socket
+import struct
+
+HEADER = struct.Struct("!BII")  # kind, a host port or a connection's number, length of the data
+LISTEN, OPEN, DATA, CLOSE = range(4)
+CHUNK = 1 << 16
+
+
+class Inside:
+    def __init__(self) -> None:
+        # Moved aside, since programs write their logs to /proc/1/fd/1.
+        self.input, self.output = os.dup(0), os.fdopen(os.dup(1), "wb")
+        for standard in (0, 1):
+            os.dup2(os.open(os.devnull, os.O_RDWR), standard)
+        self.selector = selectors.DefaultSelector()
+        self.selector.register(self.input, selectors.EVENT_READ, (self.from_host, 0))
+        self.received = bytearray()
+        self.connections: dict[int, tuple[socket.socket, bytearray]] = {}
+        self.closing: set[int] = set()
+        self.opened = 0
+
+    def run(self) -> None:
+        while True:
+            for key, events in self.selector.select():
+                handle, subject = key.data
+                handle(subject, events)
+
+    def send(self, kind: int, number: int, data: bytes = b"") -> None:
+        self.output.write(HEADER.pack(kind, number, len(data)) + data)
+        self.output.flush()
+
+    def from_host(self, _: int, events: int) -> None:
+        data = os.read(self.input, CHUNK)
+        if not data:
+            os._exit(0)
+        self.received += data
+        while len(self.received) >= HEADER.size:
+            kind, number, size = HEADER.unpack_from(self.received)
+            end = HEADER.size + size
+            if len(self.received) < end:
+                return
+            self.obey(kind, number, bytes(self.received[HEADER.size : end]))
+            del self.received[:end]
+
+    def obey(self, kind: int, number: int, data: bytes) -> None:
+        if kind == LISTEN:
+            listener = socket.socket()
+            listener.bind(("127.0.0.1", 0))
+            listener.listen(128)
+            self.selector.register(listener, selectors.EVENT_READ, (self.accept, (listener, number)))
+            self.send(LISTEN, number, str(listener.getsockname()[1]).encode())
+        elif number in self.connections:
+            connection, unsent = self.connections[number]
+            unsent += data
+            if kind == CLOSE:
+                self.closing.add(number)
+            self.selector.modify(
+                connection, selectors.EVENT_READ | selectors.EVENT_WRITE, (self.serve, number)
+            )
+
+    def accept(self, subject: tuple[socket.socket, int], events: int) -> None:
+        try:
+            connection = subject[0].accept()[0]
+        except OSError:
+            return
+        connection.setblocking(False)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.opened += 1
+        self.connections[self.opened] = (connection, bytearray())
+        self.selector.register(connection, selectors.EVENT_READ, (self.serve, self.opened))
+        self.send(OPEN, self.opened, str(subject[1]).encode())
+
+    def serve(self, number: int, events: int) -> None:
+        connection, unsent = self.connections[number]
+        try:
+            if events & selectors.EVENT_WRITE:
+                del unsent[: connection.send(unsent[:CHUNK])]
+                if not unsent:
+                    self.selector.modify(connection, selectors.EVENT_READ, (self.serve, number))
+            if events & selectors.EVENT_READ:
+                data = connection.recv(CHUNK)
+                if not data:
+                    raise ConnectionError
+                self.send(DATA, number, data)
+            if unsent or number not in self.closing:
+                return
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        self.selector.unregister(connection)
+        connection.close()
+        del self.connections[number]
+        self.closing.discard(number)
+        self.send(CLOSE, number)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # as process 1 it inherits every orphan
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    Inside().run()

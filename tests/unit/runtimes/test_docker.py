@@ -1,0 +1,138 @@
+"""What the docker runtime does beyond the contract."""
+
+import asyncio
+import gzip
+import hashlib
+import io
+import json
+import logging
+import secrets
+import tarfile
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+import pytest_vf as vf
+from pytest_vf_runtimes.docker import Docker, DockerSettings
+from support import sandboxes
+
+
+@pytest.fixture
+async def start():
+    sandboxes.engine()
+    runtimes = []
+
+    async def start(**settings):
+        runtimes.append(runtime := Docker(DockerSettings(**settings or {"image": sandboxes.PYTHON})))
+        await runtime.prepare()
+        await runtime.start()
+        return runtime
+
+    yield start
+    for runtime in runtimes:
+        await runtime.stop()
+
+
+def container_of(runtime):
+    return sandboxes.engine().containers.get(runtime._main.name)
+
+
+async def test_limits_user_folder_and_no_network(start):
+    runtime = await start(
+        image=sandboxes.PYTHON, user="nobody", workdir="/srv/app", cpus=0.5, memory_mb=64, max_processes=40
+    )
+    assert (await runtime.run("id -un; pwd; touch mine && ls /sys/class/net")).stdout.split()[:2] == [
+        "nobody",
+        "/srv/app",
+    ]
+    host = container_of(runtime).attrs["HostConfig"]
+    assert (host["NetworkMode"], host["NanoCpus"], host["Binds"] or []) == ("none", 500_000_000, [])
+    assert (await runtime.run(["python3", "-c", "b'x' * (200 << 20)"])).exit_code == 137
+    assert "fork" in (await runtime.run("for n in $(seq 60); do sleep 1 & done; wait")).stderr.lower()
+
+
+async def test_the_network_is_opened_on_request(start):
+    runtime = await start(image=sandboxes.BUSYBOX, network="open")
+    assert container_of(runtime).attrs["HostConfig"]["NetworkMode"] == "default"
+
+
+@pytest.mark.parametrize("image", [sandboxes.PYTHON, sandboxes.BUSYBOX])
+async def test_an_agent_cannot_end_its_container(start, image):
+    runtime = await start(image=image)
+    await runtime.run("echo log > /proc/1/fd/1; (sleep 0.1 &); kill -9 1; kill -INT 1; kill -9 -1")
+    assert ") Z " not in (await runtime.run("sleep 0.3; cat /proc/[0-9]*/stat")).stdout
+
+
+async def test_a_container_killed_from_outside_is_a_fault(start):
+    runtime = await start()
+    command = asyncio.create_task(runtime.run("touch begun; sleep 100"))
+    await runtime.run("until [ -e begun ]; do sleep 0.05; done")
+    await asyncio.to_thread(container_of(runtime).kill)
+    with pytest.raises(vf.Fault):
+        await command
+    await asyncio.sleep(1)
+    with pytest.raises(vf.Fault):
+        await runtime.read("begun")
+
+
+async def test_a_cancelled_start_leaves_no_container():
+    client = sandboxes.engine()
+    runtime = Docker(DockerSettings(image=sandboxes.BUSYBOX))
+    await runtime.prepare()
+    starting = asyncio.create_task(runtime.start())
+    await asyncio.sleep(0.01)
+    starting.cancel()
+    await runtime.stop()
+    assert not client.api.containers(all=True, filters={"name": runtime._main.name})
+
+
+async def test_a_dockerfile_is_built_once(start, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "pytest_vf.progress")
+    (tmp_path / "word").write_text(word := secrets.token_hex())
+    (tmp_path / "Dockerfile").write_text(
+        f"FROM {sandboxes.BUSYBOX}\nWORKDIR /app\nCOPY word .\nENTRYPOINT false"
+    )
+    runtimes = await asyncio.gather(*(start(dockerfile=tmp_path / "Dockerfile") for _ in range(2)))
+    assert [await runtime.read("word") for runtime in runtimes] == [word.encode()] * 2
+    assert caplog.text.count("building") == 1
+
+
+async def test_an_image_is_pulled_once_from_a_registry(start, caplog):
+    caplog.set_level(logging.INFO, "pytest_vf.progress")
+    base = sandboxes.engine().images.get(sandboxes.BUSYBOX)
+    holder = sandboxes.engine().containers.create(base.id, "true")
+    layer = b"".join(holder.export())
+    holder.remove()
+    assert "bin/sh" in tarfile.open(fileobj=io.BytesIO(layer)).getnames()  # noqa: SIM115
+    blobs = {}
+
+    def stored(kind, data):
+        blobs[digest := f"sha256:{hashlib.sha256(data).hexdigest()}"] = data
+        return {"mediaType": f"application/vnd.docker.{kind}", "size": len(data), "digest": digest}
+
+    rootfs = {"type": "layers", "diff_ids": [stored("", layer)["digest"]]}
+    config = {"architecture": base.attrs["Architecture"], "os": "linux", "rootfs": rootfs, "config": {}}
+    manifest = {
+        "schemaVersion": 2,
+        "mediaType": "application/vnd.docker.distribution.manifest.v2+json",
+        "config": stored("container.image.v1+json", json.dumps(config).encode()),
+        "layers": [stored("image.rootfs.diff.tar.gzip", gzip.compress(layer, 1))],
+    }
+
+    async def registry(request):
+        if "/missing/" in request.path:
+            return web.json_response({"errors": [{"code": "MANIFEST_UNKNOWN"}]}, status=404)
+        if "/manifests/" in request.path:
+            return web.Response(body=json.dumps(manifest).encode(), content_type=manifest["mediaType"])
+        return web.Response(body=blobs.get(request.path.rpartition("/")[2], b"{}"))
+
+    app = web.Application()
+    app.router.add_get("/v2/{rest:.*}", registry)
+    async with TestServer(app, host="127.0.0.1") as server:
+        runtimes = await asyncio.gather(*(start(image=f"127.0.0.1:{server.port}/tiny:1") for _ in range(2)))
+        with pytest.raises(vf.Fault, match="Cannot pull the image") as caught:
+            await start(image=f"127.0.0.1:{server.port}/missing:1")
+    assert caught.value.fatal
+    assert (await runtimes[0].run("echo pulled")).stdout == "pulled\n"
+    assert caplog.text.count("/tiny:1") == 1
