@@ -1,0 +1,86 @@
+"""The smallest agent: a loop with a shell tool and an edit tool. The image needs only `sh`."""
+
+import posixpath
+from functools import partial
+from shlex import quote
+
+from pydantic import BaseModel, Field
+
+import pytest_vf as vf
+from pytest_vf.agents.tools import LocalTool, ToolError, converse
+from pytest_vf.config.settings import Count, Seconds
+from pytest_vf.report.text import clip
+
+_SHELL = "Run a command with bash, or sh if there is none. Each call starts anew in the working folder."
+_EDIT = (
+    "Replace the one occurrence of `old` in a text file with `new`. Leave `old` empty to write a whole file."
+)
+_IN_BEST_SHELL = 'command -v bash >/dev/null && exec bash "$@"; exec sh "$@"'
+_LONGEST_INLINE = 25_000
+# Not runtime.read and write, which would get past the permissions of the sandbox's user.
+_PRINT = """command -v cat >/dev/null && exec cat
+while IFS= read -r line; do printf '%s\\n' "$line"; done; printf %s "$line" """
+
+
+class Command(BaseModel):
+    command: str
+
+
+class Edit(BaseModel):
+    path: str
+    old: str = Field("", description="The exact text to replace")
+    new: str
+
+
+class Bash(vf.Harness):
+    runs_commands = True
+    supports = frozenset({"images", "history", "turns"})
+
+    command_timeout: Seconds = 300
+    max_output: Count = 16_000
+    """The characters of a command's output that the model is shown."""
+
+    async def run_turn(self, session: vf.Session, messages: list[vf.Message]) -> None:
+        shell = LocalTool("bash", _SHELL, Command, partial(self._shell, session.runtime))
+        edit = LocalTool("edit", _EDIT, Edit, partial(self._edit, session.runtime))
+        await converse(session, messages, [shell, edit])
+
+    async def _shell(self, runtime: vf.Runtime, call: Command) -> str:
+        arguments = ["-c", call.command]
+        if len(call.command) > _LONGEST_INLINE:
+            await runtime.write(script := f"{runtime.scratch}/command.sh", call.command)
+            arguments = [script]
+        result = await runtime.run(
+            ["sh", "-c", _IN_BEST_SHELL, "sh", *arguments], timeout=self.command_timeout
+        )
+        output = clip("\n".join(filter(None, [result.stdout, result.stderr])), self.max_output)
+        if result.timed_out:
+            return f"{output}\n[killed after {self.command_timeout:g} s]".lstrip()
+        return (
+            f"{output}\n[exit code {result.exit_code}]".lstrip()
+            if result.exit_code
+            else output or "[no output]"
+        )
+
+    async def _edit(self, runtime: vf.Runtime, call: Edit) -> str:
+        text = call.new
+        if call.old:
+            before = await self._must(runtime, f"{{ {_PRINT}; }} < {quote(call.path)}")
+            if "\0" in before or "\ufffd" in before:
+                raise ToolError(f"{call.path} is not UTF-8 text")
+            if (found := before.count(call.old)) != 1:
+                raise ToolError(f"`old` occurs {found} times in {call.path}; it must occur once")
+            text = before.replace(call.old, call.new)
+        folder = quote(posixpath.dirname(call.path) or ".")
+        await self._must(
+            runtime, f"[ -d {folder} ] || mkdir -p -- {folder}; printf %s {quote(text)} > {quote(call.path)}"
+        )
+        return f"Wrote {call.path}."
+
+    async def _must(self, runtime: vf.Runtime, command: str) -> str:
+        result = await runtime.run(command, timeout=self.command_timeout)
+        if result.exit_code or result.truncated:
+            raise ToolError(
+                "the file is too large" if result.truncated else result.stderr.strip() or "timed out"
+            )
+        return result.stdout

@@ -1,0 +1,73 @@
+"""Anthropic's Claude Code."""
+
+import json
+from pathlib import PurePosixPath
+from shlex import join, quote
+
+import pytest_vf as vf
+from pytest_vf.agents.files import Entry
+from pytest_vf.dialects.messages_blocks import write_parts
+from pytest_vf.records.messages import Json
+from pytest_vf_harnesses.programs import Packaged, Wheel
+
+_ENV = {
+    "IS_SANDBOX": "1",  # or it refuses to skip its permission prompts as root
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    "DISABLE_TELEMETRY": "1",
+    "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
+    "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS": "1",
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+    "ENABLE_TOOL_SEARCH": "false",
+    "CLAUDE_CODE_MAX_RETRIES": "0",  # retries and timeouts are the pipeline's
+    "API_TIMEOUT_MS": "86400000",
+    "CLAUDE_ENABLE_STREAM_WATCHDOG": "0",
+}
+_FLAGS = (
+    "--print",
+    "--verbose",
+    "--input-format=stream-json",
+    "--output-format=stream-json",
+    "--dangerously-skip-permissions",
+    "--strict-mcp-config",
+    "--disallowedTools=WebSearch,WebFetch",
+)
+# Without bash every command of the model fails, yet the program exits with 0: a score of 0 that is ours.
+_NEEDS_BASH = (
+    'command -v bash >/dev/null || { echo "Claude Code needs an image with bash and glibc." >&2; exit 127; }'
+)
+
+
+class ClaudeCode(Packaged):
+    supports = frozenset({"images", "turns"})
+    wheel = Wheel(
+        "claude-agent-sdk",
+        "0.2.205",
+        {
+            ("linux", "x86_64"): "54c62ab2fca0ba1ecb5c6b90949e2bd67a0de24390534252a5170a984974ffa8",
+            ("linux", "aarch64"): "c6e9fb6d6eac3a9b5486aac2e7f34ee13807b5022f869f77199752b62e2f1ade",
+            ("darwin", "x86_64"): "fb5b4c846c4eed689276bf4971dacd98370640384d4079b747a36ddb6c471bc1",
+            ("darwin", "aarch64"): "d444f2eb02c3af346aed5b34b4631778f4dca2527e5d670125b43efc876391da",
+        },
+        folder="claude_agent_sdk/_bundled",
+        executable="claude",
+    )
+
+    async def run_turn(self, session: vf.Session, messages: list[vf.Message]) -> None:
+        origin, key = await session.endpoint()
+        home = PurePosixPath(session.runtime.scratch, f"claude-{session.number}")
+        prompt: Json = {
+            "type": "user",
+            "message": {"role": "user", "content": write_parts(messages[-1].parts)},
+        }
+        prompt["client_composed"] = True  # or it would run /commands and pull in @files
+        texts = {"prompt": json.dumps(prompt) + "\n", "system": session.system_prompt or ""}
+        await session.runtime.put([Entry.of_text(home / name, text) for name, text in texts.items()])
+        command = [self.executable(session), *_FLAGS, f"--model={session.model}"]
+        command += [f"--append-system-prompt-file={home / 'system'}"] if session.system_prompt else []
+        command += ["--continue"] if session.turn else []
+        env = {"ANTHROPIC_BASE_URL": origin, "ANTHROPIC_API_KEY": key, "CLAUDE_CONFIG_DIR": str(home)}
+        env |= {f"ANTHROPIC_DEFAULT_{size}_MODEL": session.model for size in ("HAIKU", "SONNET", "OPUS")}
+        await session.launch(
+            f"{_NEEDS_BASH}; exec {join(command)} < {quote(str(home / 'prompt'))}", _ENV | env
+        )

@@ -1,0 +1,93 @@
+"""OpenAI's Codex CLI."""
+
+import base64
+import json
+import mimetypes
+from pathlib import PurePosixPath
+from shlex import join, quote
+
+import pytest_vf as vf
+from pytest_vf.agents.files import Entry
+from pytest_vf.records.messages import split_data_url
+from pytest_vf_harnesses.programs import Packaged, Wheel
+
+_CONFIG = """\
+model = {model}
+model_provider = "vf"
+check_for_update_on_startup = false
+web_search = "disabled"
+allow_login_shell = false  # a login shell would reset the image's PATH
+{instructions}
+[model_providers.vf]
+name = "vf"
+base_url = "{origin}/v1"
+env_key = "VF_KEY"
+wire_api = "responses"
+request_max_retries = 0  # retries and timeouts are the pipeline's
+stream_max_retries = 0
+stream_idle_timeout_ms = 86400000
+[analytics]
+enabled = false
+[feedback]
+enabled = false
+[features]
+apps = false
+plugins = false
+multi_agent = false
+goals = false
+shell_snapshot = false
+unbounded_connection_retries = false
+[tools.experimental_request_user_input]
+enabled = false
+[skills.bundled]
+enabled = false
+[shell_environment_policy]
+exclude = ["VF_KEY"]
+"""
+_FLAGS = ("--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox")
+
+
+class Codex(Packaged):
+    supports = frozenset({"images", "turns"})
+    wheel = Wheel(
+        "openai-codex-cli-bin",
+        "0.169.0",
+        {
+            ("linux", "x86_64"): "8e0a30a55b05a44f2a8228afca04bbc5e231592be375d2f98fc99eb24bd1ebb5",
+            ("linux", "aarch64"): "23ca658c8bf6b19807ab33cfa27d0d4fec240cf4679e9e7addd5af8870e40222",
+            ("darwin", "x86_64"): "d550485eb2d20d50f3b4a9cff03b8835cf4a9d7ddeec14bb1113169d4429576a",
+            ("darwin", "aarch64"): "19929a5742ba1d043855fd184ec1fbce1a563478a77b1999b126c0e08c799eeb",
+        },
+        folder="codex_cli_bin",
+        executable="bin/codex",
+    )
+
+    async def run_turn(self, session: vf.Session, messages: list[vf.Message]) -> None:
+        origin, key = await session.endpoint()
+        home = PurePosixPath(session.runtime.scratch, f"codex-{session.number}")
+        system = session.system_prompt
+        instructions = f"developer_instructions = {_toml(system)}" if system else ""
+        config = _CONFIG.format(model=_toml(session.model), origin=origin, instructions=instructions)
+        images = [
+            _image(url, home / f"image-{session.turn}-{n}") for n, url in enumerate(messages[-1].images)
+        ]
+        texts = {"config.toml": config, "prompt": messages[-1].text}
+        await session.runtime.put(
+            [*(Entry.of_text(home / name, text) for name, text in texts.items()), *images]
+        )
+        command = [self.executable(session), "exec", *(["resume", "--last"] if session.turn else []), *_FLAGS]
+        command += [f"--image={image.path}" for image in images]
+        await session.launch(
+            f"exec {join(command)} -- - < {quote(str(home / 'prompt'))}",
+            {"CODEX_HOME": str(home), "VF_KEY": key},
+        )
+
+
+def _toml(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _image(url: str, path: PurePosixPath) -> Entry:
+    if (inline := split_data_url(url)) is None:
+        raise vf.Fault("harness", "Codex takes an image only as a data: URL.")
+    return Entry(path.with_suffix(mimetypes.guess_extension(inline[0]) or ""), base64.b64decode(inline[1]))

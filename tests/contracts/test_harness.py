@@ -1,0 +1,168 @@
+"""What every harness promises, checked on the real programs in containers with no network."""
+
+import json
+
+import pytest
+
+import pytest_vf as vf
+from pytest_vf.agents.registry import harness_class, installed
+from pytest_vf.interception import server
+from support import sandboxes
+from support.episodes import Echo, play
+from support.model_server import Reply, error
+
+SHELL_TOOLS = {
+    "bash": ("bash", "command"),
+    "codex": ("exec_command", "cmd"),
+    "claude_code": ("Bash", "command"),
+}
+NATIVE = {"codex": "responses", "claude_code": "messages"}
+
+
+class Done(vf.Task):
+    prompt: str | list = "Do the thing."
+
+    @vf.reward
+    def said_done(self, trace):
+        return trace.last_reply == "Done."
+
+
+class Touch(vf.Task):
+    prompt: str = "Make the file."
+
+    @vf.reward
+    async def made(self, runtime):
+        return (await runtime.run("cat made")).stdout == "a\nb\n"
+
+
+async def play_in(harness, task, model, **settings):
+    if harness_class(harness).runs_commands:
+        sandboxes.engine()
+    return await play(
+        task, model, harness, "docker", runtimes={"docker": {"image": sandboxes.PYTHON}}, **settings
+    )
+
+
+def shell(harness, *commands, **more):
+    tool, parameter = SHELL_TOOLS[harness]
+    return Reply(calls=[(tool, {parameter: command}) for command in commands], **more)
+
+
+every = pytest.mark.parametrize("harness", installed("harness"))
+with_shell = pytest.mark.parametrize("harness", SHELL_TOOLS)
+
+
+def test_every_harness_that_runs_commands_has_its_shell_listed():
+    assert {name for name in installed("harness") if harness_class(name).runs_commands} == set(SHELL_TOOLS)
+
+
+@every
+async def test_system_prompt_image_and_long_prompt_arrive(harness, model):
+    text = "Begin \"'$(x)`\\ \xe9\U0001f600 " + "word " * 60_000 + "end."
+    content = [
+        {"type": "text", "text": text},
+        {"type": "image_url", "image_url": {"url": sandboxes.IMAGE_URL}},
+    ]
+    system = 'Speak "plainly".\n\\ \x7f \U0001f600'
+    model.plays("Done.")
+    episode = await play_in(
+        harness, Done(prompt=[{"role": "user", "content": content}], system_prompt=system), model
+    )
+    assert (episode.error, episode.status, len(model.calls)) == (None, "solved", 1)
+    first, *_ = messages = model.calls[0].messages
+    assert first["role"] == "system"
+    assert system in first["content"]
+    assert json.dumps(text)[1:-1] in json.dumps(messages)
+    assert "data:image/png;base64," in json.dumps(messages)
+
+
+@every
+@pytest.mark.parametrize("prompt", ["/cost", "--help", "!ls"])
+async def test_a_prompt_is_never_a_command(harness, model, prompt):
+    model.plays("Done.")
+    episode = await play_in(harness, Done(prompt=prompt), model)
+    assert (episode.error, episode.status) == (None, "solved")
+    assert prompt in json.dumps(model.calls[0].messages[1:] or model.calls[0].messages)
+
+
+@with_shell
+@pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
+async def test_tool_calls_make_one_branch(harness, model, dialect):
+    steps = [shell(harness, "echo a > made; echo first", "echo second", reasoning="Two at once.")]
+    model.plays(*steps, shell(harness, "echo b >> made", text="One more."), "Done.")
+    episode = await play_in(harness, Touch(), model, dialect=dialect)
+    assert (episode.error, episode.status) == (None, "solved")
+    [trace] = episode.traces
+    [branch] = trace.branches
+    results = {message.tool_call_id: message.text for message in branch if message.role == "tool"}
+    assert [call.id for call in trace.tool_calls] == ["call_0_0", "call_0_1", "call_1_0"]
+    assert sorted(m.tool_call_id for m in branch if m.role == "tool") == ["call_0_0", "call_0_1", "call_1_0"]
+    assert ("first" in results["call_0_0"], "second" in results["call_0_1"]) == (True, True)
+    assert (trace.usage.input_tokens, trace.usage.output_tokens, trace.stop_condition) == (30, 15, "done")
+    assert ("Two at once." if dialect == "chat" else "sealed") in json.dumps(model.calls[-1].body)
+
+
+@every
+async def test_a_chat_is_one_branch(harness, model):
+    class Twice(Done):
+        async def run(self, agent):
+            async with agent.chat() as chat:
+                assert await chat.say("First question.") == "First answer."
+                await chat.say("Second question.")
+
+    model.plays("First answer.", "Done.")
+    episode = await play_in(harness, Twice(system_prompt="Be brief."), model)
+    assert (episode.error, episode.status) == (None, "solved")
+    [branch] = episode.traces[0].branches
+    assert [message.text for message in branch if message.role == "assistant"] == ["First answer.", "Done."]
+
+
+@with_shell
+@pytest.mark.parametrize(("limit", "value"), [("max_turns", 2), ("max_tokens", 30), ("timeout", 8)])
+async def test_a_limit_binds_and_the_work_so_far_is_scored(harness, model, limit, value):
+    wait = shell(harness, "sleep 1000") if limit == "timeout" else shell(harness, "true")
+    model.plays(shell(harness, "printf 'a\\nb\\n' > made"), wait)
+    episode = await play_in(harness, Touch(), model, limits={limit: value})
+    [trace] = episode.traces
+    assert (episode.error, episode.status, trace.stop_condition) == (None, "solved", limit)
+    assert len(trace.calls) == len(model.calls) == 2
+
+
+@with_shell
+async def test_the_model_is_told_of_a_bad_call(harness, model):
+    model.plays(Reply(calls=[("no_such_tool", {}), (SHELL_TOOLS[harness][0], "{not json")]), "Done.")
+    episode = await play_in(harness, Done(), model)
+    assert (episode.error, episode.status) == (None, "solved")
+    assert sum(message["role"] == "tool" for message in model.calls[1].messages) == 2
+
+
+@every
+@pytest.mark.parametrize("reply", [Reply("Half an ans", cut_short=True), Reply("")], ids=["cut", "empty"])
+async def test_a_poor_reply_is_scored(harness, model, reply):
+    model.plays(reply)
+    episode = await play_in(harness, Done(), model)
+    assert (episode.error, episode.status, episode.traces[0].truncated) == (None, "unsolved", reply.cut_short)
+
+
+@every
+async def test_a_providers_fault_is_never_scored(harness, model):
+    model.plays(lambda call: error(400, "bad parameter"))
+    episode = await play_in(harness, Done(), model)
+    assert (episode.error.kind, episode.reward, len(model.calls)) == ("provider", None, 1)
+
+
+@pytest.mark.parametrize("harness", NATIVE)
+async def test_a_slow_reply_is_awaited_through_keep_alives(harness, model, monkeypatch):
+    monkeypatch.setattr(server, "KEEP_ALIVE_SECONDS", 0.1)
+    model.latency = 0.5
+    episode = await play_in(harness, Echo(prompt="hello"), model)
+    assert (episode.error, len(model.calls)) == (None, 1)
+
+
+@with_shell
+async def test_the_agent_sees_no_key(harness, model, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-provider-key")
+    model.plays(shell(harness, "env; cat /proc/[0-9]*/environ /.vf/*/*; grep -rl sk-provider /.vf"), "Done.")
+    await play_in(harness, Done(), model)
+    assert "PATH=" in json.dumps(model.calls[1].body)
+    assert "sk-provider-key" not in json.dumps(model.calls[1].body)
