@@ -1,0 +1,63 @@
+"""Bounds on the mean of per-task differences, for a sample whose size was fixed in advance.
+
+`span` is the width of the reward's range, so each difference lies within plus or minus it.
+docs/statistics.md derives these, and gives their measured error rates.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+
+from pytest_vf.stats.intervals import Floats
+
+_POWER = 0.8
+
+
+def paired_bounds(differences: Floats, span: float, alpha: float) -> tuple[float, float]:
+    """A lower and an upper bound, each one-sided at `alpha`."""
+    mean = float(differences.mean())
+    half = _half_width(len(differences), float(differences.var()), span, alpha)
+    return max(-span, mean - half), min(span, mean + half)
+
+
+def holm_levels(samples: Sequence[tuple[Floats, float]], alpha: float) -> list[float]:
+    """The level at which to test each sample, so that the chance of any false alarm stays within `alpha`."""
+    levels: dict[int, float] = {}
+    while open_ := [index for index in range(len(samples)) if index not in levels]:
+        level = alpha / len(open_)
+        dropped = [index for index in open_ if paired_bounds(*samples[index], level)[1] < 0]
+        levels |= dict.fromkeys(dropped or open_, level)
+    return [levels[index] for index in range(len(samples))]
+
+
+def detectable_drop(differences: Floats, span: float, alpha: float) -> float | None:
+    """The smallest drop that a run this large and this noisy would call a regression four times in five."""
+    count, noise = len(differences), float(differences.var())
+    for drop in (span * step / 1000 for step in range(1, 1001)):
+        variance = max(noise, drop * (span - drop))  # tasks that are lost whole add noise of their own
+        luck = NormalDist().inv_cdf(_POWER) * math.sqrt(variance / count)
+        if drop > _half_width(count, variance, span, alpha) + luck:
+            return drop
+    return None
+
+
+def tasks_to_decide(differences: Floats, span: float, alpha: float, margin: float) -> int | None:
+    """How many tasks would give a verdict, if they looked like these."""
+    mean, variance, z2 = float(differences.mean()), float(differences.var()), _z(alpha) ** 2
+    gap = max(mean + margin, -mean)
+    if gap < 1e-6 * span:
+        return None
+    middle = z2 * (1 + variance / gap**2) / 2
+    return math.floor(middle + math.sqrt(middle**2 + (z2 * span / gap) ** 2)) + 1
+
+
+def _half_width(count: int, variance: float, span: float, alpha: float) -> float:
+    """A score test, inverted. Its doubt stands for z² whole differences that were too rare to be seen."""
+    z2 = _z(alpha) ** 2
+    if count <= z2:
+        return math.inf
+    return math.sqrt(z2 * (count * variance + z2 * span**2) / (count * (count - z2)))
+
+
+def _z(alpha: float) -> float:
+    return NormalDist().inv_cdf(1 - alpha)
