@@ -12,6 +12,7 @@ from pytest_vf.agents.prompts import Prompt, to_messages, wrap
 from pytest_vf.agents.runtime import Runtime
 from pytest_vf.config.settings import Config
 from pytest_vf.errors import Fault, Stopped, describe
+from pytest_vf.interception.meter import Meter
 from pytest_vf.interception.pipeline import Pipeline, StopCheck
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.messages import Message
@@ -59,6 +60,7 @@ class Casting:
     upstream: Upstream
     harness: Harness
     doorway: Doorway
+    meter: Meter
     check_stops: StopCheck
     traces: list[Trace]
     runtime: Runtime | None = None
@@ -89,7 +91,9 @@ class Agent:
         """A conversation of several turns. A limit or a stop hook leaves the block at once."""
         cast, config = self._casting, self._casting.config
         position = cast.position._replace(trace=len(cast.pipelines))
-        pipeline = Pipeline(cast.upstream, position, config.sampling, config.limits, cast.check_stops)
+        pipeline = Pipeline(
+            cast.upstream, position, config.sampling, config.limits, cast.check_stops, cast.meter
+        )
         cast.pipelines.append(pipeline)
         cast.traces.append(pipeline.trace)
         choices = (config.system_prompt, system_prompt, cast.task.system_prompt)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from pytest_vf.agents.runtime import Platform, Runtime
-from pytest_vf.config.settings import Settings
+from pytest_vf.config.base import Settings
 from pytest_vf.dialects.base import Request
 from pytest_vf.errors import Fault
 from pytest_vf.interception.pipeline import Pipeline

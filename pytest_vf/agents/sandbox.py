@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from pytest_vf.config.settings import Count, Settings
+from pytest_vf.config.base import Count, Settings
 
 
 class Sandbox(Settings):

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from pytest_vf.agents.harness import Session
-from pytest_vf.config.settings import explain
+from pytest_vf.config.base import explain
 from pytest_vf.records.messages import Content, Message, Tool, ToolCall
 
 

@@ -36,3 +36,9 @@ def public_config(value: Any, name: str = "") -> Any:
     if _SECRET_NAME.search(name):
         return _HIDDEN
     return redact(public_url(value) if value.startswith(("http://", "https://")) else value)
+
+
+def without_hidden(table: dict[str, Any]) -> dict[str, Any]:
+    """What `public_config` left whole."""
+    kept = {key: without_hidden(value) if isinstance(value, dict) else value for key, value in table.items()}
+    return {key: value for key, value in kept.items() if _HIDDEN not in str(value)}

@@ -6,25 +6,61 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from pytest_vf.config.base import Table, merge, validate
 from pytest_vf.config.files import open_text
-from pytest_vf.config.settings import Config, Table, Variant, merge, validate
+from pytest_vf.config.rules import without_rules
+from pytest_vf.config.secrets import without_hidden
+from pytest_vf.config.settings import Config, Variant
 from pytest_vf.errors import ConfigError, DataError, nearest
 
 _AXES = ("model", "harness", "runtime", "variant")
+_OF_ONE_INVOCATION = ("out", "resume", "rescore", "budget_cost", "budget_tokens")
 _NOT_KEYS = ("VF_CONFIG", "VF_DATA_DIR")
 
 
-def resolve(flags: Table, environ: Mapping[str, str], file: Path | None, pyproject: Path | None) -> Config:
-    layers = []
-    if pyproject is not None:
-        layers.append((f"{pyproject} [tool.vf]", _read_toml(pyproject).get("tool", {}).get("vf", {})))
-    if file is not None:
-        table = _read_toml(file)
-        layers.append((str(file), table.get("tool", {}).get("vf", table)))
-    layers += [("VF_* variables", _from_environ(environ)), ("command line", flags)]
-    return validate(Config, reduce(merge, (_checked(source, layer) for source, layer in layers), {}))
+class Layers(NamedTuple):
+    """What each source says, from the weakest to the strongest."""
+
+    pyproject: Table
+    inherited: Table
+    """What the run that is resumed or rescored was given."""
+    file: Table
+    environ: Table
+    flags: Table
+
+    @property
+    def given(self) -> Table:
+        """All that does not come by itself, and so must be kept for a resume."""
+        return reduce(merge, self[1:])
+
+    def resolve(self) -> Config:
+        config = validate(Config, reduce(merge, self))
+        if config.resume and (config.rescore or config.out):
+            other = "--vf-rescore" if config.rescore else "--vf-out"
+            raise ConfigError(f"--vf-resume goes on in the run's own folder, so it cannot go with {other}.")
+        if (config.price.input is None) != (config.price.output is None):
+            raise ConfigError("Set both price.input and price.output, or neither.")
+        return config
+
+    def inheriting(self, given: Table, source: str, *, with_gates: bool) -> "Layers":
+        kept = {key: value for key, value in without_hidden(given).items() if key not in _OF_ONE_INVOCATION}
+        return self._replace(inherited=_checked(source, kept if with_gates else without_rules(kept)))
+
+
+def read_layers(
+    flags: Table, environ: Mapping[str, str], file: Path | None, pyproject: Path | None
+) -> Layers:
+    project = _read_toml(pyproject).get("tool", {}).get("vf", {}) if pyproject else {}
+    table = _read_toml(file) if file else {}
+    return Layers(
+        _checked(f"{pyproject} [tool.vf]", project),
+        {},
+        _checked(str(file), table.get("tool", {}).get("vf", table)),
+        _checked("VF_* variables", _from_environ(environ)),
+        _checked("command line", flags),
+    )
 
 
 def from_assignments(assignments: Iterable[str]) -> Table:
@@ -40,17 +76,17 @@ def from_assignments(assignments: Iterable[str]) -> Table:
 
 def _checked(source: str, layer: Table) -> Table:
     """Validate a layer alone, so that an error can name its source."""
-    layer = _underscored(layer)
+    layer = underscored(layer)
     validate(Config, layer, source=source)
-    variants = {name: _underscored(overrides) for name, overrides in layer.get("variants", {}).items()}
+    variants = {name: underscored(overrides) for name, overrides in layer.get("variants", {}).items()}
     for name, overrides in variants.items():
         if shared := sorted(overrides.keys() & Config.model_fields.keys() - Variant.model_fields.keys()):
             raise ConfigError(f"{source}: variant {name!r} sets {shared[0]!r}, which holds for a whole run.")
         validate(Variant, overrides, prefix=f"variants.{name}.", source=source)
-    return {**layer, "variants": variants}
+    return {**layer, "variants": variants} if variants else layer
 
 
-def _underscored(table: Table) -> Table:
+def underscored(table: Table) -> Table:
     """A key may be spelled as its flag is: `base-url`."""
     return {key.replace("-", "_"): value for key, value in table.items()}
 

@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 
 from pydantic import ValidationError
 
-from pytest_vf.config.settings import Sampling, explain
+from pytest_vf.config.base import explain
+from pytest_vf.config.settings import Sampling
 from pytest_vf.records.messages import Json, Message, Tool, text_part
 from pytest_vf.records.trace import Usage
 

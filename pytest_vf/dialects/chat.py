@@ -1,5 +1,6 @@
 """OpenAI's chat completions, and the many servers that imitate it."""
 
+import math
 import time
 from collections.abc import Iterator
 from itertools import groupby, takewhile
@@ -259,7 +260,17 @@ def _read_usage(usage: Json | None) -> Usage | None:
         cached_tokens=read.get("cached_tokens"),
         cache_write_tokens=read.get("cache_write_tokens"),
         reasoning_tokens=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
+        cost=_read_cost(usage),
     )
+
+
+def _read_cost(usage: Json) -> float | None:
+    """OpenRouter's figure. With the user's own key it is only the fee, and the provider's bill is apart."""
+    parts = [usage.get("cost")]
+    if usage.get("is_byok"):
+        parts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
+    figures = [part for part in parts if isinstance(part, int | float) and 0 <= part < math.inf]
+    return sum(figures) if len(figures) == len(parts) else None
 
 
 def _write_usage(usage: Usage) -> Json:

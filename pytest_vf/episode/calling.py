@@ -11,6 +11,7 @@ from typing import Any
 
 from pytest_vf.episode.job import reaches
 from pytest_vf.errors import Fault, Stopped, describe
+from pytest_vf.interception.meter import Abandoned
 from pytest_vf.tasks.hooks import Hook
 from pytest_vf.tasks.task import Task
 from pytest_vf.threads import in_thread
@@ -22,7 +23,7 @@ class Caller:
     ) -> None:
         self.offered = dict(offered)
         self._task = task
-        self._let_through: tuple[type[BaseException], ...] = (Fault, Stopped, *let_through)
+        self._let_through: tuple[type[BaseException], ...] = (Fault, Stopped, Abandoned, *let_through)
 
     async def call(self, hook: Hook, **more: Any) -> Any:
         arguments = {name: more[name] if name in more else self.offered[name] for name in hook.parameters}

@@ -8,7 +8,8 @@ from pytest_vf.agents.prompts import to_messages
 from pytest_vf.agents.registry import harness_class, runtime_class
 from pytest_vf.agents.runtime import Runtime
 from pytest_vf.agents.sandbox import Sandbox
-from pytest_vf.config.settings import Config, validate
+from pytest_vf.config.base import validate
+from pytest_vf.config.settings import Config
 from pytest_vf.errors import ConfigError
 from pytest_vf.records.episode import Cell
 from pytest_vf.tasks.hooks import Hooks, hooks_of

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,15 +11,16 @@ from typing import Any
 from pytest_vf.agents.agent import Agent, Casting, Doorway
 from pytest_vf.config.secrets import redact
 from pytest_vf.episode.calling import Caller
-from pytest_vf.episode.job import Job, reaches
+from pytest_vf.episode.job import Job
+from pytest_vf.episode.rescore import rescore
+from pytest_vf.episode.scoring import score
+from pytest_vf.episode.state import blank_episode, own_copy, record_state
 from pytest_vf.episode.upstreams import Upstreams
 from pytest_vf.errors import Fault, Stopped, describe
+from pytest_vf.interception.meter import Meter
 from pytest_vf.models.upstream import Position
-from pytest_vf.records.episode import Episode, Error, Score, TaskRecord, Timing
-from pytest_vf.records.messages import Json
+from pytest_vf.records.episode import Episode, Error, Phase
 from pytest_vf.records.trace import Trace
-from pytest_vf.tasks.identity import to_json_value
-from pytest_vf.tasks.task import Task
 
 _log = logging.getLogger(__name__)
 
@@ -37,21 +37,19 @@ class Player:
     def __init__(self, let_through: tuple[type[BaseException], ...] = ()) -> None:
         self.upstreams = Upstreams()
         self.doorway = Doorway()
+        self.meter = Meter()
         self.let_through = let_through
         """What a hook may raise to leave the episode unplayed, not broken."""
 
     async def play(self, job: Job, fixtures: Mapping[str, Any], timeout: float | None = None) -> Outcome:
         return await _Play(self, job).through(fixtures, timeout)
 
+    async def rescore(self, job: Job, fixtures: Mapping[str, Any], old: Episode) -> Outcome:
+        return Outcome(await rescore(job, fixtures, old, self.let_through))
+
     async def close(self) -> None:
         await self.doorway.close()
         await self.upstreams.close()
-
-
-def blank_episode(job: Job) -> Episode:
-    record = TaskRecord(id=job.task.id, hash=job.task.hash, data=_fields_of(job.task))
-    timing = Timing(start=round(time.time(), 3))
-    return Episode(**job.stage.cell._asdict(), rollout=job.rollout, task=record, timing=timing)
 
 
 class _Play:
@@ -63,6 +61,7 @@ class _Play:
         self.episode = blank_episode(job)
         self.runtime = job.stage.runtime(job.sandbox) if job.uses_runtime else None
         self.task = job.task
+        self.phase: Phase = "setup"
 
     async def through(self, fixtures: Mapping[str, Any], timeout: float | None) -> Outcome:
         episode, fault = self.episode, None
@@ -77,13 +76,11 @@ class _Play:
                 fault = Fault("runner", expired if timer.expired() else describe(error))
             finally:
                 await self._stop_runtime()
-        before, after = episode.task.data, _fields_of(self.task)
-        episode.state = {
-            name: value for name, value in after.items() if repr(value) != repr(before.get(name))
-        }
+        if self.phase != "scoring":
+            record_state(episode, self.job.task, self.task)
         if fault is not None:
             episode.status, episode.reward = "error", None
-            episode.error = Error(kind=fault.kind, message=redact(str(fault)))
+            episode.error = Error(kind=fault.kind, message=redact(str(fault)), phase=self.phase)
         return Outcome(episode, fault is not None and fault.fatal)
 
     async def _phases(self, fixtures: Mapping[str, Any]) -> None:
@@ -92,17 +89,18 @@ class _Play:
             await self._start_runtime()
             if self.hooks.setup:
                 await self.caller.call(self.hooks.setup)
+        self.phase = "run"
         with self._timed("run"):
             await self._run()
+        self.phase = "scoring"
         with self._timed("scoring"):
-            await self._score()
+            record_state(self.episode, self.job.task, self.task)  # as a rescore must find it
+            self.caller.offered["trace"] = self.casting.pipelines[-1].trace
+            await score(self.episode, self.job, self.caller)
 
     def _cast(self, fixtures: Mapping[str, Any]) -> None:
         job, stage = self.job, self.job.stage
-        try:
-            self.task = job.task.model_copy(deep=True)
-        except TypeError as error:
-            raise Fault("task", f"The task cannot be copied ({error}). Share it as a fixture.") from None
+        self.task = own_copy(job.task)
         self.casting = Casting(
             task=self.task,
             position=Position(job.task.id, job.task.hash, job.rollout, "agent", 0),
@@ -110,6 +108,7 @@ class _Play:
             upstream=self.player.upstreams.of(stage),
             harness=stage.harness,
             doorway=self.player.doorway,
+            meter=self.player.meter,
             check_stops=self._check_stops,
             traces=self.episode.traces,
             runtime=self.runtime,
@@ -165,16 +164,6 @@ class _Play:
                 return hook.name
         return None
 
-    async def _score(self) -> None:
-        episode = self.episode
-        self.caller.offered["trace"] = self.casting.pipelines[-1].trace
-        for hook in self.hooks.rewards:
-            episode.rewards[hook.name] = Score(score=await self.caller.reward(hook), weight=hook.weight)
-        for hook in self.hooks.metrics:
-            episode.metrics[hook.name] = await self.caller.metric(hook)
-        episode.reward = math.fsum(part.score * part.weight for part in episode.rewards.values())
-        episode.status = "solved" if reaches(episode.reward, self.job.solved_at) else "unsolved"
-
     @contextmanager
     def _timed(self, phase: str) -> Iterator[None]:
         start = time.monotonic()
@@ -182,10 +171,3 @@ class _Play:
             yield
         finally:
             setattr(self.episode.timing, phase, round(time.monotonic() - start, 4))
-
-
-def _fields_of(task: Task) -> Json:
-    fields: Json = to_json_value(task.model_dump(exclude={"id"}, warnings=False), lenient=True)
-    if fields["sandbox"]:
-        fields["sandbox"]["env"] = sorted(fields["sandbox"]["env"])  # the values may be secrets
-    return fields

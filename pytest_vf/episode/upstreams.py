@@ -44,10 +44,10 @@ class Upstreams:
             endpoint = Endpoint(name, url, ("chat",), key=key)
         else:
             endpoint = find_endpoint(model, stage.config)
-        if (endpoint, settings) not in self._remotes:
+        if (parts := (endpoint, settings, stage.config.price)) not in self._remotes:
             # A local model works through a queue, so a slow call is no sign of a fault.
-            self._remotes[endpoint, settings] = Remote(endpoint, settings, timed=scheme != "local")
-        return self._remotes[endpoint, settings]
+            self._remotes[parts] = Remote(*parts, timed=scheme != "local")
+        return self._remotes[parts]
 
 
 def _replay(source: str, stage: Stage) -> Upstream:

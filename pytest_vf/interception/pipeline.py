@@ -8,6 +8,7 @@ from pytest_vf.config.settings import Limits, Sampling
 from pytest_vf.dialects.base import Request, Response
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.interception.clock import Clock
+from pytest_vf.interception.meter import Abandoned, Meter
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.graph import Graph
 from pytest_vf.records.messages import Message
@@ -27,6 +28,7 @@ class Pipeline:
         sampling: Sampling,
         limits: Limits,
         check_stops: StopCheck,
+        meter: Meter,
     ) -> None:
         self.trace = Trace(agent=position.agent)
         self.model = upstream.name
@@ -38,6 +40,7 @@ class Pipeline:
         self._sampling = sampling
         self._limits = limits
         self._check_stops = check_stops
+        self._meter = meter
         self._graph = Graph(self.trace.nodes)
         self._turns = 0
         self._tokens = 0
@@ -76,6 +79,8 @@ class Pipeline:
         with self.clock.paused():
             if condition := await self._check_stops(self.trace) or self._limit_reached():
                 raise Stopped(condition)
+            if self._meter.exhausted:
+                raise Abandoned
             turn, self._turns = self._turns, self._turns + 1
             restored = replace(request, messages=list(map(self._restore, request.messages, path)))
             response = await self._upstream.complete(restored, self._sampling, self._position, turn)
@@ -111,9 +116,12 @@ class Pipeline:
             )
         )
         if usage:
-            self._tokens += usage.input_tokens + usage.output_tokens
-        elif self._limits.max_tokens:  # the limit must bind even where the provider counts nothing
-            self._tokens += estimate_tokens([*request.messages, response.message])
+            tokens = usage.input_tokens + usage.output_tokens
+        else:  # limits and budgets must bind even where the provider counts nothing
+            tokens = estimate_tokens([*request.messages, response.message])
+        self._tokens += tokens
+        if self._meter.on_call and not self._upstream.is_free:
+            self._meter.on_call(self.model, tokens, usage.cost if usage else None)
 
 
 def estimate_tokens(messages: list[Message]) -> int:

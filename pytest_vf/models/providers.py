@@ -43,6 +43,8 @@ class Endpoint:
     """The first is the default. An agent that speaks another of them is relayed in its own."""
     key_variable: str | None = None
     key: str | None = field(default=None, repr=False)
+    provider: str | None = None
+    """Set if this is the provider's own address, where its list prices hold."""
 
 
 def split_name(model: str) -> tuple[str | None, str]:
@@ -80,7 +82,7 @@ def find_endpoint(model: str, config: Config) -> Endpoint:
             raise ConfigError(f"{key_variable} holds a character that no key has. Copy the key again.")
     # A stand-in for a provider may speak only its first dialect.
     dialects = (dialect,) if dialect else provider.dialects[: 1 if url else None]
-    return Endpoint(name, url or provider.base_url, dialects, key_variable, key)
+    return Endpoint(name, url or provider.base_url, dialects, key_variable, key, None if url else scheme)
 
 
 def _base_url_of_bare(model: str, config: Config) -> str:

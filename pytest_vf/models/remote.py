@@ -6,12 +6,13 @@ import time
 from itertools import count
 
 from pytest_vf.config.secrets import public_url
-from pytest_vf.config.settings import Provider, Sampling
+from pytest_vf.config.settings import Price, Provider, Sampling
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Dialect, Request, Response, WireError
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.models.failures import Failure, Kind
 from pytest_vf.models.http import Connection
+from pytest_vf.models.prices import cost_of
 from pytest_vf.models.providers import Endpoint
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.messages import Json
@@ -26,10 +27,11 @@ _jitter = random.Random()  # tasks may seed the global generator
 
 
 class Remote(Upstream):
-    def __init__(self, endpoint: Endpoint, settings: Provider, *, timed: bool = True) -> None:
+    def __init__(self, endpoint: Endpoint, settings: Provider, price: Price, *, timed: bool = True) -> None:
         self.name = endpoint.model
         self._endpoint = endpoint
         self._settings = settings
+        self._price = price
         self._connection = Connection(endpoint, settings.timeout if timed else None)
         self._in_flight = 0
         self._answered = 0
@@ -44,6 +46,8 @@ class Remote(Upstream):
         else:
             self._answered += 1
             self._refusals_in_a_row = 0
+            if response.usage:
+                response.usage.cost = cost_of(response.usage, self._endpoint, self._price)
             return response
         finally:
             self._in_flight -= 1

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from pytest_vf.config.settings import Sampling, explain
+from pytest_vf.config.base import explain
+from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Request, Response, WireError, reading
 from pytest_vf.errors import DataError, Fault, Stopped
@@ -50,6 +51,8 @@ class _Row(BaseModel):
 
 
 class Replay(Upstream):
+    is_free = True
+
     def __init__(self, source: str, takes: Takes) -> None:
         self._source = source
         self._takes = takes

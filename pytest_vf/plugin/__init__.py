@@ -15,6 +15,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "vf_strict: fail each unsolved episode of this taskset (pytest-vf)")
+    if options.gate_flags(config) and not hasattr(config, "workerinput"):
+        from pytest_vf.plugin.unjudged import Unjudged
+
+        config.pluginmanager.register(Unjudged())
     if config.getoption("markers"):
         from pytest_vf.plugin.markers import Markers
 

@@ -9,7 +9,7 @@ from pytest_vf.config.settings import Config
 from pytest_vf.episode.job import Job, Stage
 from pytest_vf.errors import ConfigError
 from pytest_vf.plugin.knobs import Knobs
-from pytest_vf.plugin.markers import names_in
+from pytest_vf.plugin.markers import marked_in
 from pytest_vf.plugin.nodeids import EpisodeId, readings
 from pytest_vf.records.episode import Cell
 from pytest_vf.tasks.hooks import hooks_of
@@ -34,7 +34,7 @@ class Axes:
     def __init__(self, config: Config, markexpr: str) -> None:
         self.config = config
         self.knobs = Knobs()
-        self._marked = [name for name, negated in names_in(markexpr) if not negated]
+        self._markexpr = markexpr
         self._stages: dict[tuple[type[Taskset], Cell], Stage] = {}
         for axis, names in (("harness", config.harnesses), ("runtime", config.runtimes)):
             for name in names:
@@ -85,7 +85,7 @@ class Axes:
         return [f"replay:{taskset.default_recording}" if taskset.default_recording else NO_MODEL]
 
     def _named(self, axis: Axis, configured: list[str]) -> list[str]:
-        return list(dict.fromkeys([*configured, *(name for name in self._marked if name in installed(axis))]))
+        return list(dict.fromkeys([*configured, *marked_in(self._markexpr, axis)]))
 
     def _runtimes(self, taskset: Taskset, harness: str, tasks: list[Task]) -> list[str]:
         if named := self._named("runtime", self.config.runtime):

@@ -1,14 +1,12 @@
 """Collects tasksets, checks the selection, and hands it to the window."""
 
 import inspect
-from collections import Counter
 from collections.abc import Generator
 from functools import cached_property
 from typing import Self
 
 import pytest
 
-from pytest_vf.config.secrets import public_config
 from pytest_vf.episode.job import Job, Stage
 from pytest_vf.errors import ConfigError, DataError, describe
 from pytest_vf.models.providers import HOW_TO_NAME
@@ -16,12 +14,15 @@ from pytest_vf.plugin import options
 from pytest_vf.plugin.axes import NO_MODEL, Axes, Offer
 from pytest_vf.plugin.items import job_of, make_items
 from pytest_vf.plugin.markers import Markers
-from pytest_vf.plugin.plan import Plan, PlannedCell, PlannedEpisode
-from pytest_vf.plugin.switchboard import channel_of
+from pytest_vf.plugin.planning import Offered, make_plan
+from pytest_vf.plugin.rescore import Rescore
+from pytest_vf.plugin.resume import find_done
+from pytest_vf.plugin.switchboard import channel_of, done_at_start
 from pytest_vf.plugin.window import Window
+from pytest_vf.records.folder import RunFolder
 from pytest_vf.report.text import printable
-from pytest_vf.tasks.identity import to_json_value
-from pytest_vf.tasks.scorer import scorer_of
+from pytest_vf.tasks.identity import digest
+from pytest_vf.tasks.scorer import reward_code
 from pytest_vf.tasks.taskset import Taskset
 
 _NAME = "vf-collection"
@@ -32,7 +33,7 @@ class Collection:
         self._config = config
         self._markers = Markers(config)
         self._owners: dict[str, tuple[str, str]] = {}
-        self._offered: dict[Stage, tuple[int, PlannedCell]] = {}
+        self._offered: dict[Stage, Offered] = {}
         self._problem: str | None = None
 
     @classmethod
@@ -44,7 +45,7 @@ class Collection:
 
     @cached_property
     def _axes(self) -> Axes:
-        return Axes(options.resolve(self._config), self._config.getoption("markexpr"))
+        return Axes(options.layers(self._config).resolve(), self._config.getoption("markexpr"))
 
     def collect(self, module: pytest.Module, name: str, cls: type[Taskset]) -> list[pytest.Item]:
         if self._problem or not _is_collected(module, name, cls):
@@ -80,15 +81,12 @@ class Collection:
         by_class = {type(job.task): job for job in offer.jobs.values()}
         for job in by_class.values():
             job.check()
-        lows, highs = zip(*(job.hooks.reward_range for job in by_class.values()), strict=True)
-        planned = PlannedCell(
-            **stage.cell._asdict(),
-            partial=not offer.whole,
-            reward_range=(min(lows), max(highs)),
-            scorer=scorer_of(by_class),
-            knobs=public_config(to_json_value(stage.taskset.model_dump(), lenient=True)),
+        variant = stage.config.variants.get(stage.cell.variant or "", {})
+        rules = self._axes.knobs.rules(type(stage.taskset), options.layers(self._config), variant)
+        classes = frozenset(by_class)
+        self._offered[stage] = Offered(
+            "::".join(owner), len(offer.jobs), offer.whole, rules, classes, reward_code(classes)
         )
-        self._offered[stage] = len(offer.jobs), planned
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
@@ -101,7 +99,10 @@ class Collection:
         yield
         # Ordinary tests go first, since one that ran among episodes would hold up their reports.
         episodes = {(job.stage, job.task.id, job.rollout): item for item in items if (job := job_of(item))}
-        items[:] = [*(item for item in items if job_of(item) is None), *episodes.values()]
+        items[:] = [
+            *(item for item in items if job_of(item) is None),
+            *self._in_order_of_play([*episodes.values()]),
+        ]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -116,37 +117,69 @@ class Collection:
             channel.send(("refused", printable(str(error))))
 
     def _open_window(self, session: pytest.Session) -> None:
+        config, option = self._config, self._config.option
         jobs = {item: job for item in session.items if (job := job_of(item))}
         if not jobs:
             return
-        settings, option = self._axes.config, self._config.option
+        settings = self._axes.config
         # A taskset that failed to load may be the one that a key is meant for.
         notes = (
-            []
-            if session.testsfailed
-            else [*self._axes.knobs.unused(settings, options.from_flags(self._config))]
+            [] if session.testsfailed else [*self._axes.knobs.unused(settings, options.layers(config).flags)]
         )
         if option.collectonly or option.setuponly or option.setupplan or option.show_fixtures_per_test:
             return
-        jobs = _with_models(jobs, others_selected=len(jobs) < len(session.items))
-        if jobs:
-            Window(session, jobs, self._plan(jobs, notes), settings)
-
-    def _plan(self, jobs: dict[pytest.Item, Job], notes: list[str]) -> Plan:
-        selected = Counter(job.stage for job in jobs.values())
-        stages = [stage for stage in self._offered if stage in selected]
-        cells = []
-        for stage in stages:
-            offered, cell = self._offered[stage]
-            cells.append(cell.model_copy(update={"partial": cell.partial or selected[stage] < offered}))
-        numbers = {stage: number for number, stage in enumerate(stages)}
-        episodes = {
-            item.nodeid: PlannedEpisode(
-                numbers[job.stage], job.task.id, job.task.hash, job.rollout, job.uses_runtime
+        rescore = Rescore(RunFolder(options.path_of(config, settings.rescore))) if settings.rescore else None
+        if rescore:
+            jobs = _without(session, jobs, rescore.match(jobs))
+        elif not settings.model:
+            jobs = self._with_recordings(jobs, others_selected=len(jobs) < len(session.items))
+        if not jobs:
+            return
+        plan = make_plan(config, jobs, self._offered, rescore)
+        plan.notes += notes
+        if settings.resume:
+            done = done_at_start(config)
+            plan.done = (
+                find_done(plan, RunFolder(options.path_of(config, settings.resume))) if done is None else done
             )
-            for item, job in jobs.items()
-        }
-        return Plan(cells=cells, episodes=episodes, notes=notes)
+            jobs = _without(session, jobs, set(plan.done))
+        Window(session, jobs, plan, settings, rescore)
+
+    def _with_recordings(self, jobs: dict[pytest.Item, Job], others_selected: bool) -> dict[pytest.Item, Job]:
+        """No model is named. A gate that passed on a default recording would say nothing about one."""
+        for stage in dict.fromkeys(job.stage for job in jobs.values()):
+            gated = self._offered[stage].rules.has_gate
+            if gated or (stage.cell.model == NO_MODEL and not others_selected):
+                why = " for its gate" if gated else ""
+                raise ConfigError(
+                    f"{stage.cell.taskset} needs a model{why}. Name one like this:\n{HOW_TO_NAME}"
+                )
+        for item, job in jobs.items():
+            if job.stage.cell.model == NO_MODEL:
+                item.add_marker(pytest.mark.skip(reason="no model is named: see --vf-model"))
+        return {item: job for item, job in jobs.items() if job.stage.cell.model != NO_MODEL}
+
+    def _in_order_of_play(self, episodes: list[pytest.Item]) -> list[pytest.Item]:
+        """An early test needs a fair sample at every point, and files are often sorted by topic."""
+        first: dict[str, int] = {}
+
+        def place(item: pytest.Item) -> tuple[int, str]:
+            job = job_of(item)
+            assert job
+            shuffled = self._offered[job.stage].rules.early_stop
+            draw = digest([job.stage.config.seed or 0, job.task.id]) if shuffled else ""
+            return first.setdefault(job.stage.cell.taskset, len(first)), draw
+
+        stopping = any(offered.rules.early_stop for offered in self._offered.values())
+        return sorted(episodes, key=place) if stopping else episodes
+
+
+def _without(
+    session: pytest.Session, jobs: dict[pytest.Item, Job], nodeids: set[str]
+) -> dict[pytest.Item, Job]:
+    session.config.hook.pytest_deselected(items=[item for item in jobs if item.nodeid in nodeids])
+    session.items[:] = [item for item in session.items if item.nodeid not in nodeids]
+    return {item: job for item, job in jobs.items() if item.nodeid not in nodeids}
 
 
 def _is_collected(module: pytest.Module, name: str, cls: type[Taskset]) -> bool:
@@ -175,13 +208,3 @@ def _asked_for(module: pytest.Module, name: str) -> tuple[bool, list[str]]:
             if inner == name:
                 pasted.append(parameters.removesuffix("]"))
     return not named, pasted
-
-
-def _with_models(jobs: dict[pytest.Item, Job], others_selected: bool) -> dict[pytest.Item, Job]:
-    unplayable = {item: job for item, job in jobs.items() if job.stage.cell.model == NO_MODEL}
-    if unplayable and not others_selected:
-        taskset = next(iter(unplayable.values())).stage.cell.taskset
-        raise ConfigError(f"{taskset} needs a model. Name one like this:\n{HOW_TO_NAME}")
-    for item in unplayable:
-        item.add_marker(pytest.mark.skip(reason="no model is named: see --vf-model"))
-    return {item: job for item, job in jobs.items() if item not in unplayable}

@@ -1,39 +1,41 @@
-"""Runs the run: starts what all workers share, grants slots, and decides when to stop."""
+"""Runs the run: starts what all workers share, takes in the episodes, and decides when to stop."""
 
-import threading
+from collections import Counter
 
 import pytest
 
 from pytest_vf.config.settings import Config
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.models.providers import split_name
+from pytest_vf.plugin import results
+from pytest_vf.plugin.dispatcher import Dispatcher
+from pytest_vf.plugin.gating import Gating
 from pytest_vf.plugin.plan import Plan
 from pytest_vf.plugin.reporter import Reporter
-from pytest_vf.plugin.slots import Need, Slots, default_sandboxes
-from pytest_vf.plugin.switchboard import Message, Recipient
+from pytest_vf.plugin.switchboard import CONDUCTOR, Recipient
 from pytest_vf.plugin.terminal import Terminal
+from pytest_vf.records.episode import Cell
+from pytest_vf.report.gates import judge
 
 
 class Conductor:
     """Lives in the controller, which without xdist is also the one worker."""
 
+    _gating: Gating
+
     def __init__(
         self, session: pytest.Session, plan: Plan, settings: Config, alone_with: Recipient | None = None
     ) -> None:
         self.plan = plan
-        self.finished: set[str] = set()
-        self.suspects: set[str] = set()
-        """Episodes that may be what kills their worker."""
         self._session, self._settings, self._alone_with = session, settings, alone_with
-        self._slots: Slots[Recipient] = Slots(settings.concurrency, settings.sandboxes or default_sandboxes())
-        self._lock = threading.RLock()  # workers' messages arrive on execnet's threads
-        self._windows: list[Recipient] = []
-        self._local_models: dict[str, tuple[str, str]] = {}
         self._reporter = Reporter(session.config, plan, settings)
         self._terminal = Terminal(session.config, self._reporter)
+        self.dispatcher = Dispatcher(plan, settings, self._terminal.note)
+        self._local_models: dict[str, tuple[str, str]] = {}
         self._rerunning: set[str] = set()
-        self._stopped = False
-        session.config.pluginmanager.register(self)
+        self._errors: Counter[Cell] = Counter()
+        self._begun = self._failed_strictly = False
+        session.config.pluginmanager.register(self, CONDUCTOR)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
@@ -42,17 +44,25 @@ class Conductor:
             self.welcome(self._alone_with)
 
     def welcome(self, window: Recipient) -> None:
-        if not self._windows:
-            try:
+        try:
+            if not self._begun:
                 self._begin()
-            except (ConfigError, DataError) as error:
-                raise pytest.UsageError(str(error)) from None
-        self._windows.append(window)
-        window(("stop", None) if self._stopped else ("begin", self._local_models))
+        except (ConfigError, DataError) as error:
+            raise pytest.UsageError(str(error)) from None
+        self.dispatcher.welcome(window, self._local_models)
 
     def _begin(self) -> None:
+        self._gating = Gating(self._session.config, self.plan)
         self._reporter.check()
-        self._terminal.begin()
+        self._terminal.begin(self._gating.notes)
+        if not self._settings.rescore and len(self.plan.done) < len(self.plan.episodes):
+            self._start_local_models()
+        for episode in self._reporter.begin():
+            self._gating.add(episode)
+        self._begun = True
+        self._end_decided_cells()
+
+    def _start_local_models(self) -> None:
         for model in dict.fromkeys(cell.model for cell in self.plan.cells):
             scheme, repo = split_name(model)
             if scheme == "local":
@@ -62,38 +72,6 @@ class Conductor:
                 served = LocalModel(repo, self._settings.local)
                 self._session.config.add_cleanup(served.close)
                 self._local_models[model] = (served.url, served.key)
-        self._reporter.begin()
-
-    def receive(self, window: Recipient, message: Message) -> None:
-        with self._lock:
-            match message:
-                case ("ask", nodeid) if nodeid not in self.finished:
-                    need = Need.SANDBOX if self.plan.episodes[nodeid].holds_sandbox else Need.PLAIN
-                    self._slots.ask(nodeid, window, Need.ALONE if nodeid in self.suspects else need)
-                    self._grant()
-                case ("note", text):
-                    self._terminal.note(text)
-
-    def evict(self, window: Recipient) -> tuple[list[str], list[str]]:
-        """Take back a dead worker's episodes: those that it was running, and those that waited."""
-        with self._lock:
-            held = self._slots.evict(window)
-            self._grant()
-        running, waiting = ([nodeid for nodeid in ids if nodeid not in self.finished] for ids in held)
-        return running, waiting
-
-    def _grant(self) -> None:
-        if not self._stopped:
-            for nodeid, window in self._slots.grants():
-                window(("grant", nodeid))
-
-    def _stop(self, reason: str | None = None) -> None:
-        with self._lock:
-            if not self._stopped:
-                self._stopped = True
-                self._terminal.stop_reason = reason
-                for window in self._windows:
-                    window(("stop", None))
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -101,41 +79,63 @@ class Conductor:
         line = vars(report).pop("vf_record", None)
         if str(report.outcome) == "rerun":
             self._rerunning.add(report.nodeid)
-        elif line and report.nodeid not in self.finished:
-            self.finished.add(report.nodeid)
-            try:
-                episode = self._reporter.add(line)
-            except OSError as error:
-                self._stop(f"Cannot write to {self._reporter.place}: {error.strerror}.")
-            else:
-                self._terminal.add(report, episode)
-                if getattr(report, "vf_fatal", False):
-                    self._stop("Every episode would meet the error above.")
+        elif line and report.nodeid not in self.dispatcher.finished:
+            self.dispatcher.finished.add(report.nodeid)
+            self._take_in(report, line)
+        elif report.skipped and report.nodeid in self.plan.episodes and not hasattr(report, "vf_status"):
+            self._gating.add_skip(self.plan.cells[self.plan.episodes[report.nodeid].cell].cell)
         if self._session.shouldfail or self._session.shouldstop:
-            self._stop()
+            self.dispatcher.stop()
+
+    def _take_in(self, report: pytest.TestReport, line: str) -> None:
+        try:
+            episode = self._reporter.add(line)
+        except OSError as error:
+            self.dispatcher.stop(self._cannot_write(error))
+            return
+        self._errors[episode.cell] += report.failed and episode.error is not None
+        self._failed_strictly |= report.failed and episode.error is None
+        self._terminal.add(report, episode)
+        self._gating.add(episode)
+        if getattr(report, "vf_fatal", False):
+            self.dispatcher.stop("Every episode would meet the error above.")
+        self._end_decided_cells()
+
+    def _end_decided_cells(self) -> None:
+        for number, cell in enumerate(self.plan.cells):
+            if self._gating.is_decided(cell.cell):
+                self.dispatcher.end_cell(number)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         if nodeid in self._rerunning:  # pytest-rerunfailures ends each attempt as a test of its own
             self._rerunning.remove(nodeid)
         elif nodeid in self.plan.episodes:
-            with self._lock:
-                self.finished.add(nodeid)
-                self._slots.release(nodeid)
-                self._grant()
-                self._terminal.show_progress(len(self.finished), len(self.plan.episodes))
+            self.dispatcher.release(nodeid)
+            self._terminal.show_progress(len(self.dispatcher.finished))
 
     def pytest_keyboard_interrupt(self) -> None:
-        self._stop()
+        self.dispatcher.stop()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not self._windows:
+        if not self._begun:
             return
-        self._stop()
+        self.dispatcher.stop()
+        unfinished = self.dispatcher.has_unfinished
+        reason = self.dispatcher.stop_reason if unfinished or any(self._errors.values()) else None
+        cases = self._gating.cases(self._reporter.summaries())
+        summary = self._reporter.conclude([case.cell for case in cases], judge(cases))
         try:
-            self._reporter.finish()
+            self._reporter.write(summary)
         except OSError as error:
-            self._terminal.stop_reason = f"Cannot write to {self._reporter.place}: {error.strerror}."
-        unfinished = len(self.finished) < len(self.plan.episodes)
-        if session.exitstatus == pytest.ExitCode.OK and (unfinished or self._terminal.stop_reason):
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            reason = self._cannot_write(error)
+        self._terminal.stop_reason = reason
+        self._terminal.is_resumable = unfinished or any(case.cell.errors for case in cases)
+        results.log_gates(session.config, self.plan, summary, self._failed_strictly)
+        broken = bool(unfinished or reason or not summary.cells or any(gate.fails for gate in summary.gates))
+        session.exitstatus = results.exit_code(
+            session, cases, self._errors, broken or self._reporter.is_broken
+        )
+
+    def _cannot_write(self, error: OSError) -> str:
+        return f"Cannot write to {error.filename or self._reporter.place}: {error.strerror}."

@@ -24,15 +24,15 @@ class Crashes:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> bool | None:
-        conductor = self._conductor
-        running, waiting = conductor.evict(self._windows[report.node])
-        is_episode = crashitem in conductor.plan.episodes
-        if is_episode and crashitem not in {*running, *waiting, *conductor.finished}:
+        dispatcher = self._conductor.dispatcher
+        running, waiting = dispatcher.evict(self._windows[report.node])
+        is_episode = crashitem in self._conductor.plan.episodes
+        if is_episode and crashitem not in {*running, *waiting, *dispatcher.finished}:
             running = running or [crashitem] * (not waiting)  # with nothing in flight, its setup is to blame
             waiting += [crashitem] * (crashitem not in running)
-        killers = [nodeid for nodeid in running if nodeid in conductor.suspects]
+        killers = [nodeid for nodeid in running if nodeid in dispatcher.suspects]
         self._losses.update(running)
-        conductor.suspects.update(name for name in running if self._losses[name] >= _LOSSES_TO_RUN_ALONE)
+        dispatcher.suspects.update(name for name in running if self._losses[name] >= _LOSSES_TO_RUN_ALONE)
         again = [nodeid for nodeid in running + waiting if nodeid not in killers]
         with suppress(NotImplementedError):  # under --dist=loadscope they stay missing
             for nodeid in reversed(again):

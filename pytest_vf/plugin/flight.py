@@ -11,10 +11,13 @@ import pytest
 
 from pytest_vf.config.secrets import redact
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.play import Outcome, Player, blank_episode
+from pytest_vf.episode.play import Outcome, Player
+from pytest_vf.episode.state import blank_episode
 from pytest_vf.errors import describe
+from pytest_vf.interception.meter import Abandoned
 from pytest_vf.plugin import private
 from pytest_vf.plugin.logs import start_log
+from pytest_vf.plugin.rescore import Rescore
 from pytest_vf.records.episode import Error
 from pytest_vf.records.folder import to_line
 from pytest_vf.report.text import printable
@@ -25,6 +28,7 @@ from pytest_vf.report.transcript import explain_episode
 class Flight:
     item: pytest.Item
     job: Job
+    strict: bool
     slot: Future[None] = field(default_factory=Future)
     result: Outcome | BaseException | None = None
     """None until the episode ends, and for ever if it is cancelled."""
@@ -32,13 +36,18 @@ class Flight:
     _span: tuple[float, float] | None = None
     _log: Sequence[str] = ()
 
-    async def play(self, player: Player, fixtures: Mapping[str, Any]) -> None:
+    async def play(self, player: Player, fixtures: Mapping[str, Any], rescore: Rescore | None) -> None:
         await asyncio.wrap_future(self.slot)
         start, self._log = time.time(), start_log()
         try:
-            self.result = await player.play(self.job, fixtures, private.timeout_of(self.item))
+            if rescore:
+                self.result = await player.rescore(self.job, fixtures, rescore.episode_of(self.job))
+            else:
+                self.result = await player.play(self.job, fixtures, private.timeout_of(self.item))
         except asyncio.CancelledError:
             raise
+        except Abandoned:
+            return
         except BaseException as error:  # pytest.skip, or a bug of ours
             self.result = error
         self._span = (start, time.time())
@@ -53,9 +62,15 @@ class Flight:
         if isinstance(self.result, BaseException):
             raise self.result
         assert self.result
-        if error := self.result.episode.error:
-            headline = f"{error.kind} error: {error.message}"
-            pytest.fail(explain_episode(headline, self.result.episode), pytrace=False)
+        episode = self.result.episode
+        if episode.error:
+            headline = f"{episode.error.kind} error: {episode.error.message}"
+        elif self.strict and episode.status == "unsolved":
+            parts = ", ".join(f"{name} {part.score:g}" for name, part in episode.rewards.items())
+            headline = f"unsolved: the reward is {episode.reward:g}, under {self.job.solved_at:g} ({parts})"
+        else:
+            return
+        pytest.fail(explain_episode(headline, episode), pytrace=False)
 
     def attach_to(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
         """Put the record on the report, which takes it to the controller."""

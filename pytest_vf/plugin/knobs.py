@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
-from pytest_vf.config.settings import Config, Table, merge, validate
+from pytest_vf.config.base import Table, merge, validate
+from pytest_vf.config.rules import Rules
+from pytest_vf.config.settings import Config
+from pytest_vf.config.sources import Layers, underscored
 from pytest_vf.errors import ConfigError, nearest, suggest
 from pytest_vf.tasks.taskset import Taskset
 
@@ -22,10 +25,21 @@ class Knobs:
     def build(self, cls: type[Taskset], config: Config) -> Taskset:
         name = self.notice(cls)
         values = {key: value for key, value in config.taskset.items() if key in cls.model_fields}
-        values = merge(values, table_for(name, config.tasksets))
+        own = table_for(name, config.tasksets)
+        values = merge(values, {key: value for key, value in own.items() if not _is_rule(key, cls)})
         taskset = validate(cls, values, prefix=f"tasksets.{name}.")
         taskset.name = taskset.name or name
         return taskset
+
+    def rules(self, cls: type[Taskset], layers: Layers, variant: Table) -> Rules:
+        """Within one source a taskset's own key wins, but a stronger source wins over both."""
+        name = self.notice(cls)
+        found: Table = {}
+        for layer in (*layers[:-1], variant, layers.flags):
+            found = merge(found, {key: value for key, value in layer.items() if key in Rules.model_fields})
+            own = table_for(name, layer.get("tasksets", {}))
+            found = merge(found, {key: value for key, value in own.items() if _is_rule(key, cls)})
+        return validate(Rules, found, prefix=f"tasksets.{name}.")
 
     def unused(self, config: Config, flags: Table) -> Iterator[str]:
         """A file may serve tasksets that this run lacks, but a flag or a near miss is a mistake."""
@@ -38,9 +52,13 @@ class Knobs:
             yield f"{section}.{key} fits no taskset of this run"
 
 
+def _is_rule(key: str, cls: type[Taskset]) -> bool:
+    return key in Rules.model_fields and key not in cls.model_fields
+
+
 def table_for(name: str, tables: dict[str, Table]) -> Table:
     found: Table = {}
     for key, table in tables.items():
         if key.casefold() == name.casefold():
-            found = merge(found, table)
+            found = merge(found, underscored(table))
     return found

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import pytest
 
-from pytest_vf.agents.registry import installed
+from pytest_vf.agents.registry import Axis, installed
 from pytest_vf.episode.job import Job
 from pytest_vf.errors import ConfigError, nearest
 
@@ -40,6 +40,10 @@ class Markers:
     def _register(self, name: str, meaning: str) -> None:
         self._config.addinivalue_line("markers", f"{name}: {meaning} (pytest-vf)")
         self._marks[name] = getattr(pytest.mark, name)
+
+
+def marked_in(expression: str, axis: Axis) -> list[str]:
+    return [name for name, negated in names_in(expression) if not negated and name in installed(axis)]
 
 
 def names_in(expression: str) -> Iterator[tuple[str, bool]]:

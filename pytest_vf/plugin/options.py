@@ -1,12 +1,13 @@
 """The command-line flags. Each is the config key of the same name, which checks its value."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_vf.config.settings import Config
+    from pytest_vf.config.sources import Layers
 
 _REPEATABLE = {
     "model": ("M", "openai:NAME, anthropic:NAME, openrouter:NAME, ollama:NAME, local:REPO or replay:SOURCE"),
@@ -23,8 +24,19 @@ _SINGLE = {
     "rollouts": ("K", "episodes for each task (default: 1)"),
     "concurrency": ("C", "episodes in flight, over all workers (default: 64)"),
     "sandboxes": ("S", "how many of those may hold a runtime (default: from cores and memory)"),
+    "budget_cost": ("USD", "stop, resumably, once this much is spent"),
+    "budget_tokens": ("N", "stop, resumably, once this many tokens are used"),
     "out": ("DIR", "this run's folder (default: a new one under vf-runs/)"),
+    "baseline": ("PATH", "fail if worse than this run folder or summary.json"),
+    "min_reward": ("X", "fail if a cell's mean is below X"),
+    "resume": ("RUN", "play what this run has not yet scored"),
+    "rescore": ("RUN", "score this run's episodes again, as a new run"),
 }
+_SWITCHES = {
+    "early_stop": "end the run as soon as the baseline's verdict is certain",
+    "strict": "fail each unsolved episode",
+}
+_LAYERS: "pytest.StashKey[Layers]" = pytest.StashKey()
 
 
 def add_to(parser: pytest.Parser) -> None:
@@ -33,30 +45,57 @@ def add_to(parser: pytest.Parser) -> None:
         group.addoption(_flag(key), action="append", metavar=value, help=f"{text}; repeatable")
     for key, (value, text) in _SINGLE.items():
         group.addoption(_flag(key), metavar=value, help=text)
+    for key, text in _SWITCHES.items():
+        group.addoption(_flag(key), action="store_true", default=None, help=text)
     group.addoption("--vf-config", metavar="FILE", help="a TOML file of config keys")
     group.addoption("--vf-set", action="append", metavar="KEY=VALUE", help="any config key; repeatable")
 
 
-def from_flags(config: pytest.Config) -> dict[str, Any]:
-    from pytest_vf.config.settings import merge
-    from pytest_vf.config.sources import from_assignments
-
-    given = {key: config.getoption(_flag(key)) for key in (*_REPEATABLE, *_SINGLE)}
-    assigned = from_assignments(config.getoption("vf_set") or [])
-    return merge(assigned, {key: value for key, value in given.items() if value is not None})
+def layers(config: pytest.Config) -> "Layers":
+    if _LAYERS not in config.stash:
+        config.stash[_LAYERS] = _read_layers(config)
+    return config.stash[_LAYERS]
 
 
-def resolve(config: pytest.Config) -> "Config":
-    from pytest_vf.config import sources
+def path_of(config: pytest.Config, text: str) -> Path:
+    return config.invocation_params.dir / Path(text).expanduser()
+
+
+def gate_flags(config: pytest.Config) -> list[str]:
+    given = (key for key in ("baseline", "min_reward", "strict") if config.getoption(_flag(key)))
+    return list(map(_flag, given))
+
+
+def spelled(key: str, value: str) -> str:
+    return f"{_flag(key)}={value}" if key in _SINGLE or key in _REPEATABLE else f"--vf-set={key}={value}"
+
+
+def _read_layers(config: pytest.Config) -> "Layers":
+    from pytest_vf.config.sources import read_layers
+    from pytest_vf.records.folder import RunFolder
 
     file = config.getoption("vf_config") or os.environ.get("VF_CONFIG")
     pyproject = config.rootpath / "pyproject.toml"
-    return sources.resolve(
-        from_flags(config),
+    found = read_layers(
+        _from_flags(config),
         os.environ,
-        config.invocation_params.dir / os.path.expanduser(file) if file else None,  # noqa: PTH111
+        path_of(config, file) if file else None,
         pyproject if pyproject.is_file() else None,
     )
+    settings = found.resolve()
+    if earlier := settings.resume or settings.rescore:
+        given = RunFolder(path_of(config, earlier)).config()["given"]
+        return found.inheriting(given, earlier, with_gates=bool(settings.resume))
+    return found
+
+
+def _from_flags(config: pytest.Config) -> dict[str, Any]:
+    from pytest_vf.config.base import merge
+    from pytest_vf.config.sources import from_assignments
+
+    given = {key: config.getoption(_flag(key)) for key in (*_REPEATABLE, *_SINGLE, *_SWITCHES)}
+    assigned = from_assignments(config.getoption("vf_set") or [])
+    return merge(assigned, {key: value or None for key, value in given.items() if value is not None})
 
 
 def _flag(key: str) -> str:

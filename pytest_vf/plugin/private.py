@@ -20,6 +20,10 @@ def tear_down_for(session: pytest.Session, nextitem: pytest.Item | None) -> None
     session._setupstate.teardown_exact(nextitem)
 
 
+def count_as(terminal: Any, category: str, report: pytest.TestReport) -> None:
+    terminal._add_stats(category, [report])
+
+
 def timeout_of(item: pytest.Item) -> float | None:
     if not item.config.pluginmanager.hasplugin("timeout"):
         return None

@@ -14,9 +14,12 @@ if TYPE_CHECKING:
     from pytest_vf.plugin.conductor import Conductor
 
 Message = tuple[str, Any]
-"""A window sends `plan`, `refused`, `ask` and `note`. The conductor sends `begin`, `grant` and `stop`."""
+"""A window sends `plan`, `refused`, `ask`, `spent` and `note`.
+The dispatcher sends `begin`, `grant`, `drop`, `wind_down` and `stop`."""
 Recipient = Callable[[Message], None]
+CONDUCTOR = "vf-conductor"
 _KEY = "vf_channel"
+_DONE = "vf_done"
 
 
 class Channel(Protocol):
@@ -30,6 +33,12 @@ def channel_of(config: pytest.Config) -> Channel | None:
     return channel
 
 
+def done_at_start(config: pytest.Config) -> list[str] | None:
+    """A worker that replaces a dead one must collect what that one did, though the folder has grown since."""
+    done: list[str] | None = getattr(config, "workerinput", {}).get(_DONE)
+    return done
+
+
 class Switchboard:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -40,6 +49,7 @@ class Switchboard:
 
     def pytest_configure_node(self, node: Any) -> None:
         channel = node.workerinput[_KEY] = node.gateway.newchannel()
+        node.workerinput[_DONE] = self._conductor.plan.done if self._conductor else None
         channel.setcallback(partial(self._receive, node))
         self._recipients[node] = partial(_send, channel)
 
@@ -48,7 +58,7 @@ class Switchboard:
         if message[0] in ("plan", "refused"):
             self._greetings[node] = message
         elif self._conductor:
-            self._conductor.receive(self._recipients[node], message)
+            self._conductor.dispatcher.receive(self._recipients[node], message)
 
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
         kind, text = self._greetings.pop(node, (None, ""))
@@ -74,7 +84,7 @@ class Switchboard:
             )
         self._plan = plan
         session = self._config.pluginmanager.getplugin("session")
-        conductor = Conductor(session, Plan.model_validate_json(plan), options.resolve(self._config))
+        conductor = Conductor(session, Plan.model_validate_json(plan), options.layers(self._config).resolve())
         self._config.pluginmanager.register(Crashes(self._config, conductor, self._recipients))
         return conductor
 

@@ -7,10 +7,13 @@ from typing import Any
 
 import pytest
 
+from pytest_vf.plugin import commands
 from pytest_vf.plugin.progress import Progress
 from pytest_vf.plugin.reporter import Reporter
 from pytest_vf.records.episode import Episode
-from pytest_vf.report import table
+from pytest_vf.records.summary import Gate, Summary
+from pytest_vf.report import table, verdicts
+from pytest_vf.report.rescoring import Rescored
 from pytest_vf.report.text import count, one_line
 
 _STATUSES = {
@@ -24,7 +27,9 @@ _SHOWN_OF_EACH_ERROR = 2
 class Terminal:
     def __init__(self, config: pytest.Config, reporter: Reporter) -> None:
         self.stop_reason: str | None = None
-        self._reporter = reporter
+        self.is_resumable = False
+        self._config, self._reporter = config, reporter
+        self._rescored = Rescored()
         self._out: Any = config.pluginmanager.getplugin("terminalreporter")
         self._quiet = self._out is None or config.get_verbosity() < 0
         self._progress = Progress(config)
@@ -32,15 +37,21 @@ class Terminal:
         self._causes: dict[str, str] = {}
         config.pluginmanager.register(self)
 
-    def begin(self) -> None:
+    def begin(self, notes: list[str]) -> None:
         plan = self._reporter.plan
         if self._out:
             self._out.stats.setdefault("solved", [])  # pytest's last line follows this order
         sizes = Counter(episode.cell for episode in plan.episodes.values())
+        settings = self._reporter.settings
         for number, cell in enumerate(plan.cells):
-            replayed = " (a replay: no model is called)" if cell.model.startswith("replay:") else ""
-            self.note(f"{table.label(cell.cell)}: {count(sizes[number], 'episode')}{replayed}")
-        for note in plan.notes:
+            kind = "rescore" if settings.rescore else "replay" if cell.model.startswith("replay:") else None
+            unplayed = f" (a {kind}: no model is called)" if kind else ""
+            self.note(f"{table.label(cell.cell)}: {count(sizes[number], 'episode')}{unplayed}")
+        if settings.resume:
+            self.note(
+                f"resuming {settings.resume}: {len(plan.done):,} of {len(plan.episodes):,} are already scored"
+            )
+        for note in (*plan.notes, *notes):
             self.note(note)
 
     def note(self, text: str) -> None:
@@ -54,13 +65,15 @@ class Terminal:
 
     def add(self, report: pytest.TestReport, episode: Episode) -> None:
         self._progress.add(episode)
+        self._rescored.add(episode)
         if episode.error:
             self._causes[report.nodeid] = episode.error.message.partition("\n")[0].replace(
                 episode.task.id, ""
             )
 
-    def show_progress(self, finished: int, selected: int) -> None:
-        self._progress.show(finished, selected)
+    def show_progress(self, finished: int) -> None:
+        plan = self._reporter.plan
+        self._progress.show(finished - len(plan.done), len(plan.episodes) - len(plan.done))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> Any:
@@ -72,9 +85,11 @@ class Terminal:
         stats = self._out.stats
         whole = {kind: stats[kind] for kind in ("failed", "error") if kind in stats}
         seen: Counter[str] = Counter()
+        left_out = 0
         for kind, reports in whole.items():
-            stats[kind] = [report for report in reports if self._is_shown(report, seen)]
-        left_out = sum(len(reports) - len(stats[kind]) for kind, reports in whole.items())
+            episodes = [report for report in reports if not hasattr(report, "vf_gate")]  # gates come last
+            stats[kind] = [report for report in episodes if self._is_shown(report, seen)]
+            left_out += len(episodes) - len(stats[kind])
         try:
             yield
         finally:
@@ -99,6 +114,30 @@ class Terminal:
         width = out.config.get_terminal_writer().fullwidth if sys.stdout.isatty() else None
         for line in table.render(summary.cells, width):
             out.write_line(line.rstrip())
+        for rows in filter(None, (verdicts.comparisons(summary.cells), self._rescored.rows(summary.cells))):
+            out.write_line("\n".join(["", *table.aligned(rows, names=("from", "to", "rescored"))]))
+        for gate in summary.gates:
+            self._write_gate(gate, summary)
         if self.stop_reason:
             out.write_line(f"\nThe run was stopped. {self.stop_reason}", red=True, bold=True)
         out.write_line(f"\nRecords: {self._reporter.place}")
+        if self.is_resumable and not self._reporter.settings.rescore:
+            resume = commands.with_flags(self._config, f"--vf-resume={self._reporter.place}")
+            out.write_line(f"To play what has no score: {one_line(resume)}")
+
+    def _write_gate(self, gate: Gate, summary: Summary) -> None:
+        colour = "red" if gate.fails else "green" if gate.verdict == "pass" else "yellow"
+        warning = "WARNING: " if colour == "yellow" else ""
+        self._out.write_line(
+            f"\n{warning}{verdicts.headline(gate, summary.cells)}", bold=True, **{colour: True}
+        )
+        for line in verdicts.details(gate):
+            self._out.write_line(f"  {line}")
+        if gate.lost_tasks:
+            plan, worst = self._reporter.plan, (gate.cell, gate.lost_tasks[0])
+            nodeid = next(
+                name for name, e in plan.episodes.items() if (plan.cells[e.cell].cell, e.task) == worst
+            )
+            self._out.write_line(
+                f"  to rerun one: {one_line(commands.rerun(self._config, nodeid, gate.model))}"
+            )

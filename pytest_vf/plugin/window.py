@@ -4,6 +4,7 @@ When pytest offers an episode, it is launched in the background and pytest is to
 When it ends, it goes through the stock protocol, whose call phase replays the result.
 """
 
+import math
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import InvalidStateError
@@ -21,6 +22,7 @@ from pytest_vf.plugin.background import Background
 from pytest_vf.plugin.flight import Flight
 from pytest_vf.plugin.logs import EpisodeLogs
 from pytest_vf.plugin.plan import Plan
+from pytest_vf.plugin.rescore import Rescore
 from pytest_vf.plugin.switchboard import Message, channel_of
 
 _LEAVE = (KeyboardInterrupt, pytest.exit.Exception)
@@ -35,12 +37,20 @@ class Anchor(pytest.Item):
 
 class Window:
     def __init__(
-        self, session: pytest.Session, jobs: dict[pytest.Item, Job], plan: Plan, settings: Config
+        self,
+        session: pytest.Session,
+        jobs: dict[pytest.Item, Job],
+        plan: Plan,
+        settings: Config,
+        rescore: Rescore | None,
     ) -> None:
-        self._session, self._jobs, self._size = session, jobs, settings.concurrency
+        self._session, self._jobs, self._plan, self._rescore = session, jobs, plan, rescore
+        self._size: float = settings.concurrency
         self._player = Player(let_through=(pytest.skip.Exception, pytest.exit.Exception))
-        for stage in dict.fromkeys(job.stage for job in jobs.values()):
+        for stage in () if rescore else dict.fromkeys(job.stage for job in jobs.values()):
             self._player.upstreams.check(stage)
+        if settings.budget_cost or settings.budget_tokens:
+            self._player.meter.on_call = lambda *spent: self._inbox.put(("spent", spent))
         self._background = Background()
         self._flights: dict[str, Flight] = {}
         self._inbox: SimpleQueue[Flight | Message | None] = SimpleQueue()
@@ -58,7 +68,9 @@ class Window:
             from pytest_vf.plugin.conductor import Conductor
 
             conductor = Conductor(self._session, plan, settings, alone_with=self._receive)
-            return lambda message: conductor.receive(self._receive, message)
+            return lambda message: conductor.dispatcher.receive(self._receive, message)
+        if any(cell.rules.early_stop for cell in plan.cells):
+            self._size = math.inf  # slots are granted in order, so every episode must be able to ask
         self._position = private.WorkerPosition(self._session)
         channel.setcallback(self._receive, endmarker=("stop", None))
         channel.send(("plan", plan.model_dump_json()))
@@ -70,6 +82,11 @@ class Window:
             case ("grant", nodeid) if flight := self._flights.get(nodeid):
                 with suppress(InvalidStateError):  # it was cancelled meanwhile
                     flight.slot.set_result(None)
+            case ("drop", nodeid) if flight := self._flights.get(nodeid):
+                flight.slot.cancel()
+            case ("wind_down", _):
+                self._player.meter.exhausted = True
+                self._inbox.put(None)
             case ("begin", local_models):
                 self._player.upstreams.local = local_models
             case ("stop", _):
@@ -83,14 +100,10 @@ class Window:
         anchor = self._anchor_of(item)
         if self._report_until(lambda: len(self._flights) < self._size, anchor, anchor):
             self._launch(item, anchor)
-        if self._anchor_of(nextitem) is not anchor and not self._report_until(
-            self._is_empty, anchor, nextitem
-        ):
+        if self._anchor_of(nextitem) is not anchor:
+            self._report_until(lambda: not self._flights, anchor, nextitem)
             private.tear_down_for(self._session, nextitem)
         return True
-
-    def _is_empty(self) -> bool:
-        return not self._flights
 
     def _anchor_of(self, item: pytest.Item | None) -> Anchor | None:
         """Episodes overlap only if they share an anchor, and so all that must stay set up."""
@@ -108,13 +121,13 @@ class Window:
         """Run setup unreported, for skip marks and fixtures, and then start the episode."""
         hook = item.ihook
         setup = pytest.CallInfo.from_call(lambda: hook.pytest_runtest_setup(item=item), "setup", _LEAVE)
-        hook.pytest_runtest_makereport(
-            item=item, call=setup
-        )  # the teardown of tmp_path reads what this stashes
+        # The teardown of tmp_path reads what this stashes.
+        hook.pytest_runtest_makereport(item=item, call=setup)
         teardown = pytest.CallInfo.from_call(
             lambda: hook.pytest_runtest_teardown(item=item, nextitem=anchor), "teardown", _LEAVE
         )
-        flight = self._flights[item.nodeid] = Flight(item, self._jobs[item])
+        rules = self._plan.cells[self._plan.episodes[item.nodeid].cell].rules
+        flight = self._flights[item.nodeid] = Flight(item, self._jobs[item], rules.strict)
         self._send(("ask", item.nodeid))
         if excinfo := setup.excinfo or teardown.excinfo:
             flight.result = excinfo.value
@@ -126,7 +139,7 @@ class Window:
     def _start(self, flight: Flight, on_done: Callable[[], None]) -> None:
         values = getattr(flight.item, "funcargs", {})
         fixtures = {name: values[name] for name in flight.job.hooks.fixtures}
-        self._background.start(flight.play(self._player, fixtures), on_done)
+        self._background.start(flight.play(self._player, fixtures, self._rescore), on_done)
 
     def _report_until(
         self, condition: Callable[[], bool], anchor: Anchor | None, last: pytest.Item | None
@@ -135,11 +148,14 @@ class Window:
         while not (self._session.shouldfail or self._session.shouldstop):
             if self._stopped and self._flights:
                 self._background.cancel_all()
+            if winding_down := self._player.meter.exhausted:
+                for flight in self._flights.values():
+                    flight.slot.cancel()  # which leaves those alone that have begun
             if self._inbox.empty():
-                if self._stopped:
+                if self._stopped or (winding_down and not self._flights):
                     self._flights.clear()
                     break
-                if condition():
+                if not winding_down and condition():
                     return True
             arrival = self._inbox.get()
             if isinstance(arrival, Flight):

@@ -8,6 +8,7 @@ from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import Trace
 
 FORMAT = 1
+Phase = Literal["setup", "run", "scoring"]
 
 
 class Cell(NamedTuple):
@@ -39,11 +40,20 @@ class TaskRecord(BaseModel):
 class Score(BaseModel):
     score: float
     weight: float
+    kept: bool = False
+    """True if a rescore could not compute it again."""
 
 
 class Error(BaseModel):
     kind: str
     message: str
+    phase: Phase | None = None
+
+
+class Previous(BaseModel):
+    """What an episode had scored before a rescore."""
+
+    reward: float | None
 
 
 class Timing(BaseModel):
@@ -59,11 +69,14 @@ class Episode(CellRecord):
     rollout: int
     task: TaskRecord
     state: Json = {}
+    unrecorded: list[str] = []
+    """The attributes of the task that changed in a way that `state` cannot give back."""
     status: Literal["solved", "unsolved", "error"] = "error"
     reward: float | None = None
     rewards: dict[str, Score] = {}
     metrics: dict[str, float | None] = {}
     error: Error | None = None
+    previous: Previous | None = None
     timing: Timing = Timing()
     traces: list[Trace] = []
 

@@ -1,16 +1,19 @@
 """A run's folder: `config.json`, `episodes.jsonl` and `summary.json`."""
 
+import fcntl
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 from pydantic import ValidationError
 
+from pytest_vf.config.base import M, explain
+from pytest_vf.config.files import open_text
 from pytest_vf.config.secrets import redact
-from pytest_vf.config.settings import explain
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records.episode import FORMAT, Episode
 from pytest_vf.records.jsonl import parse_json
@@ -26,51 +29,113 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._episodes = path / "episodes.jsonl"
+        self._summary = path / "summary.json"
+        self._lock: TextIO | None = None
 
     @classmethod
     def create(cls, out: Path | None, root: Path, config: Json) -> Self:
         """Claim `out`, or else a new folder under `root`."""
         folder = cls(out or root / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
-        try:
+        with folder._writing():
             folder.path.mkdir(parents=True, exist_ok=True)
             refuse_if_used(folder.path)
             folder._episodes.touch(exist_ok=False)  # two runs may race for one folder
             if out is None:
                 (root / ".gitignore").write_text("*\n")
-            folder._replace("config.json", json.dumps({"format": FORMAT, **config}, indent=2))
-        except OSError as error:
-            raise ConfigError(f"Cannot write the run to {folder.path}: {error.strerror}") from None
+            folder._replace("config.json", [json.dumps({"format": FORMAT, **config}, indent=2)])
+            folder._claim()
         return folder
+
+    def reopen(self) -> None:
+        """Claim the folder for a resume, and drop the lines that it will play again."""
+        with self._writing():
+            self._claim()
+            self._summary.unlink(missing_ok=True)  # no gate may pass on it if this try is killed too
+            scored = (line for _, line, episode in self._lines() if episode.status != "error")
+            self._replace("episodes.jsonl", scored)
+
+    def close(self) -> None:
+        if self._lock:
+            self._lock.close()
 
     def append(self, line: str) -> None:
         with self._episodes.open("a", encoding="ascii") as file:
             file.write(line + "\n")
 
     def write_summary(self, summary: Summary) -> None:
-        self._replace("summary.json", _line_per_task(summary.model_dump()))
+        self._replace("summary.json", [_line_per_task(summary.model_dump())])
+
+    def config(self) -> Json:
+        if not (path := self.path / "config.json").is_file():
+            raise ConfigError(f"{self.path} is not a run folder: it has no config.json")
+        return _read_record(path)
+
+    def is_complete(self) -> bool:
+        return self._summary.exists() and read_summary(self._summary).complete
 
     def episodes(self) -> Iterator[Episode]:
+        return (episode for _, _, episode in self._lines())
+
+    def located(self) -> Iterator[tuple[int, Episode]]:
+        """Each episode, with the offset that `episode_at` takes."""
+        return ((offset, episode) for offset, _, episode in self._lines())
+
+    def episode_at(self, offset: int) -> Episode:
+        return next(self._lines(offset))[2]
+
+    def _lines(self, offset: int = 0) -> Iterator[tuple[int, str, Episode]]:
         if not self._episodes.is_file():
             raise DataError(f"{self.path} is not a run folder: it has no episodes.jsonl")
-        with self._episodes.open(encoding="utf-8-sig", errors="replace") as file:
-            for number, line in enumerate(file, 1):
-                if not line.strip():
-                    continue
-                try:
-                    record = parse_json(line.rstrip("\n"), self._episodes, number)
-                except DataError:
-                    if line.endswith("\n"):
-                        raise
-                    return  # the run was killed while it wrote this line
-                yield _episode(record, f"{self._episodes}, line {number}")
+        with self._episodes.open("rb") as file:
+            file.seek(offset)
+            for number, raw in enumerate(file, 1):
+                if line := raw.decode("utf-8-sig", errors="replace").strip():
+                    try:
+                        record = parse_json(line, self._episodes, number)
+                    except DataError:
+                        if raw.endswith(b"\n"):
+                            raise
+                        return  # the run was killed while it wrote this line
+                    yield offset, line, _validated(Episode, record, f"{self._episodes}, line {number}")
+                offset += len(raw)
 
-    def _replace(self, name: str, text: str) -> None:
+    def _claim(self) -> None:
+        """The system drops the lock when its holder dies, however it dies."""
+        self._lock = (self.path / "config.json").open("r+")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(f"Another pytest is still writing to {self.path}.") from None
+        except OSError:
+            pass  # some network file systems have no locks
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ConfigError(f"Cannot write the run to {self.path}: {error.strerror}") from None
+
+    def _replace(self, name: str, lines: Iterable[str]) -> None:
         draft = self.path / f"{name}.part"
         try:
-            draft.write_text(text + "\n", encoding="ascii")
+            with draft.open("w", encoding="utf-8") as file:
+                file.writelines(f"{line}\n" for line in lines)
             draft.replace(self.path / name)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def read_summary(path: Path) -> Summary:
+    """From a run folder, or from a copy of its `summary.json`."""
+    file = path / "summary.json" if path.is_dir() else path
+    if not file.exists() and (path / "episodes.jsonl").exists():
+        raise DataError(
+            f"{path} has no summary.json, because that run did not end. Finish it with --vf-resume."
+        )
+    if file.name in ("episodes.jsonl", "config.json"):
+        raise DataError(f"{file} is not a summary. Name its folder, or the summary.json beside it.")
+    return _validated(Summary, _read_record(file), str(file))
 
 
 def refuse_if_used(path: Path) -> None:
@@ -86,12 +151,19 @@ def check_format(record: Any, place: str) -> None:
         raise DataError(f"{place}: format {found!r}, but this pytest-vf reads format {FORMAT}. Upgrade it.")
 
 
-def _episode(record: Any, place: str) -> Episode:
+def _read_record(path: Path) -> Json:
+    with open_text(path) as file:
+        record: Json = parse_json(file.read(), path)
+    check_format(record, str(path))
+    return record
+
+
+def _validated(model: type[M], record: Any, place: str) -> M:
     check_format(record, place)
     try:
-        return Episode.model_validate(record)
+        return model.model_validate(record)
     except ValidationError as error:
-        raise DataError(f"{place}: {explain(error, Episode)[0]}") from None
+        raise DataError(f"{place}: {explain(error, model)[0]}") from None
 
 
 def _strict_json(value: Any) -> str:

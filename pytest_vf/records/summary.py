@@ -1,17 +1,19 @@
 """What `summary.json` holds."""
 
-from pydantic import BaseModel
+from typing import Literal
+
+from pydantic import BaseModel, FiniteFloat
 
 from pytest_vf.records.episode import FORMAT, CellRecord
-from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import Usage
 
 Range = tuple[float, float]
+Verdict = Literal["pass", "regressed", "inconclusive", "incomplete", "failed"]
 
 
 class TaskScores(BaseModel):
     hash: str
-    rewards: list[float | None]
+    rewards: list[FiniteFloat | None]
 
 
 class CellSummary(CellRecord):
@@ -38,8 +40,30 @@ class CellSummary(CellRecord):
     scores: dict[str, TaskScores]
 
 
+class Gate(CellRecord):
+    kind: str
+    verdict: Verdict
+    fails: bool
+    reason: str
+    value: float | None = None
+    limit: float | None = None
+    """A floor or a ceiling on `value`. The fields below are those of a baseline."""
+    delta: float | None = None
+    ci: Range | None = None
+    alpha: float | None = None
+    """The level of each one-sided bound, after alpha is shared out."""
+    paired: int | None = None
+    stopped_early: bool = False
+    detectable: float | None = None
+    lost: int | None = None
+    gained: int | None = None
+    lost_tasks: list[str] | None = None
+    gained_tasks: list[str] | None = None
+    changed_tasks: list[str] | None = None
+
+
 class Summary(BaseModel):
     format: int = FORMAT
     complete: bool
     cells: list[CellSummary]
-    gates: list[Json] = []
+    gates: list[Gate] = []

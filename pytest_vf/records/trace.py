@@ -18,6 +18,8 @@ class Usage(BaseModel):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
+    cost: float | None = None
+    """In US dollars."""
 
     @classmethod
     def total(cls, usages: Iterable[Self | None]) -> Self | None:
@@ -26,7 +28,10 @@ class Usage(BaseModel):
         if not usages or any(usage is None for usage in usages):
             return None
         columns = {name: [getattr(usage, name) for usage in usages] for name in cls.model_fields}
-        return cls.model_validate({name: None if None in c else sum(c) for name, c in columns.items()})
+        # Rounded, so that a total does not depend on the order of its terms.
+        return cls.model_validate(
+            {name: None if None in c else round(sum(c), 12) for name, c in columns.items()}
+        )
 
 
 class Node(BaseModel):

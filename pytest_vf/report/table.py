@@ -1,26 +1,46 @@
 """The summary as a table with a row for each cell, and notes on what its numbers leave out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.summary import CellSummary
 from pytest_vf.report.text import count, duration, one_line
 
+Row = dict[str, str]
 _UNKNOWN = "-"
 
 
 def render(cells: Sequence[CellSummary], width: int | None = None) -> list[str]:
     """If the rows are wider than `width`, each cell's name gets a line of its own."""
-    names = [_names(cell.cell, any(other.variant for other in cells)) for cell in cells]
-    ks = sorted({max(map(int, cell.pass_at), default=1) for cell in cells} | {1})
-    left = _aligned(names, str.ljust)
-    right = _aligned([_figures(cell, ks) for cell in cells], str.rjust)
-    lines = [f"{name}  {figures}" for name, figures in zip(left, right, strict=True)]
+    lines = aligned(rows(cells), names=Cell._fields)
     if width is not None and len(lines[0]) > width:
-        pairs = zip(cells, right[1:], strict=True)
-        lines = [right[0], *(line for cell, figures in pairs for line in (label(cell.cell), figures))]
-    notes = [f"{short_label(cell.cell, cells)}: {note}" for cell in cells for note in _notes(cell)]
-    return lines + [""] * bool(notes) + notes
+        header, *figures = aligned(
+            [{k: v for k, v in row.items() if k not in Cell._fields} for row in rows(cells)]
+        )
+        lines = [
+            header,
+            *(line for cell, row in zip(cells, figures, strict=True) for line in (label(cell.cell), row)),
+        ]
+    return [*lines, "", *found] if (found := notes(cells)) else lines
+
+
+def rows(cells: Sequence[CellSummary]) -> list[Row]:
+    ks = sorted({max(map(int, cell.pass_at), default=1) for cell in cells} | {1})
+    with_variant = any(cell.variant for cell in cells)
+    with_cost = any(cell.usage and cell.usage.cost is not None for cell in cells)
+    return [_names(cell.cell, with_variant) | _figures(cell, ks, with_cost) for cell in cells]
+
+
+def notes(cells: Sequence[CellSummary]) -> list[str]:
+    return [f"{short_label(cell.cell, cells)}: {note}" for cell in cells for note in _notes(cell)]
+
+
+def aligned(rows: list[Row], names: Collection[str] = ()) -> list[str]:
+    """The header, then the rows. The columns in `names` are text; the others are figures."""
+    rows = [{column: column for column in rows[0]}, *rows]
+    widths = {column: max(len(row[column]) for row in rows) for column in rows[0]}
+    pads = {column: str.ljust if column in names else str.rjust for column in widths}
+    return ["  ".join(pads[column](row[column], width) for column, width in widths.items()) for row in rows]
 
 
 def label(cell: Cell) -> str:
@@ -39,17 +59,21 @@ def _names(cell: Cell, with_variant: bool) -> dict[str, str]:
     return {axis: one_line(name or _UNKNOWN) for axis, name in axes if with_variant or axis != "variant"}
 
 
-def _figures(cell: CellSummary, ks: list[int]) -> dict[str, str]:
+def _figures(cell: CellSummary, ks: list[int], with_cost: bool) -> dict[str, str]:
     usage = cell.usage
+    cost = (
+        _UNKNOWN if usage is None or usage.cost is None else f"${usage.cost:,.{2 if usage.cost >= 1 else 4}f}"
+    )
     return {
         "episodes": str(cell.episodes),
         "solved": str(cell.solved),
-        "mean": _number(cell.mean),
+        "mean": number(cell.mean),
         "95% interval": f"{cell.ci[0]:.3f} to {cell.ci[1]:.3f}" if cell.ci else _UNKNOWN,
-        **{f"pass@{k}": _number(cell.pass_at.get(str(k))) for k in ks},
+        **{f"pass@{k}": number(cell.pass_at.get(str(k))) for k in ks},
         "errors": str(cell.errors),
         "truncated": str(cell.truncated),
         "tokens": f"{usage.input_tokens + usage.output_tokens:,}" if usage else _UNKNOWN,
+        **({"cost": cost} if with_cost else {}),
         "latency": _UNKNOWN if cell.latency is None else duration(cell.latency),
     }
 
@@ -69,12 +93,5 @@ def _notes(cell: CellSummary) -> Iterator[str]:
         yield ", ".join(f"{name} {value:.4g}" for name, value in cell.metrics.items())
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     return _UNKNOWN if value is None else f"{value:.3f}"
-
-
-def _aligned(rows: list[dict[str, str]], pad: Callable[[str, int], str]) -> list[str]:
-    """The header, then the rows."""
-    rows = [{name: name for name in rows[0]}, *rows]
-    widths = {name: max(len(row[name]) for row in rows) for name in rows[0]}
-    return ["  ".join(pad(row[name], width) for name, width in widths.items()) for row in rows]

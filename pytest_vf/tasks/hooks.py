@@ -81,6 +81,10 @@ class Hook:
     weight: float
     range: tuple[float, float]
 
+    @property
+    def needs_runtime(self) -> bool:
+        return "runtime" in self.parameters
+
     def __str__(self) -> str:
         return self.name if self.kind == self.name else f"The {self.kind} {self.name!r}"
 

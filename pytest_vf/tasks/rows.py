@@ -11,7 +11,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from pytest_vf.config.settings import explain
+from pytest_vf.config.base import explain
 from pytest_vf.errors import DataError, suggest
 from pytest_vf.records.messages import Json
 from pytest_vf.tasks.readers import Cell, WrittenFloat, fold, read_rows

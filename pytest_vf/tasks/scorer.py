@@ -5,7 +5,8 @@ import inspect
 import re
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -14,17 +15,28 @@ from typing import Any
 from pytest_vf.tasks.hooks import hooks_of
 from pytest_vf.tasks.identity import digest
 
+_MARKING = re.compile(r"(\w+\.)?(group_)?reward\b")  # weights and ranges are counted apart
 
-def scorer_of(classes: Iterable[type]) -> str:
-    return digest(sorted({_fingerprint(cls) for cls in classes}))
+
+def reward_code(classes: Iterable[type]) -> dict[str, str]:
+    """By name, a fingerprint of each reward's code."""
+    found = defaultdict(set)
+    for cls in classes:
+        for hook in hooks_of(cls).rewards:
+            found[hook.name].add(_fingerprint(cls, hook.function))
+    return {name: digest(prints) for name, prints in sorted(found.items())}
+
+
+def scorer_of(classes: Iterable[type], code: Mapping[str, str]) -> str:
+    terms = {(hook.name, hook.weight, hook.range) for cls in classes for hook in hooks_of(cls).rewards}
+    return digest([terms, code])
 
 
 @cache
-def _fingerprint(cls: type) -> str:
-    """Covers each reward, and the author's own methods, functions and constants that it names."""
-    rewards = hooks_of(cls).rewards
-    pieces = {repr((hook.name, hook.weight, hook.range)) for hook in rewards}
-    pending: list[Any] = [hook.function for hook in rewards]
+def _fingerprint(cls: type, function: Callable[..., Any]) -> str:
+    """Covers the function, and the author's own methods, functions and constants that it names."""
+    pieces = set()
+    pending: list[Any] = [function]
     seen = set(pending)
     while pending:
         code = inspect.unwrap(pending.pop())
@@ -55,6 +67,7 @@ def _syntax_of(code: Any) -> ast.AST | None:
                 node.body = node.body[1:] or [ast.Pass()]
             if not isinstance(node, ast.ClassDef):
                 node.returns = None
+                node.decorator_list = [d for d in node.decorator_list if not _MARKING.match(ast.unparse(d))]
         elif isinstance(node, ast.arg):
             node.annotation = None
     return tree

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from pytest_vf.config.settings import Names
+from pytest_vf.config.base import Names
 from pytest_vf.tasks.task import Task, refuse_shadowing
 
 Recording = str | Path | Iterable[Mapping[str, Any]]

@@ -57,3 +57,21 @@ def test_a_failed_download_says_what_to_do(gsm8k, model, monkeypatch):
     out = gsm8k.run(code=2).out
     assert f"Put that file at {gsm8k.path}/data/gsm8k/test.jsonl" in out
     assert "--vf-set=taskset.split=sample" in out
+
+
+def test_gates_on_the_published_systems(with_data):
+    def gate(system, baseline, *flags, code=0):
+        return with_data.run(
+            "-q", f"--vf-model=replay:{system}", f"--vf-baseline={baseline}", *flags, code=code
+        )
+
+    with_data.run("-q", "--vf-model=replay:6b_verification", "--vf-out=small")
+    found = gate("175b_finetuning", "small", "--vf-out=large", "-n", "2", code=1).gate
+    assert (found["verdict"], found["lost"], found["gained"]) == ("regressed", 209, 152)
+    assert gate("6b_verification", "large").gate["verdict"] == "pass"
+    assert gate("175b_finetuning", "small", "--vf-tasks=100").gate["verdict"] == "inconclusive"
+    assert gate("175b_verification", "large", "--vf-out=best").gate["verdict"] == "pass"
+    for workers in ("0", "2"):
+        run = gate("6b_finetuning", "best", "--vf-early-stop", "--vf-concurrency=16", "-n", workers, code=1)
+        assert run.gate["verdict"] == "regressed"
+        assert len(run.episodes) <= 130

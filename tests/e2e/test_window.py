@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from support.model_server import Reply
+
 
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_the_cap_is_reached_and_never_passed(project, model, workers):
@@ -57,11 +59,12 @@ def test_a_killed_worker_loses_nothing(project, model):
                 os._exit(9)
     """
     project.echoes(200, task=task)
-    model.script = lambda call: call.prompt if call.prompt != "5" else "x" * 100_000
+    model.script = lambda call: Reply(call.prompt, reasoning="x" * 100_000)
     model.latency = 0.05
-    run = project.run(*model.flags, "-n", "2")
+    run = project.run(*model.flags, "-n", "8")
     assert sorted(e["task"]["id"] for e in run.episodes) == sorted(f"t{n}" for n in range(200))
-    assert (run.cell["solved"], run.cell["errors"]) == (199, 0)
+    assert {len(e["traces"][0]["nodes"][1]["message"]["reasoning"]) for e in run.episodes} == {100_000}
+    assert (run.cell["solved"], run.cell["errors"]) == (200, 0)
     assert "1 requeued" in run.out
 
 

@@ -1,6 +1,7 @@
 """A user's folder, and real pytest runs in it."""
 
 import json
+import shlex
 import subprocess
 import sys
 import time
@@ -51,6 +52,15 @@ class Run:
         return cell
 
     @property
+    def gate(self):
+        [gate] = self.summary["gates"]
+        return gate
+
+    def command(self, after):
+        """The arguments of the pytest command that the output offers after these words."""
+        return shlex.split(self.out.partition(after)[2].strip().splitlines()[0])[1:]
+
+    @property
     def ids(self):
         """What --collect-only -q listed, without the files."""
         return [line.partition("::")[2] for line in self.out.splitlines() if "::" in line]
@@ -77,6 +87,12 @@ class Project:
             "\n".join(f"    {line}" for line in dedent(text).splitlines()) for text in (task, taskset)
         )
         return self.write(name, SUMS.format(size=size, task=task, taskset=taskset))
+
+    def answers(self, name, right, size):
+        """A recording for `echoes` that solves the tasks whose numbers are in `right`."""
+        rows = [{"task": f"t{n}", "replies": [str(n) if n in right else "no"]} for n in range(size)]
+        self.write_rows(f"{name}.jsonl", rows)
+        return f"--vf-model=replay:{name}.jsonl"
 
     def start(self, *args, **options):
         options = {

@@ -1,9 +1,13 @@
 import pytest
 
 from pytest_vf.config.secrets import public_config
-from pytest_vf.config.sources import from_assignments, resolve
+from pytest_vf.config.sources import from_assignments, read_layers
 from pytest_vf.errors import ConfigError
 from support.project import REPO
+
+
+def resolve(*sources):
+    return read_layers(*sources).resolve()
 
 
 @pytest.mark.parametrize("path", sorted(REPO.glob("configs/*.toml")), ids=lambda path: path.name)

@@ -10,8 +10,9 @@ import openai
 import pytest
 from pydantic import TypeAdapter
 
-from pytest_vf.config.settings import Limits, Provider, Sampling
+from pytest_vf.config.settings import Limits, Price, Provider, Sampling
 from pytest_vf.interception import server as server_module
+from pytest_vf.interception.meter import Meter
 from pytest_vf.interception.pipeline import Pipeline
 from pytest_vf.interception.server import Server
 from pytest_vf.models.providers import Endpoint
@@ -30,8 +31,10 @@ async def no_stop(trace):
 
 @asynccontextmanager
 async def serving(model, dialect="chat", **limits):
-    upstream = Remote(Endpoint("scripted", model.url, (dialect,)), Provider())
-    pipeline = Pipeline(upstream, Position("t", "h", 0, "agent", 0), Sampling(), Limits(**limits), no_stop)
+    upstream = Remote(Endpoint("scripted", model.url, (dialect,)), Provider(), Price())
+    pipeline = Pipeline(
+        upstream, Position("t", "h", 0, "agent", 0), Sampling(), Limits(**limits), no_stop, Meter()
+    )
     server = Server()
     try:
         async with server.admit(pipeline) as key:

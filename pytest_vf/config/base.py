@@ -1,0 +1,79 @@
+"""What all settings share: strict models, merging, and errors that name the key."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from pytest_vf.errors import ConfigError, suggest
+
+M = TypeVar("M", bound=BaseModel)
+Table = dict[str, Any]
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _no_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_no_bool)]
+Amount = Annotated[float, Field(gt=0), BeforeValidator(_no_bool)]
+Seconds = Amount
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def merge(base: Table, top: Mapping[str, Any]) -> Table:
+    merged = dict(base)
+    for key, value in top.items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both_tables else value
+    return merged
+
+
+def validate(model: type[M], values: Mapping[str, Any], *, prefix: str = "", source: str = "") -> M:
+    """Build settings, or raise an error that names each wrong key as the user wrote it."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = "\n".join(explain(error, model, prefix))
+        raise ConfigError(f"{source}: {problems}" if source else problems) from None
+
+
+def explain(error: ValidationError, model: type[BaseModel], prefix: str = "") -> list[str]:
+    """One line for each problem, without the values: one of them may be a secret."""
+    lines = []
+    for problem in error.errors():
+        path = [str(part) for part in problem["loc"]]
+        key = prefix + ".".join(path)
+        if problem["type"] == "extra_forbidden":
+            lines.append(f"unknown key {key!r}. {_suggest_key(model, path)}")
+        else:
+            reason = problem["msg"].removeprefix("Value error, ")
+            lines.append(f"{key.rstrip('.')}: {reason}" if key else reason)
+    return lines
+
+
+def _suggest_key(model: type[BaseModel], path: list[str]) -> str:
+    for part in path[:-1]:
+        inner = _section(model, part)
+        if inner is None:
+            return ""
+        model = inner
+    for name in model.model_fields:
+        if (inner := _section(model, name)) and path[-1] in inner.model_fields:
+            return f"Did you mean '{name}.{path[-1]}'?"
+    return suggest(path[-1], model.model_fields)
+
+
+def _section(model: type[BaseModel], name: str) -> type[BaseModel] | None:
+    kind = model.model_fields[name].annotation if name in model.model_fields else None
+    return kind if isinstance(kind, type) and issubclass(kind, BaseModel) else None

@@ -1,0 +1,74 @@
+"""An episode's own copy of its task, what it changed there, and how a rescore gets that back."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from pytest_vf.episode.job import Job
+from pytest_vf.errors import Fault
+from pytest_vf.records.episode import Episode, TaskRecord, Timing
+from pytest_vf.records.messages import Json
+from pytest_vf.tasks.identity import to_json_value
+from pytest_vf.tasks.task import Task
+
+
+def blank_episode(job: Job) -> Episode:
+    record = TaskRecord(id=job.task.id, hash=job.task.hash, data=fields_of(job.task))
+    timing = Timing(start=round(time.time(), 3))
+    return Episode(**job.stage.cell._asdict(), rollout=job.rollout, task=record, timing=timing)
+
+
+def own_copy(task: Task) -> Task:
+    try:
+        return task.model_copy(deep=True)
+    except TypeError as error:
+        raise Fault("task", f"The task cannot be copied ({error}). Share it as a fixture.") from None
+
+
+def fields_of(task: Task) -> Json:
+    fields: Json = to_json_value(task.model_dump(exclude={"id"}, warnings=False), lenient=True)
+    if fields["sandbox"]:
+        fields["sandbox"]["env"] = sorted(fields["sandbox"]["env"])  # the values may be secrets
+    return fields
+
+
+def record_state(episode: Episode, original: Task, played: Task) -> None:
+    before = episode.task.data
+    episode.state = {
+        name: value for name, value in fields_of(played).items() if repr(value) != repr(before.get(name))
+    }
+    was, now = _attributes(original), _attributes(played)
+    changed = [name for name in now if name in episode.state or not _same(was.get(name), now[name])]
+    if changed:
+        restored = original.model_copy()
+        _assign(restored, episode.state)
+        episode.unrecorded = [
+            name for name in changed if not _same(_attributes(restored).get(name), now[name])
+        ]
+
+
+def restore_state(task: Task, episode: Episode) -> None:
+    """What the record could not hold is deleted, so that a reward which reads it fails loudly."""
+    for name in _assign(task, episode.state) + episode.unrecorded:
+        vars(task).pop(name, None)
+        (task.__pydantic_private__ or {}).pop(name, None)
+
+
+def _assign(task: Task, state: Json) -> list[str]:
+    refused = []
+    for name, value in state.items():
+        try:
+            task.__pydantic_validator__.validate_assignment(task, name, value)
+        except Exception:  # the task's own validators may raise anything
+            refused.append(name)
+    return refused
+
+
+def _attributes(task: Task) -> dict[str, Any]:
+    return {**vars(task), **(task.__pydantic_private__ or {})}
+
+
+def _same(one: Any, other: Any) -> bool:
+    with suppress(Exception):  # arrays, for one, give no plain answer
+        return bool(one == other)
+    return False

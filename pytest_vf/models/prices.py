@@ -1,0 +1,35 @@
+"""What a call cost, in US dollars. Unknown stays unknown."""
+
+from contextlib import suppress
+
+from pytest_vf.config.settings import Price
+from pytest_vf.models.providers import Endpoint
+from pytest_vf.records.trace import Usage
+
+
+def cost_of(usage: Usage, endpoint: Endpoint, price: Price) -> float | None:
+    """By the user's price, else by the provider's own figure, else by the list of genai-prices."""
+    if price.input is not None and price.output is not None:
+        cached = usage.cached_tokens or 0
+        read = (usage.input_tokens - cached) * price.input
+        read += cached * (price.input if price.cached is None else price.cached)
+        return (read + usage.output_tokens * price.output) / 1e6
+    if usage.cost is not None or not (endpoint.provider or endpoint.base_url.startswith("https://")):
+        return usage.cost
+    import genai_prices
+
+    counts = genai_prices.Usage(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=usage.cached_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+    )
+    with suppress(LookupError, ValueError):
+        if endpoint.provider:
+            return float(
+                genai_prices.calc_price(counts, endpoint.model, provider_id=endpoint.provider).total_price
+            )
+        return float(
+            genai_prices.calc_price(counts, endpoint.model, provider_api_url=endpoint.base_url).total_price
+        )
+    return None

@@ -1,0 +1,56 @@
+"""Commands that the user can paste, made from the one that they typed."""
+
+import json
+import os
+from collections.abc import Iterator
+from shlex import join
+
+import pytest
+
+from pytest_vf.config.base import Table, merge
+from pytest_vf.config.rules import without_rules
+from pytest_vf.config.secrets import public_config
+from pytest_vf.config.settings import Variant
+from pytest_vf.plugin import options
+
+_TURNED_OFF = {"baseline": "", "min_reward": "", "early_stop": "false", "out": ""}
+
+
+def selection(config: pytest.Config) -> list[str]:
+    words = list(config.args)
+    for flag, name in (("-k", "keyword"), ("-m", "markexpr")):
+        words += [flag, config.getoption(name)] if config.getoption(name) else []
+    return words
+
+
+def with_flags(config: pytest.Config, *flags: str) -> str:
+    return join(["pytest", *selection(config), *flags])
+
+
+def rerun(config: pytest.Config, nodeid: str, model: str) -> str:
+    """Plays one episode as this run did, with no gate."""
+    layers = options.layers(config)
+    given = without_rules(merge(layers.inherited, layers.flags))
+    shaping = {
+        key: value for key, value in given.items() if key in (*Variant.model_fields, "variants", "local")
+    }
+    flags = [f"--vf-config={file}"] if (file := config.getoption("vf_config")) else []
+    flags += [options.spelled(key, value) for key, value in _flattened(public_config(shaping))]
+    tables = [t for layer in layers[:-1] for t in (layer, *layer.get("tasksets", {}).values())]
+    flags += [
+        options.spelled(key, off) for key, off in _TURNED_OFF.items() if any(t.get(key) for t in tables)
+    ]
+    path, _, name = nodeid.partition("::")
+    path = os.path.relpath(config.rootpath / path, config.invocation_params.dir)
+    return join(["pytest", f"{path}::{name}", f"--vf-model={model}", *flags])
+
+
+def _flattened(table: Table, prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield (
+                prefix + key,
+                value if isinstance(value, str) else "" if value is None else json.dumps(value),
+            )

@@ -1,0 +1,79 @@
+"""Sets the tasks of two cells side by side."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from pytest_vf.records.episode import Cell
+from pytest_vf.records.summary import CellSummary, Summary
+from pytest_vf.stats.intervals import Floats
+
+_SAME = 1e-9
+
+
+def baseline_for(cell: Cell, run: Sequence[Cell], baseline: Summary) -> CellSummary | None:
+    """The cell with the same axes, or the only one of that taskset if the run has only one too."""
+    theirs = [other for other in baseline.cells if other.taskset == cell.taskset]
+    if len(theirs) == 1 == sum(other.taskset == cell.taskset for other in run):
+        return theirs[0]
+    return next((other for other in theirs if other.cell == cell), None)
+
+
+def task_score(rewards: Sequence[float | None], errors_at: float | None) -> float | None:
+    """The mean over a task's rollouts. Errors count as `errors_at`, or else not at all."""
+    counted = [score for reward in rewards if (score := errors_at if reward is None else reward) is not None]
+    return fmean(counted) if counted else None
+
+
+def comparable(old: CellSummary, hashes: Mapping[str, str], allow_changed: bool) -> dict[str, float]:
+    """The old score of each task that can be paired."""
+    return {
+        task: score
+        for task, scores in old.scores.items()
+        if task in hashes and (allow_changed or hashes[task] == scores.hash)
+        if (score := task_score(scores.rewards, None)) is not None
+    }
+
+
+def span_of(*ranges: tuple[float, float]) -> float:
+    return max(high for _, high in ranges) - min(low for low, _ in ranges)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    by_task: dict[str, float]
+    """New minus old."""
+    changed: list[str]
+    span: float
+
+    @classmethod
+    def of(
+        cls, old: CellSummary, new: CellSummary, allow_changed: bool, errors_at: float | None
+    ) -> "Pairing":
+        hashes = {task: scores.hash for task, scores in new.scores.items()}
+        by_task = {
+            task: after - before
+            for task, before in comparable(old, hashes, allow_changed).items()
+            if (after := task_score(new.scores[task].rewards, errors_at)) is not None
+        }
+        changed = [
+            task for task, scores in old.scores.items() if hashes.get(task, scores.hash) != scores.hash
+        ]
+        return cls(by_task, changed, span_of(old.reward_range, new.reward_range))
+
+    @property
+    def differences(self) -> Floats:
+        return np.array(list(self.by_task.values()), dtype=np.float64)
+
+    @property
+    def lost(self) -> list[str]:
+        """The worst first."""
+        return sorted(
+            (task for task, change in self.by_task.items() if change < -_SAME), key=self.by_task.__getitem__
+        )
+
+    @property
+    def gained(self) -> list[str]:
+        return [task for task, change in self.by_task.items() if change > _SAME]

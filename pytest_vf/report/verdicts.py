@@ -1,0 +1,62 @@
+"""Gates and comparisons, in words."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+from pytest_vf.records.summary import CellSummary, Gate
+from pytest_vf.report.pairing import Pairing
+from pytest_vf.report.table import short_label
+from pytest_vf.report.text import count, one_line
+from pytest_vf.stats.paired import paired_bounds
+
+_NAMED_TASKS = 8
+_MOST_CELLS_FOR_ALL_PAIRS = 6
+
+
+def headline(gate: Gate, cells: Sequence[CellSummary]) -> str:
+    return f"{gate.verdict.upper()}  {short_label(gate.cell, cells)}, {gate.kind}: {gate.reason}"
+
+
+def details(gate: Gate) -> Iterator[str]:
+    if gate.delta is not None and gate.ci and gate.paired:
+        bounds = f"{gate.ci[0]:+.3f} to {gate.ci[1]:+.3f}, each bound one-sided at {gate.alpha:.2g}"
+        yield f"difference {gate.delta:+.3f} ({bounds}) over {count(gate.paired, 'task')}"
+        if gate.stopped_early:
+            yield "stopped early, so the difference is likely to be overstated"
+        elif gate.detectable:
+            yield f"the smallest drop that this run could detect is about {gate.detectable:.3f}"
+        else:
+            yield "this run is too small to detect any drop"
+        yield _listed(gate.lost_tasks or [], "lost")
+        yield _listed(gate.gained_tasks or [], "gained")
+    if gate.changed_tasks:
+        yield _listed(gate.changed_tasks, "changed since the baseline (gate.allow_changed pairs them)")
+
+
+def comparisons(cells: Sequence[CellSummary]) -> list[dict[str, str]]:
+    """A row for each pair of cells of one taskset. Errors are left out here; the table shows them."""
+    rows = []
+    for taskset in dict.fromkeys(cell.taskset for cell in cells):
+        siblings = [cell for cell in cells if cell.taskset == taskset]
+        for old, new in combinations(siblings, 2):
+            pairing = Pairing.of(old, new, allow_changed=False, errors_at=None)
+            if pairing.by_task and (old is siblings[0] or len(siblings) <= _MOST_CELLS_FOR_ALL_PAIRS):
+                low, high = paired_bounds(pairing.differences, pairing.span, 0.025)
+                rows.append(
+                    {
+                        "from": short_label(old.cell, cells),
+                        "to": short_label(new.cell, cells),
+                        "tasks": str(len(pairing.by_task)),
+                        "difference": f"{pairing.differences.mean():+.3f}",
+                        "95% interval": f"{low:+.3f} to {high:+.3f}",
+                        "lost": str(len(pairing.lost)),
+                        "gained": str(len(pairing.gained)),
+                    }
+                )
+    return rows
+
+
+def _listed(tasks: list[str], what: str) -> str:
+    more = ", ..." if len(tasks) > _NAMED_TASKS else ""
+    names = f": {', '.join(map(one_line, tasks[:_NAMED_TASKS]))}{more}" if tasks else ""
+    return f"{len(tasks):,} {what}{names}"
