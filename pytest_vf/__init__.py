@@ -9,22 +9,34 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pytest_vf.agents.agent import Agent as Agent
     from pytest_vf.agents.harness import Harness as Harness
-    from pytest_vf.agents.harness import Session as Session
     from pytest_vf.agents.process import Process as Process
+    from pytest_vf.agents.prompts import image as image
     from pytest_vf.agents.runtime import Runtime as Runtime
     from pytest_vf.agents.sandbox import Sandbox as Sandbox
+    from pytest_vf.agents.session import Session as Session
+    from pytest_vf.dialects.base import Request as Request
+    from pytest_vf.dialects.base import Response as Response
     from pytest_vf.errors import DataError as DataError
     from pytest_vf.errors import Fault as Fault
+    from pytest_vf.interception.toolbox import ToolError as ToolError
     from pytest_vf.records.episode import Episode as Episode
     from pytest_vf.records.messages import Message as Message
     from pytest_vf.records.trace import Trace as Trace
+    from pytest_vf.tasks import judges as judges
     from pytest_vf.tasks import scoring as scoring
     from pytest_vf.tasks.downloads import download as download
-    from pytest_vf.tasks.hooks import metric as metric
-    from pytest_vf.tasks.hooks import reward as reward
-    from pytest_vf.tasks.hooks import stop as stop
+    from pytest_vf.tasks.marks import group_reward as group_reward
+    from pytest_vf.tasks.marks import intercept as intercept
+    from pytest_vf.tasks.marks import metric as metric
+    from pytest_vf.tasks.marks import reward as reward
+    from pytest_vf.tasks.marks import stop as stop
+    from pytest_vf.tasks.marks import tool as tool
+    from pytest_vf.tasks.plays import best_of as best_of
+    from pytest_vf.tasks.plays import simulate_user as simulate_user
     from pytest_vf.tasks.task import Task as Task
     from pytest_vf.tasks.taskset import Taskset as Taskset
+    from pytest_vf.tasks.tools import McpServer as McpServer
+    from pytest_vf.tasks.tools import Toolset as Toolset
 else:
     _HOMES = {
         "Agent": "agents.agent",
@@ -32,19 +44,31 @@ else:
         "Episode": "records.episode",
         "Fault": "errors",
         "Harness": "agents.harness",
+        "McpServer": "tasks.tools",
         "Message": "records.messages",
         "Process": "agents.process",
+        "Request": "dialects.base",
+        "Response": "dialects.base",
         "Runtime": "agents.runtime",
         "Sandbox": "agents.sandbox",
-        "Session": "agents.harness",
+        "Session": "agents.session",
         "Task": "tasks.task",
         "Taskset": "tasks.taskset",
+        "ToolError": "interception.toolbox",
+        "Toolset": "tasks.tools",
         "Trace": "records.trace",
+        "best_of": "tasks.plays",
         "download": "tasks.downloads",
-        "metric": "tasks.hooks",
-        "reward": "tasks.hooks",
+        "group_reward": "tasks.marks",
+        "image": "agents.prompts",
+        "intercept": "tasks.marks",
+        "judges": "tasks.judges",
+        "metric": "tasks.marks",
+        "reward": "tasks.marks",
         "scoring": "tasks.scoring",
-        "stop": "tasks.hooks",
+        "simulate_user": "tasks.plays",
+        "stop": "tasks.marks",
+        "tool": "tasks.marks",
     }
     __all__ = list(_HOMES)
 
@@ -52,7 +76,7 @@ else:
         if name not in _HOMES:
             raise AttributeError(f"module 'pytest_vf' has no attribute {name!r}")
         module = import_module(f"pytest_vf.{_HOMES[name]}")
-        globals()[name] = value = module if name == "scoring" else getattr(module, name)
+        globals()[name] = value = module if name in ("judges", "scoring") else getattr(module, name)
         return value
 
     def __dir__():

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal
 
-FaultKind = Literal["provider", "harness", "runtime", "task", "runner"]
+FaultKind = Literal["provider", "harness", "runtime", "judge", "task", "runner"]
 
 
 class ConfigError(Exception):

@@ -7,8 +7,8 @@ from shlex import quote
 from pydantic import BaseModel, Field
 
 import pytest_vf as vf
-from pytest_vf.agents.tools import LocalTool, ToolError, converse
 from pytest_vf.config.base import Count, Seconds
+from pytest_vf.interception.toolbox import LocalTool, ToolError
 from pytest_vf.report.text import clip
 
 _SHELL = "Run a command with bash, or sh if there is none. Each call starts anew in the working folder."
@@ -34,16 +34,16 @@ class Edit(BaseModel):
 
 class Bash(vf.Harness):
     runs_commands = True
-    supports = frozenset({"images", "history", "turns"})
+    supports = frozenset({"images", "history", "turns", "tools"})
 
     command_timeout: Seconds = 300
     max_output: Count = 16_000
     """The characters of a command's output that the model is shown."""
 
     async def run_turn(self, session: vf.Session, messages: list[vf.Message]) -> None:
-        shell = LocalTool("bash", _SHELL, Command, partial(self._shell, session.runtime))
-        edit = LocalTool("edit", _EDIT, Edit, partial(self._edit, session.runtime))
-        await converse(session, messages, [shell, edit])
+        shell = LocalTool.typed("bash", _SHELL, Command, partial(self._shell, session.runtime))
+        edit = LocalTool.typed("edit", _EDIT, Edit, partial(self._edit, session.runtime))
+        await session.converse(messages, [shell, edit])
 
     async def _shell(self, runtime: vf.Runtime, call: Command) -> str:
         arguments = ["-c", call.command]

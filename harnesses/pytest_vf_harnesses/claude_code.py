@@ -7,7 +7,7 @@ from shlex import join, quote
 import pytest_vf as vf
 from pytest_vf.agents.files import Entry
 from pytest_vf.dialects.messages_blocks import write_parts
-from pytest_vf.records.messages import Json
+from pytest_vf.records.messages import MCP_NAME, Json
 from pytest_vf_harnesses.programs import Packaged, Wheel
 
 _ENV = {
@@ -21,6 +21,8 @@ _ENV = {
     "ENABLE_TOOL_SEARCH": "false",
     "CLAUDE_CODE_MAX_RETRIES": "0",  # retries and timeouts are the pipeline's
     "API_TIMEOUT_MS": "86400000",
+    "MCP_TIMEOUT": "120000",
+    "MCP_TOOL_TIMEOUT": "86400000",
     "CLAUDE_ENABLE_STREAM_WATCHDOG": "0",
 }
 _FLAGS = (
@@ -39,7 +41,7 @@ _NEEDS_BASH = (
 
 
 class ClaudeCode(Packaged):
-    supports = frozenset({"images", "turns"})
+    supports = frozenset({"images", "turns", "tools", "skills"})
     wheel = Wheel(
         "claude-agent-sdk",
         "0.2.205",
@@ -65,6 +67,11 @@ class ClaudeCode(Packaged):
         await session.runtime.put([Entry.of_text(home / name, text) for name, text in texts.items()])
         command = [self.executable(session), *_FLAGS, f"--model={session.model}"]
         command += [f"--append-system-prompt-file={home / 'system'}"] if session.system_prompt else []
+        if url := await session.mcp_url():
+            command += [
+                "--mcp-config=" + json.dumps({"mcpServers": {MCP_NAME: {"type": "http", "url": url}}})
+            ]
+        await session.install_skills(home / "skills")
         command += ["--continue"] if session.turn else []
         env = {"ANTHROPIC_BASE_URL": origin, "ANTHROPIC_API_KEY": key, "CLAUDE_CONFIG_DIR": str(home)}
         env |= {f"ANTHROPIC_DEFAULT_{size}_MODEL": session.model for size in ("HAIKU", "SONNET", "OPUS")}

@@ -8,7 +8,7 @@ from shlex import join, quote
 
 import pytest_vf as vf
 from pytest_vf.agents.files import Entry
-from pytest_vf.records.messages import split_data_url
+from pytest_vf.records.messages import MCP_NAME, split_data_url
 from pytest_vf_harnesses.programs import Packaged, Wheel
 
 _CONFIG = """\
@@ -44,11 +44,19 @@ enabled = false
 [shell_environment_policy]
 exclude = ["VF_KEY"]
 """
+_TOOLS = """\
+[mcp_servers.{name}]
+url = "{url}"
+required = true
+startup_timeout_sec = 120
+tool_timeout_sec = 86400  # the agent's time limit is the pipeline's
+omit_tools_from = ["deferred", "code_mode"]
+"""
 _FLAGS = ("--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox")
 
 
 class Codex(Packaged):
-    supports = frozenset({"images", "turns"})
+    supports = frozenset({"images", "turns", "tools", "skills"})
     wheel = Wheel(
         "openai-codex-cli-bin",
         "0.169.0",
@@ -68,6 +76,9 @@ class Codex(Packaged):
         system = session.system_prompt
         instructions = f"developer_instructions = {_toml(system)}" if system else ""
         config = _CONFIG.format(model=_toml(session.model), origin=origin, instructions=instructions)
+        if url := await session.mcp_url():
+            config += _TOOLS.format(name=MCP_NAME, url=url)
+        await session.install_skills(home / "skills")
         images = [
             _image(url, home / f"image-{session.turn}-{n}") for n, url in enumerate(messages[-1].images)
         ]

@@ -1,11 +1,10 @@
-"""No agent at all: the prompt goes to the model, and the reply comes back."""
+"""No agent at all: the model gets the prompt and the task's tools, and nothing else."""
 
 import pytest_vf as vf
-from pytest_vf.agents.tools import converse
 
 
 class Null(vf.Harness):
-    supports = frozenset({"images", "history", "turns"})
+    supports = frozenset({"images", "history", "turns", "tools"})
 
     async def run_turn(self, session: vf.Session, messages: list[vf.Message]) -> None:
-        await converse(session, messages, [])
+        await session.converse(messages)

@@ -1,20 +1,21 @@
 """A model in a harness in a runtime."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from pytest_vf.agents.harness import Harness, Session
+from pytest_vf.agents.harness import Harness
 from pytest_vf.agents.prompts import Prompt, to_messages, wrap
 from pytest_vf.agents.runtime import Runtime
-from pytest_vf.config.settings import Config
+from pytest_vf.agents.session import Session
+from pytest_vf.config.settings import AgentSettings
 from pytest_vf.errors import Fault, Stopped, describe
-from pytest_vf.interception.meter import Meter
-from pytest_vf.interception.pipeline import Pipeline, StopCheck
-from pytest_vf.models.upstream import Position, Upstream
+from pytest_vf.interception.pipeline import Pipeline
+from pytest_vf.interception.toolbox import LocalTool, Toolbox
 from pytest_vf.records.messages import Message
 from pytest_vf.records.trace import Trace
 
@@ -55,17 +56,16 @@ class Casting:
     """What an episode puts behind a role."""
 
     task: Prompted
-    position: Position
-    config: Config
-    upstream: Upstream
+    settings: AgentSettings
     harness: Harness
     doorway: Doorway
-    meter: Meter
-    check_stops: StopCheck
-    traces: list[Trace]
-    runtime: Runtime | None = None
-    program: str | None = None
-    pipelines: list[Pipeline] = field(default_factory=list)
+    open_pipeline: Callable[[], tuple[Pipeline, int]]
+    """Starts a trace, and gives its number in the episode."""
+    tools: Callable[[Trace, Runtime | None], list[LocalTool]]
+    is_main: bool
+    runtime: Runtime | None
+    program: Path | None
+    skills: list[Path]
 
 
 class Agent:
@@ -74,48 +74,71 @@ class Agent:
     def __init__(self, casting: Casting) -> None:
         self._casting = casting
 
-    async def run(self, task: Prompted | Prompt) -> Trace:
+    @property
+    def runtime(self) -> Runtime | None:
+        """Where its commands run. None if its harness runs none."""
+        return self._casting.runtime if self._casting.harness.runs_commands else None
+
+    def within(self, runtime: Runtime) -> "Agent":
+        """This agent in a runtime that `fresh` has made from its own."""
+        return Agent(replace(self._casting, runtime=runtime))
+
+    async def run(
+        self, task: Prompted | Prompt, *, system_prompt: str | None = None, tools: bool | None = None
+    ) -> Trace:
         """Play a task's prompt, or any other, until the agent finishes or a limit ends it."""
         if isinstance(task, str | list):
-            prompt, system_prompt = task, None
+            prompt = task
         elif task.prompt is None:
             raise ValueError("the task has no prompt")
         else:
-            prompt, system_prompt = task.prompt, task.system_prompt
-        async with self.chat(system_prompt=system_prompt) as chat:
+            prompt, system_prompt = (
+                task.prompt,
+                task.system_prompt if system_prompt is None else system_prompt,
+            )
+        async with self.chat(system_prompt=system_prompt, tools=tools) as chat:
             await chat.say(prompt)
         return chat.trace
 
     @asynccontextmanager
-    async def chat(self, *, system_prompt: str | None = None) -> AsyncIterator["Chat"]:
-        """A conversation of several turns. A limit or a stop hook leaves the block at once."""
-        cast, config = self._casting, self._casting.config
-        position = cast.position._replace(trace=len(cast.pipelines))
-        pipeline = Pipeline(
-            cast.upstream, position, config.sampling, config.limits, cast.check_stops, cast.meter
-        )
-        cast.pipelines.append(pipeline)
-        cast.traces.append(pipeline.trace)
-        choices = (config.system_prompt, system_prompt, cast.task.system_prompt)
-        system_prompt = next((choice for choice in choices if choice is not None), None)
-        runtime = cast.runtime if cast.harness.runs_commands else None
+    async def chat(
+        self, *, system_prompt: str | None = None, tools: bool | None = None
+    ) -> AsyncIterator["Chat"]:
+        """A conversation of several turns. A limit or a stop hook leaves the block at once.
+
+        By default only the main role gets the task's system prompt and tools.
+        """
+        cast = self._casting
+        pipeline, number = cast.open_pipeline()
+        with_tools = cast.is_main if tools is None else tools
+        toolbox = Toolbox(cast.tools(pipeline.trace, cast.runtime) if with_tools else [])
+        program = cast.runtime.programs[cast.program] if cast.runtime and cast.program else None
         async with AsyncExitStack() as stack:
-            door = partial(self._open_door, pipeline, runtime, stack)
-            session = Session(pipeline, runtime, door, cast.program, system_prompt, len(cast.traces))
+            door = partial(self._open_door, pipeline, toolbox, stack)
+            system_prompt = self._system_prompt(system_prompt)
+            session = Session(
+                pipeline, self.runtime, door, toolbox, cast.skills, cast.task, program, system_prompt, number
+            )
             try:
-                yield Chat(cast.harness, session, pipeline, config.prompt_template)
+                yield Chat(cast.harness, session, pipeline, cast.settings.prompt_template)
             except Stopped as stopped:
                 if stopped is not pipeline.reason:
                     raise  # it belongs to an enclosing chat
             finally:
                 pipeline.end(Stopped("done"))
 
+    def _system_prompt(self, asked: str | None) -> str | None:
+        """Config replaces the main role's. It adds to another's, which may hold a persona."""
+        cast, configured = self._casting, self._casting.settings.system_prompt
+        if not cast.is_main:
+            return "\n\n".join(filter(None, (asked, configured))) or None
+        return next((text for text in (configured, asked, cast.task.system_prompt) if text is not None), None)
+
     async def _open_door(
-        self, pipeline: Pipeline, runtime: Runtime | None, stack: AsyncExitStack
+        self, pipeline: Pipeline, toolbox: Toolbox, stack: AsyncExitStack
     ) -> tuple[int, str]:
         server = self._casting.doorway.server
-        secret = await stack.enter_async_context(server.admit(pipeline))
-        return (await runtime.reach(server.port) if runtime else server.port), secret
+        return server.port, await stack.enter_async_context(server.admit(pipeline, toolbox))
 
 
 class Chat:
@@ -158,7 +181,9 @@ class Chat:
         try:
             if problem := self._harness.cannot_take(messages):
                 raise Fault("harness", f"This harness {problem}.")
-            if self._session.turn and "turns" not in self._harness.supports:
+            if self._session.tools and not self._harness.can("tools"):
+                raise Fault("harness", "This harness takes no tools.")
+            if self._session.turn and not self._harness.can("turns"):
                 raise Fault("harness", "This harness cannot continue a conversation.")
             await self._harness.run_turn(self._session, messages)
             if len(calls) == calls_before:

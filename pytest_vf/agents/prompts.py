@@ -1,10 +1,27 @@
 """From a prompt as authors write it to messages."""
 
+import base64
+import mimetypes
+from collections.abc import Iterable
+from pathlib import Path
+
 from pytest_vf.dialects.base import WireError, reading
 from pytest_vf.dialects.chat import read_message
-from pytest_vf.records.messages import Json, Message, simplest, text_part
+from pytest_vf.records.messages import Json, Message, image_part, simplest, text_part
 
-Prompt = str | list[Json]
+Prompt = str | list[Json | str]
+"""Text; messages as chat completions spells them; or the texts and images of one user message."""
+
+
+def image(source: bytes | str | Path, media_type: str | None = None) -> Json:
+    """An image for a prompt or a tool's result, from a file or from bytes (by default a PNG's)."""
+    if not isinstance(source, bytes):
+        media_type, source = media_type or mimetypes.guess_type(source)[0], Path(source).read_bytes()
+    return image_part(f"data:{media_type or 'image/png'};base64,{base64.b64encode(source).decode()}")
+
+
+def as_parts(pieces: Iterable[Json | str]) -> list[Json]:
+    return [text_part(piece) if isinstance(piece, str) else piece for piece in pieces]
 
 
 def to_messages(prompt: Prompt) -> list[Message]:
@@ -12,7 +29,10 @@ def to_messages(prompt: Prompt) -> list[Message]:
         return [Message(role="user", content=prompt)]
     try:
         with reading("a message of the prompt"):
-            messages = [read_message(message) for message in prompt]
+            wires = as_parts(prompt)
+            if all("type" in wire and "role" not in wire for wire in wires):
+                wires = [{"role": "user", "content": wires}]
+            messages = [read_message(wire) for wire in wires]
             if not any(message.text or message.images or message.parts for message in messages):
                 raise WireError("the prompt has no content")
     except WireError as error:

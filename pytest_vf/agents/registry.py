@@ -2,10 +2,13 @@
 
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Literal
 
+from pytest_vf.agents.function import harness_of
 from pytest_vf.agents.harness import Harness
 from pytest_vf.agents.runtime import Runtime
+from pytest_vf.config.imports import is_spec, load_object
 from pytest_vf.errors import ConfigError, suggest
 
 Axis = Literal["harness", "runtime"]
@@ -23,7 +26,11 @@ def check_name(axis: Axis, name: str) -> None:
 
 
 @cache
-def harness_class(name: str) -> type[Harness]:
+def harness_class(name: str, folder: Path = Path()) -> type[Harness]:
+    """By entry point, or as `file.py:name` from `folder`."""
+    if is_spec(name):
+        own = load_object(name, folder)
+        return own if isinstance(own, type) and issubclass(own, Harness) else harness_of(own, name)
     check_name("harness", name)
     found: type[Harness] = installed("harness")[name].load()
     return found

@@ -1,16 +1,21 @@
 """Where commands run."""
 
+import asyncio
 import errno
+import logging
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from secrets import token_hex
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 from pytest_vf.agents.files import Entry, entries_of, not_found, write_entries
 from pytest_vf.agents.process import Process, Result, gather
 from pytest_vf.agents.sandbox import Sandbox
+from pytest_vf.errors import Fault, describe
 from pytest_vf.threads import in_thread
 
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one over 128 KiB
@@ -36,6 +41,7 @@ class Runtime(ABC):
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
+        self.programs: dict[Path, str] = {}
 
     @classmethod
     def cannot_provide(cls, sandbox: Sandbox) -> str | None:
@@ -47,8 +53,8 @@ class Runtime(ABC):
         """Do what many episodes can share, such as pulling an image."""
 
     @abstractmethod
-    async def start(self, program: Path | None = None) -> str | None:
-        """Set `workdir` and `scratch`. Offer the host's `program`, and give its path inside."""
+    async def start(self, programs: Sequence[Path] = ()) -> list[str]:
+        """Set `workdir` and `scratch`. Offer the host's `programs`, and give their paths inside."""
 
     @abstractmethod
     async def stop(self) -> None:
@@ -114,6 +120,50 @@ class Runtime(ABC):
         if entries and entries[0].data is not None and await in_thread(Path(target).is_dir):
             target = Path(target, PurePosixPath(path).name)
         await in_thread(write_entries, entries, Path(target))
+
+    @asynccontextmanager
+    async def fresh(self, *paths: str | PurePosixPath) -> AsyncIterator[Self]:
+        """A new runtime like this one, with copies of these files or folders and nothing else of it.
+
+        A path that does not exist is left out, as are the links inside a folder.
+        """
+
+        async def same_programs(platform: Platform) -> list[Path]:
+            return list(self.programs)
+
+        async with type(self)(self.sandbox).running(same_programs) as other:
+            for path in paths:
+                with suppress(FileNotFoundError):
+                    await self.copy_to(other, path)
+            yield other
+
+    async def copy_to(self, other: "Runtime", path: str | PurePosixPath) -> None:
+        entries = await self.get(self._absolute(path))
+        await other.put([replace(entry, path=other._absolute(path) / entry.path) for entry in entries])
+
+    @asynccontextmanager
+    async def running(self, install: Callable[[Platform], Awaitable[Sequence[Path]]]) -> AsyncIterator[Self]:
+        try:
+            try:
+                programs = await install(await self.prepare())
+                self.programs = dict(zip(programs, await self.start(programs), strict=True))
+            except Fault:
+                raise
+            except Exception as error:
+                raise Fault("runtime", f"The runtime did not start: {describe(error)}") from None
+            yield self
+        finally:
+            await self._stop_even_if_cancelled()
+
+    async def _stop_even_if_cancelled(self) -> None:
+        stopping = asyncio.ensure_future(self.stop())
+        try:
+            await asyncio.shield(stopping)
+        except asyncio.CancelledError:
+            await asyncio.wait([stopping])
+            raise
+        except Exception as error:  # the score is already known, and sound
+            logging.getLogger(__name__).warning("The runtime did not stop cleanly: %s", error)
 
     def _absolute(self, path: str | PurePosixPath) -> PurePosixPath:
         return PurePosixPath(posixpath.normpath(posixpath.join(self.workdir, path)))

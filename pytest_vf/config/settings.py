@@ -46,22 +46,19 @@ class Local(Settings):
     quantization: str | None = None
 
 
-class Variant(Settings):
-    """The keys that may differ between the cells of one run."""
+class AgentSettings(Settings):
+    """The keys that each role has for itself. At the top level they are the main role's."""
 
     base_url: str | None = None
     dialect: DialectName | None = None
     api_key_env: str | None = None
     system_prompt: str | None = None
     prompt_template: str | None = None
+    skills: Names = []
     sampling: Sampling = Sampling()
     limits: Limits = Limits()
     provider: Provider = Provider()
     price: Price = Price()
-    taskset: Table = {}
-    tasksets: dict[str, Table] = {}
-    harnesses: dict[str, Table] = {}
-    runtimes: dict[str, Table] = {}
 
     @field_validator("prompt_template")
     @classmethod
@@ -76,6 +73,32 @@ class Variant(Settings):
         if url is not None and not url.startswith(("http://", "https://")):
             raise ValueError("must start with http:// or https://")
         return url
+
+
+class RoleSettings(AgentSettings):
+    model: str | None = None
+    self_play: bool = False
+    """Whether it shares the model under test."""
+    harness: str = "null"
+    runtime: str | None = None
+    """One of its own. Otherwise it shares the episode's."""
+
+
+class RewardSettings(Settings):
+    function: str | None = None
+    weight: float | None = None
+    range: tuple[float, float] | None = None
+
+
+class Variant(AgentSettings):
+    """The keys that may differ between the cells of one run."""
+
+    agents: dict[str, Table] = {}
+    rewards: dict[str, Table] = {}
+    taskset: Table = {}
+    tasksets: dict[str, Table] = {}
+    harnesses: dict[str, Table] = {}
+    runtimes: dict[str, Table] = {}
 
 
 class Config(Variant, Rules):
@@ -93,6 +116,7 @@ class Config(Variant, Rules):
     out: str | None = None
     resume: str | None = None
     rescore: str | None = None
+    validating: bool = Field(default=False, alias="validate")
     local: Local = Local()
     variants: dict[str, Table] = {}
 
@@ -102,4 +126,4 @@ class Config(Variant, Rules):
             return self
         if variant not in self.variants:
             raise ConfigError(f"No variant {variant!r} under [variants]. {suggest(variant, self.variants)}")
-        return self.model_validate(merge(self.model_dump(), self.variants[variant]))
+        return self.model_validate(merge(self.model_dump(by_alias=True), self.variants[variant]))

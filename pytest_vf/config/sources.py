@@ -16,7 +16,7 @@ from pytest_vf.config.settings import Config, Variant
 from pytest_vf.errors import ConfigError, DataError, nearest
 
 _AXES = ("model", "harness", "runtime", "variant")
-_OF_ONE_INVOCATION = ("out", "resume", "rescore", "budget_cost", "budget_tokens")
+_OF_ONE_INVOCATION = ("validate", "out", "resume", "rescore", "budget_cost", "budget_tokens")
 _NOT_KEYS = ("VF_CONFIG", "VF_DATA_DIR")
 
 
@@ -40,6 +40,8 @@ class Layers(NamedTuple):
         if config.resume and (config.rescore or config.out):
             other = "--vf-rescore" if config.rescore else "--vf-out"
             raise ConfigError(f"--vf-resume goes on in the run's own folder, so it cannot go with {other}.")
+        if config.validating and (config.resume or config.rescore):
+            raise ConfigError("--vf-validate cannot go with --vf-resume or --vf-rescore.")
         if (config.price.input is None) != (config.price.output is None):
             raise ConfigError("Set both price.input and price.output, or neither.")
         return config
@@ -109,7 +111,7 @@ def _from_environ(environ: Mapping[str, str]) -> Table:
         path = name.removeprefix("VF_").lower().split("__")
         if path[0] in _AXES:
             table[path[0]] = [part.strip() for part in text.split(",")]
-        elif path[0] in Config.model_fields:
+        elif path[0] in (*Config.model_fields, "validate"):
             table = merge(table, _nested(path, text))
         elif near := _intended_variable(path[0]):  # other programs may use the prefix too
             raise ConfigError(f"Unknown variable {name}. Did you mean {near}?")

@@ -38,6 +38,8 @@ class Request:
     native: Native | None = None
     untranslatable: list[str] = field(default_factory=list)
     """What it asks for that only its own dialect can express."""
+    rewritten: bool = False
+    """Whether the messages or tools are no longer those of `native`."""
 
 
 @dataclass
@@ -50,6 +52,7 @@ class Response:
     native: Native | None = None
     seconds: float = 0
     attempts: int = 1
+    replayed: bool = False
 
 
 class WireError(Exception):

@@ -4,35 +4,41 @@ import asyncio
 import inspect
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
+from functools import partial
 from numbers import Real
 from typing import Any
 
+from pytest_vf.agents.agent import Agent
 from pytest_vf.episode.job import reaches
 from pytest_vf.errors import Fault, Stopped, describe
 from pytest_vf.interception.meter import Abandoned
+from pytest_vf.records.episode import Score
 from pytest_vf.tasks.hooks import Hook
+from pytest_vf.tasks.judges import Grade
 from pytest_vf.tasks.task import Task
 from pytest_vf.threads import in_thread
 
 
 class Caller:
     def __init__(
-        self, task: Task, offered: Mapping[str, Any], let_through: tuple[type[BaseException], ...]
+        self,
+        task: Task,
+        offered: Mapping[str, Any],
+        agent_for: Callable[[str, Hook], Agent],
+        let_through: tuple[type[BaseException], ...],
     ) -> None:
         self.offered = dict(offered)
-        self._task = task
+        self._task, self._agent_for = task, agent_for
         self._let_through: tuple[type[BaseException], ...] = (Fault, Stopped, Abandoned, *let_through)
 
     async def call(self, hook: Hook, **more: Any) -> Any:
-        arguments = {name: more[name] if name in more else self.offered[name] for name in hook.parameters}
+        known = self.offered | more | {role: self._agent_for(role, hook) for role in hook.roles}
+        known |= {} if hook.is_method else {"task": self._task}
+        function = partial(hook.function, self._task) if hook.is_method else hook.function
         try:
-            if hook.is_async:
-                value = hook.function(self._task, **arguments)
-            else:
-                value = await in_thread(hook.function, self._task, **arguments)
-            return await value if hook.is_async and inspect.isawaitable(value) else value
+            return await invoke(function, hook.is_async, {name: known[name] for name in hook.parameters})
         except self._let_through:
             raise
         except BaseException as error:  # even sys.exit(), which would end every episode in flight
@@ -41,21 +47,32 @@ class Caller:
                 raise
             raise Fault("task", f"{hook} raised {describe(error)}") from None
 
-    async def reward(self, hook: Hook) -> float:
-        value = await self.call(hook)
-        number, (low, high) = _as_number(value), hook.range
-        if number is None or not (reaches(number, low) and reaches(high, number)):
-            raise Fault(
-                "task", f"{hook} gave {reprlib.repr(value)}, not a bool or a number from {low:g} to {high:g}."
-            )
-        return min(max(number, low), high)
 
-    async def metric(self, hook: Hook) -> float | None:
-        value = await self.call(hook)
-        number = _as_number(value)
-        if number is None and value is not None:
-            raise Fault("task", f"{hook} gave {reprlib.repr(value)}, not a number or None.")
-        return number if number is not None and math.isfinite(number) else None
+async def invoke(function: Callable[..., Any], is_async: bool, arguments: Mapping[str, Any]) -> Any:
+    if not is_async:
+        return await in_thread(partial(function, **arguments))
+    value = function(**arguments)
+    return await value if inspect.isawaitable(value) else value
+
+
+def as_score(hook: Hook, value: Any) -> Score:
+    number, (low, high) = _as_number(value), hook.range
+    if number is None or not (reaches(number, low) and reaches(high, number)):
+        shown = (
+            "a coroutine. Is an `await` missing? It is"
+            if inspect.iscoroutine(value)
+            else f"{reprlib.repr(value)},"
+        )
+        raise Fault("task", f"{hook} gave {shown} not a bool or a number from {low:g} to {high:g}.")
+    reason = value.reason if isinstance(value, Grade) else None
+    return Score(score=min(max(number, low), high), weight=hook.weight, reason=reason)
+
+
+def as_metric(hook: Hook, value: Any) -> float | None:
+    number = _as_number(value)
+    if number is None and value is not None:
+        raise Fault("task", f"{hook} gave {reprlib.repr(value)}, not a number or None.")
+    return number if number is not None and math.isfinite(number) else None
 
 
 def _as_number(value: Any) -> float | None:

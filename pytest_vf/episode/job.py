@@ -1,64 +1,91 @@
-"""All that one episode needs to be played."""
+"""All that one item needs to be played."""
 
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from pathlib import Path
 
-from pytest_vf.agents.harness import Harness
 from pytest_vf.agents.prompts import to_messages
-from pytest_vf.agents.registry import harness_class, runtime_class
-from pytest_vf.agents.runtime import Runtime
 from pytest_vf.agents.sandbox import Sandbox
 from pytest_vf.config.base import validate
-from pytest_vf.config.settings import Config
-from pytest_vf.errors import ConfigError
+from pytest_vf.config.settings import Config, RewardSettings
+from pytest_vf.episode.roles import Place, Role, layered
+from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records.episode import Cell
-from pytest_vf.tasks.hooks import Hooks, hooks_of
+from pytest_vf.tasks.hooks import MAIN_ROLE, Hook, Hooks, hooks_of
 from pytest_vf.tasks.task import Task, folder_of
 from pytest_vf.tasks.taskset import Taskset
+from pytest_vf.tasks.tools import has_tools, tools_use_runtime
 
 
-@dataclass(frozen=True, eq=False)
 class Stage:
     """A cell with its parts looked up and their settings checked."""
 
-    cell: Cell
-    config: Config
-    taskset: Taskset
-    harness: Harness
-    runtime: type[Runtime]
-    sandbox: Sandbox
+    def __init__(self, cell: Cell, config: Config, taskset: Taskset) -> None:
+        self.cell, self.config, self.taskset = cell, config, taskset
+        self.place = Place.named(cell.runtime, config)
+        self._roles = {MAIN_ROLE: Role.main(cell, config, taskset)}
+        self._hooks: dict[type, Hooks] = {}
 
-    @classmethod
-    def of(cls, cell: Cell, config: Config, taskset: Taskset) -> Self:
-        runtime = runtime_class(cell.runtime)
-        harness_keys = config.harnesses.get(cell.harness, {})
-        harness = validate(harness_class(cell.harness), harness_keys, prefix=f"harnesses.{cell.harness}.")
-        runtime_keys = config.runtimes.get(cell.runtime, {})
-        sandbox = validate(runtime.Settings, runtime_keys, prefix=f"runtimes.{cell.runtime}.")
-        return cls(cell, config, taskset, harness, runtime, sandbox)
+    def role(self, name: str) -> Role:
+        if name not in self._roles:
+            self._roles[name] = Role.other(name, self.cell, self.config, self.taskset)
+        return self._roles[name]
+
+    def hooks_of(self, cls: type) -> Hooks:
+        if cls not in self._hooks:
+            tables = layered("rewards", self.config, self.taskset).items()
+            rewards = {
+                name: validate(RewardSettings, keys, prefix=f"rewards.{name}.") for name, keys in tables
+            }
+            self._hooks[cls] = hooks_of(cls).configured(rewards, Path())
+        return self._hooks[cls]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Job:
     stage: Stage
     task: Task
-    rollout: int
+    rollouts: tuple[int, ...]
+    """One, unless a group reward must see them together."""
 
     def __repr__(self) -> str:
-        return f"<task {self.task.id}, rollout {self.rollout}>"
+        return f"<task {self.task.id}, rollout {', '.join(map(str, self.rollouts))}>"
 
     @property
     def hooks(self) -> Hooks:
-        return hooks_of(type(self.task))
+        return self.stage.hooks_of(type(self.task))
 
     @property
-    def uses_runtime(self) -> bool:
-        return self.stage.harness.runs_commands or self.hooks.use_runtime
+    def roles(self) -> list[Role]:
+        return [self.stage.role(name) for name in (MAIN_ROLE, *self.hooks.roles)]
+
+    @cached_property
+    def shares_runtime(self) -> bool:
+        """Whether anything uses the episode's runtime."""
+        by_role = any(role.harness.runs_commands and not role.place for role in self.roles)
+        hooks = (hook for hook in self.hooks.all if hook.kind != "solve" or self.stage.config.validating)
+        return by_role or any("runtime" in hook.parameters for hook in hooks) or tools_use_runtime(self.task)
 
     @property
-    def sandbox(self) -> Sandbox:
+    def holds_sandbox(self) -> bool:
+        return self.shares_runtime or any(role.harness.runs_commands for role in self.roles)
+
+    def needs_runtime(self, hook: Hook) -> bool:
+        return "runtime" in hook.parameters or any(
+            self.stage.role(n).harness.runs_commands for n in hook.roles
+        )
+
+    def sandbox_in(self, place: Place) -> Sandbox:
         own = self.task.sandbox
-        return self.stage.sandbox.with_task(own, folder_of(type(self.task))) if own else self.stage.sandbox
+        return place.sandbox.with_task(own, folder_of(type(self.task))) if own else place.sandbox
+
+    def skills_of(self, role: Role) -> list[Path]:
+        own = (
+            [folder_of(type(self.task)) / skill for skill in self.task.skills]
+            if role.name == MAIN_ROLE
+            else []
+        )
+        return [path.expanduser().resolve() for path in (*own, *map(Path, role.config.skills))]
 
     @property
     def solved_at(self) -> float:
@@ -74,11 +101,19 @@ class Job:
 
     def obstacle(self) -> str | None:
         """Why this task cannot be played in this cell, if it cannot."""
-        stage, prompt = self.stage, self.task.prompt
-        if self.uses_runtime and (problem := stage.runtime.cannot_provide(self.sandbox)):
+        stage, prompt, main = self.stage, self.task.prompt, self.stage.role(MAIN_ROLE)
+        if self.shares_runtime and (problem := stage.place.kind.cannot_provide(self.sandbox_in(stage.place))):
             return f"the runtime {stage.cell.runtime} {problem}"
-        if isinstance(prompt, list) and (problem := stage.harness.cannot_take(to_messages(prompt))):
+        if isinstance(prompt, list) and (problem := main.harness.cannot_take(to_messages(prompt))):
             return f"the harness {stage.cell.harness} {problem}"
+        if has_tools(self.task) and not main.harness.can("tools"):
+            return f"the harness {stage.cell.harness} takes no tools"
+        for role in self.roles:
+            for skill in self.skills_of(role):
+                if not (skill / "SKILL.md").is_file():
+                    raise DataError(f"{skill} is not a skill: it has no SKILL.md")
+                if not role.harness.can("skills") and not stage.config.validating:
+                    return f"the harness {role.harness_name} takes no skills"
         return None
 
 

@@ -1,33 +1,74 @@
-"""From a played episode to its reward."""
+"""From played episodes to their rewards."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from pytest_vf.episode.calling import Caller
+from pytest_vf.config.secrets import redact
+from pytest_vf.episode.calling import as_metric, as_score
+from pytest_vf.episode.cast import Cast
 from pytest_vf.episode.job import Job, reaches
 from pytest_vf.errors import Fault
-from pytest_vf.records.episode import Episode, Score
+from pytest_vf.records.episode import Episode, Error, Phase, Score
+from pytest_vf.records.trace import Trace
 from pytest_vf.tasks.hooks import Hook
 
 
-async def score(episode: Episode, job: Job, caller: Caller, old: Episode | None = None) -> None:
+async def score(cast: Cast, old: Episode | None = None, left_out: Collection[Hook] = ()) -> None:
     """With `old`, this is a rescore, and what needs the runtime is taken from there."""
+    episode, job = cast.episode, cast.job
     faults: list[Fault] = []
-    for hook in job.hooks.rewards:
+    for hook in (hook for hook in job.hooks.rewards + job.hooks.metrics if hook not in left_out):
         with _noting(faults):
-            if old and hook.needs_runtime:
-                episode.rewards[hook.name] = _kept(hook, old)
+            if old and job.needs_runtime(hook):
+                _keep(hook, episode, old)
+            elif hook.kind == "reward":
+                episode.rewards[hook.name] = as_score(hook, await cast.call(hook, trace=_main_trace(episode)))
             else:
-                episode.rewards[hook.name] = Score(score=await caller.reward(hook), weight=hook.weight)
-    for hook in job.hooks.metrics:
-        with _noting(faults):
-            kept = old is not None and hook.needs_runtime
-            episode.metrics[hook.name] = (
-                old.metrics.get(hook.name) if old and kept else await caller.metric(hook)
-            )
+                episode.metrics[hook.name] = as_metric(
+                    hook, await cast.call(hook, trace=_main_trace(episode))
+                )
     if faults:
-        raise faults[0]
+        raise next((fault for fault in faults if fault.fatal), faults[0])
+    _sum_up(episode, job)
+
+
+async def score_group(cast: Cast, episodes: Sequence[Episode], left_out: Collection[Hook] = ()) -> None:
+    """A group is scored whole or not at all: without one member, the others' values would differ."""
+    try:
+        if broken := next((episode for episode in episodes if episode.error), None):
+            assert broken.error
+            cause = f"Rollout {broken.rollout} of its group has an error: {broken.error.message}"
+            raise Fault(broken.error.kind, cause)
+        traces = list(map(_main_trace, episodes))
+        for hook in (hook for hook in cast.job.hooks.group_rewards if hook not in left_out):
+            given = await cast.call(hook, episodes=list(episodes), traces=traces)
+            values = (
+                list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else []
+            )
+            if len(values) != len(episodes):
+                raise Fault("task", f"{hook} must give a list of {len(episodes)}: a value for each rollout.")
+            for episode, value in zip(episodes, values, strict=True):
+                episode.rewards[hook.name] = as_score(hook, value)
+    except Fault as fault:
+        for episode in (episode for episode in episodes if not episode.error):
+            fail(episode, fault, "scoring")
+    else:
+        for episode in episodes:
+            _sum_up(episode, cast.job)
+
+
+def fail(episode: Episode, fault: Fault, phase: Phase | None) -> None:
+    episode.status, episode.reward = "error", None
+    episode.error = Error(kind=fault.kind, message=redact(str(fault)), phase=phase)
+
+
+def _main_trace(episode: Episode) -> Trace:
+    assert episode.main_trace is not None
+    return episode.traces[episode.main_trace]
+
+
+def _sum_up(episode: Episode, job: Job) -> None:
     episode.reward = math.fsum(part.score * part.weight for part in episode.rewards.values())
     episode.status = "solved" if reaches(episode.reward, job.solved_at) else "unsolved"
 
@@ -41,10 +82,15 @@ def _noting(faults: list[Fault]) -> Iterator[None]:
         faults.append(fault)
 
 
-def _kept(hook: Hook, old: Episode) -> Score:
-    low, high = hook.range
-    if hook.name not in old.rewards or not low <= old.rewards[hook.name].score <= high:
+def _keep(hook: Hook, episode: Episode, old: Episode) -> None:
+    part = old.rewards.get(hook.name)
+    if hook.kind == "metric":
+        episode.metrics[hook.name] = old.metrics.get(hook.name)
+    elif part and hook.range[0] <= part.score <= hook.range[1]:
+        episode.rewards[hook.name] = Score(
+            score=part.score, weight=hook.weight, reason=part.reason, kept=True
+        )
+    else:
         raise Fault(
             "task", f"{hook} needs the runtime, and has no old score to keep. Play the episode again."
         )
-    return Score(score=old.rewards[hook.name].score, weight=hook.weight, kept=True)

@@ -12,10 +12,10 @@ from pytest_vf.tasks.identity import to_json_value
 from pytest_vf.tasks.task import Task
 
 
-def blank_episode(job: Job) -> Episode:
+def blank_episode(job: Job, rollout: int) -> Episode:
     record = TaskRecord(id=job.task.id, hash=job.task.hash, data=fields_of(job.task))
     timing = Timing(start=round(time.time(), 3))
-    return Episode(**job.stage.cell._asdict(), rollout=job.rollout, task=record, timing=timing)
+    return Episode(**job.stage.cell._asdict(), rollout=rollout, task=record, timing=timing)
 
 
 def own_copy(task: Task) -> Task:

@@ -1,14 +1,20 @@
-"""Connects each cell to its model."""
+"""Connects each role to its model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pytest_vf.episode.job import Stage
-from pytest_vf.errors import ConfigError, suggest
-from pytest_vf.models import replay
+from pytest_vf.config.settings import Config
+from pytest_vf.episode.job import Job, Stage
+from pytest_vf.episode.roles import Role
+from pytest_vf.errors import ConfigError, DataError, Fault, suggest
 from pytest_vf.models.providers import Endpoint, find_endpoint, split_name
+from pytest_vf.models.recordings import Take, from_path, from_rows, takes_of
+from pytest_vf.models.replay import Recalled, Replay
 from pytest_vf.models.upstream import Upstream
+from pytest_vf.records.episode import Episode
+from pytest_vf.tasks.hooks import MAIN_ROLE
 from pytest_vf.tasks.task import folder_of
 
 
@@ -16,38 +22,86 @@ class Upstreams:
     def __init__(self) -> None:
         self.local: dict[str, tuple[str, str]] = {}
         """The URL and key of each `local:` model, which the run's controller starts."""
-        self._by_stage: dict[Stage, Upstream] = {}
+        self._connected: dict[tuple[Stage, Role], Upstream] = {}
         self._remotes: dict[object, Upstream] = {}
 
-    def check(self, stage: Stage) -> None:
-        """Find a missing key or an unreadable recording before anything is paid for."""
-        if split_name(stage.cell.model)[0] != "local":
-            self.of(stage)
+    def check(self, stage: Stage, role: Role) -> None:
+        """Find a missing model or key, or an unreadable recording, before anything is paid for."""
+        if role.model is None and not _is_replay(stage.cell.model):
+            raise ConfigError(
+                f"{stage.cell.taskset} has the role {role.name!r}, which needs a model of its own:\n"
+                f"  --vf-set=agents.{role.name}.model=MODEL\n"
+                f"If it should share the model under test, set agents.{role.name}.self_play=true."
+            )
+        may_be_called = role.under_test or not _is_replay(stage.cell.model)
+        if may_be_called and split_name(role.model or "")[0] != "local":
+            self._of(stage, role)
 
-    def of(self, stage: Stage) -> Upstream:
-        if stage not in self._by_stage:
-            scheme, name = split_name(stage.cell.model)
-            self._by_stage[stage] = _replay(name, stage) if scheme == "replay" else self._remote(stage)
-        return self._by_stage[stage]
+    def for_role(self, job: Job, rollout: int, old: Episode | None, role: Role, grading: bool) -> Upstream:
+        """`old` is the episode that is being rescored."""
+        stage = job.stage
+        is_live = role.model is not None and not _is_replay(role.model)
+        live = partial(self._of_or_fault, stage, role) if is_live else None
+        if old is not None:  # what made its scoring fail must not be given again
+            takes = [take for key, take in takes_of(old).items() if key[2] == role.name and not old.error]
+            return _recalled(role, takes, None if role.under_test else live)
+        if live and not _is_replay(stage.cell.model):
+            return live()
+        replay = self._of_or_fault(stage, role if _is_replay(role.model) else stage.role(MAIN_ROLE))
+        assert isinstance(replay, Replay)
+        takes = replay.takes_for(job.task.id, rollout, role.name)
+        if grading and (live or any(take.requests is not None for take in takes)):
+            return _recalled(role, takes, live)
+        return live() if live and not takes else replay
 
     async def close(self) -> None:
         for upstream in self._remotes.values():
             await upstream.close()
 
-    def _remote(self, stage: Stage) -> Upstream:
+    def _of(self, stage: Stage, role: Role) -> Upstream:
+        role = stage.role(MAIN_ROLE) if role.under_test and _is_replay(role.model) else role
+        if (stage, role) not in self._connected:
+            model = role.model or ""
+            connected = (
+                _replay(split_name(model)[1], stage)
+                if _is_replay(model)
+                else self._remote(model, role.config)
+            )
+            self._connected[stage, role] = connected
+        return self._connected[stage, role]
+
+    def _of_or_fault(self, stage: Stage, role: Role) -> Upstream:
+        """Beside a recording a judge may never be called, so its key is not asked for sooner."""
+        try:
+            return self._of(stage, role)
+        except (ConfigError, DataError) as error:
+            raise Fault("provider", str(error), fatal=True) from None
+
+    def _remote(self, model: str, config: Config) -> Upstream:
         from pytest_vf.models.remote import Remote
 
-        model, settings = stage.cell.model, stage.config.provider
         scheme, name = split_name(model)
         if scheme == "local":
             url, key = self.local[model]
             endpoint = Endpoint(name, url, ("chat",), key=key)
         else:
-            endpoint = find_endpoint(model, stage.config)
-        if (parts := (endpoint, settings, stage.config.price)) not in self._remotes:
+            endpoint = find_endpoint(model, config)
+        if (parts := (endpoint, config.provider, config.price)) not in self._remotes:
             # A local model works through a queue, so a slow call is no sign of a fault.
             self._remotes[parts] = Remote(*parts, timed=scheme != "local")
         return self._remotes[parts]
+
+
+def _is_replay(model: str | None) -> bool:
+    return split_name(model or "")[0] == "replay"
+
+
+def _recalled(role: Role, takes: list[Take], live: Callable[[], Upstream] | None) -> Upstream:
+    """A judge that is named reuses only its own replies."""
+    if live is None:
+        return Recalled(takes[0].model if takes else "replay", takes, None)
+    now = (role.model, role.config.sampling.model_dump(exclude_defaults=True))
+    return Recalled(split_name(role.model or "")[1], (take for take in takes if take.made_by == now), live)
 
 
 def _replay(source: str, stage: Stage) -> Upstream:
@@ -56,17 +110,17 @@ def _replay(source: str, stage: Stage) -> Upstream:
     is_default = source == taskset.default_recording
     recording = provided.get(source, source if is_default else None)
     if isinstance(recording, str | Path):
-        takes = replay.from_path(folder_of(type(taskset)) / recording, cell)
+        takes = from_path(folder_of(type(taskset)) / recording, cell)
     elif recording is not None:
-        takes = replay.from_rows(_numbered(source, recording), cell)
+        takes = from_rows(_numbered(source, recording), cell)
     elif source and (path := Path(source).expanduser()).exists():
-        takes = replay.from_path(path, cell)
+        takes = from_path(path, cell)
     else:
         known = f", nor a recording of {cell.taskset}. {suggest(source, provided)}" if provided else "."
         raise ConfigError(f"replay:{source} is not a file or folder{known}")
     if not takes:
         raise ConfigError(f"replay:{source} has no replies for {cell.taskset} under {cell.harness}.")
-    return replay.Replay(source, takes)
+    return Replay(source, takes)
 
 
 def _numbered(source: str, rows: Any) -> Iterator[tuple[str, Any]]:

@@ -1,7 +1,7 @@
 """Limits, stops, the upstream call and the record: the same for every harness."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from copy import deepcopy
 from dataclasses import replace
 
 from pytest_vf.config.settings import Limits, Sampling
@@ -14,8 +14,22 @@ from pytest_vf.records.graph import Graph
 from pytest_vf.records.messages import Message
 from pytest_vf.records.trace import Call, Trace, Usage
 
-StopCheck = Callable[[Trace], Awaitable[str | None]]
 _CHARACTERS_PER_TOKEN = 4
+
+
+class Watcher:
+    """A task's say in the calls of its main role."""
+
+    rewrites = False
+
+    async def stop_condition(self, trace: Trace) -> str | None:
+        return None
+
+    async def request(self, trace: Trace, request: Request) -> Request:
+        return request
+
+    async def response(self, trace: Trace, request: Request, response: Response) -> Response:
+        return response
 
 
 class Pipeline:
@@ -27,11 +41,12 @@ class Pipeline:
         position: Position,
         sampling: Sampling,
         limits: Limits,
-        check_stops: StopCheck,
+        watcher: Watcher,
         meter: Meter,
     ) -> None:
         self.trace = Trace(agent=position.agent)
         self.model = upstream.name
+        self.imposed_system_prompt: str | None = None
         self.clock = Clock(limits.timeout, lambda: self.end(Stopped("timeout")))
         self.ended: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """Resolves to the reason why no more calls are answered."""
@@ -39,7 +54,7 @@ class Pipeline:
         self._position = position
         self._sampling = sampling
         self._limits = limits
-        self._check_stops = check_stops
+        self._watcher = watcher
         self._meter = meter
         self._graph = Graph(self.trace.nodes)
         self._turns = 0
@@ -72,20 +87,40 @@ class Pipeline:
     async def _call(self, request: Request) -> Response:
         if not request.messages:
             raise Fault("harness", "The agent called the model with no messages.")
+        request = await self._rewritten(request)
         # Recorded first, so that the last tool results are in the trace even if a limit ends it.
         path = self._graph.add_history(request.messages)
         known = {tool.name for tool in self.trace.tools}
         self.trace.tools += [tool for tool in request.tools if tool.name not in known]
         with self.clock.paused():
-            if condition := await self._check_stops(self.trace) or self._limit_reached():
+            if condition := await self._watcher.stop_condition(self.trace) or self._limit_reached():
                 raise Stopped(condition)
             if self._meter.exhausted:
                 raise Abandoned
             turn, self._turns = self._turns, self._turns + 1
             restored = replace(request, messages=list(map(self._restore, request.messages, path)))
             response = await self._upstream.complete(restored, self._sampling, self._position, turn)
-        self._record(request, response, path[-1])
+        self._count(request, response)
+        sampled = response.message
+        try:
+            if self._watcher.rewrites:
+                copy = replace(response, message=sampled.model_copy(deep=True))
+                message = (await self._watcher.response(self.trace, request, copy)).message
+                response = response if message == sampled else _with_message(response, message)
+        finally:  # the call is paid for, even if the hook fails
+            self._record(response, path[-1], None if response.message is sampled else sampled)
         return response
+
+    async def _rewritten(self, request: Request) -> Request:
+        if text := self.imposed_system_prompt:
+            own = request.messages[:1] if request.messages[0].role == "system" else []
+            system = Message(role="system", content="\n\n".join([text, *(message.text for message in own)]))
+            request = replace(request, messages=[system, *request.messages[len(own) :]], rewritten=True)
+        if not self._watcher.rewrites:
+            return request
+        copy = replace(request, messages=deepcopy(request.messages), tools=deepcopy(request.tools))
+        changed = await self._watcher.request(self.trace, copy)
+        return request if changed == request else replace(changed, rewritten=True)
 
     def _limit_reached(self) -> str | None:
         if self._limits.max_turns and self._turns >= self._limits.max_turns:
@@ -103,8 +138,9 @@ class Pipeline:
             update={"reasoning": stored.reasoning, "provider_state": stored.provider_state}
         )
 
-    def _record(self, request: Request, response: Response, parent: int) -> None:
+    def _record(self, response: Response, parent: int, original: Message | None) -> None:
         trace, usage = self.trace, response.usage
+        trace.answer = None
         trace.usage = Usage.total([trace.usage, usage]) if trace.calls else usage
         trace.calls.append(
             Call(
@@ -113,15 +149,25 @@ class Pipeline:
                 usage=usage,
                 seconds=round(response.seconds, 4),
                 attempts=response.attempts,
+                original=original,
             )
         )
-        if usage:
+        trace.nodes[-1].sampled = original is None
+
+    def _count(self, request: Request, response: Response) -> None:
+        if usage := response.usage:
             tokens = usage.input_tokens + usage.output_tokens
         else:  # limits and budgets must bind even where the provider counts nothing
             tokens = estimate_tokens([*request.messages, response.message])
         self._tokens += tokens
-        if self._meter.on_call and not self._upstream.is_free:
+        if self._meter.on_call and not response.replayed:
             self._meter.on_call(self.model, tokens, usage.cost if usage else None)
+
+
+def _with_message(response: Response, message: Message) -> Response:
+    ending = "tool_calls" if message.tool_calls else "stop"
+    reason = ending if response.finish_reason in ("stop", "tool_calls") else response.finish_reason
+    return replace(response, message=message, finish_reason=reason, logprobs=None, native=None)
 
 
 def estimate_tokens(messages: list[Message]) -> int:

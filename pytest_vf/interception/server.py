@@ -7,7 +7,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from secrets import token_urlsafe
+from typing import Any
 
 from aiohttp import web
 
@@ -15,7 +17,9 @@ from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Dialect, Request, WireError, reading
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.interception.pipeline import Pipeline, estimate_tokens
-from pytest_vf.records.messages import Json
+from pytest_vf.interception.toolbox import Toolbox
+from pytest_vf.records.messages import Json, Message, ToolCall
+from pytest_vf.threads import once
 
 MAX_REQUEST_BYTES = 64 << 20
 KEEP_ALIVE_SECONDS = 10.0
@@ -30,7 +34,8 @@ _Answer = asyncio.Task[Json | str]
 @dataclass
 class _Guest:
     pipeline: Pipeline
-    calls: set[_Answer] = field(default_factory=set)
+    toolbox: Toolbox
+    calls: set[asyncio.Task[Any]] = field(default_factory=set)
     last: tuple[bytes, _Answer] | None = None
     undelivered: dict[bytes, _Answer] = field(default_factory=dict)
 
@@ -44,6 +49,7 @@ class Server:
         for dialect in DIALECTS.values():
             app.router.add_post(f"/v1{dialect.route}", partial(self._handle, dialect))
         app.router.add_post("/v1/messages/count_tokens", self._count_tokens)
+        app.router.add_post("/mcp/{secret}", self._serve_tools)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
         self._started = asyncio.create_task(self._start())
 
@@ -52,11 +58,13 @@ class Server:
         await self._runner.cleanup()
 
     @asynccontextmanager
-    async def admit(self, pipeline: Pipeline) -> AsyncIterator[str]:
+    async def admit(self, pipeline: Pipeline, toolbox: Toolbox) -> AsyncIterator[str]:
         """Give a secret that reaches this pipeline alone, until the block ends."""
         await asyncio.shield(self._started)
+        if toolbox.tools:  # slow enough to stall the loop, and to time an agent out
+            await once(import_module, "pytest_vf.interception.mcp_server")
         secret = f"vf-{token_urlsafe(24)}"
-        guest = self._guests[secret] = _Guest(pipeline)
+        guest = self._guests[secret] = _Guest(pipeline, toolbox)
         try:
             yield secret
         finally:
@@ -83,6 +91,14 @@ class Server:
         except WireError as error:
             return _refusal(dialect, 400, str(error))
         return web.json_response({"input_tokens": estimate_tokens(messages)})
+
+    async def _serve_tools(self, http: web.Request) -> web.Response:
+        guest = self._guests.get(http.match_info["secret"])
+        if guest is None or not guest.toolbox.tools:
+            raise web.HTTPNotFound
+        from pytest_vf.interception import mcp_server
+
+        return await mcp_server.respond(http, guest.toolbox, partial(_use_tool, guest))
 
     async def _handle(self, dialect: Dialect, http: web.Request) -> web.StreamResponse:
         guest = self._guest_of(http)
@@ -141,6 +157,24 @@ def _start_call(guest: _Guest, dialect: Dialect, request: Request) -> _Answer:
     guest.calls.add(answer)
     answer.add_done_callback(guest.calls.discard)
     return answer
+
+
+async def _use_tool(guest: _Guest, call: ToolCall) -> Message:
+    async def use() -> Message | None:
+        try:
+            guest.pipeline.raise_if_ended()
+            return await guest.toolbox.answer(call)
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:
+            guest.pipeline.end(error)
+            return None
+
+    guest.calls.add(work := asyncio.create_task(use()))
+    work.add_done_callback(guest.calls.discard)
+    await asyncio.wait([work])
+    result = None if work.cancelled() else work.result()
+    return result or Message(role="tool", content="The episode has ended.", is_error=True)
 
 
 def _outcome(answer: _Answer) -> Json | str:

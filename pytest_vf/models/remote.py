@@ -23,6 +23,7 @@ _PATIENCE = 900.0
 _RETRIES_BEFORE_FIRST_CONTACT = 3
 _REFUSALS_TO_STOP = 4
 _REFUSAL_GRACE = 5.0
+_CONVERSATION = ("messages", "input", "system", "instructions", "tools", "tool_choice", "parallel_tool_calls")
 _jitter = random.Random()  # tasks may seed the global generator
 
 
@@ -65,11 +66,12 @@ class Remote(Upstream):
         try:
             if native and native.dialect in self._endpoint.dialects:
                 dialect, body, headers = DIALECTS[native.dialect], native.body, native.headers
+                if request.rewritten:
+                    rest = {name: value for name, value in body.items() if name not in _CONVERSATION}
+                    body = _written(dialect, request) | rest
             else:
                 dialect, headers = DIALECTS[self._endpoint.dialects[0]], {}
-                if request.untranslatable:
-                    raise WireError(f"it uses {request.untranslatable[0]}")
-                body = dialect.impose(dialect.write_request(request), request.sampling)
+                body = dialect.impose(_written(dialect, request), request.sampling)
             body = dialect.impose(body, sampling) | {"model": self.name}
         except WireError as error:
             raise Fault(
@@ -126,3 +128,9 @@ class Remote(Upstream):
         if failure.kind is Kind.REFUSED and failure.status not in (400, 402, 429):
             return "\nCheck --vf-model, --vf-dialect and --vf-base-url, which usually ends in /v1."
         return ""
+
+
+def _written(dialect: Dialect, request: Request) -> Json:
+    if request.untranslatable:
+        raise WireError(f"it uses {request.untranslatable[0]}")
+    return dialect.write_request(request)

@@ -20,8 +20,6 @@ class Position(NamedTuple):
 class Upstream(ABC):
     name: str
     """The model's name as agents are told it. Some choose their tools by it."""
-    is_free = False
-    """Whether its calls count against no budget."""
 
     @abstractmethod
     async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 
-from pytest_vf.agents.registry import Axis, check_name, harness_class, installed, runtime_class
+from pytest_vf.agents.registry import Axis, check_name, installed, runtime_class
 from pytest_vf.config.settings import Config
 from pytest_vf.episode.job import Job, Stage
 from pytest_vf.errors import ConfigError
@@ -12,13 +12,13 @@ from pytest_vf.plugin.knobs import Knobs
 from pytest_vf.plugin.markers import marked_in
 from pytest_vf.plugin.nodeids import EpisodeId, readings
 from pytest_vf.records.episode import Cell
-from pytest_vf.tasks.hooks import hooks_of
 from pytest_vf.tasks.loader import Selection, identified, select
 from pytest_vf.tasks.task import Task
 from pytest_vf.tasks.taskset import Taskset
 
 NO_MODEL = ""
 _SEARCHED_OF_ENDLESS = 20_000
+_VALIDATED_TURNS = 200
 
 
 @dataclass
@@ -32,13 +32,12 @@ class Offer:
 
 class Axes:
     def __init__(self, config: Config, markexpr: str) -> None:
-        self.config = config
+        self.config = _for_validation(config) if config.validating else config
         self.knobs = Knobs()
         self._markexpr = markexpr
         self._stages: dict[tuple[type[Taskset], Cell], Stage] = {}
-        for axis, names in (("harness", config.harnesses), ("runtime", config.runtimes)):
-            for name in names:
-                check_name(axis, name)  # type: ignore[arg-type]
+        for name in config.runtimes:
+            check_name("runtime", name)
 
     def offers(self, cls: type[Taskset]) -> Iterator[Offer]:
         loaded: dict[str, Selection] = {}
@@ -50,7 +49,7 @@ class Axes:
             tasks, models = loaded[knobs].tasks, self._models(taskset)
             harnesses = self._named("harness", config.harness) or taskset.harnesses or ["null"]
             for model, harness in product(models, dict.fromkeys(harnesses)):
-                for runtime in self._runtimes(taskset, harness, tasks):
+                for runtime in self._runtimes(taskset, harness, tasks, config):
                     stage = self._stage(taskset, Cell(taskset.name, model, harness, runtime, variant), config)
                     yield Offer(stage, loaded[knobs].whole, _jobs(stage, tasks, len(models) > 1))
 
@@ -70,13 +69,13 @@ class Axes:
                     model = named.model or _only("model", self._models(taskset), text) or NO_MODEL
                     cell = Cell(taskset.name, model, named.harness, named.runtime, variant)
                     stage = self._stage(taskset, cell, config)
-                    yield Offer(stage, False, {text: Job(stage, tasks[named.task], named.rollout or 0)})
+                    yield Offer(stage, False, {text: _job(stage, tasks[named.task], named.rollout or 0)})
                     break
 
     def _stage(self, taskset: Taskset, cell: Cell, config: Config) -> Stage:
         key = (type(taskset), cell)
         if key not in self._stages:
-            self._stages[key] = Stage.of(cell, config, taskset)
+            self._stages[key] = Stage(cell, config, taskset)
         return self._stages[key]
 
     def _models(self, taskset: Taskset) -> list[str]:
@@ -87,11 +86,11 @@ class Axes:
     def _named(self, axis: Axis, configured: list[str]) -> list[str]:
         return list(dict.fromkeys([*configured, *marked_in(self._markexpr, axis)]))
 
-    def _runtimes(self, taskset: Taskset, harness: str, tasks: list[Task]) -> list[str]:
+    def _runtimes(self, taskset: Taskset, harness: str, tasks: list[Task], config: Config) -> list[str]:
         if named := self._named("runtime", self.config.runtime):
             return named
-        kinds = set(map(type, tasks))
-        if not harness_class(harness).runs_commands and not any(hooks_of(cls).use_runtime for cls in kinds):
+        trial = Stage(Cell(taskset.name, NO_MODEL, harness, "subprocess", None), config, taskset)
+        if not any(Job(trial, task, (0,)).shares_runtime for task in tasks):
             return list(dict.fromkeys(taskset.runtimes)) or ["subprocess"]
         # Only the user can let commands reach the host.
         safe = (name if runtime_class(name).isolated else "docker" for name in taskset.runtimes)
@@ -103,10 +102,23 @@ def _jobs(stage: Stage, tasks: list[Task], name_the_model: bool) -> dict[str, Jo
     model = cell.model if name_the_model else None
     jobs = {}
     for task, rollout in product(tasks, range(rollouts)):
-        shown = rollout if rollouts > 1 else None
-        text = str(EpisodeId(task.id, cell.runtime, cell.harness, model, cell.variant, shown))
-        jobs[text] = Job(stage, task, rollout)
+        job = _job(stage, task, rollout)
+        shown = rollout if rollouts > len(job.rollouts) else None
+        jobs[str(EpisodeId(task.id, cell.runtime, cell.harness, model, cell.variant, shown))] = job
     return jobs
+
+
+def _job(stage: Stage, task: Task, rollout: int) -> Job:
+    together = stage.hooks_of(type(task)).group_rewards
+    return Job(stage, task, tuple(range(stage.config.rollouts)) if together else (rollout,))
+
+
+def _for_validation(config: Config) -> Config:
+    """A stand-in repeats its last reply for ever, so turns need a limit."""
+    limits = config.limits.model_copy(update={"max_turns": config.limits.max_turns or _VALIDATED_TURNS})
+    return config.model_copy(
+        update={"model": ["solve"], "harness": ["null"], "rollouts": 1, "limits": limits}
+    )
 
 
 def _only(axis: str, names: list[str], text: str) -> str | None:

@@ -7,6 +7,7 @@ from typing import Self
 
 import pytest
 
+from pytest_vf.config.rules import Rules
 from pytest_vf.episode.job import Job, Stage
 from pytest_vf.errors import ConfigError, DataError, describe
 from pytest_vf.models.providers import HOW_TO_NAME
@@ -83,9 +84,11 @@ class Collection:
             job.check()
         variant = stage.config.variants.get(stage.cell.variant or "", {})
         rules = self._axes.knobs.rules(type(stage.taskset), options.layers(self._config), variant)
-        classes = frozenset(by_class)
+        rules = Rules() if stage.config.validating else rules
+        hooks = [job.hooks for job in by_class.values()]
+        self._axes.knobs.notice_hooks(stage, hooks)
         self._offered[stage] = Offered(
-            "::".join(owner), len(offer.jobs), offer.whole, rules, classes, reward_code(classes)
+            "::".join(owner), len(offer.jobs), offer.whole, rules, hooks, reward_code(hooks)
         )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -98,7 +101,7 @@ class Collection:
             self._config.option.markexpr = ""  # pytest's own complaint would hide ours
         yield
         # Ordinary tests go first, since one that ran among episodes would hold up their reports.
-        episodes = {(job.stage, job.task.id, job.rollout): item for item in items if (job := job_of(item))}
+        episodes = {(job.stage, job.task.id, job.rollouts): item for item in items if (job := job_of(item))}
         items[:] = [
             *(item for item in items if job_of(item) is None),
             *self._in_order_of_play([*episodes.values()]),

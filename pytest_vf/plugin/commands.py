@@ -32,7 +32,9 @@ def rerun(config: pytest.Config, nodeid: str, model: str) -> str:
     layers = options.layers(config)
     given = without_rules(merge(layers.inherited, layers.flags))
     shaping = {
-        key: value for key, value in given.items() if key in (*Variant.model_fields, "variants", "local")
+        key: value
+        for key, value in given.items()
+        if key in (*Variant.model_fields, "variants", "local", "rollouts")
     }
     flags = [f"--vf-config={file}"] if (file := config.getoption("vf_config")) else []
     flags += [options.spelled(key, value) for key, value in _flattened(public_config(shaping))]

@@ -55,7 +55,7 @@ class Conductor:
         self._gating = Gating(self._session.config, self.plan)
         self._reporter.check()
         self._terminal.begin(self._gating.notes)
-        if not self._settings.rescore and len(self.plan.done) < len(self.plan.episodes):
+        if not self._settings.validating and len(self.plan.done) < len(self.plan.items):
             self._start_local_models()
         for episode in self._reporter.begin():
             self._gating.add(episode)
@@ -63,7 +63,7 @@ class Conductor:
         self._end_decided_cells()
 
     def _start_local_models(self) -> None:
-        for model in dict.fromkeys(cell.model for cell in self.plan.cells):
+        for model in dict.fromkeys(model for cell in self.plan.cells for model in cell.live_models):
             scheme, repo = split_name(model)
             if scheme == "local":
                 from pytest_vf.models.local import LocalModel
@@ -76,27 +76,28 @@ class Conductor:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # Popped, or pytest's terminal reporter would keep every trace in memory.
-        line = vars(report).pop("vf_record", None)
+        lines = vars(report).pop("vf_records", None)
         if str(report.outcome) == "rerun":
             self._rerunning.add(report.nodeid)
-        elif line and report.nodeid not in self.dispatcher.finished:
+        elif lines and report.nodeid not in self.dispatcher.finished:
             self.dispatcher.finished.add(report.nodeid)
-            self._take_in(report, line)
-        elif report.skipped and report.nodeid in self.plan.episodes and not hasattr(report, "vf_status"):
-            self._gating.add_skip(self.plan.cells[self.plan.episodes[report.nodeid].cell].cell)
+            self._take_in(report, lines)
+        elif report.skipped and report.nodeid in self.plan.items and not hasattr(report, "vf_status"):
+            self._gating.add_skip(self.plan.cells[self.plan.items[report.nodeid].cell].cell)
         if self._session.shouldfail or self._session.shouldstop:
             self.dispatcher.stop()
 
-    def _take_in(self, report: pytest.TestReport, line: str) -> None:
+    def _take_in(self, report: pytest.TestReport, lines: list[str]) -> None:
         try:
-            episode = self._reporter.add(line)
+            episodes = [self._reporter.add(line) for line in lines]
         except OSError as error:
             self.dispatcher.stop(self._cannot_write(error))
             return
-        self._errors[episode.cell] += report.failed and episode.error is not None
-        self._failed_strictly |= report.failed and episode.error is None
-        self._terminal.add(report, episode)
-        self._gating.add(episode)
+        self._errors[episodes[0].cell] += report.failed and episodes[0].error is not None
+        self._failed_strictly |= report.failed and episodes[0].error is None
+        for episode in episodes:
+            self._terminal.add(report, episode)
+            self._gating.add(episode)
         if getattr(report, "vf_fatal", False):
             self.dispatcher.stop("Every episode would meet the error above.")
         self._end_decided_cells()
@@ -109,9 +110,9 @@ class Conductor:
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         if nodeid in self._rerunning:  # pytest-rerunfailures ends each attempt as a test of its own
             self._rerunning.remove(nodeid)
-        elif nodeid in self.plan.episodes:
+        elif nodeid in self.plan.items:
             self.dispatcher.release(nodeid)
-            self._terminal.show_progress(len(self.dispatcher.finished))
+            self._terminal.show_progress(nodeid)
 
     def pytest_keyboard_interrupt(self) -> None:
         self.dispatcher.stop()

@@ -26,7 +26,7 @@ class Crashes:
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> bool | None:
         dispatcher = self._conductor.dispatcher
         running, waiting = dispatcher.evict(self._windows[report.node])
-        is_episode = crashitem in self._conductor.plan.episodes
+        is_episode = crashitem in self._conductor.plan.items
         if is_episode and crashitem not in {*running, *waiting, *dispatcher.finished}:
             running = running or [crashitem] * (not waiting)  # with nothing in flight, its setup is to blame
             waiting += [crashitem] * (crashitem not in running)
@@ -48,14 +48,11 @@ class Crashes:
 
     def _fail(self, nodeid: str, crash: Any) -> None:
         plan = self._conductor.plan
-        planned = plan.episodes[nodeid]
-        episode = Episode(
-            **plan.cells[planned.cell].cell._asdict(),
-            rollout=planned.rollout,
-            task=TaskRecord(id=planned.task, hash=planned.hash, data={}),
-            error=Error(kind="runner", message=_KILLER),
-        )
+        planned = plan.items[nodeid]
+        task = TaskRecord(id=planned.task, hash=planned.hash, data={})
+        fields = {**plan.cells[planned.cell].cell._asdict(), "error": Error(kind="runner", message=_KILLER)}
+        lines = [to_line(Episode(**fields, task=task, rollout=rollout)) for rollout in planned.rollouts]
         location = (nodeid.partition("::")[0], None, nodeid.partition("::")[2])
         report = pytest.TestReport(nodeid, location, {}, "failed", f"runner error: {_KILLER}", "call")
-        vars(report).update(node=crash.node, vf_record=to_line(episode), vf_status="error")
+        vars(report).update(node=crash.node, vf_records=lines, vf_status="error")
         self._config.hook.pytest_runtest_logreport(report=report)

@@ -27,13 +27,13 @@ class Dispatcher:
         # An early test takes tasks in order. Unless they start so, it waits on one worker's chunk.
         self._lines: dict[str, deque[str]] = defaultdict(deque)
         self._out_of_turn: dict[str, Recipient] = {}
-        for nodeid, episode in plan.episodes.items():
+        for nodeid, episode in plan.items.items():
             if plan.cells[episode.cell].rules.early_stop:
                 self._lines[plan.cells[episode.cell].taskset].append(nodeid)
 
     @property
     def has_unfinished(self) -> bool:
-        episodes = self._plan.episodes.items()
+        episodes = self._plan.items.items()
         return any(name not in self.finished and e.cell not in self._ended_cells for name, e in episodes)
 
     def welcome(self, window: Recipient, local_models: dict[str, tuple[str, str]]) -> None:
@@ -45,7 +45,7 @@ class Dispatcher:
         with self._lock:
             match message:
                 case ("ask", nodeid) if nodeid not in self.finished:
-                    if self._lines.get(self._plan.cells[self._plan.episodes[nodeid].cell].taskset):
+                    if self._lines.get(self._plan.cells[self._plan.items[nodeid].cell].taskset):
                         self._out_of_turn[nodeid] = window
                     else:
                         self._queue(nodeid, window)
@@ -89,7 +89,7 @@ class Dispatcher:
                 window(message)
 
     def _queue(self, nodeid: str, window: Recipient) -> None:
-        need = Need.SANDBOX if self._plan.episodes[nodeid].holds_sandbox else Need.PLAIN
+        need = Need.SANDBOX if self._plan.items[nodeid].holds_sandbox else Need.PLAIN
         self._slots.ask(nodeid, window, Need.ALONE if nodeid in self.suspects else need)
 
     def _grant(self) -> None:
@@ -100,7 +100,7 @@ class Dispatcher:
                 ) and nodeid not in self.finished:
                     self._queue(nodeid, window)
         for nodeid, window in () if self._last_word else self._slots.grants():
-            if self._plan.episodes[nodeid].cell in self._ended_cells:
+            if self._plan.items[nodeid].cell in self._ended_cells:
                 self._slots.release(nodeid)
                 window(("drop", nodeid))
             else:

@@ -11,14 +11,15 @@ import pytest
 
 from pytest_vf.config.secrets import redact
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.play import Outcome, Player
+from pytest_vf.episode.player import Outcome, Player
+from pytest_vf.episode.scoring import fail
 from pytest_vf.episode.state import blank_episode
-from pytest_vf.errors import describe
+from pytest_vf.errors import Fault, describe
 from pytest_vf.interception.meter import Abandoned
 from pytest_vf.plugin import private
 from pytest_vf.plugin.logs import start_log
 from pytest_vf.plugin.rescore import Rescore
-from pytest_vf.records.episode import Error
+from pytest_vf.records.episode import Episode
 from pytest_vf.records.folder import to_line
 from pytest_vf.report.text import printable
 from pytest_vf.report.transcript import explain_episode
@@ -41,9 +42,10 @@ class Flight:
         start, self._log = time.time(), start_log()
         try:
             if rescore:
-                self.result = await player.rescore(self.job, fixtures, rescore.episode_of(self.job))
+                self.result = await player.rescore(self.job, fixtures, rescore.episodes_of(self.job))
             else:
-                self.result = await player.play(self.job, fixtures, private.timeout_of(self.item))
+                act = player.validate if self.job.stage.config.validating else player.play
+                self.result = await act(self.job, fixtures, private.timeout_of(self.item))
         except asyncio.CancelledError:
             raise
         except Abandoned:
@@ -54,7 +56,7 @@ class Flight:
 
     @property
     def is_scored(self) -> bool:
-        return isinstance(self.result, Outcome) and self.result.episode.error is None
+        return isinstance(self.result, Outcome) and not any(e.error for e in self.result.episodes)
 
     def replay(self) -> None:
         """End the test's call as the episode ended."""
@@ -62,7 +64,7 @@ class Flight:
         if isinstance(self.result, BaseException):
             raise self.result
         assert self.result
-        episode = self.result.episode
+        episode = _worst(self.result)
         if episode.error:
             headline = f"{episode.error.kind} error: {episode.error.message}"
         elif self.strict and episode.status == "unsolved":
@@ -82,10 +84,21 @@ class Flight:
         if call.when == "call" and isinstance(self.result, Outcome):
             outcome = self.result
         elif call.when != "teardown" and call.excinfo and report.failed:
-            outcome = Outcome(blank_episode(self.job))
-            kind = "task" if call.when == "setup" else "runner"
-            outcome.episode.error = Error(kind=kind, message=describe(call.excinfo.value))
+            outcome = Outcome([blank_episode(self.job, rollout) for rollout in self.job.rollouts])
+            for episode in outcome.episodes:
+                fail(
+                    episode,
+                    Fault("task" if call.when == "setup" else "runner", describe(call.excinfo.value)),
+                    None,
+                )
         else:
             return
-        episode = outcome.episode
-        vars(report).update(vf_record=to_line(episode), vf_status=episode.status, vf_fatal=outcome.fatal)
+        status = "valid" if self.is_scored and self.job.stage.config.validating else _worst(outcome).status
+        vars(report).update(
+            vf_records=list(map(to_line, outcome.episodes)), vf_status=status, vf_fatal=outcome.fatal
+        )
+
+
+def _worst(outcome: Outcome) -> Episode:
+    """A group's item ends as the worst of its episodes."""
+    return min(outcome.episodes, key=lambda episode: ("error", "unsolved", "solved").index(episode.status))

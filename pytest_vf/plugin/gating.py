@@ -76,7 +76,7 @@ class Gating:
         return old
 
     def _hashes(self, cell: PlannedCell) -> dict[str, str]:
-        return {e.task: e.hash for e in self._plan.episodes.values() if self._plan.cells[e.cell] is cell}
+        return {e.task: e.hash for e in self._plan.items.values() if self._plan.cells[e.cell] is cell}
 
     def _early_test(self, cell: PlannedCell) -> EarlyTest | None:
         old, settings = self._old.get(cell.cell), cell.rules.gate
@@ -87,6 +87,6 @@ class Gating:
         whole = len(old.scores.keys() & hashes.keys()) if cell.chosen else len(old.scores)
         if not reaches(len(before), settings.min_coverage * whole):
             return None
-        planned = [e.task for e in self._plan.episodes.values() if self._plan.cells[e.cell] is cell]
+        planned = [task for owner, task, _ in self._plan.episodes_of(self._plan.items) if owner == cell.cell]
         ranges = cell.reward_range, span_of(old.reward_range, cell.reward_range)
         return EarlyTest(planned, before, cell.rules, ranges, cells=len(self._old))

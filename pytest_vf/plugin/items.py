@@ -71,7 +71,7 @@ def _check_fixtures(item: pytest.Item, name: str, fixtures: list[str]) -> None:
     for fixture in fixtures:
         if fixture not in scopes:
             near = nearest(fixture, ["trace", "episode", "runtime", "agent"])
-            hint = f" Did you mean {near!r}?" if near else ""
+            hint = f" Did you mean {near!r}?" if near else " If it is a role, annotate it as vf.Agent."
             raise DataError(
                 f"A hook of {name}'s tasks asks for {fixture!r}, and no fixture has that name.{hint}"
             )

@@ -1,12 +1,15 @@
-"""Builds tasksets with the values of `[taskset]` and `[tasksets.NAME]`, and notices those that fit none."""
+"""Builds tasksets with the values of `[taskset]` and `[tasksets.NAME]`, and notices keys that fit none."""
 
 from collections.abc import Iterator
 
+from pytest_vf.agents.registry import installed
 from pytest_vf.config.base import Table, merge, validate
 from pytest_vf.config.rules import Rules
 from pytest_vf.config.settings import Config
 from pytest_vf.config.sources import Layers, underscored
+from pytest_vf.episode.job import Stage
 from pytest_vf.errors import ConfigError, nearest, suggest
+from pytest_vf.tasks.hooks import MAIN_ROLE, Hooks
 from pytest_vf.tasks.taskset import Taskset
 
 
@@ -14,6 +17,9 @@ class Knobs:
     def __init__(self) -> None:
         self._names: set[str] = set()
         self._fields: set[str] = set()
+        self._roles: set[str] = set()
+        self._rewards: set[str] = set()
+        self._harnesses = set(installed("harness"))
 
     def notice(self, cls: type[Taskset]) -> str:
         """Give the name under which config knows this class."""
@@ -21,6 +27,17 @@ class Knobs:
         self._names.add(name)
         self._fields.update(cls.model_fields)
         return name
+
+    def notice_hooks(self, stage: Stage, kinds: list[Hooks]) -> None:
+        roles = {role for hooks in kinds for role in hooks.roles}
+        rewards = {hook.name for hooks in kinds for hook in hooks.all_rewards}
+        for section, known in (("agents", roles), ("rewards", rewards)):
+            for key in getattr(stage.taskset, section).keys() - known:
+                if nearest(key, known, cutoff=0.8):
+                    raise ConfigError(f"{stage.cell.taskset} has no {section}.{key}. {suggest(key, known)}")
+        self._roles |= roles
+        self._rewards |= rewards
+        self._harnesses |= {stage.role(name).harness_name.rpartition(":")[2] for name in (MAIN_ROLE, *roles)}
 
     def build(self, cls: type[Taskset], config: Config) -> Taskset:
         name = self.notice(cls)
@@ -46,6 +63,12 @@ class Knobs:
         folded = {name.casefold() for name in self._names}
         strays = [("taskset", key, self._fields) for key in config.taskset if key not in self._fields]
         strays += [("tasksets", key, self._names) for key in config.tasksets if key.casefold() not in folded]
+        for section, known in (
+            ("agents", self._roles),
+            ("rewards", self._rewards),
+            ("harnesses", self._harnesses),
+        ):
+            strays += [(section, key, known) for key in getattr(config, section) if key not in known]
         for section, key, known in strays:
             if key in flags.get(section, ()) or nearest(key, known, cutoff=0.8):
                 raise ConfigError(f"{section}.{key} fits no taskset of this run. {suggest(key, known)}")

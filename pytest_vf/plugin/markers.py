@@ -25,7 +25,8 @@ class Markers:
         tags = {"tag_" + re.sub(r"\W+", "_", tag.casefold()).strip("_"): tag for tag in job.task.tags}
         for name in tags.keys() - self._marks.keys():
             self._register(name, "an episode whose task has this tag")
-        return [self._marks[name] for name in ("vf", job.stage.cell.harness, job.stage.cell.runtime, *tags)]
+        names = ("vf", job.stage.cell.harness, job.stage.cell.runtime, *tags)
+        return [self._marks[name] for name in names if name in self._marks]  # a function has no marker
 
     def refuse_near_misses(self, items: Iterable[pytest.Item]) -> None:
         """`-m claude-code` would select nothing, and `-m "not dockr"` everything."""

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 _REPEATABLE = {
     "model": ("M", "openai:NAME, anthropic:NAME, openrouter:NAME, ollama:NAME, local:REPO or replay:SOURCE"),
-    "harness": ("H", "the program that drives the model"),
+    "harness": ("H", "the program that drives the model, or file.py:function"),
     "runtime": ("R", "where commands run"),
     "variant": ("V", "a set of overrides from [variants.V]"),
 }
@@ -35,6 +35,7 @@ _SINGLE = {
 _SWITCHES = {
     "early_stop": "end the run as soon as the baseline's verdict is certain",
     "strict": "fail each unsolved episode",
+    "validate": "with no model, check that `solve` solves each task and that doing nothing does not",
 }
 _LAYERS: "pytest.StashKey[Layers]" = pytest.StashKey()
 

@@ -1,6 +1,6 @@
 """What a run is to play. Made by whoever collects, for the controller, which under xdist does not."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -8,9 +8,11 @@ from pydantic import BaseModel
 from pytest_vf.config.rules import Rules
 from pytest_vf.config.secrets import public_config
 from pytest_vf.episode.job import Job, Stage
-from pytest_vf.records.episode import CellRecord
+from pytest_vf.episode.roles import Role
+from pytest_vf.records.episode import Cell, CellRecord
 from pytest_vf.records.messages import Json
 from pytest_vf.records.summary import Range
+from pytest_vf.tasks.hooks import MAIN_ROLE
 from pytest_vf.tasks.identity import digest, to_json_value
 
 
@@ -21,50 +23,60 @@ class StoredCell(CellRecord):
     selection: str
     content: str
     reward_code: dict[str, str]
+    roles: dict[str, str]
+    """A fingerprint of each role that is not under test."""
     scorer: str
 
 
 class PlannedCell(StoredCell):
     nodeid: str
+    live_models: list[str]
     rules: Rules
     reward_range: Range
     partial: bool
     chosen: bool
 
 
-class PlannedEpisode(NamedTuple):
+class PlannedItem(NamedTuple):
     cell: int
     task: str
     hash: str
-    rollout: int
+    rollouts: tuple[int, ...]
     holds_sandbox: bool
 
 
 class Plan(BaseModel):
     cells: list[PlannedCell]
-    episodes: dict[str, PlannedEpisode]
+    items: dict[str, PlannedItem]
     """By node id, in the order of play."""
     done: list[str] = []
     """Those that an earlier try at this run has scored."""
     notes: list[str] = []
 
+    def episodes_of(self, nodeids: Iterable[str]) -> list[tuple[Cell, str, int]]:
+        items = (self.items[nodeid] for nodeid in nodeids)
+        return [
+            (self.cells[item.cell].cell, item.task, rollout) for item in items for rollout in item.rollouts
+        ]
 
-def settings_of(stage: Stage) -> Json:
-    """All that shapes a cell's episodes. Where the server is and how it is retried does not."""
-    shaping = stage.config.model_dump(
-        include={"system_prompt", "prompt_template", "sampling", "limits", "local"}
-    )
-    shaping |= {
-        "taskset": stage.taskset.model_dump(exclude={"harnesses", "runtimes", "default_recording"}),
-        f"harnesses.{stage.cell.harness}": stage.harness.model_dump(),
-        f"runtimes.{stage.cell.runtime}": stage.sandbox.model_dump(),
+
+def settings_of(stage: Stage, roles: Iterable[Role]) -> Json:
+    """All that shapes a cell's episodes."""
+    others = (role for role in roles if role.name != MAIN_ROLE)
+    shaping = stage.role(MAIN_ROLE).shape | {
+        "agents": {
+            role.name: {"model": role.model, "harness": role.harness_name, **role.shape} for role in others
+        },
+        "local": stage.config.local.model_dump(),
+        "taskset": stage.taskset.model_dump(exclude={"harnesses", "runtimes", "default_recording", "agents"}),
+        f"runtimes.{stage.cell.runtime}": stage.place.sandbox.model_dump(),
     }
     public: Json = public_config(to_json_value(shaping, lenient=True))
     return public
 
 
 def selection_of(jobs: Collection[Job]) -> str:
-    return digest(sorted((job.task.id, job.rollout) for job in jobs))
+    return digest(sorted((job.task.id, rollout) for job in jobs for rollout in job.rollouts))
 
 
 def content_of(jobs: Collection[Job]) -> str:
@@ -73,4 +85,6 @@ def content_of(jobs: Collection[Job]) -> str:
         name: task.sandbox and public_config(task.sandbox.model_dump(mode="json"))
         for name, task in tasks.items()
     }
-    return digest({name: (task.hash, task.system_prompt, boxes[name]) for name, task in tasks.items()})
+    return digest(
+        {name: (task.hash, task.system_prompt, task.skills, boxes[name]) for name, task in tasks.items()}
+    )

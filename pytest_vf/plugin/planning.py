@@ -1,16 +1,25 @@
 """From the items that pytest selected to a plan."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 from pytest_vf.config.rules import Rules
 from pytest_vf.config.settings import Config
 from pytest_vf.episode.job import Job, Stage
+from pytest_vf.episode.roles import Role
+from pytest_vf.episode.validation import needing_a_model
 from pytest_vf.errors import ConfigError
-from pytest_vf.plugin.plan import Plan, PlannedCell, PlannedEpisode, content_of, selection_of, settings_of
+from pytest_vf.models.providers import split_name
+from pytest_vf.plugin.plan import Plan, PlannedCell, PlannedItem, content_of, selection_of, settings_of
 from pytest_vf.plugin.rescore import Rescore
+from pytest_vf.plugin.resume import stored_cells
+from pytest_vf.records.folder import RunFolder
+from pytest_vf.tasks.hooks import MAIN_ROLE, Hooks
+from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.scorer import scorer_of
 
 
@@ -19,10 +28,10 @@ class Offered:
     """What is known of a cell before pytest deselects any of it."""
 
     nodeid: str
-    episodes: int
+    items: int
     whole: bool
     rules: Rules
-    classes: frozenset[type]
+    hooks: list[Hooks]
     reward_code: dict[str, str]
 
 
@@ -37,20 +46,14 @@ def make_plan(
     if any(cell.rules.early_stop for cell in cells) and not any(cell.rules.baseline for cell in cells):
         raise ConfigError("--vf-early-stop needs a --vf-baseline to compare with.")
     numbers = {stage: number for number, stage in enumerate(stages)}
-    episodes = {
-        item.nodeid: PlannedEpisode(
-            numbers[job.stage], job.task.id, job.task.hash, job.rollout, job.uses_runtime and not rescore
+    items = {
+        item.nodeid: PlannedItem(
+            numbers[job.stage], job.task.id, job.task.hash, job.rollouts, job.holds_sandbox and not rescore
         )
         for item, job in jobs.items()
     }
-    kept = {
-        name
-        for stage in stages
-        if rescore
-        for name in rescore.kept_code(stage.cell, selected[stage].values())
-    }
-    notes = [f"the reward {name!r} needs the runtime, so it keeps its old score" for name in sorted(kept)]
-    return Plan(cells=cells, episodes=episodes, notes=notes)
+    notes = [note for stage in stages for note in _notes(stage, selected[stage].values(), rescore)]
+    return Plan(cells=cells, items=items, notes=notes)
 
 
 def _cell(
@@ -63,21 +66,79 @@ def _cell(
     jobs = selected.values()
     lows, highs = zip(*{job.hooks.reward_range for job in jobs}, strict=True)
     code = offered.reward_code | (rescore.kept_code(stage.cell, jobs) if rescore else {})
+    roles = [
+        stage.role(name) for name in sorted({MAIN_ROLE}.union(*(hooks.roles for hooks in offered.hooks)))
+    ]
+    prints = {role.name: _fingerprint(role) for role in roles if not role.under_test}
+    prints |= _recorded_roles(stage, {job.hooks: job for job in jobs}.values(), prints, rescore)
     marked_strict = any(item.get_closest_marker("vf_strict") for item in selected)
-    filtered = len(selected) < offered.episodes
+    filtered = len(selected) < offered.items
     return PlannedCell(
         **stage.cell._asdict(),
-        settings=settings_of(stage),
+        settings=settings_of(stage, roles),
         selection=selection_of(jobs),
         content=content_of(jobs),
         reward_code=code,
-        scorer=scorer_of(offered.classes, code),
+        roles=prints,
+        scorer=scorer_of(offered.hooks, code, prints),
+        live_models=[role.model for role in roles if role.model and not (rescore and role.under_test)],
         nodeid=offered.nodeid,
-        rules=offered.rules.model_copy(update={"strict": offered.rules.strict or marked_strict}),
+        rules=offered.rules.model_copy(
+            update={"strict": offered.rules.strict or (marked_strict and not stage.config.validating)}
+        ),
         reward_range=(min(lows), max(highs)),
         partial=filtered or not offered.whole,
         chosen=_is_chosen(config, stage.config, filtered, offered),
     )
+
+
+def _fingerprint(role: Role) -> str:
+    """Of what was set, so that a new key with a default changes no scorer."""
+    keys = role.config.model_dump(
+        include={"system_prompt", "prompt_template", "sampling"}, exclude_defaults=True
+    )
+    return digest([role.model, role.harness_name, keys])
+
+
+def _recorded_roles(
+    stage: Stage, jobs: Iterable[Job], prints: dict[str, str], rescore: Rescore | None
+) -> dict[str, str]:
+    """A role whose replies come from an earlier run is the one of that run, whatever config says now."""
+    scheme, source = split_name(stage.cell.model)
+    if rescore:
+        cells = [cell for cell in rescore.cells.values() if cell.cell == stage.cell]
+    elif scheme == "replay" and (folder := Path(source).expanduser()).joinpath("config.json").is_file():
+        cells = [
+            cell for cell in stored_cells(RunFolder(folder)).values() if cell.taskset == stage.cell.taskset
+        ]
+        cells.sort(key=lambda cell: cell.cell[2:] != stage.cell[2:])
+    else:
+        return {}
+    hooks = ((job, hook) for job in jobs for hook in job.hooks.all)
+    fixed = {
+        n
+        for job, hook in hooks
+        if not hook.grades or (rescore and job.needs_runtime(hook))
+        for n in hook.roles
+    }
+    old = cells[0].roles if cells else {}
+    return {
+        name: old[name] for name in prints.keys() & old.keys() if name in fixed or not stage.role(name).model
+    }
+
+
+def _notes(stage: Stage, jobs: Iterable[Job], rescore: Rescore | None) -> Iterator[str]:
+    for job in {job.hooks: job for job in jobs}.values():
+        for name in rescore.kept_code(stage.cell, [job]) if rescore else ():
+            yield f"the reward {name!r} needs the runtime, so it keeps its old score"
+        if stage.config.validating:
+            owner = job.hooks.owner.__name__
+            yield from (
+                f"{owner}.{hook.name} needs a model, so it is not checked"
+                for hook in needing_a_model(job.hooks)
+            )
+            if job.hooks.solve is None:
+                yield f"{owner} has no `solve`, so nothing shows that it can be solved"
 
 
 def _is_chosen(config: pytest.Config, settings: Config, filtered: bool, offered: Offered) -> bool:

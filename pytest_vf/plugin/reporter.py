@@ -37,10 +37,10 @@ class Reporter:
         self._config = config
         self._out = options.path_of(config, settings.out) if settings.out else None
         self._failure: OSError | None = None
-        selected = Counter(episode.cell for episode in plan.episodes.values())
+        selected = Counter(cell for cell, _, _ in plan.episodes_of(plan.items))
         self._tallies = {
-            cell.cell: Tally(cell.cell, selected[number], cell.partial, cell.reward_range, cell.scorer)
-            for number, cell in enumerate(plan.cells)
+            cell.cell: Tally(cell.cell, selected[cell.cell], cell.partial, cell.reward_range, cell.scorer)
+            for cell in plan.cells
         }
 
     @property
@@ -58,9 +58,10 @@ class Reporter:
 
     def begin(self) -> Iterator[Episode]:
         """Claim the folder, and give the episodes that a resumed run keeps."""
+        done = set(self.plan.episodes_of(self.plan.done))
         if self.settings.resume:
             self._folder = RunFolder(options.path_of(self._config, self.settings.resume))
-            self._folder.reopen()
+            self._folder.reopen(keep=done)
         else:
             root = self._config.invocation_params.dir / "vf-runs"
             self._folder = RunFolder.create(self._out, root, self._description())
@@ -70,7 +71,7 @@ class Reporter:
             self._tallies[episode.cell].add(episode)
             kept += 1
             yield episode
-        if kept != len(self.plan.done):
+        if kept != len(done):
             raise ConfigError(f"{self.place} has changed meanwhile, or holds an episode twice.")
 
     def add(self, line: str) -> Episode:
@@ -117,7 +118,7 @@ class Reporter:
             "git": _git_state(self._config.rootpath),
             "selected_by": join(commands.selection(self._config)),
             "given": public_config(self._given()),
-            "config": public_config(self.settings.model_dump()),
+            "config": public_config(self.settings.model_dump(by_alias=True)),
             "cells": [cell.model_dump(include=set(StoredCell.model_fields)) for cell in self.plan.cells],
         }
 

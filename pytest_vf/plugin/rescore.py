@@ -20,7 +20,7 @@ class Rescore:
         self.cells = stored_cells(folder)
         self._by_id: dict[tuple[Cell, str, int], int] = {}
         self._by_prompt: dict[tuple[Cell, str, int], dict[str, int]] = defaultdict(dict)
-        self._offsets: dict[Job, int] = {}
+        self._offsets: dict[Job, list[int]] = {}
         for offset, episode in folder.located():
             self._by_id[episode.cell, episode.task.id, episode.rollout] = offset
             if prompt := episode.task.data.get("prompt"):
@@ -30,8 +30,11 @@ class Rescore:
         """Give the node ids that the earlier run did not select. What it left unfinished is skipped."""
         present = {job.task.id for job in jobs.values()}
         for job in jobs.values():
-            if (offset := self._find(job, present)) is not None:
-                self._offsets[job] = offset
+            offsets = [
+                at for rollout in job.rollouts if (at := self._find(job, rollout, present)) is not None
+            ]
+            if len(offsets) == len(job.rollouts):
+                self._offsets[job] = offsets
         if not self._offsets:
             cells = "; ".join(map(label, self.cells))
             raise ConfigError(
@@ -44,20 +47,20 @@ class Rescore:
             item.add_marker(pytest.mark.skip(reason=f"{self.folder.path} did not play it"))
         return set()
 
-    def episode_of(self, job: Job) -> Episode:
-        return self.folder.episode_at(self._offsets[job])
+    def episodes_of(self, job: Job) -> list[Episode]:
+        return list(map(self.folder.episode_at, self._offsets[job]))
 
     def kept_code(self, cell: Cell, jobs: Iterable[Job]) -> dict[str, str]:
         """For each reward that keeps its old score, the fingerprint of the code that gave that score."""
         old = self.cells[cell].reward_code if cell in self.cells else {}
-        hooks = {hook for job in jobs for hook in job.hooks.rewards}
-        return {hook.name: old.get(hook.name, "") for hook in hooks if hook.needs_runtime}
+        names = (hook.name for job in jobs for hook in job.hooks.rewards if job.needs_runtime(hook))
+        return {name: old.get(name, "") for name in names}
 
-    def _find(self, job: Job, present: set[str]) -> int | None:
+    def _find(self, job: Job, rollout: int, present: set[str]) -> int | None:
         cell, task = job.stage.cell, job.task
-        if (cell, task.id, job.rollout) in self._by_id:
-            return self._by_id[cell, task.id, job.rollout]
+        if (cell, task.id, rollout) in self._by_id:
+            return self._by_id[cell, task.id, rollout]
         # Correcting a gold answer changes an id that comes from the hash.
-        alike = self._by_prompt.get((cell, digest(task.prompt), job.rollout), {})
+        alike = self._by_prompt.get((cell, digest(task.prompt), rollout), {})
         orphans = [offset for name, offset in alike.items() if name not in present]
         return orphans[0] if len(orphans) == 1 else None

@@ -28,8 +28,7 @@ def find_done(plan: Plan, folder: RunFolder) -> list[str]:
             "Undo the change, or leave out --vf-resume to start a new run."
         )
     scored = {(e.cell, e.task.id, e.rollout) for e in folder.episodes() if e.status != "error"}
-    keys = ((nodeid, (plan.cells[e.cell].cell, e.task, e.rollout)) for nodeid, e in plan.episodes.items())
-    return [nodeid for nodeid, key in keys if key in scored]
+    return [nodeid for nodeid in plan.items if scored.issuperset(plan.episodes_of([nodeid]))]
 
 
 def _differences(plan: Plan, stored: dict[Cell, StoredCell]) -> Iterator[str]:
@@ -49,7 +48,7 @@ def _differences(plan: Plan, stored: dict[Cell, StoredCell]) -> Iterator[str]:
         elif old.content != new.content:
             yield f"{cell.taskset}: the content of some tasks has changed"
         if old.scorer != new.scorer:
-            yield f"{cell.taskset}: the reward code has changed (--vf-rescore applies new code to a run)"
+            yield f"{cell.taskset}: a reward or a role has changed (--vf-rescore applies new rewards)"
 
 
 def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[str]:

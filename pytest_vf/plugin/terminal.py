@@ -19,6 +19,7 @@ from pytest_vf.report.text import count, one_line
 _STATUSES = {
     "solved": ("solved", ".", "SOLVED"),
     "unsolved": ("unsolved", "u", ("UNSOLVED", {"yellow": True})),
+    "valid": ("valid", ".", "VALID"),
     "requeued": ("requeued", "R", "REQUEUED"),
 }
 _SHOWN_OF_EACH_ERROR = 2
@@ -30,6 +31,8 @@ class Terminal:
         self.is_resumable = False
         self._config, self._reporter = config, reporter
         self._rescored = Rescored()
+        plan = reporter.plan
+        self._ended, self._to_play = 0, len(plan.episodes_of(plan.items.keys() - set(plan.done)))
         self._out: Any = config.pluginmanager.getplugin("terminalreporter")
         self._quiet = self._out is None or config.get_verbosity() < 0
         self._progress = Progress(config)
@@ -41,16 +44,14 @@ class Terminal:
         plan = self._reporter.plan
         if self._out:
             self._out.stats.setdefault("solved", [])  # pytest's last line follows this order
-        sizes = Counter(episode.cell for episode in plan.episodes.values())
+        sizes = Counter(cell for cell, _, _ in plan.episodes_of(plan.items))
         settings = self._reporter.settings
-        for number, cell in enumerate(plan.cells):
+        for cell in plan.cells:
             kind = "rescore" if settings.rescore else "replay" if cell.model.startswith("replay:") else None
             unplayed = f" (a {kind}: no model is called)" if kind else ""
-            self.note(f"{table.label(cell.cell)}: {count(sizes[number], 'episode')}{unplayed}")
+            self.note(f"{table.label(cell.cell)}: {count(sizes[cell.cell], 'episode')}{unplayed}")
         if settings.resume:
-            self.note(
-                f"resuming {settings.resume}: {len(plan.done):,} of {len(plan.episodes):,} are already scored"
-            )
+            self.note(f"resuming {settings.resume}: {count(self._to_play, 'episode')} left to play")
         for note in (*plan.notes, *notes):
             self.note(note)
 
@@ -71,9 +72,9 @@ class Terminal:
                 episode.task.id, ""
             )
 
-    def show_progress(self, finished: int) -> None:
-        plan = self._reporter.plan
-        self._progress.show(finished - len(plan.done), len(plan.episodes) - len(plan.done))
+    def show_progress(self, nodeid: str) -> None:
+        self._ended += len(self._reporter.plan.items[nodeid].rollouts)
+        self._progress.show(self._ended, self._to_play)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> Any:
@@ -111,6 +112,13 @@ class Terminal:
         if summary is None:
             return
         out.write_sep("=", "vf summary")
+        if self._reporter.settings.validating:
+            for cell in summary.cells:
+                valid = (
+                    f"{cell.episodes - cell.errors:,} of {count(cell.episodes + cell.missing, 'task')} valid"
+                )
+                out.write_line(f"{table.short_label(cell.cell, summary.cells)}: {valid}")
+            return
         width = out.config.get_terminal_writer().fullwidth if sys.stdout.isatty() else None
         for line in table.render(summary.cells, width):
             out.write_line(line.rstrip())
@@ -136,7 +144,7 @@ class Terminal:
         if gate.lost_tasks:
             plan, worst = self._reporter.plan, (gate.cell, gate.lost_tasks[0])
             nodeid = next(
-                name for name, e in plan.episodes.items() if (plan.cells[e.cell].cell, e.task) == worst
+                name for name, e in plan.items.items() if (plan.cells[e.cell].cell, e.task) == worst
             )
             self._out.write_line(
                 f"  to rerun one: {one_line(commands.rerun(self._config, nodeid, gate.model))}"

@@ -16,7 +16,7 @@ import pytest
 
 from pytest_vf.config.settings import Config
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.play import Player
+from pytest_vf.episode.player import Player
 from pytest_vf.plugin import private
 from pytest_vf.plugin.background import Background
 from pytest_vf.plugin.flight import Flight
@@ -47,8 +47,10 @@ class Window:
         self._session, self._jobs, self._plan, self._rescore = session, jobs, plan, rescore
         self._size: float = settings.concurrency
         self._player = Player(let_through=(pytest.skip.Exception, pytest.exit.Exception))
-        for stage in () if rescore else dict.fromkeys(job.stage for job in jobs.values()):
-            self._player.upstreams.check(stage)
+        if not rescore and not settings.validating:
+            for job in {job.hooks: job for job in jobs.values()}.values():
+                for role in job.roles:
+                    self._player.upstreams.check(job.stage, role)
         if settings.budget_cost or settings.budget_tokens:
             self._player.meter.on_call = lambda *spent: self._inbox.put(("spent", spent))
         self._background = Background()
@@ -126,7 +128,7 @@ class Window:
         teardown = pytest.CallInfo.from_call(
             lambda: hook.pytest_runtest_teardown(item=item, nextitem=anchor), "teardown", _LEAVE
         )
-        rules = self._plan.cells[self._plan.episodes[item.nodeid].cell].rules
+        rules = self._plan.cells[self._plan.items[item.nodeid].cell].rules
         flight = self._flights[item.nodeid] = Flight(item, self._jobs[item], rules.strict)
         self._send(("ask", item.nodeid))
         if excinfo := setup.excinfo or teardown.excinfo:

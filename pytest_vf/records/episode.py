@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from pytest_vf.errors import FaultKind
 from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import Trace
 
@@ -40,12 +41,14 @@ class TaskRecord(BaseModel):
 class Score(BaseModel):
     score: float
     weight: float
+    reason: str | None = None
+    """A judge's."""
     kept: bool = False
     """True if a rescore could not compute it again."""
 
 
 class Error(BaseModel):
-    kind: str
+    kind: FaultKind
     message: str
     phase: Phase | None = None
 
@@ -79,6 +82,8 @@ class Episode(CellRecord):
     previous: Previous | None = None
     timing: Timing = Timing()
     traces: list[Trace] = []
+    main_trace: int | None = None
+    """The index of the trace that rewards got as `trace`."""
 
     def to_record(self, float_decimals: int | None = 4) -> dict[str, Any]:
         """The episode as JSON values. Only per-token floats are rounded."""

@@ -3,7 +3,7 @@
 import fcntl
 import json
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +15,7 @@ from pytest_vf.config.base import M, explain
 from pytest_vf.config.files import open_text
 from pytest_vf.config.secrets import redact
 from pytest_vf.errors import ConfigError, DataError
-from pytest_vf.records.episode import FORMAT, Episode
+from pytest_vf.records.episode import FORMAT, Cell, Episode
 from pytest_vf.records.jsonl import parse_json
 from pytest_vf.records.messages import Json
 from pytest_vf.records.summary import Summary
@@ -46,13 +46,13 @@ class RunFolder:
             folder._claim()
         return folder
 
-    def reopen(self) -> None:
+    def reopen(self, keep: Container[tuple[Cell, str, int]]) -> None:
         """Claim the folder for a resume, and drop the lines that it will play again."""
         with self._writing():
             self._claim()
             self._summary.unlink(missing_ok=True)  # no gate may pass on it if this try is killed too
-            scored = (line for _, line, episode in self._lines() if episode.status != "error")
-            self._replace("episodes.jsonl", scored)
+            kept = (line for _, line, e in self._lines() if (e.cell, e.task.id, e.rollout) in keep)
+            self._replace("episodes.jsonl", kept)
 
     def close(self) -> None:
         if self._lock:

@@ -4,6 +4,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+MCP_NAME = "vf"
+MCP_PREFIX = f"mcp__{MCP_NAME}__"
+"""What agent programs put before the names of a task's tools."""
+
 Json = dict[str, Any]
 Content = str | list[Json] | None
 """Text, or parts as chat completions spells them: `text`, `image_url` and so on."""

@@ -34,6 +34,10 @@ class CellSummary(CellRecord):
     pass_all: dict[str, float]
     metrics: dict[str, float]
     usage: Usage | None
+    """Of the model under test."""
+    role_usage: dict[str, Usage | None] = {}
+    """Of each role that has a model of its own."""
+    tool_errors: int = 0
     latency: float | None
     """The median length of a scored episode's run, in seconds."""
     scorer: str

@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from pytest_vf.records.messages import Message, Tool, ToolCall
+from pytest_vf.records.messages import MCP_PREFIX, Json, Message, Tool, ToolCall
 
 LIMITS = frozenset({"max_turns", "max_tokens", "timeout", "context_length", "reply_length"})
 
@@ -50,10 +50,22 @@ class Call(BaseModel):
     seconds: float
     """How long the attempt that succeeded took."""
     attempts: int
+    original: Message | None = None
+    """What the model wrote, if an intercept changed it."""
 
 
 class Trace(BaseModel):
     agent: str = "agent"
+    model: str = ""
+    sampling: Json = {}
+    under_test: bool = True
+    """False for a role with a model of its own, such as a judge."""
+    grades: str | None = None
+    """The reward or metric that it ran for, if any."""
+    answer: str | None = None
+    """What the agent gave as its answer, if that is not the model's last message."""
+    tool_errors: int = 0
+    """How often a tool of the task raised an exception."""
     stop_condition: str | None = None
     usage: Usage | None = None
     tools: list[Tool] = []
@@ -63,29 +75,33 @@ class Trace(BaseModel):
     @property
     def last_reply(self) -> str:
         """The text of the model's last message, without its reasoning; empty if there is none."""
+        if self.answer is not None:
+            return self.answer
         return self.nodes[self.calls[-1].node].message.text if self.calls else ""
 
     @property
     def messages(self) -> list[Message]:
         """The conversation that leads to the newest message."""
-        return self._path_to(len(self.nodes) - 1) if self.nodes else []
+        return self.path_to(len(self.nodes) - 1) if self.nodes else []
 
     @property
     def branches(self) -> list[list[Message]]:
         """Every conversation, from its first message to its last."""
         parents = {node.parent for node in self.nodes}
-        return [self._path_to(index) for index in range(len(self.nodes)) if index not in parents]
+        return [self.path_to(index) for index in range(len(self.nodes)) if index not in parents]
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        return [call for node in self.nodes if node.sampled for call in node.message.tool_calls]
+        """Every call of the model. A task's tool has its own name here, whatever the harness calls it."""
+        calls = (call for turn in self.calls for call in self.nodes[turn.node].message.tool_calls)
+        return [call.model_copy(update={"name": call.name.removeprefix(MCP_PREFIX)}) for call in calls]
 
     @property
     def truncated(self) -> bool:
         """Whether a limit ended the run or cut a reply short."""
         return self.stop_condition in LIMITS or any(call.finish_reason == "length" for call in self.calls)
 
-    def _path_to(self, index: int | None) -> list[Message]:
+    def path_to(self, index: int | None) -> list[Message]:
         path = []
         while index is not None:
             path.append(self.nodes[index].message)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.summary import CellSummary
+from pytest_vf.records.trace import Usage
 from pytest_vf.report.text import count, duration, one_line
 
 Row = dict[str, str]
@@ -61,9 +62,6 @@ def _names(cell: Cell, with_variant: bool) -> dict[str, str]:
 
 def _figures(cell: CellSummary, ks: list[int], with_cost: bool) -> dict[str, str]:
     usage = cell.usage
-    cost = (
-        _UNKNOWN if usage is None or usage.cost is None else f"${usage.cost:,.{2 if usage.cost >= 1 else 4}f}"
-    )
     return {
         "episodes": str(cell.episodes),
         "solved": str(cell.solved),
@@ -73,7 +71,7 @@ def _figures(cell: CellSummary, ks: list[int], with_cost: bool) -> dict[str, str
         "errors": str(cell.errors),
         "truncated": str(cell.truncated),
         "tokens": f"{usage.input_tokens + usage.output_tokens:,}" if usage else _UNKNOWN,
-        **({"cost": cost} if with_cost else {}),
+        **({"cost": _dollars(usage)} if with_cost else {}),
         "latency": _UNKNOWN if cell.latency is None else duration(cell.latency),
     }
 
@@ -89,8 +87,20 @@ def _notes(cell: CellSummary) -> Iterator[str]:
         yield f"only a part: {cell.missing:,} of {selected} skipped or unfinished."
     elif cell.partial:
         yield f"only a part of the taskset was selected ({count(cell.tasks, 'task')})."
+    if cell.tool_errors:
+        yield f"the task's tools raised {count(cell.tool_errors, 'exception')}, of which the model was told."
+    for role, usage in cell.role_usage.items():
+        if usage:
+            cost = "" if usage.cost is None else f", {_dollars(usage)}"
+            yield f"{role} used {usage.input_tokens + usage.output_tokens:,} tokens{cost}, not counted above."
     if cell.metrics:
         yield ", ".join(f"{name} {value:.4g}" for name, value in cell.metrics.items())
+
+
+def _dollars(usage: Usage | None) -> str:
+    return (
+        _UNKNOWN if usage is None or usage.cost is None else f"${usage.cost:,.{2 if usage.cost >= 1 else 4}f}"
+    )
 
 
 def number(value: float | None) -> str:

@@ -35,19 +35,25 @@ class Tally:
     reward_range: Range
     scorer: str
     _tasks: dict[str, _TaskTally] = field(default_factory=dict)
-    _usage: list[Usage | None] = field(default_factory=list)
+    _usage: dict[str | None, Usage | None] = field(default_factory=dict)
+    """By role; None stands for the model under test."""
     _latencies: list[float] = field(default_factory=list)
     _truncated: int = 0
+    _tool_errors: int = 0
 
     def add(self, episode: Episode) -> None:
         task = self._tasks.setdefault(episode.task.id, _TaskTally(episode.task.hash))
         task.rewards[episode.rollout] = episode.reward
         task.solved += episode.status == "solved"
-        if usages := [trace.usage for trace in episode.traces if trace.calls]:
-            self._usage = [Usage.total(self._usage + usages)]
+        for trace in filter(lambda trace: trace.calls, episode.traces):
+            role = None if trace.under_test else trace.agent
+            self._usage[role] = (
+                Usage.total([self._usage[role], trace.usage]) if role in self._usage else trace.usage
+            )
+            self._tool_errors += trace.tool_errors
         if episode.reward is not None:
             self._latencies.append(episode.timing.run)
-            self._truncated += any(trace.truncated for trace in episode.traces)
+            self._truncated += any(trace.truncated and trace.under_test for trace in episode.traces)
             for name, value in episode.metrics.items():
                 if value is not None:
                     task.metrics.setdefault(name, []).append(value)
@@ -75,7 +81,9 @@ class Tally:
             pass_at={str(k): rate for k, rate in pass_at(scored, solved).items()},
             pass_all={str(k): rate for k, rate in pass_all(scored, solved).items()},
             metrics=self._metrics(),
-            usage=Usage.total(self._usage),
+            usage=self._usage.get(None),
+            role_usage={role: self._usage[role] for role in sorted(filter(None, self._usage))},
+            tool_errors=self._tool_errors,
             latency=round(median(self._latencies), 4) if self._latencies else None,
             scorer=self.scorer,
             scores={

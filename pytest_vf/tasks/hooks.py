@@ -2,73 +2,33 @@
 
 import inspect
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, TypeVar, overload
+from pathlib import Path
+from typing import Any
 
+from pytest_vf.agents.agent import Agent
+from pytest_vf.config.imports import load_object
+from pytest_vf.config.settings import RewardSettings
 from pytest_vf.errors import DataError
+from pytest_vf.tasks.marks import Mark, is_async, marks_of, method_of, weighted
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-_MARK = "__vf_hook__"
+MAIN_ROLE = "agent"
 _OFFERED = {
     "setup": ("episode", "runtime"),
     "run": ("episode", "runtime", "agent"),
+    "solve": ("episode", "runtime"),
     "reward": ("episode", "runtime", "trace"),
+    "group_reward": ("episodes", "traces"),
     "metric": ("episode", "runtime", "trace"),
     "stop": ("episode", "runtime", "trace"),
+    "intercept": ("episode", "runtime", "trace", "request", "response"),
 }
-_RESERVED = ("episode", "runtime", "agent", "trace", "request", "response")
-
-
-@dataclass(frozen=True)
-class _Mark:
-    kind: str
-    weight: float = 1.0
-    range: tuple[float, float] = (0.0, 1.0)
-
-
-@overload
-def reward(function: F, /) -> F: ...
-@overload
-def reward(*, weight: float = 1.0, range: tuple[float, float] = (0, 1)) -> Callable[[F], F]: ...
-def reward(function: Any = None, /, *, weight: float = 1.0, range: tuple[float, float] = (0, 1)) -> Any:
-    """Gives a bool or a number in `range`. An episode's reward is the weighted sum."""
-    low, high = range
-    if not all(map(math.isfinite, (weight, low, high))) or low >= high:
-        raise DataError("@vf.reward needs a finite weight, and a finite range from low to high.")
-    return _marking(function, _Mark("reward", float(weight), (float(low), float(high))))
-
-
-@overload
-def metric(function: F, /) -> F: ...
-@overload
-def metric() -> Callable[[F], F]: ...
-def metric(function: Any = None, /) -> Any:
-    """Gives a number, or None where it does not apply. Recorded, not summed."""
-    return _marking(function, _Mark("metric"))
-
-
-@overload
-def stop(function: F, /) -> F: ...
-@overload
-def stop() -> Callable[[F], F]: ...
-def stop(function: Any = None, /) -> Any:
-    """Checked before each model call. Ends the agent's run when true."""
-    return _marking(function, _Mark("stop"))
-
-
-def _marking(function: Any, mark: _Mark) -> Any:
-    def decorate(method: Any) -> Any:
-        if not inspect.isfunction(method):
-            raise DataError(f"@vf.{mark.kind} goes on a plain method, and takes its options by keyword.")
-        if hasattr(method, _MARK):
-            raise DataError(f"{method.__qualname__} cannot be two hooks at once.")
-        setattr(method, _MARK, mark)
-        return method
-
-    return decorate if function is None else decorate(function)
+_RESERVED = {name for names in _OFFERED.values() for name in names}
+_GRADING = ("reward", "group_reward", "metric")
+_AGENT_AS_TEXT = re.compile(r"""['"]?(\w+\.)*Agent['"]?""")
 
 
 @dataclass(frozen=True)
@@ -77,81 +37,100 @@ class Hook:
     kind: str
     function: Callable[..., Any]
     parameters: tuple[str, ...]
+    roles: tuple[str, ...]
+    """The parameters that are agents."""
     is_async: bool
     weight: float
     range: tuple[float, float]
+    is_method: bool = True
 
     @property
-    def needs_runtime(self) -> bool:
-        return "runtime" in self.parameters
+    def grades(self) -> bool:
+        return self.kind in _GRADING
 
     def __str__(self) -> str:
         return self.name if self.kind == self.name else f"The {self.kind} {self.name!r}"
 
 
-@dataclass(frozen=True)
 class Hooks:
-    setup: Hook | None
-    run: Hook
-    rewards: list[Hook]
-    metrics: list[Hook]
-    stops: list[Hook]
-    fixtures: frozenset[str]
-    use_runtime: bool
-    reward_range: tuple[float, float]
+    def __init__(self, owner: type, hooks: Iterable[Hook]) -> None:
+        self.owner, self.all = owner, list(hooks)
+        of = {kind: [hook for hook in self.all if hook.kind == kind] for kind in _OFFERED}
+        if not of["run"]:
+            raise DataError(
+                f"{owner.__name__}.run plays the episode, so it cannot be another hook. Rename it."
+            )
+        self.run = of["run"][0]
+        self.setup, self.solve = next(iter(of["setup"]), None), next(iter(of["solve"]), None)
+        self.rewards, self.group_rewards, self.metrics = of["reward"], of["group_reward"], of["metric"]
+        self.stops, self.intercepts = of["stop"], of["intercept"]
+        self.all_rewards = self.rewards + self.group_rewards
+        ends = [sorted(hook.weight * end for end in hook.range) for hook in self.all_rewards]
+        self.reward_range = math.fsum(end[0] for end in ends), math.fsum(end[1] for end in ends)
+        self.roles = sorted({role for hook in self.all for role in hook.roles} - {MAIN_ROLE})
+        asked = ((hook, name) for hook in self.all for name in hook.parameters)
+        self.fixtures = {
+            name
+            for hook, name in asked
+            if name not in (*_RESERVED, *hook.roles, *["task"] * (not hook.is_method))
+        }
+
+    def configured(self, rewards: Mapping[str, RewardSettings], folder: Path) -> "Hooks":
+        """With the rewards that config adds or reweights."""
+        by_name = {hook.name: hook for hook in self.all}
+        for name, settings in rewards.items():
+            hook = by_name.get(name)
+            if settings.function:
+                if hook and hook.kind != "reward":
+                    raise DataError(f"rewards.{name}: {self.owner.__name__} has a {hook.kind} of that name.")
+                function = load_object(settings.function, folder)
+                hook = _hook(settings.function, name, function, Mark("reward"), is_method=False)
+            if hook and hook.kind in ("reward", "group_reward"):
+                weight = hook.weight if settings.weight is None else settings.weight
+                mark = weighted(hook.kind, weight, settings.range or hook.range)
+                by_name[name] = replace(hook, weight=mark.weight, range=mark.range)
+        hooks = Hooks(self.owner, by_name.values())
+        if hooks.reward_range[0] == hooks.reward_range[1]:
+            raise DataError(
+                f"{self.owner.__name__} has no reward. Give it a @vf.reward whose weight is not 0."
+            )
+        return hooks
 
 
 @cache
 def hooks_of(cls: type) -> Hooks:
-    marks = {name: _Mark(name) for name in ("setup", "run") if hasattr(cls, name)}
-    for base in reversed(cls.__mro__):  # an override stays the hook that it overrides
-        for name, member in vars(base).items():
-            method = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
-            if isinstance(mark := getattr(method, _MARK, None), _Mark):
-                marks[name] = mark
-    hooks = [_hook(cls, name, mark) for name, mark in marks.items()]
-    of = {kind: [hook for hook in hooks if hook.kind == kind] for kind in _OFFERED}
-    ends = [sorted(hook.weight * end for end in hook.range) for hook in of["reward"]]
-    low, high = math.fsum(end[0] for end in ends), math.fsum(end[1] for end in ends)
-    if low == high:
-        raise DataError(
-            f"{cls.__name__} has no reward. Mark a method with @vf.reward, of a weight other than 0."
-        )
-    if not of["run"]:
-        raise DataError(f"{cls.__name__}.run plays the episode, so it cannot be another hook. Rename it.")
-    asked = {name for hook in hooks for name in hook.parameters}
-    return Hooks(
-        setup=next(iter(of["setup"]), None),
-        run=of["run"][0],
-        rewards=of["reward"],
-        metrics=of["metric"],
-        stops=of["stop"],
-        fixtures=frozenset(asked.difference(_RESERVED)),
-        use_runtime="runtime" in asked,
-        reward_range=(low, high),
+    marks = {name: Mark(name) for name in ("setup", "run", "solve") if hasattr(cls, name)} | marks_of(cls)
+    hooks = (
+        _hook(f"{cls.__name__}.{name}", name, method_of(cls, name), mark)
+        for name, mark in marks.items()
+        if mark.kind != "tool"
+    )
+    return Hooks(cls, hooks)
+
+
+def _hook(where: str, name: str, function: Callable[..., Any], mark: Mark, is_method: bool = True) -> Hook:
+    declared = list(inspect.signature(function).parameters.values())
+    if is_method and declared.pop(0).name in _RESERVED:
+        raise DataError(f"{where} lacks `self` as its first parameter.")
+    offered = _OFFERED[mark.kind]
+    roles = tuple(parameter.name for parameter in declared if _is_role(parameter))
+    for parameter in declared:
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise DataError(f"{where} must ask for what it needs by name, not by {parameter}.")
+        misplaced_role = parameter.name in roles and mark.kind not in ("setup", "run", *_GRADING)
+        if misplaced_role or (parameter.name in _RESERVED and parameter.name not in offered):
+            raise DataError(f"{where} cannot take {parameter.name!r}. It may take {', '.join(offered)}.")
+        if parameter.name in ("runtime", *roles) and not is_async(function):
+            raise DataError(f"{where} takes {parameter.name!r}, so it must be `async def`.")
+    names = tuple(p.name for p in declared if p.default is p.empty or p.name in (*offered, *roles))
+    if mark.kind == "intercept" and not {"request", "response"} & set(names):
+        raise DataError(f"{where} must take `request` or `response`.")
+    return Hook(
+        name, mark.kind, function, names, roles, is_async(function), mark.weight, mark.range, is_method
     )
 
 
-def _hook(cls: type, name: str, mark: _Mark) -> Hook:
-    where = f"{cls.__name__}.{name}"
-    function = inspect.getattr_static(cls, name)
-    if not inspect.isfunction(function):
-        raise DataError(f"{where} must be a plain method.")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise DataError(f"{where} must return, not yield.")
-    declared = list(inspect.signature(function).parameters.values())
-    if not declared or declared[0].name in _RESERVED:
-        raise DataError(f"{where} lacks `self` as its first parameter.")
-    offered = _OFFERED[mark.kind]
-    is_async = inspect.iscoroutinefunction(inspect.unwrap(function)) or inspect.iscoroutinefunction(function)
-    parameters = []
-    for parameter in declared[1:]:
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise DataError(f"{where} must ask for what it needs by name, not by {parameter}.")
-        if parameter.name in _RESERVED and parameter.name not in offered:
-            raise DataError(f"{where} cannot take {parameter.name!r}. It may take {', '.join(offered)}.")
-        if parameter.name in ("runtime", "agent") and not is_async:
-            raise DataError(f"{where} takes {parameter.name!r}, so it must be `async def`.")
-        if parameter.default is parameter.empty or parameter.name in offered:
-            parameters.append(parameter.name)
-    return Hook(name, mark.kind, function, tuple(parameters), is_async, mark.weight, mark.range)
+def _is_role(parameter: inspect.Parameter) -> bool:
+    annotation = parameter.annotation
+    as_text = isinstance(annotation, str) and _AGENT_AS_TEXT.fullmatch(annotation)
+    return parameter.name == MAIN_ROLE or annotation is Agent or bool(as_text)

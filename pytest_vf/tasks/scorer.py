@@ -12,24 +12,25 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pytest_vf.tasks.hooks import hooks_of
+from pytest_vf.tasks.hooks import Hooks
 from pytest_vf.tasks.identity import digest
 
 _MARKING = re.compile(r"(\w+\.)?(group_)?reward\b")  # weights and ranges are counted apart
 
 
-def reward_code(classes: Iterable[type]) -> dict[str, str]:
+def reward_code(kinds: Iterable[Hooks]) -> dict[str, str]:
     """By name, a fingerprint of each reward's code."""
     found = defaultdict(set)
-    for cls in classes:
-        for hook in hooks_of(cls).rewards:
-            found[hook.name].add(_fingerprint(cls, hook.function))
+    for hooks in kinds:
+        for hook in hooks.all_rewards:
+            found[hook.name].add(_fingerprint(hooks.owner, hook.function))
     return {name: digest(prints) for name, prints in sorted(found.items())}
 
 
-def scorer_of(classes: Iterable[type], code: Mapping[str, str]) -> str:
-    terms = {(hook.name, hook.weight, hook.range) for cls in classes for hook in hooks_of(cls).rewards}
-    return digest([terms, code])
+def scorer_of(kinds: Iterable[Hooks], code: Mapping[str, str], roles: Mapping[str, str]) -> str:
+    """`roles` has a fingerprint of each role that is not under test."""
+    terms = {(hook.name, hook.weight, hook.range) for hooks in kinds for hook in hooks.all_rewards}
+    return digest([terms, code, roles])
 
 
 @cache
@@ -82,7 +83,7 @@ def _references(code: Any, tree: ast.AST | None, cls: type) -> Iterator[tuple[st
             yield node.id, scope[node.id]
         elif isinstance(node, ast.Attribute):
             owner = node.value.id if isinstance(node.value, ast.Name) else ast.unparse(node.value)
-            if owner in ("self", "super()"):
+            if owner in ("self", "task", "super()"):
                 yield from (
                     (node.attr, vars(base)[node.attr]) for base in cls.__mro__ if node.attr in vars(base)
                 )

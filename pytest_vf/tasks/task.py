@@ -15,7 +15,7 @@ from pytest_vf.errors import DataError
 from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.rows import read_models
 
-_NOT_HASHED = {"system_prompt", "tags", "sandbox"}
+_NOT_HASHED = {"system_prompt", "tags", "sandbox", "skills"}
 _ID_LENGTH = 12
 
 
@@ -27,6 +27,8 @@ class Task(BaseModel):
     system_prompt: str | None = None
     tags: list[str] = []
     sandbox: Sandbox | None = None
+    skills: list[Path] = []
+    """Skill folders, from the file that defines this class."""
 
     _hash: str | None = PrivateAttr(None)
 
@@ -52,7 +54,7 @@ class Task(BaseModel):
 
     @property
     def hash(self) -> str:
-        """Of the fields that the author set, less `system_prompt`, `tags` and `sandbox`."""
+        """Of the fields that the author set, less `system_prompt`, `tags`, `sandbox` and `skills`."""
         if self._hash is not None:
             return self._hash
         try:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from pytest_vf.config.base import Names
+from pytest_vf.config.base import Names, Table
 from pytest_vf.tasks.task import Task, refuse_shadowing
 
 Recording = str | Path | Iterable[Mapping[str, Any]]
@@ -21,6 +21,9 @@ class Taskset(BaseModel):
     """The class's name, unless set."""
     harnesses: Names = []
     runtimes: Names = []
+    agents: dict[str, Table] = {}
+    rewards: dict[str, Table] = {}
+    """Both as in config, which goes on top of them."""
     solved_at: float | None = None
     """The reward that counts as solved. By default, the highest possible."""
     default_recording: str | None = None

@@ -39,13 +39,13 @@ class Subprocess(vf.Runtime):
     async def prepare(self) -> Platform:
         return Platform(sys.platform, platform.machine().replace("arm64", "aarch64"))
 
-    async def start(self, program: Path | None = None) -> str | None:
+    async def start(self, programs: Sequence[Path] = ()) -> list[str]:
         janitor.hire()
         self._root = Path(os.path.realpath(tempfile.mkdtemp(prefix=janitor.FOLDER_PREFIX)))  # noqa: ASYNC240
         for name in ("work", "scratch", "home", "tmp"):
             (self._root / name).mkdir()
         self.workdir, self.scratch = str(self._root / "work"), str(self._root / "scratch")
-        return str(program) if program else None
+        return list(map(str, programs))
 
     async def stop(self) -> None:
         if self._processes:

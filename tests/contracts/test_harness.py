@@ -16,6 +16,9 @@ SHELL_TOOLS = {
     "codex": ("exec_command", "cmd"),
     "claude_code": ("Bash", "command"),
 }
+AGENTS = [
+    name for name in installed("harness") if name != "command"
+]  # that one is only as good as its program
 NATIVE = {"codex": "responses", "claude_code": "messages"}
 
 
@@ -48,12 +51,12 @@ def shell(harness, *commands, **more):
     return Reply(calls=[(tool, {parameter: command}) for command in commands], **more)
 
 
-every = pytest.mark.parametrize("harness", installed("harness"))
+every = pytest.mark.parametrize("harness", AGENTS)
 with_shell = pytest.mark.parametrize("harness", SHELL_TOOLS)
 
 
 def test_every_harness_that_runs_commands_has_its_shell_listed():
-    assert {name for name in installed("harness") if harness_class(name).runs_commands} == set(SHELL_TOOLS)
+    assert {name for name in AGENTS if harness_class(name).runs_commands} == set(SHELL_TOOLS)
 
 
 @every
@@ -166,3 +169,106 @@ async def test_the_agent_sees_no_key(harness, model, monkeypatch):
     await play_in(harness, Done(), model)
     assert "PATH=" in json.dumps(model.calls[1].body)
     assert "sk-provider-key" not in json.dumps(model.calls[1].body)
+
+
+class Counter(vf.Task):
+    prompt: str = "Count."
+    total: int = 0
+
+    @vf.tool
+    def add(self, n: int) -> int:
+        """Add to the total."""
+        self.total += 10 // n
+        return self.total
+
+    @vf.tool
+    def look(self):
+        return ["A square.", {"type": "image_url", "image_url": {"url": sandboxes.IMAGE_URL}}]
+
+    @vf.tool
+    def sink(self):
+        raise vf.Fault("runtime", "gone")
+
+    @vf.reward
+    def seven(self, trace):
+        return self.total == 7 and trace.tool_calls[0].name == "add"
+
+
+def calling(*calls):
+    """Calls the task's tools by whatever names the harness has given them."""
+
+    def script(call):
+        names = [tool["function"]["name"] for tool in call.body["tools"]]
+        return Reply(
+            calls=[(next(n for n in names if n.split("__")[-1] == name), args) for name, args in calls]
+        )
+
+    return script
+
+
+@every
+async def test_a_tasks_tools_keep_state_give_images_and_may_raise(harness, model):
+    model.plays(
+        calling(("add", {"n": 2}), ("add", {"n": 5})), calling(("add", {"n": 0}), ("look", {})), "Done."
+    )
+    episode = await play_in(harness, Counter(), model)
+    assert (episode.error, episode.status, episode.state) == (None, "solved", {"total": 7})
+    [trace] = episode.traces
+    assert (len(trace.branches), trace.tool_errors) == (1, 1)
+    assert "Add to the total." in json.dumps(model.calls[0].body["tools"])
+    assert "ZeroDivisionError" in json.dumps(model.calls[2].messages)
+    assert "data:image/png;base64," in json.dumps(model.calls[2].messages)
+
+
+@every
+async def test_a_fault_in_a_tool_is_never_scored(harness, model):
+    model.plays(calling(("sink", {})), "Done.")
+    episode = await play_in(harness, Counter(), model)
+    assert (episode.error.kind, episode.reward) == ("runtime", None)
+
+
+@every
+async def test_intercepts_rewrite_both_ways_and_keep_one_branch(harness, model):
+    class Censored(Counter):
+        @vf.intercept
+        def hide(self, request):
+            for message in request.messages:
+                message.content = "[hidden]" if message.role == "tool" else message.content
+
+        @vf.intercept
+        def shout(self, response):
+            response.message.content = response.message.text.upper() or None
+
+    model.plays(calling(("add", {"n": 2}), ("add", {"n": 5})), "Done.")
+    episode = await play_in(harness, Censored(), model, dialect="chat")
+    [trace] = episode.traces
+    assert (episode.error, trace.last_reply, trace.calls[-1].original.text) == (None, "DONE.", "Done.")
+    assert [m["content"] for m in model.calls[1].messages if m["role"] == "tool"] == ["[hidden]"] * 2
+    assert len(trace.branches) == 1
+
+
+@pytest.mark.parametrize("harness", [name for name in AGENTS if "skills" in harness_class(name).supports])
+async def test_a_skill_is_offered_without_its_evals(harness, model, tmp_path):
+    skill = tmp_path / "knots"
+    (skill / "evals").mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\nname: knots\ndescription: Ties a bowline.\n---\nMake a loop.\n")
+    (skill / "evals/evals.json").write_text("{}")
+    model.plays(shell(harness, "find /.vf -path '*knots*' -type f"), "Done.")
+    await play_in(harness, Done(skills=[skill]), model)
+    assert "Ties a bowline." in json.dumps(model.calls[0].body)
+    [found] = [message["content"] for message in model.calls[1].messages if message["role"] == "tool"]
+    assert ("knots/SKILL.md" in found, "evals" in found) == (True, False)
+
+
+async def test_two_programs_share_one_runtime(model):
+    class Pair(Touch):
+        async def run(self, agent, partner: vf.Agent):
+            await agent.run(self)
+            await partner.run("Add a line.")
+
+    model.plays(shell("codex", "echo a > made"), "Done.", shell("claude_code", "echo b >> made"), "Done.")
+    episode = await play_in(
+        "codex", Pair(), model, agents={"partner": {"model": "other", "harness": "claude_code"}}
+    )
+    assert (episode.error, episode.status) == (None, "solved")
+    assert [call.body["model"] for call in model.calls] == ["scripted", "scripted", "other", "other"]

@@ -33,7 +33,7 @@ async def started(kind, program=None, **more):
     runtime = cls(cls.Settings(**SETTINGS[kind] | more))
     try:
         await runtime.prepare()
-        runtime.offered = await runtime.start(program)
+        runtime.offered = await runtime.start([program] if program else [])
         yield runtime
     finally:
         await runtime.stop()
@@ -191,8 +191,8 @@ async def test_a_program_is_offered(kind, tmp_path):
     (tmp_path / "agent").write_text("#!/bin/sh\necho agent")
     (tmp_path / "agent").chmod(0o755)
     async with started(kind, tmp_path / "agent") as runtime:
-        assert (await runtime.run([runtime.offered])).stdout == "agent\n"
-        assert not runtime.isolated or (await runtime.run(["rm", runtime.offered])).exit_code
+        assert (await runtime.run(runtime.offered)).stdout == "agent\n"
+        assert not runtime.isolated or (await runtime.run(["rm", *runtime.offered])).exit_code
 
 
 async def test_a_deleted_working_folder_is_no_fault(runtime):

@@ -96,6 +96,7 @@ def test_a_program_that_never_calls_the_model_is_a_harness_error(engine, project
     assert run.episodes[0]["error"] == {
         "kind": "harness",
         "message": "The agent's program ended without a model call.\nplease log in",
+        "phase": "run",
     }
 
 

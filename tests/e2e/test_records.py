@@ -29,7 +29,8 @@ def test_the_three_files(project, model, monkeypatch):
     assert (len(config["git"]["commit"]), config["config"]["model"]) == (40, ["scripted"])
     assert (project.path / "vf-runs/.gitignore").read_text() == "*\n"
     solved, broken = run.by_task["t0"], run.by_task["t1"]
-    assert (solved["format"], solved["rewards"]) == (1, {"correct": {"score": 1, "weight": 1}})
+    assert solved["format"] == 1
+    assert solved["rewards"] == {"correct": {"score": 1, "weight": 1, "reason": None, "kept": False}}
     assert (solved["task"]["data"]["seen"], solved["state"]) == (0, {"seen": 1})
     assert [(n["parent"], n["sampled"]) for n in solved["traces"][0]["nodes"]] == [(None, False), (0, True)]
     assert (broken["reward"], broken["error"]["kind"]) == (None, "provider")

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -99,6 +100,7 @@ class Project:
             "stdout": subprocess.PIPE,
             "stderr": subprocess.STDOUT,
             "stdin": subprocess.DEVNULL,
+            "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
         } | options
         command = [sys.executable, "-m", "pytest", *map(str, args)]
         process = subprocess.Popen(command, cwd=self.path, text=True, start_new_session=True, **options)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path, PurePosixPath
 
 import pytest_vf as vf
@@ -35,6 +36,12 @@ class Docker(vf.Runtime):
         self._relay: Relay | None = None
         self._starting_relay = asyncio.Lock()
 
+    @classmethod
+    def cannot_provide(cls, sandbox: vf.Sandbox) -> str | None:
+        # This runs at collection. Later, pytest would reset the warning filters that the import relies on.
+        import_module("docker")
+        return None
+
     async def prepare(self) -> Platform:
         if self.sandbox.dockerfile:
             self._image = await once(images.build, self.sandbox.dockerfile)
@@ -42,10 +49,13 @@ class Docker(vf.Runtime):
             self._image = await once(images.pull, self.sandbox.image or DEFAULT_IMAGE)
         return self._image.platform
 
-    async def start(self, program: Path | None = None) -> str | None:
+    async def start(self, programs: Sequence[Path] = ()) -> list[str]:
         sandbox = self.sandbox
         self.workdir = str(PurePosixPath(sandbox.workdir or self._image.workdir or _DEFAULT_WORKDIR))
-        volume = await volumes.holding(program, self._image.id) if program else None
+        mounts = {volumes.MOUNT / str(number): program for number, program in enumerate(programs)}
+        binds = [
+            f"{await volumes.holding(program, self._image.id)}:{at}:ro" for at, program in mounts.items()
+        ]
         memory = sandbox.memory_mb and sandbox.memory_mb << 20
         limits = {
             "network_mode": "default" if sandbox.network == "open" else "none",
@@ -53,14 +63,14 @@ class Docker(vf.Runtime):
             "mem_limit": memory,
             "memswap_limit": memory,
             "pids_limit": sandbox.max_processes or _DEFAULT_MAX_PROCESSES,
-            "binds": [f"{volume}:{volumes.MOUNT}:ro"] if volume else [],
+            "binds": binds,
         }
         options = {"user": sandbox.user, "working_dir": self.workdir, "environment": sandbox.env}
         await self._main.start(self._image.id, self.scratch, limits, options)
         if self._main.unwritable:
             folders = [Entry(PurePosixPath(folder)) for folder in self._main.unwritable]
             await engine.call(archives.put, self._main.name, folders, self._main.owner)
-        return f"{volumes.MOUNT}/{program.name}" if program else None
+        return [str(at / program.name) for at, program in mounts.items()]
 
     async def stop(self) -> None:
         if self._relay:

@@ -13,8 +13,9 @@ from pydantic import TypeAdapter
 from pytest_vf.config.settings import Limits, Price, Provider, Sampling
 from pytest_vf.interception import server as server_module
 from pytest_vf.interception.meter import Meter
-from pytest_vf.interception.pipeline import Pipeline
+from pytest_vf.interception.pipeline import Pipeline, Watcher
 from pytest_vf.interception.server import Server
+from pytest_vf.interception.toolbox import Toolbox
 from pytest_vf.models.providers import Endpoint
 from pytest_vf.models.remote import Remote
 from pytest_vf.models.upstream import Position
@@ -25,19 +26,15 @@ DIALECTS = ["chat", "responses", "messages"]
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}}
 
 
-async def no_stop(trace):
-    return None
-
-
 @asynccontextmanager
 async def serving(model, dialect="chat", **limits):
     upstream = Remote(Endpoint("scripted", model.url, (dialect,)), Provider(), Price())
     pipeline = Pipeline(
-        upstream, Position("t", "h", 0, "agent", 0), Sampling(), Limits(**limits), no_stop, Meter()
+        upstream, Position("t", "h", 0, "agent", 0), Sampling(), Limits(**limits), Watcher(), Meter()
     )
     server = Server()
     try:
-        async with server.admit(pipeline) as key:
+        async with server.admit(pipeline, Toolbox([])) as key:
             yield f"http://127.0.0.1:{server.port}", key, pipeline.trace
     finally:
         await server.close()

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pytest_vf.errors import DataError
-from pytest_vf.models.replay import from_rows
+from pytest_vf.models.recordings import from_rows
 from pytest_vf.records.episode import Cell
 from support.episodes import Echo, play
 

@@ -2,6 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 import pytest_vf as vf
+from pytest_vf.tasks.hooks import hooks_of
 from pytest_vf.tasks.loader import select
 from pytest_vf.tasks.scorer import reward_code
 
@@ -84,6 +85,6 @@ def test_the_scorer_follows_code_and_helpers_but_not_comments(pytester):
             }
         )
         pytester.syspathinsert()
-        return reward_code([__import__(name).Brief])
+        return reward_code([hooks_of(__import__(name).Brief)])
 
     assert scorer("one", 5, "a") == scorer("two", 5, "b") != scorer("three", 6, "a")

@@ -1,0 +1,122 @@
+"""What a harness is given to drive the model with."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pytest_vf.agents.files import entries_of
+from pytest_vf.agents.process import Result
+from pytest_vf.agents.runtime import Runtime
+from pytest_vf.dialects.base import Request
+from pytest_vf.errors import Fault
+from pytest_vf.interception.pipeline import Pipeline
+from pytest_vf.interception.toolbox import LocalTool, Toolbox
+from pytest_vf.records.messages import Message, Tool, ToolCall
+from pytest_vf.threads import in_thread
+
+_SHOWN_OUTPUT = 2000
+
+
+@dataclass
+class Session:
+    """One conversation. It lasts over all its turns."""
+
+    _pipeline: Pipeline
+    _runtime: Runtime | None
+    _open_door: Callable[[], Awaitable[tuple[int, str]]]
+    _toolbox: Toolbox
+    _skills: Sequence[Path]
+    task: Any
+    program: str | None
+    """Where the file or folder that `Harness.install` gave is, inside the runtime."""
+    system_prompt: str | None
+    number: int
+    """Tells apart the sessions that share a runtime."""
+    turn: int = 0
+    history: list[Message] = field(default_factory=list)
+    """For a harness that keeps the conversation in this process."""
+    _door: tuple[int, str] | None = None
+
+    @property
+    def model(self) -> str:
+        return self._pipeline.model
+
+    @property
+    def runtime(self) -> Runtime:
+        if self._runtime is None:
+            raise Fault("harness", "A harness that uses the runtime must set `runs_commands = True`.")
+        return self._runtime
+
+    @property
+    def tools(self) -> list[Tool]:
+        """The task's."""
+        return self._toolbox.specs
+
+    async def use(self, call: ToolCall) -> Message:
+        """Call one of the task's tools, and give its result or the reason why there is none."""
+        return await self._toolbox.answer(call)
+
+    async def complete(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Message:
+        """Call the model directly, with the system prompt put first."""
+        system = [Message(role="system", content=self.system_prompt)] if self.system_prompt else []
+        response = await self._pipeline.call(Request([*system, *messages], list(tools)))
+        return response.message
+
+    async def converse(self, messages: Sequence[Message], own_tools: Sequence[LocalTool] = ()) -> None:
+        """Call the model, and the tools that it calls, until it answers without one."""
+        toolbox = Toolbox([*own_tools, *self._toolbox.tools])
+        self.history += messages
+        while True:
+            reply = await self.complete(self.history, toolbox.specs)
+            self.history.append(reply)
+            if not reply.tool_calls:
+                return
+            for call in reply.tool_calls:  # in order, since they may share state
+                self.history.append(await toolbox.answer(call))
+
+    async def endpoint(self, *, on_host: bool = False) -> tuple[str, str]:
+        """The origin (without `/v1`) and key at which a program reaches the model.
+
+        The origin is for use inside the runtime, unless `on_host` or the harness runs no commands.
+        """
+        if self._door is None:
+            self._door = await self._open_door()
+        port, secret = self._door
+        port = await self._runtime.reach(port) if self._runtime and not on_host else port
+        return f"http://127.0.0.1:{port}", secret
+
+    async def mcp_url(self, *, on_host: bool = False) -> str | None:
+        """Where a program finds the task's tools, over streamable HTTP. None if the task has none."""
+        return "/mcp/".join(await self.endpoint(on_host=on_host)) if self.tools else None
+
+    async def install_skills(self, folder: PurePosixPath) -> None:
+        """Copy each skill to `folder/NAME` in the runtime. Its `evals` stay out: they hold the answers."""
+        for skill in self._skills if self.turn == 0 else ():
+            entries = await in_thread(list, entries_of(skill, target := folder / skill.name))
+            await self.runtime.put(
+                [entry for entry in entries if not entry.path.is_relative_to(target / "evals")]
+            )
+
+    def impose_system_prompt(self) -> None:
+        """For an agent with no way to be given one: put it before the agent's own in every request."""
+        self._pipeline.imposed_system_prompt = self.system_prompt
+
+    def conclude(self, answer: str) -> None:
+        """For an agent whose answer is not the model's last message: make this the trace's `last_reply`."""
+        self._pipeline.trace.answer = answer
+
+    async def launch(self, command: str | Sequence[str], env: Mapping[str, str] | None = None) -> Result:
+        """Run the agent's program for one turn. It must call the model, and exit with 0."""
+        calls_before = len(self._pipeline.trace.calls)
+        result = await self.runtime.run(command, env=env)
+        if result.exit_code:
+            problem = f"exited with {result.exit_code}"
+        elif len(self._pipeline.trace.calls) == calls_before:
+            problem = "ended without a model call"
+        elif self.tools and not self._toolbox.was_listed:
+            problem = "never fetched the task's tools"
+        else:
+            return result
+        output = "\n".join(text.strip()[-_SHOWN_OUTPUT:] for text in (result.stderr, result.stdout))
+        raise Fault("harness", f"The agent's program {problem}.\n{output.strip()}".strip())

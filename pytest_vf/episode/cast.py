@@ -1,0 +1,132 @@
+"""The agents of one episode, with their runtimes and tools."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pytest_vf.agents.agent import Agent, Casting, Doorway
+from pytest_vf.agents.runtime import Platform, Runtime
+from pytest_vf.episode.calling import Caller
+from pytest_vf.episode.equipment import Equipment
+from pytest_vf.episode.job import Job
+from pytest_vf.episode.roles import Place, Role
+from pytest_vf.episode.upstreams import Upstreams
+from pytest_vf.episode.watching import TaskWatcher
+from pytest_vf.errors import Fault, Stopped
+from pytest_vf.interception.meter import Meter
+from pytest_vf.interception.pipeline import Pipeline, Watcher
+from pytest_vf.models.upstream import Position, Upstream
+from pytest_vf.records.episode import Episode
+from pytest_vf.tasks.hooks import MAIN_ROLE, Hook
+from pytest_vf.tasks.task import Task
+
+Models = Callable[[Role, bool], Upstream]
+"""Gives a role's model, for grading or for playing."""
+
+
+@dataclass
+class Shared:
+    """What the episodes of one process have in common. Use it on one event loop."""
+
+    let_through: tuple[type[BaseException], ...] = ()
+    """What a hook may raise to leave the episode unplayed, not broken."""
+    upstreams: Upstreams = field(default_factory=Upstreams)
+    doorway: Doorway = field(default_factory=Doorway)
+    meter: Meter = field(default_factory=Meter)
+
+
+class Cast:
+    def __init__(
+        self,
+        shared: Shared,
+        job: Job,
+        episode: Episode,
+        task: Task,
+        fixtures: Mapping[str, Any],
+        models: Models,
+    ) -> None:
+        self.job, self.episode, self.task = job, episode, task
+        self.caller = Caller(task, {**fixtures, "episode": episode}, self._agent, shared.let_through)
+        self.equipment = Equipment(task)
+        self.runtime: Runtime | None = None
+        self._shared, self._models = shared, models
+        self._own_runtimes: dict[str, Runtime] = {}
+        self._programs: dict[str, Path] = {}
+        self._upstreams: dict[tuple[str, bool], Upstream] = {}
+        self._pipelines: list[Pipeline] = []
+
+    async def start_runtimes(self, stack: AsyncExitStack) -> None:
+        working = [role for role in self.job.roles if role.harness.runs_commands]
+        if self.job.shares_runtime:
+            sharing = [role for role in working if role.place is None]
+            self.runtime = await self._start(self.job.stage.place, sharing, stack)
+            self.caller.offered["runtime"] = self.runtime
+        for role in working:
+            if role.place:
+                self._own_runtimes[role.name] = await self._start(role.place, [role], stack)
+
+    async def call(self, hook: Hook, **more: Any) -> Any:
+        """A hook that catches an agent's fault must not turn it into a score."""
+        first, value = len(self._pipelines), None
+        try:
+            value = await self.caller.call(hook, **more)
+        except Stopped:
+            pass
+        except Fault:
+            self._raise_what_broke_a_trace(first)  # the cause, where the hook's own error is its effect
+            raise
+        self._raise_what_broke_a_trace(first)
+        return value
+
+    def _raise_what_broke_a_trace(self, first: int) -> None:
+        for pipeline in self._pipelines[first:]:
+            reason, trace = pipeline.reason, pipeline.trace
+            if isinstance(reason, Fault) and trace.agent != MAIN_ROLE:
+                kind = "judge" if trace.grades else reason.kind
+                raise Fault(kind, f"{trace.agent}: {reason}", fatal=reason.fatal)
+            if reason is not None and not isinstance(reason, Stopped):
+                raise reason
+
+    async def _start(self, place: Place, roles: list[Role], stack: AsyncExitStack) -> Runtime:
+        async def install(platform: Platform) -> list[Path]:
+            found = {role.name: path for role in roles if (path := await role.harness.install(platform))}
+            self._programs |= found
+            return list(dict.fromkeys(found.values()))
+
+        return await stack.enter_async_context(place.kind(self.job.sandbox_in(place)).running(install))
+
+    def _agent(self, name: str, hook: Hook) -> Agent:
+        role = self.job.stage.role(name)
+        casting = Casting(
+            task=self.task,
+            settings=role.config,
+            harness=role.harness,
+            doorway=self._shared.doorway,
+            open_pipeline=partial(self._open_pipeline, role, hook),
+            tools=self.equipment.tools,
+            is_main=name == MAIN_ROLE,
+            runtime=self._own_runtimes.get(name, self.runtime),
+            program=self._programs.get(name),
+            skills=self.job.skills_of(role),
+        )
+        return Agent(casting)
+
+    def _open_pipeline(self, role: Role, hook: Hook) -> tuple[Pipeline, int]:
+        task, traces, settings = self.job.task, self.episode.traces, role.config
+        if (key := (role.name, hook.grades)) not in self._upstreams:
+            self._upstreams[key] = self._models(role, hook.grades)
+        number = sum(trace.agent == role.name for trace in traces)
+        position = Position(task.id, task.hash, self.episode.rollout, role.name, number)
+        watcher = TaskWatcher(self.job.hooks, self.caller) if role.name == MAIN_ROLE else Watcher()
+        upstream, meter = self._upstreams[key], self._shared.meter
+        pipeline = Pipeline(upstream, position, settings.sampling, settings.limits, watcher, meter)
+        trace = pipeline.trace
+        trace.model, trace.under_test = role.model or self.episode.model, role.under_test
+        trace.sampling = settings.sampling.model_dump(exclude_defaults=True)
+        trace.grades = hook.name if hook.grades else None
+        traces.append(trace)
+        self._pipelines.append(pipeline)
+        return pipeline, len(traces)

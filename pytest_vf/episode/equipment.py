@@ -1,0 +1,78 @@
+"""One episode's tools, bound to its own copy of the task."""
+
+import asyncio
+import logging
+import os
+from contextlib import AsyncExitStack
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from pydantic import BaseModel
+
+from pytest_vf.agents.runtime import Runtime
+from pytest_vf.config import secrets
+from pytest_vf.episode.calling import invoke
+from pytest_vf.errors import Fault, describe
+from pytest_vf.interception.toolbox import LocalTool, ToolError
+from pytest_vf.records.messages import Content
+from pytest_vf.records.trace import Trace
+from pytest_vf.tasks.task import Task
+from pytest_vf.tasks.tools import McpServer, ToolMethod, as_content, owners_of, tools_of
+from pytest_vf.threads import once
+
+_log = logging.getLogger(__name__)
+
+
+class Equipment:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._outside: list[LocalTool] = []
+        self._turnstile = asyncio.Lock()  # agents call tools in parallel, and the tools share state
+
+    async def connect(self, runtime: Runtime | None, stack: AsyncExitStack) -> None:
+        for server in owners_of(self._task):
+            if isinstance(server, McpServer):
+                self._outside += await _connect(server, runtime, stack)
+
+    def tools(self, trace: Trace, runtime: Runtime | None) -> list[LocalTool]:
+        own = [
+            LocalTool.typed(m.name, m.description, m.parameters, partial(self._use, owner, m, trace, runtime))
+            for owner in owners_of(self._task)
+            for m in tools_of(type(owner))
+        ]
+        return own + self._outside
+
+    async def _use(
+        self, owner: BaseModel, method: ToolMethod, trace: Trace, runtime: Runtime | None, values: Any
+    ) -> Content:
+        given = {name: trace if kind is Trace else runtime for name, kind in method.given.items()}
+        try:
+            async with self._turnstile:
+                function = partial(method.function, owner)
+                return as_content(await invoke(function, method.is_async, method.arguments(values) | given))
+        except (Fault, ToolError):
+            raise
+        except Exception as error:
+            trace.tool_errors += 1
+            _log.warning("The tool %s raised %s", method.name, describe(error))
+            raise ToolError(secrets.redact(f"{type(error).__name__}: {error}")) from None
+
+
+async def _connect(server: McpServer, runtime: Runtime | None, stack: AsyncExitStack) -> list[LocalTool]:
+    await once(import_module, "pytest_vf.agents.mcp_client")
+    from pytest_vf.agents.mcp_client import connect, over_http, over_stdio
+
+    if server.url:
+        key = os.environ.get(server.api_key_env or "", "").strip()
+        if server.api_key_env and not key:
+            raise Fault("task", f"The MCP server needs a key: set {server.api_key_env}.", fatal=True)
+        secrets.remember(key)
+        return await connect(over_http(server.url, key), secrets.public_url(server.url), stack)
+    if runtime is None or server.command is None:
+        raise Fault("task", "An MCP server with a command must be a field of the task before `setup`.")
+    argv = ["sh", "-c", server.command] if isinstance(server.command, str) else server.command
+    try:
+        return await connect(over_stdio(runtime, argv, stderr := bytearray()), repr(server.command), stack)
+    except Fault as fault:
+        raise Fault(fault.kind, f"{fault}\n{stderr.decode(errors='replace')}".strip()) from None

@@ -1,0 +1,110 @@
+"""Who stands behind each role of a cell."""
+
+import inspect
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Self
+
+from pytest_vf.agents.harness import Harness
+from pytest_vf.agents.registry import harness_class, runtime_class
+from pytest_vf.agents.runtime import Runtime
+from pytest_vf.agents.sandbox import Sandbox
+from pytest_vf.config.base import Table, merge, validate
+from pytest_vf.config.imports import is_spec
+from pytest_vf.config.settings import AgentSettings, Config, RoleSettings
+from pytest_vf.errors import ConfigError
+from pytest_vf.models.providers import split_name
+from pytest_vf.records.episode import Cell
+from pytest_vf.tasks.hooks import MAIN_ROLE
+from pytest_vf.tasks.task import folder_of
+from pytest_vf.tasks.taskset import Taskset
+
+_ADDRESS = {"base_url", "dialect", "api_key_env"}
+
+
+@dataclass(frozen=True)
+class Place:
+    """A kind of runtime, with what config says of it."""
+
+    kind: type[Runtime]
+    sandbox: Sandbox
+
+    @classmethod
+    def named(cls, name: str, config: Config) -> Self:
+        kind = runtime_class(name)
+        return cls(kind, validate(kind.Settings, config.runtimes.get(name, {}), prefix=f"runtimes.{name}."))
+
+
+@dataclass(frozen=True, eq=False)
+class Role:
+    name: str
+    model: str | None
+    """None if it is not named, which only a replay allows."""
+    under_test: bool
+    config: Config
+    """With this role's own address, prompts, sampling and limits."""
+    harness_name: str
+    harness: Harness
+    place: Place | None = None
+    """Where it has a runtime of its own."""
+
+    @classmethod
+    def main(cls, cell: Cell, config: Config, taskset: Taskset) -> Self:
+        named_by_user = cell.harness in config.harness
+        harness = build_harness(cell.harness, config, Path() if named_by_user else folder_of(type(taskset)))
+        return cls(MAIN_ROLE, cell.model, True, config, cell.harness, harness)
+
+    @classmethod
+    def other(cls, name: str, cell: Cell, config: Config, taskset: Taskset) -> Self:
+        table = layered("agents", config, taskset).get(name, {})
+        own = validate(RoleSettings, table, prefix=f"agents.{name}.")
+        own = own.model_copy(update={"harness": "null", "runtime": None}) if config.validating else own
+        by_user = config.agents.get(name, {})
+        harness = build_harness(
+            own.harness, config, Path() if "harness" in by_user else folder_of(type(taskset))
+        )
+        place = Place.named(own.runtime, config) if own.runtime else None
+        if place and not place.kind.isolated and "runtime" not in by_user:
+            raise ConfigError(
+                f"Only you can let {name} run on the host: --vf-set=agents.{name}.runtime={own.runtime}"
+            )
+        shares = own.self_play and own.model is None
+        # A judge takes nothing else from the main role, so that no experiment on that one changes it.
+        inherited = {"provider", *(_ADDRESS | {"sampling", "limits", "price"} if shares else ())}
+        if own.model and split_name(own.model)[0] is None and own.base_url is None:
+            inherited |= _ADDRESS
+        keys = merge(config.model_dump(include=inherited), own.model_dump(exclude_unset=True))
+        settings = AgentSettings.model_validate(
+            {key: keys[key] for key in keys.keys() & AgentSettings.model_fields}
+        )
+        models = config.model if shares else [own.model]
+        config = config.model_copy(update={**dict(settings), "model": models})
+        return cls(name, cell.model if shares else own.model, shares, config, own.harness, harness, place)
+
+    @property
+    def shape(self) -> Table:
+        """All that bears on what it says. Where its server is and how that is retried does not."""
+        shaping = self.config.model_dump(
+            include={"system_prompt", "prompt_template", "skills", "sampling", "limits"}
+        )
+        return {**shaping, f"harnesses.{self.harness_name}": self.harness.model_dump(), **self._own_code}
+
+    @property
+    def _own_code(self) -> Table:
+        if not is_spec(self.harness_name):
+            return {}
+        file = inspect.getfile(inspect.unwrap(getattr(type(self.harness), "function", type(self.harness))))
+        return {f"the code of {self.harness_name}": sha256(Path(file).read_bytes()).hexdigest()[:8]}
+
+
+def build_harness(name: str, config: Config, folder: Path) -> Harness:
+    key = name.rpartition(":")[2]  # `file.py:Own` is set under [harnesses.Own]
+    return validate(harness_class(name, folder), config.harnesses.get(key, {}), prefix=f"harnesses.{key}.")
+
+
+def layered(key: str, config: Config, taskset: Taskset) -> dict[str, Table]:
+    """`agents` or `rewards`: the taskset's defaults, then the run's table, then `[tasksets.NAME]`."""
+    defaults = type(taskset).model_fields[key].get_default(call_default_factory=True)
+    own = getattr(taskset, key)
+    return merge(merge(defaults, getattr(config, key)), {} if own == defaults else own)

@@ -1,0 +1,66 @@
+"""Checks a task without a model: its `solve` must solve it, and doing nothing must not."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from pytest_vf.episode.cast import Cast
+from pytest_vf.episode.job import Job, reaches
+from pytest_vf.episode.roles import Role
+from pytest_vf.errors import Fault
+from pytest_vf.models.replay import Scripted
+from pytest_vf.models.upstream import Upstream
+from pytest_vf.records.episode import Episode
+from pytest_vf.tasks.hooks import MAIN_ROLE, Hook, Hooks
+
+_STAND_IN = "(no model)"
+
+
+class Script:
+    """What each role says: what `solve` returned, and otherwise nothing."""
+
+    def __init__(self) -> None:
+        self._replies: dict[str, list[Any]] = {}
+
+    async def solve(self, cast: Cast) -> None:
+        given = await cast.call(cast.job.hooks.solve) if cast.job.hooks.solve else None
+        by_role = given if isinstance(given, Mapping) else {MAIN_ROLE: given}
+        for role, replies in by_role.items():
+            if role not in (MAIN_ROLE, *cast.job.hooks.roles):
+                raise Fault("task", f"solve gave replies for {role!r}, which is no role of this task.")
+            replies = replies if isinstance(replies, list | tuple) else [] if replies is None else [replies]
+            self._replies[role] = [reply if isinstance(reply, dict) else str(reply) for reply in replies]
+
+    def solving(self, role: Role, grading: bool) -> Upstream:
+        return Scripted(self._replies.get(role.name) or ["" if role.under_test else _STAND_IN])
+
+    def idle(self, role: Role, grading: bool) -> Upstream:
+        return Scripted([""]) if role.under_test else self.solving(role, grading)
+
+
+def needing_a_model(hooks: Hooks) -> list[Hook]:
+    return [hook for hook in hooks.all if hook.grades and hook.roles]
+
+
+def problem_with(job: Job, solving: Episode, idle: Episode) -> Fault | None:
+    """A reward that needs a model is taken to be right: at its best for `solve`, at its worst for nothing."""
+    if solving.error or solving.reward is None:
+        return None
+    if idle.error or idle.reward is None:
+        assert idle.error
+        return Fault(idle.error.kind, f"When the agent does nothing: {idle.error.message}")
+    left_out = (hook for hook in needing_a_model(job.hooks) if hook.kind != "metric")
+    ends = [sorted(hook.weight * end for end in hook.range) for hook in left_out]
+    if job.hooks.solve and not reaches(solving.reward + math.fsum(end[1] for end in ends), job.solved_at):
+        return Fault(
+            "task", f"solve does not solve the task: {_scores(solving)}; solved_at is {job.solved_at:g}."
+        )
+    if reaches(idle.reward + math.fsum(end[0] for end in ends), job.solved_at):
+        return Fault(
+            "task", f"Doing nothing solves the task: {_scores(idle)}; solved_at is {job.solved_at:g}."
+        )
+    return None
+
+
+def _scores(episode: Episode) -> str:
+    return ", ".join(f"{name} gave {part.score:g}" for name, part in episode.rewards.items())

@@ -1,0 +1,68 @@
+"""Answers one MCP request with one episode's tools. No state is kept between requests."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+
+from aiohttp import web
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+
+from pytest_vf.interception.toolbox import Toolbox
+from pytest_vf.records.messages import MCP_NAME, Json, Message, ToolCall, split_data_url
+
+_Event = MutableMapping[str, Any]
+
+
+async def respond(
+    http: web.Request, toolbox: Toolbox, use: Callable[[ToolCall], Awaitable[Message]]
+) -> web.Response:
+    async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
+        toolbox.was_listed = True
+        tools = [
+            types.Tool(name=t.name, description=t.description, input_schema=t.parameters)
+            for t in toolbox.specs
+        ]
+        return types.ListToolsResult(tools=tools)
+
+    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        result = await use(ToolCall(id="", name=params.name, arguments=json.dumps(params.arguments or {})))
+        return types.CallToolResult(content=list(map(_block, result.parts)), is_error=result.is_error)
+
+    server: Server[Any] = Server(MCP_NAME, on_list_tools=list_tools, on_call_tool=call_tool)
+    manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
+    async with manager.run():
+        return await _through_asgi(http, manager.handle_request)
+
+
+def _block(part: Json) -> types.ContentBlock:
+    url = part["image_url"]["url"] if part["type"] == "image_url" else None
+    if url and (inline := split_data_url(url)):
+        return types.ImageContent(mime_type=inline[0], data=inline[1])
+    return types.TextContent(text=(url or part["text"]).encode(errors="replace").decode())
+
+
+async def _through_asgi(http: web.Request, app: Callable[..., Awaitable[None]]) -> web.Response:
+    """The SDK speaks ASGI, and a second server would need a second way into each sandbox."""
+    headers = [(name.lower(), value) for name, value in http.raw_headers]
+    scope = {
+        "type": "http",
+        "method": http.method,
+        "path": http.path,
+        "query_string": b"",
+        "headers": headers,
+    }
+    incoming: asyncio.Queue[_Event] = asyncio.Queue()
+    incoming.put_nowait({"type": "http.request", "body": await http.read()})
+    sent: list[_Event] = []
+
+    async def send(event: _Event) -> None:
+        sent.append(event)
+
+    await app(scope, incoming.get, send)
+    start, *pieces = sent
+    kind = dict(start["headers"]).get(b"content-type", b"application/json").decode()
+    body = b"".join(piece.get("body", b"") for piece in pieces)
+    return web.Response(status=start["status"], body=body, headers={"Content-Type": kind})

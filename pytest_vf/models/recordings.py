@@ -1,0 +1,136 @@
+"""Recorded replies, from a JSONL file or from a run."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from pytest_vf.config.base import explain
+from pytest_vf.dialects import DIALECTS
+from pytest_vf.dialects.base import Response, WireError, reading
+from pytest_vf.errors import DataError
+from pytest_vf.models.providers import split_name
+from pytest_vf.records.episode import Cell, Episode
+from pytest_vf.records.folder import RunFolder
+from pytest_vf.records.jsonl import read_jsonl
+from pytest_vf.records.messages import Json, Message
+from pytest_vf.records.trace import LIMITS, Trace
+
+_Index = Annotated[int, Field(ge=0)]
+
+
+@dataclass
+class Take:
+    """The replies of one trace."""
+
+    hash: str | None
+    replies: list[Response]
+    limit: str | None = None
+    """The limit that ended the recorded run. It ends the replay at the same turn."""
+    model: str = "replay"
+    """As agents were told it."""
+    requests: list[str] | None = None
+    """For a judge: the `request_key` that each reply answered."""
+    made_by: tuple[str, Json] | None = None
+    """The model and its sampling."""
+
+
+Takes = dict[tuple[str, int, str, int], Take]
+
+
+class _Row(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    task: str
+    replies: list[str | Json]
+    taskset: str | None = None
+    harness: str | None = None
+    rollout: _Index = 0
+    agent: str = "agent"
+    trace: _Index = 0
+    hash: str | None = None
+
+
+def from_path(path: Path, cell: Cell) -> Takes:
+    if path.is_dir() or (path.name == "episodes.jsonl" and (path.parent / "config.json").exists()):
+        return _from_run(RunFolder(path if path.is_dir() else path.parent), cell)
+    return from_rows(read_jsonl(path), cell)
+
+
+def from_rows(rows: Iterable[tuple[str, Any]], cell: Cell) -> Takes:
+    takes: Takes = {}
+    for place, fields in rows:
+        try:
+            row = _Row.model_validate(fields)
+            replies = [read_reply(reply, turn) for turn, reply in enumerate(row.replies)]
+        except ValidationError as error:
+            raise DataError(f"{place}: {' '.join(explain(error, _Row))}") from None
+        except WireError as error:
+            raise DataError(f"{place}: {error}") from None
+        if row.taskset in (None, cell.taskset) and row.harness in (None, cell.harness):
+            key = (row.task, row.rollout, row.agent, row.trace)
+            if key in takes:
+                raise DataError(f"{place}: task {row.task}, rollout {row.rollout} is recorded twice")
+            takes[key] = Take(row.hash, replies)
+    return takes
+
+
+def read_reply(reply: str | Json, turn: int) -> Response:
+    if isinstance(reply, str):
+        return Response(Message(role="assistant", content=reply), "stop", replayed=True)
+    if reply.get("role", "assistant") != "assistant" or not reply.keys() & {"content", "tool_calls"}:
+        raise WireError(f"reply {turn + 1} is neither text nor an assistant message")
+    with reading(f"reply {turn + 1}"):
+        calls = [{"id": f"call_{turn}_{n}", **call} for n, call in enumerate(reply.get("tool_calls") or [])]
+        response = DIALECTS["chat"].read_response({"choices": [{"message": {**reply, "tool_calls": calls}}]})
+    return Response(response.message, response.finish_reason, replayed=True)
+
+
+def _from_run(folder: RunFolder, cell: Cell) -> Takes:
+    by_cell: dict[Cell, Takes] = {}
+    for episode in folder.episodes():
+        if episode.taskset == cell.taskset:
+            by_cell.setdefault(episode.cell, {}).update(takes_of(episode))
+    if not by_cell:
+        raise DataError(f"{folder.path} has no episodes of the taskset {cell.taskset}")
+    fitting = [other for other in by_cell if other._replace(model=cell.model) == cell] or list(by_cell)
+    if len(fitting) > 1:
+        names = "; ".join(" ".join(filter(None, other[1:])) for other in fitting)
+        raise DataError(f"{folder.path} is ambiguous: several cells of {cell.taskset} fit ({names})")
+    return by_cell[fitting[0]]
+
+
+def takes_of(episode: Episode) -> Takes:
+    takes: Takes = {}
+    for at, trace in enumerate(episode.traces):
+        number = sum(earlier.agent == trace.agent for earlier in episode.traces[:at])
+        scheme, name = split_name(trace.model)
+        asked = (trace.path_to(trace.nodes[call.node].parent) for call in trace.calls)
+        takes[episode.task.id, episode.rollout, trace.agent, number] = Take(
+            episode.task.hash,
+            _replies_of(trace),
+            trace.stop_condition if trace.stop_condition in LIMITS else None,
+            "replay" if scheme == "replay" else name,
+            list(map(request_key, asked)) if trace.grades else None,
+            (trace.model, trace.sampling),
+        )
+    return takes
+
+
+def request_key(messages: Iterable[Message]) -> str:
+    """The model's own messages are left out, since agents send them back altered."""
+    return sha256(
+        json.dumps([(m.role, m.parts) for m in messages if m.role != "assistant"]).encode()
+    ).hexdigest()
+
+
+def _replies_of(trace: Trace) -> list[Response]:
+    nodes = [trace.nodes[call.node] for call in trace.calls]
+    return [
+        Response(call.original or node.message, call.finish_reason, call.usage, node.logprobs, replayed=True)
+        for call, node in zip(trace.calls, nodes, strict=True)
+    ]

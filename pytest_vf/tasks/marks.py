@@ -1,0 +1,117 @@
+"""The decorators that make a method a hook."""
+
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, overload
+
+from pytest_vf.errors import DataError
+
+F = TypeVar("F", bound=Callable[..., Any])
+_MARK = "__vf_hook__"
+
+
+@dataclass(frozen=True)
+class Mark:
+    kind: str
+    weight: float = 1.0
+    range: tuple[float, float] = (0.0, 1.0)
+
+
+@overload
+def reward(function: F, /) -> F: ...
+@overload
+def reward(*, weight: float = 1.0, range: tuple[float, float] = (0, 1)) -> Callable[[F], F]: ...
+def reward(function: Any = None, /, *, weight: float = 1.0, range: tuple[float, float] = (0, 1)) -> Any:
+    """Gives a bool or a number in `range`. An episode's reward is the weighted sum."""
+    return _marking(function, weighted("reward", weight, range))
+
+
+@overload
+def group_reward(function: F, /) -> F: ...
+@overload
+def group_reward(*, weight: float = 1.0, range: tuple[float, float] = (0, 1)) -> Callable[[F], F]: ...
+def group_reward(function: Any = None, /, *, weight: float = 1.0, range: tuple[float, float] = (0, 1)) -> Any:
+    """Sees all of a task's rollouts as `episodes` or `traces`, and gives a value for each."""
+    return _marking(function, weighted("group_reward", weight, range))
+
+
+@overload
+def metric(function: F, /) -> F: ...
+@overload
+def metric() -> Callable[[F], F]: ...
+def metric(function: Any = None, /) -> Any:
+    """Gives a number, or None where it does not apply. Recorded, not summed."""
+    return _marking(function, Mark("metric"))
+
+
+@overload
+def stop(function: F, /) -> F: ...
+@overload
+def stop() -> Callable[[F], F]: ...
+def stop(function: Any = None, /) -> Any:
+    """Checked before each model call. Ends the agent's run when true."""
+    return _marking(function, Mark("stop"))
+
+
+@overload
+def tool(function: F, /) -> F: ...
+@overload
+def tool() -> Callable[[F], F]: ...
+def tool(function: Any = None, /) -> Any:
+    """Offered to the agent, as its annotations and docstring describe it."""
+    return _marking(function, Mark("tool"))
+
+
+@overload
+def intercept(function: F, /) -> F: ...
+@overload
+def intercept() -> Callable[[F], F]: ...
+def intercept(function: Any = None, /) -> Any:
+    """Changes the `request` or the `response` that it asks for, in place or by returning another."""
+    return _marking(function, Mark("intercept"))
+
+
+def weighted(kind: str, weight: float, range: tuple[float, float]) -> Mark:
+    low, high = range
+    if not all(map(math.isfinite, (weight, low, high))) or low >= high:
+        raise DataError(f"A {kind} needs a finite weight, and a finite range from low to high.")
+    return Mark(kind, float(weight), (float(low), float(high)))
+
+
+def marks_of(cls: type) -> dict[str, Mark]:
+    marks = {}
+    for base in reversed(cls.__mro__):  # an override stays the hook that it overrides
+        for name, member in vars(base).items():
+            method = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
+            if isinstance(mark := getattr(method, _MARK, None), Mark):
+                marks[name] = mark
+    return marks
+
+
+def method_of(cls: type, name: str) -> Callable[..., Any]:
+    function = inspect.getattr_static(cls, name)
+    if not inspect.isfunction(function):
+        raise DataError(f"{cls.__name__}.{name} must be a plain method.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise DataError(f"{cls.__name__}.{name} must return, not yield.")
+    if not inspect.signature(function).parameters:
+        raise DataError(f"{cls.__name__}.{name} lacks `self` as its first parameter.")
+    return function
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(inspect.unwrap(function)) or inspect.iscoroutinefunction(function)
+
+
+def _marking(function: Any, mark: Mark) -> Any:
+    def decorate(method: Any) -> Any:
+        if not inspect.isfunction(method):
+            raise DataError(f"@vf.{mark.kind} goes on a plain method, and takes its options by keyword.")
+        if hasattr(method, _MARK):
+            raise DataError(f"{method.__qualname__} cannot be two hooks at once.")
+        setattr(method, _MARK, mark)
+        return method
+
+    return decorate if function is None else decorate(function)

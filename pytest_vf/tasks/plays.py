@@ -1,0 +1,72 @@
+"""Ready-made ways for several agents to play an episode. Call them from a task's `run`."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+from pytest_vf.agents.agent import Agent
+from pytest_vf.errors import Fault
+from pytest_vf.records.trace import Trace
+from pytest_vf.tasks.judges import ask_for_verdict, tagged, text_of
+from pytest_vf.tasks.task import Task
+from pytest_vf.tasks.tools import has_tools
+
+_END = "[END]"
+_USER = (
+    "You play a person who is talking to an assistant. Write only what that person would type, briefly. "
+    "Invent no facts. Once your goal is met or cannot be, reply with {end} alone.\n\nWho you are:\n{persona}"
+)
+_EMPTY_FOLDER = "rm -rf -- ./* ./.[!.]* ./..?*"
+
+
+async def simulate_user(task: Task, agent: Agent, user: Agent, persona: str, *, max_turns: int = 10) -> Trace:
+    """Let `user` talk with `agent` until it is content. If the task has no prompt, the user opens."""
+    system_prompt = _USER.format(end=_END, persona=persona)
+    if opening := text_of(task.prompt):
+        system_prompt += f"\n\nYou began with:\n{opening}"
+    async with agent.chat() as chat, user.chat(system_prompt=system_prompt) as voice:
+        message = task.prompt or (await voice.say("Hello. How can I help?")).replace(_END, "")
+        for turn in range(1, max_turns + 1):
+            if voice.trace.truncated or (isinstance(message, str) and not message.strip()):
+                raise Fault("task", f"The simulated {voice.trace.agent} said nothing, or was cut short.")
+            reply = await chat.say(message)
+            if turn == max_turns or _END in (message := await voice.say(reply or "(no answer)")):
+                break
+    if voice.trace.truncated:  # the agent must not be scored on a talk that its partner broke off
+        raise Fault("task", f"The simulated {voice.trace.agent} was cut short by a limit.")
+    return chat.trace
+
+
+async def best_of(n: int, task: Task, agent: Agent, judge: Agent) -> Trace:
+    """Play the task `n` times side by side, and give the trace whose last reply `judge` prefers.
+
+    An agent that runs commands plays each in a copy of its working folder, and the winner's is copied back.
+    """
+    if n < 1 or has_tools(task):
+        raise ValueError(
+            "best_of needs an n of 1 or more, and a task without tools, whose state they would share"
+        )
+    home = agent.runtime
+    async with AsyncExitStack() as stack:
+        rivals = [
+            agent.within(await stack.enter_async_context(home.fresh("."))) if home else agent
+            for _ in range(n)
+        ]
+        traces = []
+        for outcome in await asyncio.gather(*(rival.run(task) for rival in rivals), return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            traces.append(outcome)
+        best = await _preferred(judge, task, [trace.last_reply for trace in traces])
+        if home and (winners := rivals[best].runtime):
+            await home.run(_EMPTY_FOLDER)
+            await winners.copy_to(home, ".")
+    return traces[best]
+
+
+async def _preferred(judge: Agent, task: Task, replies: list[str]) -> int:
+    if len(set(replies)) == 1:
+        return 0
+    answers = {f"answer_{number}": reply for number, reply in enumerate(replies, 1)}
+    prompt = f"{tagged(question=text_of(task.prompt), **answers)}\n\nWhich answer is best? Give its number."
+    verdict, _ = await ask_for_verdict(judge, prompt, [str(number + 1) for number in range(len(replies))])
+    return int(verdict) - 1

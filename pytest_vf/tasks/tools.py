@@ -1,0 +1,171 @@
+"""Tools as authors write them: methods of a task or of a toolset."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, Self, get_type_hints
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    create_model,
+    field_serializer,
+    model_validator,
+)
+
+from pytest_vf.agents.prompts import as_parts
+from pytest_vf.agents.runtime import Runtime
+from pytest_vf.config.secrets import public_url
+from pytest_vf.errors import DataError
+from pytest_vf.interception.toolbox import schema_of
+from pytest_vf.records.messages import MCP_PREFIX, Content
+from pytest_vf.records.trace import Trace
+from pytest_vf.tasks.identity import to_json_value
+from pytest_vf.tasks.marks import is_async, marks_of, method_of
+
+_LONGEST_NAME = 64 - len(MCP_PREFIX)  # what the providers take
+_ARGS_SECTION = re.compile(r"^Args:\n((?:[ \t]+.*\n?)+)", re.MULTILINE)
+
+
+class Toolset(BaseModel):
+    """Tools that several tasks share. A task gets them by having a field that holds one.
+
+    Each episode has its own copy of the fields. Attributes that start with `_` are shared by all.
+    """
+
+    model_config = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        copy = self.__copy__()
+        vars(copy).update(deepcopy(vars(self), memo))
+        return copy
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+
+class McpServer(Toolset):
+    """The tools of an outside MCP server. Each episode has a connection of its own."""
+
+    url: str | None = None
+    """A streamable HTTP endpoint, which is reached from the host."""
+    api_key_env: str | None = None
+    """The variable that holds its bearer token."""
+    command: str | list[str] | None = None
+    """A stdio server, which is started in the task's runtime after `setup`."""
+
+    @model_validator(mode="after")
+    def _has_one_way(self) -> Self:
+        if (self.url is None) == (self.command is None):
+            raise ValueError("give a url or a command")
+        return self
+
+    @field_serializer("url")
+    def _without_secrets(self, url: str | None) -> str | None:
+        return url and public_url(url)
+
+
+@dataclass(frozen=True)
+class ToolMethod:
+    name: str
+    description: str
+    function: Callable[..., Any]
+    is_async: bool
+    parameters: type[BaseModel]
+    given: dict[str, type]
+    """The parameters that are not the model's: `Runtime` and `Trace`."""
+
+    def arguments(self, values: BaseModel) -> dict[str, Any]:
+        fields = self.parameters.model_fields
+        return {str(field.alias): getattr(values, name) for name, field in fields.items()}
+
+
+def owners_of(task: BaseModel) -> list[BaseModel]:
+    """The task, and the toolsets in its fields."""
+    values = (
+        item for value in vars(task).values() for item in (value if isinstance(value, list) else [value])
+    )
+    return [task, *(value for value in values if isinstance(value, Toolset))]
+
+
+def has_tools(task: BaseModel) -> bool:
+    return any(isinstance(owner, McpServer) or tools_of(type(owner)) for owner in owners_of(task))
+
+
+def tools_use_runtime(task: BaseModel) -> bool:
+    owners = owners_of(task)
+    by_method = any(Runtime in tool.given.values() for owner in owners for tool in tools_of(type(owner)))
+    return by_method or any(isinstance(owner, McpServer) and owner.command for owner in owners)
+
+
+@cache
+def tools_of(cls: type) -> list[ToolMethod]:
+    for name in getattr(cls, "__class_vars__", ()):
+        if isinstance(getattr(cls, name, None), Toolset):
+            raise DataError(f"{cls.__name__}.{name} must be a field, so that each episode gets its own copy.")
+    return [_tool(cls, name) for name, mark in marks_of(cls).items() if mark.kind == "tool"]
+
+
+def as_content(value: Any) -> Content:
+    """Text and images stay as they are. Anything else becomes JSON."""
+    pieces = value if isinstance(value, list | tuple) else [value]
+    if any(map(_is_image, pieces)):
+        return as_parts(piece if _is_image(piece) else str(as_content(piece)) for piece in pieces)
+    if value is None or isinstance(value, str):
+        return "Done." if value is None else value
+    return json.dumps(to_json_value(value, lenient=True), ensure_ascii=False)
+
+
+def _is_image(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("type") == "image_url"
+
+
+def _tool(cls: type, name: str) -> ToolMethod:
+    where, function = f"{cls.__name__}.{name}", method_of(cls, name)
+    if not name.isascii() or len(name) > _LONGEST_NAME:
+        raise DataError(f"{where}: a tool's name must be ASCII, and at most {_LONGEST_NAME} characters.")
+    description, described = _read_docstring(inspect.getdoc(getattr(cls, name)) or "")
+    try:
+        hints = get_type_hints(function, include_extras=True)
+        given = {key: hint for key, hint in hints.items() if hint in (Runtime, Trace)}
+        fields: dict[str, Any] = {}
+        for number, parameter in enumerate(list(inspect.signature(function).parameters.values())[1:]):
+            key = parameter.name
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise DataError(f"{where} must take its arguments by name, not by {parameter}.")
+            if key in ("runtime", "trace") and key not in hints:
+                raise DataError(
+                    f"{where}: annotate {key!r} as vf.{key.title()}, or the model would supply it."
+                )
+            if key not in given:
+                # By alias, since a parameter may have a name that pydantic keeps for itself.
+                info = Field(alias=key, description=described[key]) if key in described else Field(alias=key)
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[f"p{number}"] = (Annotated[hints.get(key, str), info], default)
+        parameters: Any = create_model(
+            name, __config__=ConfigDict(extra="forbid", coerce_numbers_to_str=True), **fields
+        )
+        schema_of(parameters)
+    except (NameError, PydanticUserError) as error:
+        raise DataError(
+            f"{where} has a parameter that JSON cannot describe: {str(error).splitlines()[0]}"
+        ) from None
+    if Runtime in given.values() and not is_async(function):
+        raise DataError(f"{where} takes the runtime, so it must be `async def`.")
+    return ToolMethod(name, description, function, is_async(function), parameters, given)
+
+
+def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
+    """The description, and what an `Args:` section says of each parameter."""
+    if (section := _ARGS_SECTION.search(text)) is None:
+        return text, {}
+    entries = re.findall(
+        r"^(\w+)(?: \(.*?\))?:(.*(?:\n[ \t].*)*)", inspect.cleandoc(f"\n{section[1]}"), re.MULTILINE
+    )
+    return text.replace(section[0], "").strip(), {key: " ".join(said.split()) for key, said in entries}
