@@ -26,6 +26,9 @@ class Bug(vf.Task):
         for name, text in self.files.items():
             await runtime.write(name, text)
 
+    async def solve(self, runtime):
+        await runtime.run(self.fixing_command())
+
     @vf.reward
     async def tests_pass(self, runtime):
         # The expected values stay on the host, so nothing that the agent plants or prints can fake them.

@@ -25,6 +25,9 @@ class Problem(vf.Task):
     system_prompt: str = "Solve the problem step by step. End with a line of the form: #### NUMBER"
     answer: str
 
+    def solve(self):
+        return self.answer
+
     @vf.reward
     def correct(self, trace: vf.Trace) -> bool:
         return vf.scoring.same_number(trace.last_reply, self.answer.rpartition("####")[2])
