@@ -1,11 +1,12 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from support.model_server import ModelServer
-from support.project import Project
+from support.project import DATA, REPO, Project
 
 pytest_plugins = ["pytester"]
 IN_CI = bool(os.environ.get("CI"))
@@ -37,6 +38,20 @@ def project(pytester, monkeypatch):
 def model():
     with ModelServer() as server:
         yield server
+
+
+@pytest.fixture
+def gsm8k(project):
+    shutil.copytree(REPO / "environments/gsm8k", project.path / "environments/gsm8k")
+    return project
+
+
+@pytest.fixture
+def with_gsm8k(gsm8k, monkeypatch):
+    if not (DATA / "gsm8k/example_model_solutions.jsonl").exists():
+        pytest.skip("VF_DATA_DIR does not hold the GSM8K files")
+    monkeypatch.setenv("VF_DATA_DIR", str(DATA))
+    return gsm8k
 
 
 @pytest.hookimpl(wrapper=True)

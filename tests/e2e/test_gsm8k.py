@@ -1,32 +1,12 @@
 import json
-import os
-import shutil
-from pathlib import Path
 
-import pytest
+from support.project import DATA, REPO
 
-from support.project import REPO
-
-DATA = Path(os.environ.get("VF_DATA_DIR", "unset")).resolve()
 SOLVED = {"6b_finetuning": 286, "175b_finetuning": 458, "6b_verification": 515, "175b_verification": 742}
 
 
-@pytest.fixture
-def gsm8k(project):
-    shutil.copytree(REPO / "environments/gsm8k", project.path / "gsm8k")
-    return project
-
-
-@pytest.fixture
-def with_data(gsm8k, monkeypatch):
-    if not (DATA / "gsm8k/example_model_solutions.jsonl").exists():
-        pytest.skip("VF_DATA_DIR does not hold the GSM8K files")
-    monkeypatch.setenv("VF_DATA_DIR", str(DATA))
-    return gsm8k
-
-
-def test_every_verdict_equals_the_published_label(with_data):
-    run = with_data.run("-q", *(f"--vf-model=replay:{system}" for system in SOLVED))
+def test_every_verdict_equals_the_published_label(with_gsm8k):
+    run = with_gsm8k.run("-q", *(f"--vf-model=replay:{system}" for system in SOLVED))
     rows = map(json.loads, (DATA / "gsm8k/example_model_solutions.jsonl").read_text().splitlines())
     labels = {(f"replay:{name}", row["question"]): row[name]["is_correct"] for row in rows for name in SOLVED}
     verdicts = {(e["model"], e["task"]["data"]["prompt"]): e["status"] == "solved" for e in run.episodes}
@@ -35,8 +15,8 @@ def test_every_verdict_equals_the_published_label(with_data):
     assert [cell["solved"] for cell in run.summary["cells"]] == list(SOLVED.values())
 
 
-def test_the_default_under_eight_workers(with_data):
-    run = with_data.run("-n", "8")
+def test_the_default_under_eight_workers(with_gsm8k):
+    run = with_gsm8k.run("-n", "8")
     assert (run.cell["solved"], len(run.episodes)) == (742, 1319)
     assert "0.563  0.536 to 0.589" in run.out
 
@@ -51,7 +31,7 @@ def test_the_sample_is_named_so_and_its_own_solutions_score(gsm8k, model):
 
 
 def test_a_failed_download_says_what_to_do(gsm8k, model, monkeypatch):
-    source = gsm8k.path / "gsm8k/taskset.py"
+    source = gsm8k.path / "environments/gsm8k/taskset.py"
     source.write_text(source.read_text().replace("https://raw.githubusercontent.com", model.url))
     monkeypatch.setenv("VF_DATA_DIR", str(gsm8k.path / "data"))
     out = gsm8k.run(code=2).out
@@ -59,13 +39,13 @@ def test_a_failed_download_says_what_to_do(gsm8k, model, monkeypatch):
     assert "--vf-set=taskset.split=sample" in out
 
 
-def test_gates_on_the_published_systems(with_data):
+def test_gates_on_the_published_systems(with_gsm8k):
     def gate(system, baseline, *flags, code=0):
-        return with_data.run(
+        return with_gsm8k.run(
             "-q", f"--vf-model=replay:{system}", f"--vf-baseline={baseline}", *flags, code=code
         )
 
-    with_data.run("-q", "--vf-model=replay:6b_verification", "--vf-out=small")
+    with_gsm8k.run("-q", "--vf-model=replay:6b_verification", "--vf-out=small")
     found = gate("175b_finetuning", "small", "--vf-out=large", "-n", "2", code=1).gate
     assert (found["verdict"], found["lost"], found["gained"]) == ("regressed", 209, 152)
     assert gate("6b_verification", "large").gate["verdict"] == "pass"

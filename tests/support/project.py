@@ -1,6 +1,7 @@
 """A user's folder, and real pytest runs in it."""
 
 import json
+import os
 import shlex
 import signal
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 from textwrap import dedent
 
 REPO = Path(__file__).parents[2]
+DATA = Path(os.environ.get("VF_DATA_DIR", "unset")).resolve()
 
 SUMS = """
 import pytest

@@ -1,0 +1,99 @@
+import re
+import shlex
+import shutil
+import tomllib
+
+import pytest
+
+from pytest_vf.agents.registry import harness_class, installed, runtime_class
+from pytest_vf.config.sources import read_layers
+from support.model_server import Reply
+from support.project import REPO
+
+PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (REPO / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def answer(call):
+    return "<verdict>yes</verdict>" if "grader" in str(call.messages[0]) else call.prompt
+
+
+@pytest.fixture
+def openai(model, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+    model.script = answer
+    return model
+
+
+EVALS = blocks("docs/writing-evals.md", "python")
+
+
+@pytest.mark.parametrize("source", EVALS, ids=[re.search(r"(\w+)\(vf.Taskset", text)[1] for text in EVALS])
+def test_each_eval_validates_and_plays(project, openai, source):
+    project.write("taskset.py", source)
+    project.write("tasks.jsonl", blocks("docs/writing-evals.md", "jsonl")[0])
+    project.write("roles.toml", blocks("docs/writing-evals.md", "toml")[0])
+    assert "1 valid" in project.run("--vf-validate", "-m", "subprocess").out
+    assert (
+        project.run("--vf-model=openai:m", "--vf-config=roles.toml", "-m", "subprocess").cell["episodes"] == 1
+    )
+
+
+def test_the_tool_eval_has_twelve_lines_at_most_and_its_recording_solves_it(project):
+    assert len(EVALS[1].splitlines()) <= 12
+    project.write("taskset.py", EVALS[1].replace("Count(prompt", "Count(id='t0', prompt"))
+    project.write("replies.jsonl", blocks("docs/running.md", "jsonl")[0])
+    assert project.run("--vf-model=replay:replies.jsonl").cell["solved"] == 1
+
+
+def test_the_function_harness(project, model):
+    project.echoes(1)
+    project.write("agent.py", blocks("docs/harnesses.md", "python")[0])
+    assert project.run(*model.flags, "--vf-harness=agent.py:answer").cell["solved"] == 1
+
+
+def test_making_and_refreshing_a_baseline(with_gsm8k):
+    for line in "".join(blocks("docs/ci.md", "sh")).splitlines():
+        program, *arguments = shlex.split(line)
+        if program == "cp":
+            shutil.copy(*(with_gsm8k.path / name for name in arguments))
+        else:
+            assert with_gsm8k.run(*arguments).cell["tasks"] == 200
+
+
+def test_the_workflows_command(project, openai, monkeypatch):
+    project.echoes(20, name="evals/taskset.py")
+    old = project.run(*openai.flags)
+    shutil.copy(old.folder / "summary.json", project.path / "baseline.json")
+    openai.plays(Reply("wrong"))
+    monkeypatch.setenv("VF_PRICE", '{"input": 1, "output": 1}')
+    command = re.search(r"pytest (evals.*?)\n\s+env:", blocks("docs/ci.md", "yaml")[0], re.DOTALL)[1]
+    assert project.run(*command.split(), code=1).gate["verdict"] == "regressed"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_config_examples_are_valid_and_links_lead_somewhere(page, tmp_path):
+    for text in blocks(page, "toml"):
+        (tmp_path / "config.toml").write_text(text)
+        assert tomllib.loads(text)
+        read_layers({}, {}, tmp_path / "config.toml", None).resolve()
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_the_tables_agree_with_the_declarations():
+    harnesses, runtimes = ((REPO / f"docs/{name}.md").read_text() for name in ("harnesses", "runtimes"))
+    for name in installed("harness"):
+        cls = harness_class(name)
+        row = f"| `{name}` | {'yes' if cls.runs_commands else 'no'} | {', '.join(sorted(cls.supports))} |"
+        assert row.replace("|  |", "| |") in harnesses
+        assert not hasattr(cls, "wheel") or cls.wheel.version in harnesses
+    for name in installed("runtime"):
+        assert f"| `{name}` | {'yes' if runtime_class(name).isolated else 'no'} |" in runtimes
