@@ -4,14 +4,15 @@ import re
 from typing import Any
 
 _HIDDEN = "[redacted]"
-_SHORTEST_KEY = 8  # hiding a dummy key such as "x" would garble every record
+# Hiding a dummy key such as "x", "anything" or "12345678" would garble replies that happen to hold it.
+_DUMMY = re.compile(r".{0,7}|[A-Za-z]{0,15}|\d{0,15}")
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=\?)\S+")
 _SECRET_NAME = re.compile(r"(key|token|secret|password|authorization|credentials?)$", re.IGNORECASE)
 _keys: set[str] = set()
 
 
 def remember(key: str) -> None:
-    if len(key) >= _SHORTEST_KEY:
+    if not _DUMMY.fullmatch(key):
         _keys.add(key)
 
 

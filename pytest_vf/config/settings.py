@@ -32,6 +32,7 @@ class Provider(Settings):
     timeout: Seconds = 600
     retries: Annotated[int, Field(ge=0)] = 5
     stream: bool = False
+    requests_per_minute: Amount | None = None
 
 
 class Price(Settings):

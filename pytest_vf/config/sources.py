@@ -17,6 +17,7 @@ from pytest_vf.errors import ConfigError, DataError, nearest
 
 _AXES = ("model", "harness", "runtime", "variant")
 _OF_ONE_INVOCATION = ("validate", "out", "resume", "rescore", "budget_cost", "budget_tokens")
+_PASTED = {"\xa0": "a no-break space", "\u201c": "curly quotes", "```": "a Markdown fence"}
 _NOT_KEYS = ("VF_CONFIG", "VF_DATA_DIR")
 
 
@@ -96,9 +97,10 @@ def underscored(table: Table) -> Table:
 def _read_toml(path: Path) -> Table:
     try:
         with open_text(path) as file:
-            return tomllib.loads(file.read())
+            return tomllib.loads(text := file.read())
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+        hint = "".join(f". It holds {name}" for mark, name in _PASTED.items() if mark in text)
+        raise ConfigError(f"{path} is not valid TOML: {error}{hint}") from None
     except DataError as error:
         raise ConfigError(str(error)) from None
 

@@ -100,6 +100,8 @@ class Chat(Dialect):
             raise WireError(f"the reply ended with finish_reason {reason!r}")
         choice["message"] = wire = _regular(choice["message"])
         message = read_message(wire)
+        if not (reason or message.content or message.tool_calls or message.reasoning):
+            raise WireError("the reply has neither content nor a finish_reason")
         message.provider_state = _state_of(wire)
         tokens = (choice.get("logprobs") or {}).get("content")
         return Response(

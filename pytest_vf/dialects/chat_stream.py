@@ -62,7 +62,7 @@ def _extend(whole: Json, delta: Json) -> None:
             whole[name] = old
         elif old and name in _TEXT_FIELDS:
             whole[name] = old + (value or "")
-        elif value is not None:
+        elif value or (value is not None and not old):
             whole[name] = value
 
 

@@ -109,10 +109,11 @@ class Messages(Dialect):
     def read_response(self, body: Json) -> Response:
         raise_if_error(body)
         blocks = body["content"]
+        if not (blocks or body.get("stop_reason")):
+            raise WireError("the reply has neither content nor a stop_reason")
         message = messages_blocks.read_reply(blocks, [])
-        if any(
-            block["type"] in messages_blocks.THINKING for block in blocks
-        ):  # signed, and wanted back as it was
+        # Thinking is signed, and wanted back as it was.
+        if any(block["type"] in messages_blocks.THINKING for block in blocks):
             message.provider_state = {self.name: {"content": blocks}}
         reason = _FINISH_REASONS.get(
             body.get("stop_reason", ""), "tool_calls" if message.tool_calls else "stop"

@@ -12,6 +12,7 @@ from pytest_vf.errors import ConfigError, DataError, Fault, suggest
 from pytest_vf.models.providers import Endpoint, find_endpoint, split_name
 from pytest_vf.models.recordings import Take, from_path, from_rows, takes_of
 from pytest_vf.models.replay import Recalled, Replay
+from pytest_vf.models.throttle import Pace
 from pytest_vf.models.upstream import Upstream
 from pytest_vf.records.episode import Episode
 from pytest_vf.tasks.hooks import MAIN_ROLE
@@ -23,6 +24,7 @@ class Upstreams:
         self.local: dict[str, tuple[str, str]] = {}
         """The URL and key of each `local:` model, which the run's controller starts."""
         self._connected: dict[tuple[Stage, Role], Upstream] = {}
+        self.pace: Pace | None = None
         self._remotes: dict[object, Upstream] = {}
 
     def check(self, stage: Stage, role: Role) -> None:
@@ -88,7 +90,7 @@ class Upstreams:
             endpoint = find_endpoint(model, config)
         if (parts := (endpoint, config.provider, config.price)) not in self._remotes:
             # A local model works through a queue, so a slow call is no sign of a fault.
-            self._remotes[parts] = Remote(*parts, timed=scheme != "local")
+            self._remotes[parts] = Remote(*parts, timed=scheme != "local", pace=self.pace)
         return self._remotes[parts]
 
 

@@ -18,6 +18,7 @@ from pytest_vf.dialects.base import Dialect, Request, WireError, reading
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.interception.pipeline import Pipeline, estimate_tokens
 from pytest_vf.interception.toolbox import Toolbox
+from pytest_vf.records.jsonl import shallow
 from pytest_vf.records.messages import Json, Message, ToolCall
 from pytest_vf.threads import once
 
@@ -105,9 +106,11 @@ class Server:
         if guest is None:
             return _refusal(dialect, 401, _NO_EPISODE)
         try:
+            if (http.content_length or 0) > MAX_REQUEST_BYTES:
+                raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, http.content_length or 0)
             raw = await http.read()
             with reading("the request"):
-                request = dialect.read_request(json.loads(raw))
+                request = dialect.read_request(shallow(json.loads(raw)))
         except web.HTTPRequestEntityTooLarge:
             return _reject(guest, dialect, 413, f"it is over the limit of {MAX_REQUEST_BYTES >> 20} MiB")
         except WireError as error:

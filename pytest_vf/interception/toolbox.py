@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from pytest_vf.config.base import explain
 from pytest_vf.errors import Fault
+from pytest_vf.records.jsonl import shallow
 from pytest_vf.records.messages import Content, Json, Message, Tool, ToolCall
 
 MAX_RESULT_CHARACTERS = 1 << 20
@@ -82,7 +83,7 @@ def schema_of(parameters: type[BaseModel]) -> Json:
 
 def _parsed(arguments: str) -> Json:
     try:
-        values = json.loads(arguments.strip() or "{}")
+        values = shallow(json.loads(arguments.strip() or "{}"))
     except (ValueError, RecursionError) as error:
         raise ToolError(f"the arguments are not valid JSON: {error}") from None
     if not isinstance(values, dict):

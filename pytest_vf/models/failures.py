@@ -15,6 +15,12 @@ _CONTEXT_FULL = re.compile(
     r"|model's context length is only|maximum prompt length is",
     re.IGNORECASE,
 )
+_WRONG_SETTING = re.compile(
+    r"unsupported[_ ](parameter|value)|unrecognized request argument|extra inputs are not permitted"
+    r"|model_not_found|(invalid|unknown|not a valid) model|model.{0,80} (does not exist|not found)"
+    r"|api key not valid|invalid api key|\b(temperature|top_p)\b",
+    re.IGNORECASE,
+)
 _OUT_OF_CREDIT = re.compile(r"insufficient_quota|credit balance is too low", re.IGNORECASE)
 
 
@@ -24,7 +30,7 @@ class Kind(Enum):
     UNREACHABLE = auto()
     CONTEXT_FULL = auto()
     REFUSED = auto()
-    """The key, the model's name or the address is wrong."""
+    """The key, the model's name, the address or a parameter is wrong."""
     REJECTED = auto()
     """This request is wrong."""
 
@@ -33,15 +39,19 @@ class Failure(Exception):
     def __init__(self, kind: Kind, message: str, status: int = 0, retry_after: float = 0) -> None:
         super().__init__(message)
         self.kind, self.status, self.retry_after = kind, status, retry_after
+        self.may_pass = kind in (Kind.TRANSIENT, Kind.RATE_LIMITED, Kind.UNREACHABLE)
+        """Whether it is worth sending again."""
 
 
 def classify(status: int, body: str) -> Kind:
     if _OUT_OF_CREDIT.search(body) or status in (401, 402, 403, 404, 405, 407) or 300 <= status < 400:
         return Kind.REFUSED
-    if status == 429:
+    if status == 429 or (status == 200 and "rate_limit" in body):
         return Kind.RATE_LIMITED
     if _CONTEXT_FULL.search(body):
         return Kind.CONTEXT_FULL
+    if status in (400, 422) and _WRONG_SETTING.search(body):
+        return Kind.REFUSED
     return Kind.REJECTED if 400 <= status < 500 and status not in (408, 409) else Kind.TRANSIENT
 
 

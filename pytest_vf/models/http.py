@@ -9,12 +9,14 @@ from yarl import URL
 from pytest_vf.config.secrets import redact
 from pytest_vf.dialects import DIALECTS, sse
 from pytest_vf.dialects.base import Dialect, Response, WireError, error_text, reading
+from pytest_vf.errors import ConfigError
 from pytest_vf.models.failures import Failure, Kind, classify, retry_after
 from pytest_vf.models.providers import Endpoint
+from pytest_vf.records.jsonl import shallow
 from pytest_vf.records.messages import Json
 
 MAX_REPLY_BYTES = 256 << 20
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS = 8
 
 
 class Connection:
@@ -25,7 +27,12 @@ class Connection:
         self._urls = {name: _url_for(base, dialect) for name, dialect in DIALECTS.items()}
         # Looked up once: aiohttp's trust_env would do it on a thread for every call.
         direct = base.host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(base.host or "")
-        self._proxy = None if direct else getproxies().get(base.scheme)
+        proxy = None if direct else getproxies().get(base.scheme) or getproxies().get("all")
+        self._proxy = proxy and (proxy if "://" in proxy else f"http://{proxy}")
+        if self._proxy and not self._proxy.startswith("http"):
+            raise ConfigError(
+                f"Only HTTP proxies are supported. Set HTTPS_PROXY, or list {base.host} in NO_PROXY."
+            )
         self._session: aiohttp.ClientSession | None = None
 
     async def send(self, dialect: Dialect, body: Json, headers: dict[str, str]) -> Response:
@@ -46,19 +53,29 @@ class Connection:
             ) as reply:
                 text = await _read(reply)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise Failure(Kind.UNREACHABLE, f"cannot connect: {getattr(error, 'os_error', error)}") from None
+            raise Failure(Kind.UNREACHABLE, f"cannot connect: {_cause(error)}") from None
         except TimeoutError:
             raise Failure(Kind.TRANSIENT, f"no reply in {self._timeout:g} s (provider.timeout)") from None
         except aiohttp.ClientError as error:
             raise Failure(Kind.TRANSIENT, f"the connection broke ({type(error).__name__})") from None
         if reply.status != 200:
             message = f"HTTP {reply.status}: {_complaint(text)}"
-            raise Failure(classify(reply.status, text), message, reply.status, retry_after(reply.headers))
+            failure = Failure(classify(reply.status, text), message, reply.status, retry_after(reply.headers))
+            hint = reply.headers.get("x-should-retry")  # which the makers' SDKs obey too
+            if hint in ("true", "false") and failure.kind is not Kind.CONTEXT_FULL:
+                failure.may_pass = hint == "true"
+            raise failure
         return _parse(dialect, text)
 
     async def close(self) -> None:
         if self._session is not None:
             await self._session.close()
+
+
+def _cause(error: Exception) -> object:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return error.certificate_error
+    return getattr(error, "os_error", f"no answer in {_CONNECT_SECONDS} s")
 
 
 def _url_for(base: URL, dialect: Dialect) -> URL:
@@ -72,18 +89,18 @@ async def _read(reply: aiohttp.ClientResponse) -> str:
     data = bytearray()
     async for chunk in reply.content.iter_any():
         data += chunk
-        if len(data) > MAX_REPLY_BYTES:
+        if max(len(data), reply.content_length or 0) > MAX_REPLY_BYTES:
             raise Failure(Kind.REJECTED, f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB")
-    return data.decode("utf-8-sig", errors="replace")
+    return redact(data.decode("utf-8-sig", errors="replace"))  # some servers echo the request's headers
 
 
 def _parse(dialect: Dialect, text: str) -> Response:
     try:
         with reading("the reply"):
             if text.lstrip().startswith("{"):
-                return dialect.read_response(json.loads(text))
+                return dialect.read_response(shallow(json.loads(text)))
             if events := sse.read_events(text):
-                return dialect.read_response(dialect.read_stream(events))
+                return dialect.read_response(shallow(dialect.read_stream(events)))
             raise WireError(f"the reply is not JSON: {_complaint(text)}")
     except WireError as failure:
         error = failure.error

@@ -86,7 +86,8 @@ def read_reply(reply: str | Json, turn: int) -> Response:
         raise WireError(f"reply {turn + 1} is neither text nor an assistant message")
     with reading(f"reply {turn + 1}"):
         calls = [{"id": f"call_{turn}_{n}", **call} for n, call in enumerate(reply.get("tool_calls") or [])]
-        response = DIALECTS["chat"].read_response({"choices": [{"message": {**reply, "tool_calls": calls}}]})
+        choice = {"message": {**reply, "tool_calls": calls}, "finish_reason": "stop"}
+        response = DIALECTS["chat"].read_response({"choices": [choice]})
     return Response(response.message, response.finish_reason, replayed=True)
 
 

@@ -1,7 +1,9 @@
 """A model behind an HTTP endpoint. All retries happen here."""
 
 import asyncio
+import logging
 import random
+import re
 import time
 from itertools import count
 
@@ -11,52 +13,53 @@ from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Dialect, Request, Response, WireError
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.models.failures import Failure, Kind
+from pytest_vf.models.health import PATIENCE, Health
 from pytest_vf.models.http import Connection
 from pytest_vf.models.prices import cost_of
 from pytest_vf.models.providers import Endpoint
+from pytest_vf.models.throttle import Pace, Throttle, Timetable
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.messages import Json
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.5, 30.0
-_PATIENCE = 900.0
-"""How long one call may spend waiting to be retried."""
-_RETRIES_BEFORE_FIRST_CONTACT = 3
-_REFUSALS_TO_STOP = 4
-_REFUSAL_GRACE = 5.0
 _CONVERSATION = ("messages", "input", "system", "instructions", "tools", "tool_choice", "parallel_tool_calls")
+_NEW_NAME = re.compile(r"use .?max_completion_tokens.? instead", re.IGNORECASE)
+_SAMPLING = re.compile(r"\b(temperature|top_p|reasoning_effort|stop|max_tokens)\b")
+_progress = logging.getLogger("pytest_vf.progress")
 _jitter = random.Random()  # tasks may seed the global generator
 
 
 class Remote(Upstream):
-    def __init__(self, endpoint: Endpoint, settings: Provider, price: Price, *, timed: bool = True) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        settings: Provider,
+        price: Price,
+        *,
+        timed: bool = True,
+        pace: Pace | None = None,
+    ) -> None:
         self.name = endpoint.model
-        self._endpoint = endpoint
-        self._settings = settings
-        self._price = price
+        self._endpoint, self._settings, self._price = endpoint, settings, price
+        self._place = f"{self.name} at {public_url(endpoint.base_url)}"
         self._connection = Connection(endpoint, settings.timeout if timed else None)
-        self._in_flight = 0
-        self._answered = 0
-        self._refusals_in_a_row = 0
+        self._health, self._throttle, self._pace = Health(), Throttle(), pace or Timetable().pace
+        self._wants_completion_tokens = "//api.openai.com" in endpoint.base_url
 
     async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
-        self._in_flight += 1
         try:
             response = await self._with_retries(*self._prepare(request, sampling))
-        except Failure as error:
-            failure = error
-        else:
-            self._answered += 1
-            self._refusals_in_a_row = 0
-            if response.usage:
-                response.usage.cost = cost_of(response.usage, self._endpoint, self._price)
-            return response
-        finally:
-            self._in_flight -= 1
-        if failure.kind is Kind.CONTEXT_FULL:
-            raise Stopped("context_length")
-        fatal = failure.kind in (Kind.REFUSED, Kind.UNREACHABLE) and await self._refuses_everything()
-        place = f"{self.name} at {public_url(self._endpoint.base_url)}"
-        raise Fault("provider", f"{place}: {failure}{self._advice(failure)}", fatal=fatal)
+        except Failure as failure:
+            if failure.kind is Kind.CONTEXT_FULL:
+                raise Stopped("context_length") from None
+            refused = failure.kind in (Kind.REFUSED, Kind.UNREACHABLE)
+            fatal = self._health.is_down(failure) or (refused and await self._health.refuses_everything())
+            raise Fault(
+                "provider", f"{self._place}: {failure}{self._advice(failure, fatal)}", fatal=fatal
+            ) from None
+        if response.usage:
+            response.usage.cost = cost_of(response.usage, self._endpoint, self._price)
+        return response
 
     async def close(self) -> None:
         await self._connection.close()
@@ -77,8 +80,6 @@ class Remote(Upstream):
             raise Fault(
                 "harness", f"The request cannot be sent in the {dialect.name} dialect: {error}"
             ) from None
-        if dialect.name == "chat" and "max_tokens" in body and "//api.openai.com" in self._endpoint.base_url:
-            body["max_completion_tokens"] = body.pop("max_tokens")  # its reasoning models refuse the old name
         return (
             dialect,
             dialect.with_stream(body) if request.stream or self._settings.stream else body,
@@ -88,44 +89,63 @@ class Remote(Upstream):
     async def _with_retries(self, dialect: Dialect, body: Json, headers: dict[str, str]) -> Response:
         failures, waited = 0, 0.0
         for attempt in count(1):
-            start = time.monotonic()
+            if dialect.name == "chat" and self._wants_completion_tokens and "max_tokens" in body:
+                body["max_completion_tokens"] = body.pop(
+                    "max_tokens"
+                )  # many other servers know only the old name
             try:
-                response = await self._connection.send(dialect, body, headers)
+                response = await self._attempt(dialect, body, headers, is_retry=attempt > 1)
                 break
             except Failure as failure:
+                if dialect.name == "chat" and "max_tokens" in body and _NEW_NAME.search(str(failure)):
+                    self._wants_completion_tokens = True
+                    continue
                 failures += failure.kind is not Kind.RATE_LIMITED
                 backoff = min(_LONGEST_DELAY, _FIRST_DELAY * 2 ** min(attempt - 1, 10))
                 delay = max(failure.retry_after, backoff / 2) + _jitter.uniform(0, backoff / 2)
                 waited += delay
-                if failures > self._retries_for(failure.kind) or waited > _PATIENCE:
+                spent = failures > self._settings.retries or waited > PATIENCE
+                if spent or not failure.may_pass or self._health.is_down(failure):
                     raise
                 await asyncio.sleep(delay)
-        response.seconds, response.attempts = time.monotonic() - start, attempt
+        response.attempts = attempt
         return response
 
-    def _retries_for(self, kind: Kind) -> int:
-        if kind is Kind.UNREACHABLE and not self._answered:
-            return min(self._settings.retries, _RETRIES_BEFORE_FIRST_CONTACT)
-        return self._settings.retries if kind in (Kind.TRANSIENT, Kind.RATE_LIMITED, Kind.UNREACHABLE) else 0
+    async def _attempt(
+        self, dialect: Dialect, body: Json, headers: dict[str, str], is_retry: bool
+    ) -> Response:
+        async with self._throttle.place(is_retry=is_retry):
+            if self._settings.requests_per_minute:
+                await self._pace(self._place, self._settings.requests_per_minute)
+            start = time.monotonic()
+            try:
+                with self._health.attempt():
+                    response = await self._connection.send(dialect, body, headers)
+            except Failure as failure:
+                if failure.kind is Kind.RATE_LIMITED:
+                    self._throttle.refused(min(failure.retry_after, PATIENCE))
+                    _progress.info("%s is rate limited, so the run slows down", self.name)
+                raise
+            self._throttle.answered()
+        response.seconds = time.monotonic() - start
+        return response
 
-    async def _refuses_everything(self) -> bool:
-        """One prompt may be refused for its content, faster than its neighbours are answered."""
-        self._refusals_in_a_row += 1
-        deadline = time.monotonic() + _REFUSAL_GRACE
-        while self._refusals_in_a_row >= _REFUSALS_TO_STOP:
-            if not self._in_flight or time.monotonic() > deadline:
-                return True
-            await asyncio.sleep(0.05)
-        return False
-
-    def _advice(self, failure: Failure) -> str:
-        if failure.kind is Kind.UNREACHABLE:
+    def _advice(self, failure: Failure, fatal: bool) -> str:
+        if failure.kind is Kind.UNREACHABLE and "certificate" in str(failure).lower():
+            return "\nIf a private authority signed it, name that one's certificate in SSL_CERT_FILE."
+        if failure.kind is Kind.RATE_LIMITED:
+            return (
+                "\nThe rate limit does not lift in time. Resume later, or set provider.requests_per_minute."
+            )
+        if failure.kind is Kind.UNREACHABLE or (fatal and failure.kind is Kind.TRANSIENT):
             return "\nCheck that the server is running, and --vf-base-url."
         if failure.status in (401, 403):
             variable = self._endpoint.key_variable or "the key"
             state = "" if self._endpoint.key else ", which is not set"
             return f"\nCheck {variable}{state}; --vf-api-key-env names another variable."
-        if failure.kind is Kind.REFUSED and failure.status not in (400, 402, 429):
+        if failure.kind is Kind.REFUSED and (named := _SAMPLING.search(str(failure))):
+            return f"\nCheck sampling.{named[0]}, or what the agent asks for. Nothing is dropped unasked."
+        if failure.kind is Kind.REFUSED and failure.status not in (402, 429):
             return "\nCheck --vf-model, --vf-dialect and --vf-base-url, which usually ends in /v1."
         return ""
 

@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 
 from pytest_vf.config.settings import Config
+from pytest_vf.models.throttle import Timetable
 from pytest_vf.plugin.budget import Budget
 from pytest_vf.plugin.plan import Plan
 from pytest_vf.plugin.slots import Need, Slots, default_sandboxes
@@ -19,7 +20,7 @@ class Dispatcher:
         self.stop_reason: str | None = None
         self._plan, self._on_note = plan, on_note
         self._slots: Slots[Recipient] = Slots(settings.concurrency, settings.sandboxes or default_sandboxes())
-        self._budget = Budget(settings)
+        self._budget, self._timetable = Budget(settings), Timetable()
         self._lock = threading.RLock()  # workers' messages arrive on execnet's threads
         self._windows: list[Recipient] = []
         self._ended_cells: set[int] = set()
@@ -53,6 +54,8 @@ class Dispatcher:
                 case ("spent", (model, tokens, cost)) if not self._last_word:
                     if reason := self._budget.spend(model, tokens, cost):
                         self._tell_all(("wind_down", None), reason)
+                case ("book", (ticket, model, per_minute)):
+                    window(("booked", (ticket, self._timetable.book(model, per_minute))))
                 case ("note", text):
                     self._on_note(text)
 

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from pytest_vf.plugin.conductor import Conductor
 
 Message = tuple[str, Any]
-"""A window sends `plan`, `refused`, `ask`, `spent` and `note`.
-The dispatcher sends `begin`, `grant`, `drop`, `wind_down` and `stop`."""
+"""A window sends `plan`, `refused`, `ask`, `book`, `spent` and `note`.
+The dispatcher sends `begin`, `grant`, `drop`, `booked`, `wind_down` and `stop`."""
 Recipient = Callable[[Message], None]
 CONDUCTOR = "vf-conductor"
 _KEY = "vf_channel"

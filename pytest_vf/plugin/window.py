@@ -5,7 +5,6 @@ When it ends, it goes through the stock protocol, whose call phase replays the r
 """
 
 import math
-import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import InvalidStateError
 from contextlib import nullcontext, suppress
@@ -21,6 +20,7 @@ from pytest_vf.plugin import private
 from pytest_vf.plugin.background import Background
 from pytest_vf.plugin.flight import Flight
 from pytest_vf.plugin.logs import EpisodeLogs
+from pytest_vf.plugin.pacing import Bookings
 from pytest_vf.plugin.plan import Plan
 from pytest_vf.plugin.rescore import Rescore
 from pytest_vf.plugin.switchboard import Message, channel_of
@@ -47,6 +47,8 @@ class Window:
         self._session, self._jobs, self._plan, self._rescore = session, jobs, plan, rescore
         self._size: float = settings.concurrency
         self._player = Player(let_through=(pytest.skip.Exception, pytest.exit.Exception))
+        self._bookings = Bookings(lambda message: self._inbox.put(message))
+        self._player.upstreams.pace = self._bookings.pace
         if not rescore and not settings.validating:
             for job in {job.hooks: job for job in jobs.values()}.values():
                 for role in job.roles:
@@ -86,6 +88,8 @@ class Window:
                     flight.slot.set_result(None)
             case ("drop", nodeid) if flight := self._flights.get(nodeid):
                 flight.slot.cancel()
+            case ("booked", (ticket, delay)):
+                self._bookings.confirm(ticket, delay)
             case ("wind_down", _):
                 self._player.meter.exhausted = True
                 self._inbox.put(None)
@@ -183,11 +187,20 @@ class Window:
             return None
         # A rerun plugin is asking again. Playing a scored episode again would inflate the mean.
         if flight.replayed and not flight.is_scored:
-            ended = threading.Event()
-            self._start(flight, ended.set)
-            ended.wait()
+            self._play_again(flight)
         flight.replay()
         return True
+
+    def _play_again(self, flight: Flight) -> None:
+        self._start(flight, lambda: self._inbox.put(flight))
+        others = []
+        while (arrival := self._inbox.get()) is not flight:
+            if isinstance(arrival, tuple):
+                self._send(arrival)
+            else:
+                others.append(arrival)
+        for other in others:
+            self._inbox.put(other)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

@@ -145,7 +145,7 @@ def refuse_if_used(path: Path) -> None:
 
 def check_format(record: Any, place: str) -> None:
     found = record.get("format") if isinstance(record, dict) else None
-    if found is None:
+    if not isinstance(found, int):
         raise DataError(f"{place}: not a pytest-vf record")
     if found != FORMAT:
         raise DataError(f"{place}: format {found!r}, but this pytest-vf reads format {FORMAT}. Upgrade it.")

@@ -9,6 +9,26 @@ from pytest_vf.config.files import open_text
 from pytest_vf.errors import DataError
 from pytest_vf.records.messages import Json
 
+MAX_DEPTH = 100
+TOO_DEEP = f"it is nested over the limit of {MAX_DEPTH} levels"
+
+
+def is_too_deep(value: Any) -> bool:
+    """Python would parse ten times as deep, but such a value could not be stored or copied."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        holders = [item for item in level if isinstance(item, dict | list)]
+        if not holders:
+            return False
+        level = [inner for item in holders for inner in (item.values() if isinstance(item, dict) else item)]
+    return True
+
+
+def shallow(value: Any) -> Any:
+    if is_too_deep(value):
+        raise ValueError(TOO_DEEP)
+    return value
+
 
 def read_jsonl(path: Path, parse_float: Callable[[str], Any] = float) -> Iterator[tuple[str, Json]]:
     """Each object, with its place for use in messages."""
@@ -18,6 +38,8 @@ def read_jsonl(path: Path, parse_float: Callable[[str], Any] = float) -> Iterato
                 row = parse_json(line.rstrip("\n"), path, number, parse_float)
                 if not isinstance(row, dict):
                     raise DataError(f"{path}, line {number}: expected one JSON object on each line")
+                if line.count("[") + line.count("{") > MAX_DEPTH and is_too_deep(row):
+                    raise DataError(f"{path}, line {number}: {TOO_DEEP}")
                 yield f"{path}, line {number}", row
 
 
@@ -26,9 +48,22 @@ def parse_json(text: str, path: Path, first_line: int = 1, parse_float: Callable
         return json.loads(text, parse_float=parse_float, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         place = f"line {first_line + error.lineno - 1}, column {error.colno}"
-        raise DataError(f"{path}, {place}: not valid JSON: {error.msg}") from None
-    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path}, {place}: not valid JSON: {_cause(error)}") from None
+    except RecursionError:
+        raise DataError(f"{path}, from line {first_line}: {TOO_DEEP}") from None
+    except ValueError as error:
         raise DataError(f"{path}, from line {first_line}: {error}") from None
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].strip(), error.doc[error.pos :].lstrip()
+    if not before and not after:
+        return "the file is empty"
+    if before == "[" and not after:
+        return "a list that spans lines belongs in a .json file"
+    if after.startswith(("```", "#", "//")):
+        return "it can hold no comment or Markdown fence"
+    return "a comma has nothing after it" if before.endswith(",") and after[:1] in "]}" else error.msg
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:

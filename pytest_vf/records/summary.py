@@ -38,6 +38,8 @@ class CellSummary(CellRecord):
     role_usage: dict[str, Usage | None] = {}
     """Of each role that has a model of its own."""
     tool_errors: int = 0
+    unanswered: int = 0
+    """Scored episodes whose very first request did not fit the context."""
     latency: float | None
     """The median length of a scored episode's run, in seconds."""
     scorer: str

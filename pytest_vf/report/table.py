@@ -87,6 +87,9 @@ def _notes(cell: CellSummary) -> Iterator[str]:
         yield f"only a part: {cell.missing:,} of {selected} skipped or unfinished."
     elif cell.partial:
         yield f"only a part of the taskset was selected ({count(cell.tasks, 'task')})."
+    if cell.unanswered:
+        scored = count(cell.unanswered, "scored episode")
+        yield f"in {scored} not even the first request fitted the context. Check sampling.max_tokens."
     if cell.tool_errors:
         yield f"the task's tools raised {count(cell.tool_errors, 'exception')}, of which the model was told."
     for role, usage in cell.role_usage.items():

@@ -40,6 +40,7 @@ class Tally:
     _latencies: list[float] = field(default_factory=list)
     _truncated: int = 0
     _tool_errors: int = 0
+    _unanswered: int = 0
 
     def add(self, episode: Episode) -> None:
         task = self._tasks.setdefault(episode.task.id, _TaskTally(episode.task.hash))
@@ -54,6 +55,9 @@ class Tally:
         if episode.reward is not None:
             self._latencies.append(episode.timing.run)
             self._truncated += any(trace.truncated and trace.under_test for trace in episode.traces)
+            self._unanswered += any(
+                t.stop_condition == "context_length" and not t.calls for t in episode.traces
+            )
             for name, value in episode.metrics.items():
                 if value is not None:
                     task.metrics.setdefault(name, []).append(value)
@@ -84,6 +88,7 @@ class Tally:
             usage=self._usage.get(None),
             role_usage={role: self._usage[role] for role in sorted(filter(None, self._usage))},
             tool_errors=self._tool_errors,
+            unanswered=self._unanswered,
             latency=round(median(self._latencies), 4) if self._latencies else None,
             scorer=self.scorer,
             scores={

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_vf.config.files import open_text
 from pytest_vf.errors import DataError, suggest
-from pytest_vf.records.jsonl import parse_json, read_jsonl
+from pytest_vf.records.jsonl import TOO_DEEP, is_too_deep, parse_json, read_jsonl
 from pytest_vf.records.messages import Json
 
 Rows = Iterator[tuple[str, Json]]
@@ -62,6 +62,8 @@ def _read_json(path: Path) -> Rows:
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict):
             raise DataError(f"{path}, item {number}: expected an object")
+        if is_too_deep(row):
+            raise DataError(f"{path}, item {number}: {TOO_DEEP}")
         yield f"{path}, item {number}", row
 
 

@@ -5,6 +5,7 @@ import inspect
 import json
 import socket
 import threading
+import time
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -28,6 +29,7 @@ class Call:
     dialect: str
     body: dict
     http: web.Request
+    time: float = field(default_factory=time.monotonic)
 
     @property
     def messages(self):
@@ -57,13 +59,14 @@ def events(*data):
 class ModelServer:
     """`script` gets a `Call`, and gives text, a `Reply`, a JSON body or a whole HTTP response."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
+        self._tls = tls
         self.script = lambda call: call.prompt
         self.latency = 0
         self.calls = []
         self.in_flight = self.peak = 0
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}/v1"
+        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._listener.getsockname()[1]}/v1"
         self.flags = ("--vf-model=scripted", f"--vf-base-url={self.url}")
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -98,7 +101,7 @@ class ModelServer:
         app.router.add_post("/v1/{route:chat/completions|responses|messages}", self._handle)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.SockSite(self._runner, self._listener, backlog=4096).start()
+        await web.SockSite(self._runner, self._listener, backlog=4096, ssl_context=self._tls).start()
 
     async def _handle(self, http):
         body = await http.json()

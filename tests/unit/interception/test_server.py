@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 import anthropic
 import openai
+import psutil
 import pytest
 from pydantic import TypeAdapter
 
@@ -256,3 +257,27 @@ async def test_a_resent_request_is_one_turn_but_a_second_sample_is_two(model):
         assert len(trace.calls) == 1
         await post(url, key, HELLO)
     assert (len(trace.calls), len(model.calls)) == (2, 2)
+
+
+async def test_a_secret_expires_with_its_episode_and_the_server_is_on_loopback(model):
+    server = Server()
+    position = Position("t", "h", 0, "agent", 0)
+    upstream = Remote(Endpoint("scripted", model.url, ("chat",)), Provider(), Price())
+    async with server.admit(
+        Pipeline(upstream, position, Sampling(), Limits(), Watcher(), Meter()), Toolbox([])
+    ) as key:
+        listening = [c.laddr for c in psutil.Process().net_connections() if c.laddr.port == server.port]
+        assert listening == [("127.0.0.1", server.port)]
+    assert (await post(f"http://127.0.0.1:{server.port}/v1/chat/completions", key, HELLO))[0] == 401
+    await server.close()
+
+
+async def test_a_request_past_a_limit_is_refused_and_ends_the_episode(model, monkeypatch):
+    monkeypatch.setattr(server_module, "MAX_REQUEST_BYTES", 1 << 20)
+    for extra, status, cause in [
+        ("x" * (2 << 20), 413, "1 MiB"),
+        (json.loads("[" * 200 + "]" * 200), 400, "100 levels"),
+    ]:
+        async with serving(model) as (origin, key, trace):
+            found, body = await post(f"{origin}/v1/chat/completions", key, {**HELLO, "extra": extra})
+        assert (found, cause in body["error"]["message"], trace.stop_condition) == (status, True, "error")

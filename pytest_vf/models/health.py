@@ -1,0 +1,62 @@
+"""Tells a server that fails every call, which stops the run, from one that fails some."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pytest_vf.models.failures import Failure, Kind
+
+PATIENCE = 900.0
+"""How long a call, or the whole run, waits for a rate limit to lift."""
+_FAILURES_TO_STOP = 8
+_SILENCE_AT_FIRST, _SILENCE_LATER = 7.0, 120.0
+_REFUSALS_TO_STOP = 4
+_REFUSAL_GRACE = 5.0
+
+
+class Health:
+    def __init__(self) -> None:
+        self.has_answered = False
+        self._on_the_wire = 0
+        self._failures = self._refusals = 0
+        """Both since the last answer."""
+        self._failing_since = 0.0
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        start = time.monotonic()
+        self._on_the_wire += 1
+        try:
+            yield
+        except Failure as failure:
+            if failure.kind in (Kind.TRANSIENT, Kind.UNREACHABLE, Kind.RATE_LIMITED):
+                self._failing_since = self._failing_since if self._failures else start
+                self._failures += 1
+            raise
+        else:
+            self.has_answered, self._failures, self._refusals = True, 0, 0
+        finally:
+            self._on_the_wire -= 1
+
+    def is_down(self, failure: Failure) -> bool:
+        """Whether no call should be retried any more."""
+        silence = time.monotonic() - self._failing_since
+        if failure.kind is Kind.RATE_LIMITED:
+            return silence + failure.retry_after > PATIENCE
+        if failure.kind is Kind.UNREACHABLE and not self.has_answered:
+            return silence > _SILENCE_AT_FIRST / 2
+        if failure.kind not in (Kind.TRANSIENT, Kind.UNREACHABLE) or self._on_the_wire:
+            return False  # a slow model may yet answer
+        allowed = _SILENCE_LATER if self.has_answered else _SILENCE_AT_FIRST
+        return self._failures >= _FAILURES_TO_STOP and silence > allowed
+
+    async def refuses_everything(self) -> bool:
+        """One prompt may be refused for its content, faster than its neighbours are answered."""
+        self._refusals += 1
+        deadline = time.monotonic() + _REFUSAL_GRACE
+        while self._refusals >= _REFUSALS_TO_STOP:
+            if not self._on_the_wire or time.monotonic() > deadline:
+                return True
+            await asyncio.sleep(0.05)
+        return False

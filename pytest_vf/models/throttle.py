@@ -1,0 +1,77 @@
+"""How many calls go to one model at once, and how often."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+
+Pace = Callable[[str, float], Awaitable[None]]
+"""Waits until a request to the named model fits a cap of so many a minute."""
+_STEP_UP = 0.1
+_REFUSALS_TO_PAUSE = 3
+
+
+class Throttle:
+    """Each 429 takes a place away, and ten answers give one back. A few stray 429s thus cost no speed."""
+
+    def __init__(self) -> None:
+        self.limit = math.inf
+        self._running = 0
+        self._waiting: deque[asyncio.Future[None]] = deque()
+        self._streak = 0
+        """Answers in a row if above 0, and 429s in a row if below."""
+        self._paused_until = 0.0
+
+    @asynccontextmanager
+    async def place(self, *, is_retry: bool) -> AsyncIterator[None]:
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.insert(0 if is_retry else len(self._waiting), turn)
+        self._admit()
+        try:
+            await turn
+            while (pause := self._paused_until - time.monotonic()) > 0:  # noqa: ASYNC110
+                await asyncio.sleep(pause)
+            yield
+        finally:
+            turn.cancel()
+            self._running -= not turn.cancelled()
+            self._admit()
+
+    def answered(self) -> None:
+        self._streak = max(self._streak, 0) + 1
+        self.limit += (
+            1 if self._streak > 2 * self.limit else _STEP_UP
+        )  # after a calm spell it doubles each round
+
+    def refused(self, retry_after: float) -> None:
+        self._streak = min(self._streak, 0) - 1
+        self.limit = max(
+            1, min(self.limit - 1, math.inf if self.limit < 2 * self._running else self._running)
+        )
+        if self._streak <= -_REFUSALS_TO_PAUSE:
+            self._paused_until = max(self._paused_until, time.monotonic() + retry_after)
+
+    def _admit(self) -> None:
+        while self._waiting and self._running + 1 <= self.limit:
+            with suppress(asyncio.InvalidStateError):  # it was cancelled while it waited
+                self._waiting.popleft().set_result(None)
+                self._running += 1
+
+
+class Timetable:
+    """Spaces requests evenly, since providers enforce a minute's limit over parts of a minute too."""
+
+    def __init__(self) -> None:
+        self._free_from: dict[str, float] = {}
+
+    def book(self, model: str, per_minute: float) -> float:
+        """Give the seconds to wait."""
+        now = time.monotonic()
+        start = max(now, self._free_from.get(model, now))
+        self._free_from[model] = start + 60 / per_minute
+        return start - now
+
+    async def pace(self, model: str, per_minute: float) -> None:
+        await asyncio.sleep(self.book(model, per_minute))
