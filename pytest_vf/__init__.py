@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pytest_vf.interception.toolbox import ToolError as ToolError
     from pytest_vf.records.episode import Episode as Episode
     from pytest_vf.records.messages import Message as Message
+    from pytest_vf.records.runs import load_run as load_run
     from pytest_vf.records.trace import Trace as Trace
     from pytest_vf.tasks import judges as judges
     from pytest_vf.tasks import scoring as scoring
@@ -63,6 +64,7 @@ else:
         "image": "agents.prompts",
         "intercept": "tasks.marks",
         "judges": "tasks.judges",
+        "load_run": "records.runs",
         "metric": "tasks.marks",
         "reward": "tasks.marks",
         "scoring": "tasks.scoring",

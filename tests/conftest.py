@@ -29,6 +29,7 @@ def project(pytester, monkeypatch):
     monkeypatch.setenv("HOME", HOME)  # pytester moves it, and every test would fetch the agents again
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.delenv("CI", raising=False)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each run compiles the package anew
     project = Project(pytester)
     yield project
     project.end_processes()

@@ -16,6 +16,7 @@ from pydantic import Field
 
 import pytest_vf as vf
 from pytest_vf.agents.runtime import Platform
+from pytest_vf.config.base import Table, validate
 from pytest_vf.config.secrets import public_url
 from pytest_vf.threads import once
 
@@ -44,6 +45,16 @@ class Packaged(vf.Harness):
     path: Path | None = None
     """A copy of your own, built for the runtime's platform."""
 
+    @classmethod
+    def diagnose(cls, keys: Table) -> str:
+        own = validate(cls, keys)
+        if own.path:
+            return f"your own copy, {_own_copy(own.path)}"
+        version = own.version or cls.wheel.version
+        if any(path.is_dir() for path in _cache().glob(f"{cls.wheel.package}-{version}-*")):
+            return f"{cls.wheel.package} {version} is cached"
+        return f"{cls.wheel.package} {version} will be fetched with pip on first use"
+
     async def install(self, platform: Platform) -> Path:
         if self.path is None:
             return await once(_fetch, self.wheel, self.version or self.wheel.version, platform)
@@ -59,11 +70,16 @@ def _own_copy(path: Path) -> Path:
     return found
 
 
-def _fetch(wheel: Wheel, version: str, platform: Platform) -> Path:
-    from filelock import FileLock
+def _cache() -> Path:
     from platformdirs import user_cache_path
 
-    target = user_cache_path("pytest-vf") / "programs" / "-".join([wheel.package, version, *platform])
+    return user_cache_path("pytest-vf") / "programs"
+
+
+def _fetch(wheel: Wheel, version: str, platform: Platform) -> Path:
+    from filelock import FileLock
+
+    target = _cache() / "-".join([wheel.package, version, *platform])
     try:
         if not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from pytest_vf.agents.runtime import Platform
 from pytest_vf.agents.session import Session
-from pytest_vf.config.base import Settings
+from pytest_vf.config.base import Settings, Table
 from pytest_vf.records.messages import Message
 
 
@@ -17,6 +17,11 @@ class Harness(Settings, ABC):
     """Whether it runs commands that the model writes. Only then does it get a runtime."""
     supports: ClassVar[frozenset[str]] = frozenset()
     """Of `images`, `tools`, `skills`, `history` (a prompt of several messages), `turns` (a second `say`)."""
+
+    @classmethod
+    def diagnose(cls, keys: Table) -> str:
+        """For `vf doctor`: its state under these config keys, or a `Fault`. Fetches nothing."""
+        return "installed"
 
     async def install(self, platform: Platform) -> Path | None:
         """Give the agent's program as a file or folder of the host, fetching it if need be."""

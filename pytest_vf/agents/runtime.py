@@ -48,6 +48,10 @@ class Runtime(ABC):
         """Why tasks that ask for this sandbox are skipped, if they are."""
         return None
 
+    def diagnose(self) -> str:
+        """For `vf doctor`: its state, or a `Fault` that says how to mend it. Fetches nothing."""
+        return "installed" if self.isolated else "ready; it is no sandbox"
+
     @abstractmethod
     async def prepare(self) -> Platform:
         """Do what many episodes can share, such as pulling an image."""

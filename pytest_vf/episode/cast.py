@@ -58,7 +58,7 @@ class Cast:
         self._upstreams: dict[tuple[str, bool], Upstream] = {}
         self._pipelines: list[Pipeline] = []
 
-    async def start_runtimes(self, stack: AsyncExitStack) -> None:
+    async def set_up(self, stack: AsyncExitStack) -> None:
         working = [role for role in self.job.roles if role.harness.runs_commands]
         if self.job.shares_runtime:
             sharing = [role for role in working if role.place is None]
@@ -67,6 +67,9 @@ class Cast:
         for role in working:
             if role.place:
                 self._own_runtimes[role.name] = await self._start(role.place, [role], stack)
+        if self.job.hooks.setup:
+            await self.call(self.job.hooks.setup)
+        await self.equipment.connect(self.runtime, stack)
 
     async def call(self, hook: Hook, **more: Any) -> Any:
         """A hook that catches an agent's fault must not turn it into a score."""

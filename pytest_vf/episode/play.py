@@ -49,10 +49,7 @@ class Play:
         with self._timed("setup"):
             self._task = own_copy(self._job.task)
             cast = Cast(self._shared, self._job, self.episode, self._task, self._fixtures, self._models)
-            await cast.start_runtimes(stack)
-            if self._job.hooks.setup:
-                await cast.call(self._job.hooks.setup)
-            await cast.equipment.connect(cast.runtime, stack)
+            await cast.set_up(stack)
         self._phase = "run"
         with self._timed("run"):
             if self.before_run:

@@ -53,6 +53,8 @@ class _Row(BaseModel):
     agent: str = "agent"
     trace: _Index = 0
     hash: str | None = None
+    limit: str | None = None
+    requests: list[str] | None = None
 
 
 def from_path(path: Path, cell: Cell) -> Takes:
@@ -75,7 +77,7 @@ def from_rows(rows: Iterable[tuple[str, Any]], cell: Cell) -> Takes:
             key = (row.task, row.rollout, row.agent, row.trace)
             if key in takes:
                 raise DataError(f"{place}: task {row.task}, rollout {row.rollout} is recorded twice")
-            takes[key] = Take(row.hash, replies)
+            takes[key] = Take(row.hash, replies, row.limit, requests=row.requests)
     return takes
 
 
@@ -86,7 +88,10 @@ def read_reply(reply: str | Json, turn: int) -> Response:
         raise WireError(f"reply {turn + 1} is neither text nor an assistant message")
     with reading(f"reply {turn + 1}"):
         calls = [{"id": f"call_{turn}_{n}", **call} for n, call in enumerate(reply.get("tool_calls") or [])]
-        choice = {"message": {**reply, "tool_calls": calls}, "finish_reason": "stop"}
+        choice = {
+            "message": {**reply, "tool_calls": calls},
+            "finish_reason": reply.get("finish_reason") or "stop",
+        }
         response = DIALECTS["chat"].read_response({"choices": [choice]})
     return Response(response.message, response.finish_reason, replayed=True)
 

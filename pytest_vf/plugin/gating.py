@@ -43,7 +43,7 @@ class Gating:
         for planned, summary in zip(self._plan.cells, summaries, strict=True):
             cell = planned.cell
             early = self._early[cell] if self.is_decided(cell) and cell not in self._skipped else None
-            cases.append(Case(summary, planned.rules, self._old.get(cell), planned.chosen, early))
+            cases.append(Case(summary, planned.rules, self._old.get(cell), early))
         return cases
 
     def _baseline_of(self, cell: PlannedCell) -> CellSummary | None:

@@ -5,36 +5,19 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from pytest_vf.config.rules import Rules
 from pytest_vf.config.secrets import public_config
 from pytest_vf.episode.job import Job, Stage
 from pytest_vf.episode.roles import Role
-from pytest_vf.records.episode import Cell, CellRecord
+from pytest_vf.records.episode import Cell
 from pytest_vf.records.messages import Json
-from pytest_vf.records.summary import Range
+from pytest_vf.records.stored import StoredCell
 from pytest_vf.tasks.hooks import MAIN_ROLE
 from pytest_vf.tasks.identity import digest, to_json_value
-
-
-class StoredCell(CellRecord):
-    """As `config.json` has it: what a resume or a rescore must be able to check."""
-
-    settings: Json
-    selection: str
-    content: str
-    reward_code: dict[str, str]
-    roles: dict[str, str]
-    """A fingerprint of each role that is not under test."""
-    scorer: str
 
 
 class PlannedCell(StoredCell):
     nodeid: str
     live_models: list[str]
-    rules: Rules
-    reward_range: Range
-    partial: bool
-    chosen: bool
 
 
 class PlannedItem(NamedTuple):

@@ -16,7 +16,6 @@ from pytest_vf.errors import ConfigError
 from pytest_vf.models.providers import split_name
 from pytest_vf.plugin.plan import Plan, PlannedCell, PlannedItem, content_of, selection_of, settings_of
 from pytest_vf.plugin.rescore import Rescore
-from pytest_vf.plugin.resume import stored_cells
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hooks
 from pytest_vf.tasks.identity import digest
@@ -87,6 +86,7 @@ def _cell(
             update={"strict": offered.rules.strict or (marked_strict and not stage.config.validating)}
         ),
         reward_range=(min(lows), max(highs)),
+        episodes=sum(len(job.rollouts) for job in jobs),
         partial=filtered or not offered.whole,
         chosen=_is_chosen(config, stage.config, filtered, offered),
     )
@@ -108,9 +108,7 @@ def _recorded_roles(
     if rescore:
         cells = [cell for cell in rescore.cells.values() if cell.cell == stage.cell]
     elif scheme == "replay" and (folder := Path(source).expanduser()).joinpath("config.json").is_file():
-        cells = [
-            cell for cell in stored_cells(RunFolder(folder)).values() if cell.taskset == stage.cell.taskset
-        ]
+        cells = [cell for cell in RunFolder(folder).cells().values() if cell.taskset == stage.cell.taskset]
         cells.sort(key=lambda cell: cell.cell[2:] != stage.cell[2:])
     else:
         return {}

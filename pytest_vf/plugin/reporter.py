@@ -4,7 +4,6 @@ import json
 import os
 import platform
 import subprocess
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -19,10 +18,11 @@ from pytest_vf.config.settings import Config
 from pytest_vf.errors import ConfigError
 from pytest_vf.plugin import commands, options
 from pytest_vf.plugin.markers import marked_in
-from pytest_vf.plugin.plan import Plan, StoredCell
+from pytest_vf.plugin.plan import Plan
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.folder import RunFolder, refuse_if_used
 from pytest_vf.records.messages import Json
+from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import CellSummary, Gate, Summary
 from pytest_vf.report import markdown
 from pytest_vf.report.tally import Tally
@@ -37,11 +37,7 @@ class Reporter:
         self._config = config
         self._out = options.path_of(config, settings.out) if settings.out else None
         self._failure: OSError | None = None
-        selected = Counter(cell for cell, _, _ in plan.episodes_of(plan.items))
-        self._tallies = {
-            cell.cell: Tally(cell.cell, selected[cell.cell], cell.partial, cell.reward_range, cell.scorer)
-            for cell in plan.cells
-        }
+        self._tallies = {cell.cell: Tally.of(cell) for cell in plan.cells}
 
     @property
     def place(self) -> Path:

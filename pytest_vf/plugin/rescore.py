@@ -7,7 +7,6 @@ import pytest
 
 from pytest_vf.episode.job import Job
 from pytest_vf.errors import ConfigError
-from pytest_vf.plugin.resume import stored_cells
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.report.table import label
@@ -17,7 +16,7 @@ from pytest_vf.tasks.identity import digest
 class Rescore:
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
-        self.cells = stored_cells(folder)
+        self.cells = folder.cells()
         self._by_id: dict[tuple[Cell, str, int], int] = {}
         self._by_prompt: dict[tuple[Cell, str, int], dict[str, int]] = defaultdict(dict)
         self._offsets: dict[Job, list[int]] = {}

@@ -4,15 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_vf.errors import ConfigError
-from pytest_vf.plugin.plan import Plan, StoredCell
+from pytest_vf.plugin.plan import Plan
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.folder import RunFolder
+from pytest_vf.records.stored import StoredCell
 from pytest_vf.report.table import label
-
-
-def stored_cells(folder: RunFolder) -> dict[Cell, StoredCell]:
-    cells = map(StoredCell.model_validate, folder.config()["cells"])
-    return {cell.cell: cell for cell in cells}
 
 
 def find_done(plan: Plan, folder: RunFolder) -> list[str]:
@@ -20,7 +16,7 @@ def find_done(plan: Plan, folder: RunFolder) -> list[str]:
         raise ConfigError(
             f"{folder.path} is a rescore. Resume the run that it came from, and rescore that again."
         )
-    if differences := list(_differences(plan, stored_cells(folder))):
+    if differences := list(_differences(plan, folder.cells())):
         raise ConfigError(
             f"Cannot resume {folder.path}: its episodes and the new ones would not be of one kind.\n"
             + "".join(f"  {line}\n" for line in differences)

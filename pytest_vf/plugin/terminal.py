@@ -44,12 +44,11 @@ class Terminal:
         plan = self._reporter.plan
         if self._out:
             self._out.stats.setdefault("solved", [])  # pytest's last line follows this order
-        sizes = Counter(cell for cell, _, _ in plan.episodes_of(plan.items))
         settings = self._reporter.settings
         for cell in plan.cells:
             kind = "rescore" if settings.rescore else "replay" if cell.model.startswith("replay:") else None
             unplayed = f" (a {kind}: no model is called)" if kind else ""
-            self.note(f"{table.label(cell.cell)}: {count(sizes[cell.cell], 'episode')}{unplayed}")
+            self.note(f"{table.label(cell.cell)}: {count(cell.episodes, 'episode')}{unplayed}")
         if settings.resume:
             self.note(f"resuming {settings.resume}: {count(self._to_play, 'episode')} left to play")
         for note in (*plan.notes, *notes):
@@ -128,7 +127,7 @@ class Terminal:
             self._write_gate(gate, summary)
         if self.stop_reason:
             out.write_line(f"\nThe run was stopped. {self.stop_reason}", red=True, bold=True)
-        out.write_line(f"\nRecords: {self._reporter.place}")
+        out.write_line(f"\nRecords: {self._reporter.place} (to browse them: vf view)")
         if self.is_resumable and not self._reporter.settings.rescore:
             resume = commands.with_flags(self._config, f"--vf-resume={self._reporter.place}")
             out.write_line(f"To play what has no score: {one_line(resume)}")

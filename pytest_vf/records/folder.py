@@ -18,6 +18,7 @@ from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records.episode import FORMAT, Cell, Episode
 from pytest_vf.records.jsonl import parse_json
 from pytest_vf.records.messages import Json
+from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import Summary
 
 
@@ -69,6 +70,13 @@ class RunFolder:
         if not (path := self.path / "config.json").is_file():
             raise ConfigError(f"{self.path} is not a run folder: it has no config.json")
         return _read_record(path)
+
+    def cells(self) -> dict[Cell, StoredCell]:
+        try:
+            cells = [StoredCell.model_validate(cell) for cell in self.config().get("cells", ())]
+        except ValidationError as error:
+            raise DataError(f"{self.path / 'config.json'}: {explain(error, StoredCell)[0]}") from None
+        return {cell.cell: cell for cell in cells}
 
     def is_complete(self) -> bool:
         return self._summary.exists() and read_summary(self._summary).complete

@@ -26,6 +26,8 @@ class CellSummary(CellRecord):
     truncated: int
     partial: bool
     """Whether the selection left out some of the taskset's episodes."""
+    chosen: bool = False
+    """Whether `--vf-tasks`, `-k` or `-m` is why."""
     mean: float | None
     ci: Range | None
     mean_range: Range | None

@@ -22,8 +22,6 @@ class Case:
     cell: CellSummary
     rules: Rules
     old: CellSummary | None = None
-    chosen: bool = False
-    """Whether `--vf-tasks`, `-k` or `-m` is why the cell is only a part."""
     early: EarlyTest | None = None
     """Given if it ended the cell."""
 
@@ -127,7 +125,9 @@ def _too_little_paired(case: Case, pairing: Pairing) -> str | None:
     if case.early:  # its coverage was checked before it was allowed to decide
         return None
     # Choosing a part excuses the tasks that were left out, but not those that were played and do not pair.
-    whole = len(case.old.scores.keys() & case.cell.scores.keys()) if case.chosen else len(case.old.scores)
+    whole = (
+        len(case.old.scores.keys() & case.cell.scores.keys()) if case.cell.chosen else len(case.old.scores)
+    )
     if reaches(len(pairing.by_task), case.rules.gate.min_coverage * whole):
         return None
     needed = f"gate.min_coverage is {case.rules.gate.min_coverage:g}"
@@ -151,7 +151,7 @@ def _against_limits(case: Case) -> Iterator[Gate]:
         if limit is None:
             continue
         unchosen = "Only a part of the taskset ran, and not one that --vf-tasks, -k or -m chose."
-        gap = case.gap or (unchosen if cell.partial and not case.chosen and kind != "strict" else None)
+        gap = case.gap or (unchosen if cell.partial and not case.cell.chosen and kind != "strict" else None)
         if gap or value is None:
             yield case.gate(kind, "incomplete", gap or f"{name} is unknown.", value=value, limit=limit)
             continue

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean, median
+from typing import Self
 
 import numpy as np
 
 from pytest_vf.records.episode import Cell, Episode
+from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import CellSummary, Range, TaskScores
 from pytest_vf.records.trace import Usage
 from pytest_vf.stats.intervals import mean_interval
@@ -34,6 +36,7 @@ class Tally:
     partial: bool
     reward_range: Range
     scorer: str
+    chosen: bool = False
     _tasks: dict[str, _TaskTally] = field(default_factory=dict)
     _usage: dict[str | None, Usage | None] = field(default_factory=dict)
     """By role; None stands for the model under test."""
@@ -41,6 +44,10 @@ class Tally:
     _truncated: int = 0
     _tool_errors: int = 0
     _unanswered: int = 0
+
+    @classmethod
+    def of(cls, cell: StoredCell) -> Self:
+        return cls(cell.cell, cell.episodes, cell.partial, cell.reward_range, cell.scorer, cell.chosen)
 
     def add(self, episode: Episode) -> None:
         task = self._tasks.setdefault(episode.task.id, _TaskTally(episode.task.hash))
@@ -78,6 +85,7 @@ class Tally:
             missing=self.selected - episodes,
             truncated=self._truncated,
             partial=self.partial,
+            chosen=self.chosen,
             mean=fmean(means) if means else None,
             ci=mean_interval(np.array(means), low, high) if means else None,
             mean_range=(self._mean_with_errors_at(low), self._mean_with_errors_at(high)) if tasks else None,

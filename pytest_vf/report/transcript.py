@@ -1,12 +1,14 @@
 """An episode's error and conversation, as plain text."""
 
+import sys
 from textwrap import indent
 
 from pytest_vf.config.secrets import redact
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.messages import Message
 from pytest_vf.records.trace import Trace
-from pytest_vf.report.text import clip, printable
+from pytest_vf.report.table import label
+from pytest_vf.report.text import clip, count, one_line, printable
 
 _FIRST, _LAST = 3, 12
 _MESSAGE_LENGTH = 1200
@@ -15,6 +17,31 @@ _MESSAGE_LENGTH = 1200
 def explain_episode(headline: str, episode: Episode) -> str:
     traces = [_trace(trace) for trace in episode.traces if trace.nodes]
     return printable(redact("\n\n".join([headline, *traces])))
+
+
+def whole_episode(episode: Episode) -> str:
+    outcome = episode.status if episode.reward is None else f"{episode.status}, reward {episode.reward:g}"
+    lines = [f"{one_line(episode.task.id)}, rollout {episode.rollout}: {outcome}", label(episode.cell)]
+    lines += [f"{episode.error.kind} error: {episode.error.message}"] if episode.error else []
+    for name, part in episode.rewards.items():
+        lines += [
+            f"  {name} {part.score:g} (weight {part.weight:g})",
+            *filter(None, [indent(part.reason or "", " " * 4)]),
+        ]
+    lines += [f"  {name} {value}" for name, value in episode.metrics.items()]
+    for trace in episode.traces:
+        shown: set[int] = set()
+        for number, branch in enumerate(branches := trace.branches, 1):
+            which = f", branch {number} of {len(branches)}" if len(branches) > 1 else ""
+            fresh = [message for message in branch if id(message) not in shown]
+            shared = f", after {count(len(branch) - len(fresh), 'message')} shown above" * (
+                len(fresh) < len(branch)
+            )
+            lines += ["", f"Transcript of {trace.agent}{which}{shared} ({trace.stop_condition}):"]
+            lines += [_message(message, sys.maxsize) for message in fresh]
+            shown.update(map(id, branch))
+        lines += [] if trace.answer is None else [f"  {'answer':<10}{trace.answer}"]
+    return printable("\n".join(lines))
 
 
 def _trace(trace: Trace) -> str:
@@ -26,9 +53,9 @@ def _trace(trace: Trace) -> str:
     return "\n".join([f"Transcript of {trace.agent}:", *lines])
 
 
-def _message(message: Message) -> str:
+def _message(message: Message, length: int = _MESSAGE_LENGTH) -> str:
     pieces = [f"(reasoning) {message.reasoning}"] if message.reasoning else []
     pieces += [part["text"] if part["type"] == "text" else f"[{part['type']}]" for part in message.parts]
     pieces += [f"calls {call.name}({call.arguments})" for call in message.tool_calls]
-    body = "\n".join(clip(redact(piece), _MESSAGE_LENGTH) for piece in pieces) or "(empty)"
+    body = "\n".join(clip(redact(piece), length) for piece in pieces) or "(empty)"
     return f"  {message.role:<10}" + indent(body, " " * 12).lstrip(" ")

@@ -17,7 +17,7 @@ def headline(gate: Gate, cells: Sequence[CellSummary]) -> str:
     return f"{gate.verdict.upper()}  {short_label(gate.cell, cells)}, {gate.kind}: {gate.reason}"
 
 
-def details(gate: Gate) -> Iterator[str]:
+def details(gate: Gate, *, listing: bool = True) -> Iterator[str]:
     if gate.delta is not None and gate.ci and gate.paired:
         bounds = f"{gate.ci[0]:+.3f} to {gate.ci[1]:+.3f}, each bound one-sided at {gate.alpha:.2g}"
         yield f"difference {gate.delta:+.3f} ({bounds}) over {count(gate.paired, 'task')}"
@@ -27,10 +27,11 @@ def details(gate: Gate) -> Iterator[str]:
             yield f"the smallest drop that this run could detect is about {gate.detectable:.3f}"
         else:
             yield "this run is too small to detect any drop"
-        yield _listed(gate.lost_tasks or [], "lost")
-        yield _listed(gate.gained_tasks or [], "gained")
+        if listing:
+            yield listed(gate.lost_tasks or [], "lost")
+            yield listed(gate.gained_tasks or [], "gained")
     if gate.changed_tasks:
-        yield _listed(gate.changed_tasks, "changed since the baseline (gate.allow_changed pairs them)")
+        yield listed(gate.changed_tasks, "changed since the baseline (gate.allow_changed pairs them)")
 
 
 def comparisons(cells: Sequence[CellSummary]) -> list[dict[str, str]]:
@@ -56,7 +57,7 @@ def comparisons(cells: Sequence[CellSummary]) -> list[dict[str, str]]:
     return rows
 
 
-def _listed(tasks: list[str], what: str) -> str:
+def listed(tasks: list[str], what: str) -> str:
     more = ", ..." if len(tasks) > _NAMED_TASKS else ""
     names = f": {', '.join(map(one_line, tasks[:_NAMED_TASKS]))}{more}" if tasks else ""
     return f"{len(tasks):,} {what}{names}"

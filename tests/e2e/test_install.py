@@ -48,3 +48,10 @@ def test_a_fresh_install(project, model, tmp_path, source):
     )
     model.plays("It is 42.")
     assert "1 solved, 1 unsolved" in call(python, "-m", "pytest", *model.flags, cwd=project.path)
+
+    empty, vf = tmp_path / "empty", python.with_name("vf")
+    empty.mkdir()
+    call(vf, "init", "demo", cwd=empty)
+    call(python.with_name("pytest"), "demo", cwd=empty)
+    assert "replay:recording.jsonl" in call(vf, "show", cwd=empty)
+    assert call(vf, "view", "--out=report.html", cwd=empty) == "report.html\n"

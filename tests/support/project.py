@@ -121,6 +121,15 @@ class Project:
         assert code is None or run.code == code
         return run
 
+    def vf(self, *args, code=0, **options):
+        """What the `vf` command prints."""
+        command = [sys.executable, "-m", "pytest_vf", *map(str, args)]
+        options = options if "input" in options else {"stdin": subprocess.DEVNULL, **options}
+        done = subprocess.run(command, cwd=self.path, capture_output=True, text=True, timeout=240, **options)
+        print(done.stdout, done.stderr)
+        assert done.returncode == code
+        return done.stderr if code == 4 else done.stdout
+
     def collect(self, *args, code=0):
         return self.run("--collect-only", "-q", *args, code=code)
 

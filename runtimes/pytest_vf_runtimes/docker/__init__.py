@@ -42,6 +42,12 @@ class Docker(vf.Runtime):
         import_module("docker")
         return None
 
+    def diagnose(self) -> str:
+        image = self.sandbox.image or DEFAULT_IMAGE
+        with engine.faults("Docker failed"):
+            state = "is there" if images.inspect(image) else "will be pulled on first use"
+            return f"engine {engine.api().version()['Version']}; the image {image} {state}"
+
     async def prepare(self) -> Platform:
         if self.sandbox.dockerfile:
             self._image = await once(images.build, self.sandbox.dockerfile)

@@ -24,7 +24,7 @@ class Image(NamedTuple):
 
 def pull(name: str) -> Image:
     with faults(f"Cannot pull the image {name}", fatal=True), across_workers(_short_hash(name.encode())):
-        if found := _inspect(name):
+        if found := inspect(name):
             return found
         _progress.info("pulling %s", name)
         received: dict[str, int] = {}
@@ -47,7 +47,7 @@ def build(dockerfile: Path) -> Image:
     digest = _context_hash(dockerfile)
     tag = f"vf-built:{digest}"
     with faults(f"Cannot build {dockerfile}", fatal=True), across_workers(digest):
-        if found := _inspect(tag):
+        if found := inspect(tag):
             return found
         _progress.info("building %s", dockerfile)
         output: deque[str] = deque(maxlen=30)
@@ -75,7 +75,7 @@ def _context_hash(dockerfile: Path) -> str:
     return _short_hash(repr(pieces).encode())
 
 
-def _inspect(name: str) -> Image | None:
+def inspect(name: str) -> Image | None:
     from docker.errors import NotFound
 
     try:

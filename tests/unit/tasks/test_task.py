@@ -56,7 +56,6 @@ def test_only_the_tasks_that_are_needed_are_loaded():
         ([Problem(id=1, prompt="a"), Problem(id="1", prompt="b")], "Ids must be unique"),
         ([{"prompt": "a"}], "not a vf.Task"),
         ([Problem(answer="1")], "has no prompt"),
-        ([vf.Task(prompt="a")], "has no reward"),
     ],
 )
 def test_a_bad_taskset(tasks, message):
@@ -88,3 +87,8 @@ def test_the_scorer_follows_code_and_helpers_but_not_comments(pytester):
         return reward_code([hooks_of(__import__(name).Brief)])
 
     assert scorer("one", 5, "a") == scorer("two", 5, "b") != scorer("three", 6, "a")
+
+
+def test_a_task_needs_a_reward_of_its_own_or_from_config():
+    with pytest.raises(vf.DataError, match="has no reward"):
+        hooks_of(vf.Task).configured({}, None)

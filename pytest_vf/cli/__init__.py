@@ -1,0 +1,102 @@
+"""The `vf` command: everything that is not a run. A subcommand's module is imported when it is used."""
+
+import os
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from importlib import import_module
+
+from pytest_vf.errors import ConfigError, DataError, Fault
+from pytest_vf.report.text import printable
+
+_USAGE, _INTERRUPTED = 4, 2  # as pytest has them
+_RUN = "a run's folder (default: the latest)"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    end = words.index("--") if "--" in words and words[0] == "debug" else len(words)
+    parser = _parser()
+    try:
+        arguments, unknown = parser.parse_known_args(words[:end] or ["--help"])
+        if unknown and arguments.name != "debug":
+            parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    except SystemExit as ending:
+        return _USAGE if ending.code else 0
+    arguments.pytest_flags, arguments.command = unknown, words[end + 1 :]
+    try:
+        code: int | None = import_module(f"pytest_vf.cli.{arguments.name}").main(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (ConfigError, DataError, Fault, OSError) as error:
+        print(f"vf: {printable(str(error))}", file=sys.stderr)
+        return _USAGE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return code or 0
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="vf", description="Look into pytest-vf's runs. To make one, use pytest.")
+    commands = parser.add_subparsers(dest="name", metavar="COMMAND", required=True)
+
+    def command(name: str, text: str) -> ArgumentParser:
+        return commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
+
+    view = command("view", "make an HTML report of a run, and open it")
+    view.add_argument("run", nargs="?", metavar="RUN", help=_RUN)
+    view.add_argument("--baseline", metavar="RUN", help="a run folder or a summary to compare with")
+    view.add_argument("--out", metavar="FILE", help="write it here, and open no browser")
+
+    show = command("show", "print a run's table, or one task's transcripts")
+    show.add_argument("run", nargs="?", metavar="RUN", help=_RUN)
+    show.add_argument("task", nargs="?", metavar="TASK", help="a task's id, or the start of it")
+
+    command("runs", "list the runs in this folder and under vf-runs/")
+
+    compare = command("compare", "judge a run against a baseline; exit with 1 as the gate would")
+    compare.add_argument("baseline", metavar="BASELINE", help="a run folder or a summary")
+    compare.add_argument("run", nargs="?", metavar="RUN", help=f"a summary or {_RUN}")
+    for judging in (view, compare):
+        judging.add_argument(
+            "--set", action="append", default=[], metavar="gate.KEY=VALUE", help="repeatable"
+        )
+
+    profile = command("profile", "print the spread of each reward and metric, by cell and by task")
+    profile.add_argument("run", nargs="?", metavar="RUN", help=_RUN)
+    profile.add_argument("--tasks", action="store_true", help="a row for every task, not only the mixed ones")
+    profile.add_argument("--json", action="store_true", help="print all of it as JSON")
+
+    export = command("export", "write a run as a table, a recording or fine-tuning data")
+    export.add_argument("run", nargs="?", metavar="RUN", help=_RUN)
+    export.add_argument("--as", dest="format", required=True, choices=("csv", "recording", "sft"))
+    export.add_argument("--out", metavar="FILE", help="default: standard output")
+    export.add_argument(
+        "--cell", action="append", default=[], metavar="NAME", help="only this model, harness, ..."
+    )
+    export.add_argument("--min-reward", type=float, metavar="X", help="default for sft: only solved episodes")
+
+    init = command("init", "write a starter eval that passes at once")
+    init.add_argument("folder", metavar="NAME", help="the folder to make")
+    init.add_argument("--tool", action="store_true", help="with a tool")
+    init.add_argument("--harness", action="store_true", help="with an agent of your own")
+
+    debug = command("debug", "set one task up in its runtime, and give a shell there")
+    debug.usage = "vf debug NODE_ID [PYTEST_FLAGS] [-- COMMAND]"
+    debug.add_argument("nodeid", metavar="NODE_ID", help="as pytest --collect-only -q prints it")
+
+    review = command(
+        "review", "check evals for known mistakes, without running them; exit with 1 on a serious one"
+    )
+    review.add_argument(
+        "paths", nargs="*", default=["."], metavar="PATH", help="files or folders (default: .)"
+    )
+    review.add_argument("--json", action="store_true", help="print the findings as JSON")
+
+    doctor = command("doctor", "say what works here, and how to mend what does not")
+    doctor.add_argument("--model", action="append", metavar="M", help="send this model one tiny request")
+    doctor.add_argument("--base-url", metavar="URL", help="as --vf-base-url")
+    doctor.add_argument("--config", metavar="FILE", help="as --vf-config")
+    return parser

@@ -1,0 +1,90 @@
+"""`vf doctor`"""
+
+import asyncio
+import os
+import platform
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+from pytest_vf.agents.registry import harness_class, installed
+from pytest_vf.config.secrets import public_url, redact
+from pytest_vf.config.settings import Config, Provider, Sampling
+from pytest_vf.config.sources import read_layers
+from pytest_vf.dialects.base import Request
+from pytest_vf.episode.roles import Place
+from pytest_vf.errors import ConfigError, Fault, Stopped
+from pytest_vf.models.providers import find_endpoint, split_name
+from pytest_vf.models.remote import Remote
+from pytest_vf.models.upstream import Position
+from pytest_vf.records.messages import Message
+from pytest_vf.report.text import duration, printable
+
+
+def main(arguments: Namespace) -> int:
+    """Exits with 1 only if something that the config or the flags ask for does not work."""
+    flags = {key: value for key in ("model", "base_url") if (value := getattr(arguments, key))}
+    file, pyproject = arguments.config or os.environ.get("VF_CONFIG"), Path("pyproject.toml")
+    config = read_layers(
+        flags, os.environ, Path(file) if file else None, pyproject if pyproject.exists() else None
+    ).resolve()
+    print(
+        f"pytest-vf {version('pytest-vf')}, pytest {version('pytest')}, Python {platform.python_version()}\n"
+    )
+    broken = {
+        name
+        for name in installed("runtime")
+        if not _report(f"runtime {name}", partial(_runtime, name, config))
+    }
+    for name in installed("harness"):
+        if not _report(f"harness {name}", partial(_harness, name, config)):
+            broken.add(name)
+    broken |= {name for name in config.model if not _report(f"model {name}", partial(_model, name, config))}
+    if not config.model:
+        print("\nNo model is named, so none was tried. Add --model, as you would give --vf-model.")
+    return int(not broken.isdisjoint([*config.model, *config.runtime, *config.harness]))
+
+
+def _report(subject: str, check: Callable[[], str]) -> bool:
+    try:
+        works, text = True, check()
+    except (ConfigError, Fault, Stopped, ImportError) as error:
+        works, text = False, str(error)
+    lines = printable(redact(text)).replace("\n", "\n" + " " * 28)
+    print(f"{'ok' if works else 'FAIL':<5} {subject:<21} {lines}", flush=True)
+    return works
+
+
+def _runtime(name: str, config: Config) -> str:
+    place = Place.named(name, config)
+    return place.kind(place.sandbox).diagnose()
+
+
+def _harness(name: str, config: Config) -> str:
+    return harness_class(name).diagnose(config.harnesses.get(name, {}))
+
+
+def _model(model: str, config: Config) -> str:
+    scheme, _ = split_name(model)
+    if scheme == "local" and not find_spec("mistralrs"):
+        raise ConfigError("It needs the extra `local`. In a clone of pytest-vf: pip install '.[local]'")
+    if scheme in ("local", "replay"):
+        return "needs no endpoint; it is read when a run starts"
+    endpoint, start = find_endpoint(model, config), time.monotonic()
+
+    async def ask() -> None:
+        remote = Remote(endpoint, Provider(timeout=60, retries=0), config.price)
+        request, sampling = Request([Message(role="user", content="Say OK.")]), Sampling(max_tokens=16)
+        try:
+            await asyncio.wait_for(remote.complete(request, sampling, Position("", "", 0, "agent", 0), 0), 60)
+        except TimeoutError:
+            raise Fault("provider", "No answer in 60 s. It may be rate limited.") from None
+        finally:
+            await remote.close()
+
+    asyncio.run(ask())
+    return f"answered in {duration(time.monotonic() - start)} at {public_url(endpoint.base_url)}"

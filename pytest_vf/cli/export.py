@@ -1,0 +1,41 @@
+"""`vf export`"""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_vf.cli.output import write_file
+from pytest_vf.episode.job import reaches
+from pytest_vf.errors import ConfigError
+from pytest_vf.records.episode import Episode
+from pytest_vf.records.runs import find_run
+from pytest_vf.report import exports
+from pytest_vf.report.table import label
+
+_WRITERS = {"csv": exports.as_csv, "recording": exports.as_recording, "sft": exports.as_sft}
+
+
+def main(arguments: Namespace) -> None:
+    folder, floor = find_run(arguments.run), arguments.min_reward
+    cells = [cell for cell in folder.cells() if set(arguments.cell) <= set(cell)]
+    is_ambiguous = arguments.format == "recording" and len({cell.taskset for cell in cells}) < len(cells)
+    if not cells or is_ambiguous:
+        problem = "A recording holds one cell of each taskset" if cells else "No cell has those names"
+        raise ConfigError(f"{problem}. Choose with --cell among:\n" + "\n".join(map(label, folder.cells())))
+
+    def is_wanted(episode: Episode) -> bool:
+        if floor is not None:
+            return episode.reward is not None and reaches(episode.reward, floor)
+        return arguments.format != "sft" or episode.status == "solved"
+
+    def episodes() -> Iterator[Episode]:
+        return (episode for episode in folder.episodes() if episode.cell in cells and is_wanted(episode))
+
+    if next(episodes(), None) is None:
+        raise ConfigError("No episode is left to export. For sft, --min-reward lets unsolved ones in.")
+    lines = _WRITERS[arguments.format](episodes)
+    if arguments.out:  # without the BOM, Excel misreads UTF-8
+        write_file(Path(arguments.out), lines, "utf-8-sig" if arguments.format == "csv" else "utf-8")
+    else:
+        sys.stdout.buffer.writelines(line.encode() for line in lines)

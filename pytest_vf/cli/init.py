@@ -1,0 +1,66 @@
+"""`vf init`"""
+
+import json
+import re
+import shlex
+from argparse import Namespace
+from importlib.resources import files
+from pathlib import Path
+
+from pytest_vf.errors import ConfigError
+from pytest_vf.records.messages import Json
+
+_SUMS = {
+    "pens": ("A box holds 12 pens. How many are in 7 boxes?", 12, 7),
+    "days": ("How many days are 9 weeks?", 9, 7),
+}
+
+
+def main(arguments: Namespace) -> None:
+    folder = Path(arguments.folder)
+    wanted = {"tool": arguments.tool, "harness": arguments.harness}
+    texts = {
+        "taskset.py": _starter("taskset.py.txt", wanted).replace("STARTER", _class_name(folder)),
+        "tasks.jsonl": _jsonl(
+            [{"id": name, "question": text, "answer": a * b} for name, (text, a, b) in _SUMS.items()]
+        ),
+        "recording.jsonl": _jsonl([_recorded(name, arguments.tool) for name in _SUMS]),
+        **({"agent.py": _starter("agent.py.txt", wanted)} if arguments.harness else {}),
+    }
+    if taken := [
+        str(folder / name) for name in texts if (folder / name).exists() or (folder / name).is_symlink()
+    ]:
+        raise ConfigError(f"Nothing was written, since this exists: {', '.join(taken)}")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    command = shlex.join(["pytest", str(folder)])
+    print(f"Wrote {', '.join(texts)} in {folder}. Next:")
+    print(f"  {command}    replays the recording\n  {command} --vf-model=openai:gpt-4o-mini\n  vf view")
+
+
+def _starter(name: str, wanted: dict[str, bool]) -> str:
+    """A line that starts with `[tool]` is kept only with that option."""
+    text = (files("pytest_vf.cli") / "starters" / name).read_text(encoding="utf-8")
+    return re.sub(
+        r"^\[(\w+)\](.*\n)", lambda line: line[2] if wanted[line[1]] else "", text, flags=re.MULTILINE
+    )
+
+
+def _class_name(folder: Path) -> str:
+    name = "".join(word.capitalize() for word in re.findall(r"[A-Za-z0-9]+", folder.resolve().name))
+    return name if name[:1].isalpha() and name not in ("Problem", "None", "True", "False") else f"Eval{name}"
+
+
+def _recorded(name: str, with_tool: bool) -> Json:
+    _, a, b = _SUMS[name]
+    calls = (
+        [{"tool_calls": [{"function": {"name": "multiply", "arguments": {"a": a, "b": b}}}]}]
+        if with_tool
+        else []
+    )
+    return {"task": name, "replies": [*calls, f"The answer is {a * b}."]}
+
+
+def _jsonl(rows: list[Json]) -> str:
+    return "".join(f"{json.dumps(row)}\n" for row in rows)

@@ -1,0 +1,52 @@
+"""`vf profile`"""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterator
+
+from pytest_vf.records.episode import Cell
+from pytest_vf.records.messages import Json
+from pytest_vf.records.runs import find_run
+from pytest_vf.report import table, verdicts
+from pytest_vf.report.profile import OUTCOMES, profile
+from pytest_vf.report.text import one_line
+
+_WORDS = {
+    "always": "always solved",
+    "mixed": "mixed",
+    "never": "never solved",
+    "unscored": "with only errors",
+}
+
+
+def main(arguments: Namespace) -> None:
+    cells = profile(find_run(arguments.run).episodes())
+    if arguments.json:
+        print(json.dumps(cells, indent=2))
+    else:
+        print(
+            "\n\n".join("\n".join(_lines(cell, arguments.tasks)) for cell in cells)
+            or "The run has no episodes."
+        )
+
+
+def _lines(cell: Json, every_task: bool) -> Iterator[str]:
+    yield table.label(Cell(*(cell[axis] for axis in Cell._fields)))
+    by_outcome = {
+        kind: [name for name, task in cell["tasks"].items() if task["outcome"] == kind] for kind in OUTCOMES
+    }
+    yield from (f"  {verdicts.listed(names, _WORDS[kind])}" for kind, names in by_outcome.items() if names)
+    shown = ((name, task) for name, task in cell["tasks"].items() if every_task or task["outcome"] == "mixed")
+    rows = _rows("(all)", cell["spread"]) + [
+        row for name, task in shown for row in _rows(name, task["spread"])
+    ]
+    if rows:
+        yield from ("", *table.aligned(rows, names=("task", "of")))
+
+
+def _rows(task: str, spreads: Json) -> list[table.Row]:
+    return [
+        {"task": one_line(task), "of": one_line(name)}
+        | {key: str(value) if key == "n" else table.number(value) for key, value in spread.items()}
+        for name, spread in spreads.items()
+    ]

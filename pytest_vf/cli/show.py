@@ -1,0 +1,67 @@
+"""`vf show`"""
+
+import shutil
+import sys
+from argparse import Namespace
+
+from pytest_vf.errors import DataError, nearest
+from pytest_vf.records.folder import RunFolder
+from pytest_vf.records.runs import find_run
+from pytest_vf.records.summary import Summary
+from pytest_vf.report import table, verdicts
+from pytest_vf.report.offline import summary_of
+from pytest_vf.report.text import one_line
+from pytest_vf.report.transcript import whole_episode
+
+_NAMED_TASKS = 8
+
+
+def main(arguments: Namespace) -> None:
+    task = arguments.task
+    try:
+        folder = find_run(arguments.run)
+    except DataError:
+        if task or not arguments.run or "/" in arguments.run:
+            raise
+        folder, task = find_run(None), arguments.run
+    if task is None:
+        summary = summary_of(folder)
+        print(f"{folder.path}\n")
+        print_summary(summary)
+        _print_worst(summary)
+    else:
+        _print_task(folder, task)
+
+
+def print_summary(summary: Summary) -> None:
+    lines = table.render(summary.cells, shutil.get_terminal_size().columns if sys.stdout.isatty() else None)
+    if pairs := verdicts.comparisons(summary.cells):
+        lines += ["", *table.aligned(pairs, names=("from", "to"))]
+    for gate in summary.gates:
+        lines += [
+            "",
+            verdicts.headline(gate, summary.cells),
+            *(f"  {line}" for line in verdicts.details(gate)),
+        ]
+    print("\n".join(line.rstrip() for line in lines))
+
+
+def _print_worst(summary: Summary) -> None:
+    scores = [(name, task.rewards, cell) for cell in summary.cells for name, task in cell.scores.items()]
+    short = [(name, rewards) for name, rewards, cell in scores if set(rewards) != {cell.reward_range[1]}]
+    short.sort(key=lambda task: (None not in task[1], min(filter(None, task[1]), default=0)))
+    if names := list(dict.fromkeys(one_line(name) for name, _ in short)):
+        print(f"\nLowest: {', '.join(names[:_NAMED_TASKS])}. For a transcript, add a task's id.")
+
+
+def _print_task(folder: RunFolder, wanted: str) -> None:
+    places = [(episode.task.id, episode.rollout, offset) for offset, episode in folder.located()]
+    ids = {name for name, _, _ in places}
+    fitting = [wanted] if wanted in ids else sorted(name for name in ids if name.startswith(wanted))
+    if len(fitting) > 1:
+        raise DataError(f"Several ids start with {wanted!r}: {', '.join(fitting[:_NAMED_TASKS])}")
+    if not fitting:
+        hint = f" Did you mean {near!r}?" if (near := nearest(wanted, ids)) else ""
+        raise DataError(f"{wanted!r} is neither a run nor a task of {folder.path}.{hint}")
+    episodes = (folder.episode_at(offset) for name, _, offset in sorted(places) if name == fitting[0])
+    print("\n\n".join(map(whole_episode, episodes)))

@@ -1,0 +1,36 @@
+"""Finds runs."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_vf.errors import DataError
+from pytest_vf.records.episode import Episode
+from pytest_vf.records.folder import RunFolder
+
+
+def load_run(path: str | Path | None = None) -> Iterator[Episode]:
+    """A run's episodes, read one at a time. By default the latest run's."""
+    return find_run(path).episodes()
+
+
+def find_run(path: str | Path | None) -> RunFolder:
+    """By its folder, by a file in that, or by its name under `vf-runs`."""
+    if path is None:
+        if not (found := list_runs()):
+            raise DataError(
+                "There is no run here or under vf-runs/. Run pytest first, or name a run's folder."
+            )
+        return found[0]
+    given = Path(path).expanduser()
+    for folder in (given.parent if given.is_file() else given, "vf-runs" / given):
+        is_own_file = not given.is_file() or given.name in ("summary.json", "episodes.jsonl", "config.json")
+        if is_own_file and (folder / "episodes.jsonl").is_file():
+            return RunFolder(folder)
+    raise DataError(f"{path} is not a run folder: it has no episodes.jsonl")
+
+
+def list_runs() -> list[RunFolder]:
+    """Those in the current folder and under `vf-runs`, the latest first."""
+    files = [file for pattern in ("*", "vf-runs/*") for file in Path().glob(f"{pattern}/episodes.jsonl")]
+    runs = (file for file in files if file.with_name("config.json").is_file())
+    return [RunFolder(file.parent) for file in sorted(runs, key=lambda file: -file.stat().st_mtime_ns)]

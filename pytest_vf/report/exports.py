@@ -1,0 +1,112 @@
+"""A run's episodes in other formats, a line at a time."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator
+
+from pytest_vf.dialects import DIALECTS
+from pytest_vf.dialects.base import Request
+from pytest_vf.models.recordings import takes_of
+from pytest_vf.records.episode import Episode
+from pytest_vf.records.messages import Json, Message
+from pytest_vf.records.trace import Trace, Usage
+from pytest_vf.report.profile import numbers_of
+from pytest_vf.report.text import printable
+from pytest_vf.tasks.judges import text_of
+
+Episodes = Callable[[], Iterable[Episode]]
+"""Gives the episodes anew each time, so that they need not fit in memory."""
+_LONGEST_CELL = 32_000  # Excel holds 32,767 characters
+
+
+def as_csv(episodes: Episodes) -> Iterator[str]:
+    columns = list(dict.fromkeys(name for episode in episodes() for name in _row(episode)))
+    yield _csv_line(columns)
+    for row in map(_row, episodes()):
+        yield _csv_line(row.get(name) for name in columns)
+
+
+def as_recording(episodes: Episodes) -> Iterator[str]:
+    for episode in episodes():
+        for (task, rollout, agent, trace), take in takes_of(episode).items():
+            replies = [
+                _wire([r.message])["messages"][0] | {"finish_reason": r.finish_reason} for r in take.replies
+            ]
+            place = {"taskset": episode.taskset, "task": task, "hash": take.hash, "rollout": rollout}
+            rest = {"agent": agent, "trace": trace, "limit": take.limit, "requests": take.requests}
+            yield (
+                json.dumps(place | {k: v for k, v in rest.items() if v is not None} | {"replies": replies})
+                + "\n"
+            )
+
+
+def as_sft(episodes: Episodes) -> Iterator[str]:
+    """A conversation for each branch of the scored trace, up to the model's last message in it."""
+    for episode in episodes():
+        if episode.main_trace is not None:
+            trace = episode.traces[episode.main_trace]
+            for last in _last_replies(trace):
+                yield json.dumps(_wire(trace.path_to(last), trace)) + "\n"
+
+
+def _last_replies(trace: Trace) -> list[int]:
+    replies, followed = [call.node for call in trace.calls], set[int]()
+    for reply in replies:
+        index = trace.nodes[reply].parent
+        while index is not None and index not in followed:
+            followed.add(index)
+            index = trace.nodes[index].parent
+    return [reply for reply in replies if reply not in followed]
+
+
+def _wire(messages: list[Message], trace: Trace | None = None) -> Json:
+    spoken = {"chat": {"reasoning_field": "reasoning_content"}}
+    plain = [m.model_copy(update={"provider_state": spoken if m.reasoning else None}) for m in messages]
+    return DIALECTS["chat"].write_request(Request(plain, trace.tools if trace else []))
+
+
+def _row(episode: Episode) -> Json:
+    usage = usage_under_test(episode)
+    return {
+        **episode.cell._asdict(),
+        "task": episode.task.id,
+        "rollout": episode.rollout,
+        "status": episode.status,
+        "error": episode.error and f"{episode.error.kind}: {episode.error.message}",
+        "prompt": prompt_of(episode),
+        "reply": reply_of(episode),
+        **{name: getattr(usage, name, None) for name in ("input_tokens", "output_tokens", "cost")},
+        "seconds": episode.timing.run,
+        **numbers_of(episode),
+    }
+
+
+def usage_under_test(episode: Episode) -> Usage | None:
+    return Usage.total(trace.usage for trace in episode.traces if trace.under_test and trace.calls)
+
+
+def prompt_of(episode: Episode) -> str:
+    opening = (
+        node.message.text
+        for trace in episode.traces[:1]
+        for node in trace.nodes
+        if node.message.role == "user"
+    )
+    return text_of(episode.task.data.get("prompt")) or next(opening, "")
+
+
+def reply_of(episode: Episode) -> str:
+    return "" if episode.main_trace is None else episode.traces[episode.main_trace].last_reply
+
+
+def _csv_line(values: Iterable[object]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(_as_text(value) if isinstance(value, str) else value for value in values)
+    return line.getvalue()
+
+
+def _as_text(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    text = printable(text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]} [cut]")
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

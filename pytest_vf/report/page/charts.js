@@ -1,0 +1,37 @@
+const BINS = 20;
+
+function interval(mean, ci, [low, high], withZero = false) {
+  if (ci === null) return "–";
+  const at = (value) => (100 * (value - low)) / (high - low);
+  const label = `${fixed(mean)}, from ${fixed(ci[0])} to ${fixed(ci[1])}`;
+  return h(
+    ".interval",
+    { role: "img", "aria-label": label, title: label },
+    h(".axis"),
+    withZero && h(".zero", { style: `left: ${at(0)}%` }),
+    h(".span", { style: `left: ${at(ci[0])}%; width: ${at(ci[1]) - at(ci[0])}%` }),
+    h(".point", { style: `left: ${at(mean)}%` }),
+  );
+}
+
+function histogram(title, values, format, range) {
+  const known = values.filter((value) => value !== null).sort((a, b) => a - b);
+  if (!known.length) return h(".card", h("h3", title), h("p.soft", "Not reported."));
+  const [low, high] = range ?? [0, known.at(-1) || 1];
+  const width = (high - low) / BINS;
+  const counts = Array(BINS).fill(0);
+  for (const value of known) counts[Math.max(0, Math.min(BINS - 1, Math.floor((value - low) / width + 1e-9)))]++;
+  const bar = (count, bin) =>
+    h("div", {
+      style: `height: ${count && Math.max(3, (100 * count) / Math.max(...counts))}%`,
+      title: `${format(low + bin * width)} to ${format(low + (bin + 1) * width)}: ${counted(count, "episode")}`,
+    });
+  const median = (known[(known.length - 1) >> 1] + known[known.length >> 1]) / 2;
+  const caption = `median ${format(median)} of ${counted(known.length, "episode")}`;
+  return h(
+    ".card",
+    h("h3", title, " ", h("span.soft", caption)),
+    h(".bars", { role: "img", "aria-label": `${title}: ${caption}` }, counts.map(bar)),
+    h(".ends", h("span", format(low)), h("span", format(high))),
+  );
+}

@@ -1,0 +1,45 @@
+// Every text on the page goes in as a text node. Nothing is ever parsed as HTML.
+function h(selector, ...parts) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag || "div");
+  element.classList.add(...classes);
+  for (const part of parts.flat(Infinity)) {
+    if (part === null || part === undefined || part === false) continue;
+    if (part instanceof Node || typeof part !== "object") element.append(part);
+    else setAttributes(element, part);
+  }
+  return element;
+}
+
+function setAttributes(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name === "disabled") element.disabled = value;
+    else element.setAttribute(name, value);
+  }
+}
+
+const byId = (id) => document.getElementById(id);
+const fill = (element, ...parts) => element.replaceChildren(...h("div", parts).childNodes);
+const fixed = (value) => (value === null ? "–" : value.toFixed(3));
+const signed = (value) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(3);
+const whole = (value) => (value === null ? "–" : Math.round(value).toLocaleString("en"));
+const seconds = (value) => (value < 1 ? `${Math.round(value * 1000)} ms` : `${value.toFixed(1)} s`);
+const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+const TONES = { solved: "good", gained: "good", error: "bad", lost: "bad", mixed: "warn", changed: "warn", truncated: "warn" };
+const pill = (word) => h(`span.pill.${TONES[word] ?? "plain"}`, word);
+
+// Buttons of which one is pressed. They are not drawn again, so the focus stays.
+function choice(labels, chosen, onChoice) {
+  const press = (index) => buttons.forEach((button, at) => button.setAttribute("aria-pressed", at === index));
+  const buttons = labels.map((label, index) => h("button", label, { onclick: () => (press(index), onChoice(index)) }));
+  press(chosen);
+  return buttons;
+}
+
+function grid(columns, rows, isNumber = () => false) {
+  const cell = (tag) => (value, index) => h(isNumber(columns[index]) ? `${tag}.number` : tag, value);
+  const body = rows.map((row) => h("tr", row.map(cell("td"))));
+  return h("table", h("thead", h("tr", columns.map(cell("th")))), h("tbody", body));
+}

@@ -1,0 +1,23 @@
+"""The machine's own Chromium."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+
+@contextmanager
+def opened(path, **options):
+    """Gives the page, and a list of all that it complains of or fetches."""
+    program = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=program).new_page(**options)
+        oddities = []
+        page.on("pageerror", oddities.append)
+        page.on("console", lambda message: oddities.append(message.text))
+        page.on(
+            "request", lambda r: r.url == path.as_uri() or r.url.startswith("data:") or oddities.append(r.url)
+        )
+        page.goto(path.as_uri())
+        yield page, oddities
