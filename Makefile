@@ -3,12 +3,15 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test test-all lint
 
 demo: $(VENV)/has-local
 	$(BIN)/pytest environments/gsm8k --vf-config=configs/demo.toml
 
 test: $(VENV)/has-dev
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-all: $(VENV)/has-dev
 	$(BIN)/pytest -n 2
 
 lint: $(VENV)/has-dev

@@ -11,6 +11,8 @@ SHELL_TOOLS = {
     "bash": ("bash", "command"),
     "codex": ("exec_command", "cmd"),
     "claude_code": ("Bash", "command"),
+    "kimi_code": ("Bash", "command"),
+    "pi": ("bash", "command"),
 }
 
 

@@ -1,15 +1,13 @@
 """OpenAI's Codex CLI."""
 
-import base64
 import json
-import mimetypes
 from pathlib import PurePosixPath
 from shlex import join, quote
 
 import pytest_vf as vf
 from pytest_vf.agents.files import Entry
-from pytest_vf.records.messages import MCP_NAME, split_data_url
-from pytest_vf_harnesses.programs import Packaged, Wheel
+from pytest_vf.records.messages import MCP_NAME
+from pytest_vf_harnesses.programs import Packaged, Wheel, image_files
 
 _CONFIG = """\
 model = {model}
@@ -79,9 +77,7 @@ class Codex(Packaged):
         if url := await session.mcp_url():
             config += _TOOLS.format(name=MCP_NAME, url=url)
         await session.install_skills(home / "skills")
-        images = [
-            _image(url, home / f"image-{session.turn}-{n}") for n, url in enumerate(messages[-1].images)
-        ]
+        images = image_files(messages[-1], home / f"image-{session.turn}")
         texts = {"config.toml": config, "prompt": messages[-1].text}
         await session.runtime.put(
             [*(Entry.of_text(home / name, text) for name, text in texts.items()), *images]
@@ -96,9 +92,3 @@ class Codex(Packaged):
 
 def _toml(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def _image(url: str, path: PurePosixPath) -> Entry:
-    if (inline := split_data_url(url)) is None:
-        raise vf.Fault("harness", "Codex takes an image only as a data: URL.")
-    return Entry(path.with_suffix(mimetypes.guess_extension(inline[0]) or ""), base64.b64decode(inline[1]))

@@ -10,14 +10,16 @@ from pydantic import BeforeValidator, Field
 import pytest_vf as vf
 from pytest_vf.agents.runtime import Platform
 
-_Words = Annotated[list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)]
+Words = Annotated[
+    list[str], Field(min_length=1), BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)
+]
 _LONGEST_ARGUMENT = 100_000
 
 
 class Command(vf.Harness):
     runs_commands = True
 
-    command: Annotated[_Words, Field(min_length=1)]
+    command: Words
     """`{prompt}` and `{model}` are replaced. The prompt is on stdin too."""
     path: Path | None = None
     """A folder of the host that holds the program. By default, the first file that the command names."""
@@ -43,13 +45,7 @@ class Command(vf.Harness):
         words = [word.replace("{prompt}", prompt) for word in words]
         if any(len(word.encode(errors="replace")) > _LONGEST_ARGUMENT for word in words):
             raise vf.Fault("harness", "The prompt is too long for an argument. Read it from stdin.")
-        env = {
-            "OPENAI_BASE_URL": f"{origin}/v1",
-            "OPENAI_API_BASE": f"{origin}/v1",
-            "ANTHROPIC_BASE_URL": origin,
-        }
-        for maker in ("OPENAI", "ANTHROPIC"):
-            env |= {f"{maker}_API_KEY": key, f"{maker}_MODEL": session.model}
+        env = sdk_variables(origin, key, session.model)
         env |= {"VF_MCP_URL": url} if (url := await session.mcp_url()) else {}
         result = await session.launch(["sh", "-c", 'exec "$@" < "$0"', file, *words], env)
         if self.reply == "stdout":
@@ -70,3 +66,10 @@ class Command(vf.Harness):
         if file and self._program and session.program and file.is_relative_to(self._program):
             return str(session.program / file.relative_to(self._program))
         return word
+
+
+def sdk_variables(origin: str, key: str, model: str) -> dict[str, str]:
+    env = {"OPENAI_BASE_URL": f"{origin}/v1", "OPENAI_API_BASE": f"{origin}/v1", "ANTHROPIC_BASE_URL": origin}
+    for maker in ("OPENAI", "ANTHROPIC"):
+        env |= {f"{maker}_API_KEY": key, f"{maker}_MODEL": model}
+    return env

@@ -1,7 +1,9 @@
 """Ready-made agent programs, each fetched once at a pinned version."""
 
+import base64
 import hashlib
 import logging
+import mimetypes
 import shutil
 import subprocess
 import sys
@@ -9,15 +11,17 @@ import tempfile
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Annotated, ClassVar
 
 from pydantic import Field
 
 import pytest_vf as vf
+from pytest_vf.agents.files import Entry
 from pytest_vf.agents.runtime import Platform
 from pytest_vf.config.base import Table, validate
 from pytest_vf.config.secrets import public_url
+from pytest_vf.records.messages import split_data_url
 from pytest_vf.threads import once
 
 _progress = logging.getLogger("pytest_vf.progress")
@@ -51,7 +55,7 @@ class Packaged(vf.Harness):
         if own.path:
             return f"your own copy, {_own_copy(own.path)}"
         version = own.version or cls.wheel.version
-        if any(path.is_dir() for path in _cache().glob(f"{cls.wheel.package}-{version}-*")):
+        if any(path.is_dir() for path in cache_folder().glob(f"{cls.wheel.package}-{version}-*")):
             return f"{cls.wheel.package} {version} is cached"
         return f"{cls.wheel.package} {version} will be fetched with pip on first use"
 
@@ -64,13 +68,24 @@ class Packaged(vf.Harness):
         return f"{session.program}" if self.path else f"{session.program}/{self.wheel.executable}"
 
 
+def image_files(message: vf.Message, stem: PurePosixPath) -> list[Entry]:
+    """For a program that takes images by their paths."""
+    files = []
+    for number, url in enumerate(message.images):
+        if (inline := split_data_url(url)) is None:
+            raise vf.Fault("harness", "This agent takes an image only as a data: URL.")
+        name = f"{stem.name}-{number}{mimetypes.guess_extension(inline[0]) or ''}"
+        files.append(Entry(stem.with_name(name), base64.b64decode(inline[1])))
+    return files
+
+
 def _own_copy(path: Path) -> Path:
     if not (found := path.expanduser().resolve()).is_file():
         raise vf.Fault("harness", f"The harness's `path` is no file: {path}", fatal=True)
     return found
 
 
-def _cache() -> Path:
+def cache_folder() -> Path:
     from platformdirs import user_cache_path
 
     return user_cache_path("pytest-vf") / "programs"
@@ -79,7 +94,7 @@ def _cache() -> Path:
 def _fetch(wheel: Wheel, version: str, platform: Platform) -> Path:
     from filelock import FileLock
 
-    target = _cache() / "-".join([wheel.package, version, *platform])
+    target = cache_folder() / "-".join([wheel.package, version, *platform])
     try:
         if not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)

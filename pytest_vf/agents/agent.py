@@ -117,7 +117,16 @@ class Agent:
             door = partial(self._open_door, pipeline, toolbox, stack)
             system_prompt = self._system_prompt(system_prompt)
             session = Session(
-                pipeline, self.runtime, door, toolbox, cast.skills, cast.task, program, system_prompt, number
+                pipeline,
+                self.runtime,
+                door,
+                toolbox,
+                cast.skills,
+                cast.task,
+                program,
+                system_prompt,
+                number,
+                stack,
             )
             try:
                 yield Chat(cast.harness, session, pipeline, cast.settings.prompt_template)

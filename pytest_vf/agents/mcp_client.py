@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -13,13 +13,12 @@ from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
-from pytest_vf.agents.runtime import Runtime
+from pytest_vf.agents.lines import JsonLines
 from pytest_vf.errors import Fault
 from pytest_vf.interception.toolbox import LocalTool, ToolError
 from pytest_vf.records.messages import Content, Json, Tool, image_part, simplest, text_part
 
 _START_SECONDS = 60
-_LONGEST_LINE = 64 << 20
 _MODELS_MISTAKES = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 
 
@@ -34,31 +33,22 @@ async def over_http(url: str, key: str | None) -> AsyncIterator[Any]:
 
 
 @asynccontextmanager
-async def over_stdio(runtime: Runtime, argv: Sequence[str], stderr: bytearray) -> AsyncIterator[Any]:
-    process = await runtime.spawn(argv)
+async def over_stdio(lines: JsonLines) -> AsyncIterator[Any]:
     to_client, from_server = anyio.create_memory_object_stream[SessionMessage]()
     to_server, from_client = anyio.create_memory_object_stream[SessionMessage]()
 
     async def read() -> None:
-        pending = b""
         with to_client, suppress(anyio.BrokenResourceError):
-            while len(pending) < _LONGEST_LINE and (piece := await process.read()):
-                if piece[0] == "stderr":
-                    stderr[:] = (stderr + piece[1])[-2000:]
-                    continue
-                *lines, pending = (pending + piece[1]).split(b"\n")
-                for line in lines:
-                    with suppress(ValueError):  # servers print banners
-                        await to_client.send(
-                            SessionMessage(types.jsonrpc_message_adapter.validate_json(line))
-                        )
+            while (message := await lines.receive()) is not None:
+                with suppress(ValueError):
+                    await to_client.send(
+                        SessionMessage(types.jsonrpc_message_adapter.validate_python(message))
+                    )
 
     async def write() -> None:
         with from_client:
             async for sent in from_client:
-                await process.write(
-                    sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
-                )
+                await lines.send(sent.message.model_dump(mode="json", by_alias=True, exclude_unset=True))
 
     pumps = [asyncio.create_task(read()), asyncio.create_task(write())]
     try:

@@ -3,7 +3,9 @@
 import asyncio
 import errno
 import logging
+import platform
 import posixpath
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -12,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from secrets import token_hex
 from typing import ClassVar, NamedTuple, Self
 
+from pytest_vf.agents.egress import Egress
 from pytest_vf.agents.files import Entry, entries_of, not_found, write_entries
 from pytest_vf.agents.process import Process, Result, gather
 from pytest_vf.agents.sandbox import Sandbox
@@ -26,6 +29,14 @@ class Platform(NamedTuple):
     """`linux` or `darwin`."""
     machine: str
     """`x86_64` or `aarch64`."""
+
+    @classmethod
+    def named(cls, system: str, machine: str) -> "Platform":
+        return cls(system, {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine))
+
+    @classmethod
+    def of_host(cls) -> "Platform":
+        return cls.named(sys.platform, platform.machine())
 
 
 class Runtime(ABC):
@@ -42,6 +53,9 @@ class Runtime(ABC):
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
         self.programs: dict[Path, str] = {}
+        self.on_connection: Callable[[str, bool], None] = lambda host, allowed: None
+        self._egress: Egress | None = None
+        self._proxy_variables: dict[str, str] = {}
 
     @classmethod
     def cannot_provide(cls, sandbox: Sandbox) -> str | None:
@@ -65,7 +79,8 @@ class Runtime(ABC):
         """Leave nothing behind. Called even if `start` failed or was cancelled."""
 
     @abstractmethod
-    async def spawn(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None) -> Process: ...
+    async def start_process(self, argv: Sequence[str], env: Mapping[str, str]) -> Process:
+        """In the working folder, with `env` on top of the sandbox's variables."""
 
     @abstractmethod
     async def put(self, entries: Sequence[Entry]) -> None:
@@ -78,6 +93,13 @@ class Runtime(ABC):
     @abstractmethod
     async def reach(self, port: int) -> int:
         """The port on the runtime's loopback that leads to this one on the host's."""
+
+    async def expose(self, port: int) -> int:
+        """The port on the host's loopback that leads to this one on the runtime's."""
+        raise Fault("runtime", f"{type(self).__name__} cannot expose a port.")
+
+    async def spawn(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None) -> Process:
+        return await self.start_process(argv, {**self._proxy_variables, **(env or {})})
 
     async def run(
         self,
@@ -136,6 +158,8 @@ class Runtime(ABC):
             return list(self.programs)
 
         async with type(self)(self.sandbox).running(same_programs) as other:
+            other.on_connection = self.on_connection
+            other.end_setup()
             for path in paths:
                 with suppress(FileNotFoundError):
                     await self.copy_to(other, path)
@@ -151,13 +175,29 @@ class Runtime(ABC):
             try:
                 programs = await install(await self.prepare())
                 self.programs = dict(zip(programs, await self.start(programs), strict=True))
+                await self._open_egress()
             except Fault:
                 raise
             except Exception as error:
                 raise Fault("runtime", f"The runtime did not start: {describe(error)}") from None
             yield self
         finally:
+            if self._egress:
+                self._egress.close()
             await self._stop_even_if_cancelled()
+
+    def end_setup(self) -> None:
+        if self._egress:
+            self._egress.switch(self.sandbox.network or "none")
+
+    async def _open_egress(self) -> None:
+        later = self.sandbox.network or "none"
+        first = self.sandbox.setup_network or later
+        if self.isolated and not self.sandbox.is_wired and (first, later) != ("none", "none"):
+            self._egress = Egress(first, lambda host, allowed: self.on_connection(host, allowed))
+            url = f"http://127.0.0.1:{await self.reach(await self._egress.listen())}"
+            variables = {"http_proxy": url, "https_proxy": url, "no_proxy": "127.0.0.1,localhost"}
+            self._proxy_variables = variables | {name.upper(): value for name, value in variables.items()}
 
     async def _stop_even_if_cancelled(self) -> None:
         stopping = asyncio.ensure_future(self.stop())

@@ -1,11 +1,15 @@
 """What a task asks of its runtime."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from pytest_vf.config.base import Count, Settings
+
+Network = Literal["none", "open"] | list[str]
+_HOST = re.compile(r"(\*\.)?[\w-]+(\.[\w-]+)*(:\d{1,5})?", re.ASCII)
 
 
 class Sandbox(Settings):
@@ -20,13 +24,25 @@ class Sandbox(Settings):
     cpus: Annotated[float, Field(gt=0)] | None = None
     memory_mb: Count | None = None
     max_processes: Count | None = None
-    network: Literal["none", "open"] | None = None
+    network: Network | None = None
+    setup_network: Network | None = None
+    """Holds until `setup` ends. By default, `network`."""
     env: dict[str, str] = {}
 
-    @field_validator("network", mode="before")
+    @field_validator("network", "setup_network", mode="before")
     @classmethod
-    def _on_or_off(cls, value: object) -> object:
-        return {"true": "open", "false": "none"}.get(str(value).lower(), value)
+    def _policy(cls, value: object) -> object:
+        if not isinstance(value, list):
+            return {"true": "open", "false": "none"}.get(str(value).lower(), value)
+        for host in value:
+            if not _HOST.fullmatch(str(host)):
+                raise ValueError("a host reads example.com, *.example.com or example.com:8080")
+        return [str(host).lower() for host in value] or "none"
+
+    @property
+    def is_wired(self) -> bool:
+        """Whether it has a network of its own. Otherwise what a policy allows goes through the relay."""
+        return self.network == "open" and self.setup_network in (None, "open")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -1,6 +1,7 @@
 """What a harness is given to drive the model with."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -33,7 +34,11 @@ class Session:
     system_prompt: str | None
     number: int
     """Tells apart the sessions that share a runtime."""
+    cleanup: AsyncExitStack
+    """Unwinds when the conversation ends."""
     turn: int = 0
+    state: Any = None
+    """Whatever else a harness keeps from turn to turn."""
     history: list[Message] = field(default_factory=list)
     """For a harness that keeps the conversation in this process."""
     _door: tuple[int, str] | None = None
@@ -52,6 +57,11 @@ class Session:
     def tools(self) -> list[Tool]:
         """The task's."""
         return self._toolbox.specs
+
+    @property
+    def lacks_tools(self) -> bool:
+        """Whether a program has yet to fetch the task's tools. It must not be scored without them."""
+        return bool(self.tools) and not self._toolbox.was_listed
 
     async def use(self, call: ToolCall) -> Message:
         """Call one of the task's tools, and give its result or the reason why there is none."""
@@ -114,7 +124,7 @@ class Session:
             problem = f"exited with {result.exit_code}"
         elif len(self._pipeline.trace.calls) == calls_before:
             problem = "ended without a model call"
-        elif self.tools and not self._toolbox.was_listed:
+        elif self.lacks_tools:
             problem = "never fetched the task's tools"
         else:
             return result

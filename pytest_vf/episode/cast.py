@@ -19,10 +19,11 @@ from pytest_vf.errors import Fault, Stopped
 from pytest_vf.interception.meter import Meter
 from pytest_vf.interception.pipeline import Pipeline, Watcher
 from pytest_vf.models.upstream import Position, Upstream
-from pytest_vf.records.episode import Episode
+from pytest_vf.records.episode import Connections, Episode
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hook
 from pytest_vf.tasks.task import Task
 
+_MOST_HOSTS = 200
 Models = Callable[[Role, bool], Upstream]
 """Gives a role's model, for grading or for playing."""
 
@@ -57,6 +58,7 @@ class Cast:
         self._programs: dict[str, Path] = {}
         self._upstreams: dict[tuple[str, bool], Upstream] = {}
         self._pipelines: list[Pipeline] = []
+        self._is_set_up = False
 
     async def set_up(self, stack: AsyncExitStack) -> None:
         working = [role for role in self.job.roles if role.harness.runs_commands]
@@ -70,6 +72,9 @@ class Cast:
         if self.job.hooks.setup:
             await self.call(self.job.hooks.setup)
         await self.equipment.connect(self.runtime, stack)
+        self._is_set_up = True
+        for runtime in filter(None, (self.runtime, *self._own_runtimes.values())):
+            runtime.end_setup()
 
     async def call(self, hook: Hook, **more: Any) -> Any:
         """A hook that catches an agent's fault must not turn it into a score."""
@@ -99,7 +104,18 @@ class Cast:
             self._programs |= found
             return list(dict.fromkeys(found.values()))
 
-        return await stack.enter_async_context(place.kind(self.job.sandbox_in(place)).running(install))
+        runtime = place.kind(self.job.sandbox_in(place))
+        runtime.on_connection = self._note_connection
+        return await stack.enter_async_context(runtime.running(install))
+
+    def _note_connection(self, host: str, allowed: bool) -> None:
+        known = self.episode.network
+        host = host if len(known) < _MOST_HOSTS or any(entry.host == host for entry in known) else "(others)"
+        new = Connections(host=host, phase="run" if self._is_set_up else "setup", allowed=allowed)
+        entry = next((e for e in known if (e.host, e.phase, e.allowed) == (host, new.phase, allowed)), None)
+        if entry is None:
+            known.append(entry := new)
+        entry.count += 1
 
     def _agent(self, name: str, hook: Hook) -> Agent:
         role = self.job.stage.role(name)

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from pytest_vf.agents.lines import JsonLines
 from pytest_vf.agents.runtime import Runtime
 from pytest_vf.config import secrets
 from pytest_vf.episode.calling import invoke
@@ -72,7 +73,8 @@ async def _connect(server: McpServer, runtime: Runtime | None, stack: AsyncExitS
     if runtime is None or server.command is None:
         raise Fault("task", "An MCP server with a command must be a field of the task before `setup`.")
     argv = ["sh", "-c", server.command] if isinstance(server.command, str) else server.command
+    lines = JsonLines(await runtime.spawn(argv))
     try:
-        return await connect(over_stdio(runtime, argv, stderr := bytearray()), repr(server.command), stack)
+        return await connect(over_stdio(lines), repr(server.command), stack)
     except Fault as fault:
-        raise Fault(fault.kind, f"{fault}\n{stderr.decode(errors='replace')}".strip()) from None
+        raise Fault(fault.kind, f"{fault}\n{lines.stderr}".strip()) from None

@@ -15,7 +15,7 @@ async def rescore(
     shared: Shared, job: Job, fixtures: Mapping[str, Any], old: Episode, models: Models
 ) -> Episode:
     kept = {hook.name for hook in job.hooks.all if hook.grades and job.needs_runtime(hook)}
-    taken = {name: getattr(old, name) for name in ("state", "unrecorded", "timing", "main_trace")}
+    taken = {name: getattr(old, name) for name in ("state", "unrecorded", "timing", "network", "main_trace")}
     episode = blank_episode(job, old.rollout).model_copy(update=taken)
     episode.traces = [trace for trace in old.traces if trace.grades is None or trace.grades in kept]
     episode.previous = Previous(reward=old.reward)

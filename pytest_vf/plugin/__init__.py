@@ -27,8 +27,12 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.hookimpl(optionalhook=True)
-def pytest_xdist_setupnodes(config: pytest.Config) -> None:
+def pytest_xdist_setupnodes(config: pytest.Config, specs: list[Any]) -> None:
     config.pluginmanager.register(Switchboard(config))
+    if any(not spec.popen or spec.chdir for spec in specs):
+        from pytest_vf.plugin.private import let_paths_reach_remote_workers
+
+        let_paths_reach_remote_workers(config)
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

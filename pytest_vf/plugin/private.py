@@ -1,7 +1,8 @@
 """All that we need from the private parts of pytest and its plugins. A test guards each use."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pytest
@@ -22,6 +23,31 @@ def tear_down_for(session: pytest.Session, nextitem: pytest.Item | None) -> None
 
 def count_as(terminal: Any, category: str, report: pytest.TestReport) -> None:
     terminal._add_stats(category, [report])
+
+
+def socket_of(gateway: Any) -> socket.socket | None:
+    return getattr(gateway._io, "sock", None)
+
+
+def replace_workers_only_if(config: pytest.Config, condition: Callable[[Any], bool]) -> None:
+    session: Any = config.pluginmanager.getplugin("dsession")
+    clone = session._clone_node
+    session._clone_node = lambda node: clone(node) if condition(node) else None
+
+
+def let_paths_reach_remote_workers(config: pytest.Config) -> None:
+    """xdist crashes on a path argument that it does not copy. Each host has its own checkout."""
+    from xdist import workermanage
+
+    original = workermanage.make_reltoroot
+
+    def lenient(roots: Any, arguments: list[str]) -> Any:
+        with suppress(ValueError):
+            return original(roots, arguments)
+        return arguments
+
+    workermanage.make_reltoroot = lenient
+    config.add_cleanup(lambda: setattr(workermanage, "make_reltoroot", original))
 
 
 def timeout_of(item: pytest.Item) -> float | None:

@@ -68,12 +68,24 @@ class Switchboard:
             self._conductor = self._conductor or self._start_conductor(text)
             if text != self._plan:
                 raise pytest.UsageError(
-                    "The workers loaded different tasks. Seed whatever is random in `load`."
+                    "The workers loaded different tasks or settings. Seed whatever is random in `load`, "
+                    "and give every host the same files and VF_* variables."
                 )
+            self._admit_host(node, self._conductor)
             self._conductor.welcome(self._recipients[node])
 
+    def _admit_host(self, node: Any, conductor: "Conductor") -> None:
+        from pytest_vf.plugin import remotes
+
+        if remotes.is_remote(node.gateway.spec):
+            if any(model.startswith("local:") for cell in conductor.plan.cells for model in cell.live_models):
+                raise pytest.UsageError(
+                    "A local: model serves only this machine. Serve it, and use --vf-base-url."
+                )
+            remotes.watch(node.gateway)
+
     def _start_conductor(self, plan: str) -> "Conductor":
-        from pytest_vf.plugin import options
+        from pytest_vf.plugin import options, remotes
         from pytest_vf.plugin.conductor import Conductor
         from pytest_vf.plugin.crashes import Crashes
         from pytest_vf.plugin.plan import Plan
@@ -83,6 +95,7 @@ class Switchboard:
                 "--dist=each would play every episode on every worker. Use --vf-rollouts."
             )
         self._plan = plan
+        remotes.go_on_without_lost_hosts(self._config)
         session = self._config.pluginmanager.getplugin("session")
         conductor = Conductor(session, Plan.model_validate_json(plan), options.layers(self._config).resolve())
         self._config.pluginmanager.register(Crashes(self._config, conductor, self._recipients))

@@ -59,6 +59,15 @@ class Previous(BaseModel):
     reward: float | None
 
 
+class Connections(BaseModel):
+    """What a sandbox tried to open to one host, under a policy that we enforce."""
+
+    host: str
+    phase: Literal["setup", "run"]
+    allowed: bool
+    count: int = 0
+
+
 class Timing(BaseModel):
     start: float = 0
     """Seconds since the epoch. The other fields are lengths in seconds."""
@@ -80,6 +89,7 @@ class Episode(CellRecord):
     metrics: dict[str, float | None] = {}
     error: Error | None = None
     previous: Previous | None = None
+    network: list[Connections] = []
     timing: Timing = Timing()
     traces: list[Trace] = []
     main_trace: int | None = None

@@ -74,9 +74,8 @@ class HostProcess(vf.Process):
     async def write(self, data: bytes) -> None:
         rest = memoryview(data)
         with suppress(BrokenPipeError):
-            while rest and not self._stdin.closed:
+            while not self._stdin.closed and (rest := rest[self._stdin.write(rest) or 0 :]):
                 await writable(self._stdin.fileno())
-                rest = rest[self._stdin.write(rest) or 0 :]
 
     async def close_stdin(self) -> None:
         self._stdin.close()

@@ -2,14 +2,16 @@
 
 import asyncio
 import inspect
+from collections.abc import Coroutine
 from contextlib import suppress
 from functools import cache
-from typing import Protocol
+from itertools import count
+from typing import Any, Protocol
 
 import pytest_vf as vf
 from pytest_vf.agents.process import Stream
 from pytest_vf_runtimes import relay_inside
-from pytest_vf_runtimes.relay_inside import CHUNK, CLOSE, DATA, HEADER, LISTEN, OPEN
+from pytest_vf_runtimes.relay_inside import CHUNK, CLOSE, CONNECT, DATA, HEADER, LISTEN, OPEN
 
 _MAX_CONNECTIONS = 128
 
@@ -32,31 +34,64 @@ class Relay:
         self._ports: dict[int, asyncio.Future[int]] = {}
         self._writers: dict[int, asyncio.StreamWriter] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._servers: list[asyncio.Server] = []
+        self._own_numbers = count(1 << 31)  # clear of those that the inside gives out
+        self._sending = asyncio.Lock()
+        self.stderr = b""
         self._pump = asyncio.create_task(self._from_inside())
 
     async def listen_for(self, port: int) -> int:
         if port not in self._ports:
             self._ports[port] = asyncio.get_running_loop().create_future()
-            await self._send(LISTEN, port)
-        await asyncio.wait([self._ports[port], self._pump], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
-        if self._pump.done():
-            raise vf.Fault("runtime", "The relay in the sandbox has ended.")
+            await self.send(LISTEN, port)
+        await self.while_alive(self._ports[port])
         return self._ports[port].result()
 
+    async def expose(self, port: int) -> int:
+        async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            self._writers[number := next(self._own_numbers)] = writer
+            await self.send(CONNECT, number, str(port).encode())
+            self._carry(number, reader)
+
+        self._servers.append(server := await asyncio.start_server(accept, "127.0.0.1", 0))
+        return int(server.sockets[0].getsockname()[1])
+
+    async def while_alive(self, awaited: asyncio.Future[Any]) -> None:
+        await asyncio.wait([awaited, self._pump], return_when=asyncio.FIRST_COMPLETED)
+        if not awaited.done():
+            raise vf.Fault("runtime", "The relay in the sandbox has ended.")
+
     async def close(self) -> None:
+        for server in self._servers:
+            server.close()
         tasks = [self._pump, *self._tasks]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _send(self, kind: int, number: int, data: bytes = b"") -> None:
-        await self._stdio.write(HEADER.pack(kind, number, len(data)) + data)
+    async def send(self, kind: int, number: int, data: bytes = b"") -> None:
+        async def whole() -> None:
+            async with self._sending:
+                await self._stdio.write(HEADER.pack(kind, number, len(data)) + data)
+
+        await asyncio.shield(self._start(whole()))  # half a frame would garble all that follows
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _carry(self, number: int, reader: asyncio.StreamReader) -> None:
+        self._start(self._to_inside(number, reader))
 
     async def _from_inside(self) -> None:
         received = bytearray()
         try:
             while piece := await self._stdio.read():
-                received += piece[1] if piece[0] == "stdout" else b""
+                if piece[0] == "stdout":
+                    received += piece[1]
+                else:
+                    self.stderr = (self.stderr + piece[1])[-1500:]
                 while len(received) >= HEADER.size:
                     kind, number, size = HEADER.unpack_from(received)
                     if size > CHUNK:
@@ -65,12 +100,12 @@ class Relay:
                         break
                     data = bytes(received[HEADER.size : end])
                     del received[:end]
-                    await self._obey(kind, number, data)
+                    await self.obey(kind, number, data)
         finally:
             for writer in self._writers.values():
                 writer.close()
 
-    async def _obey(self, kind: int, number: int, data: bytes) -> None:
+    async def obey(self, kind: int, number: int, data: bytes) -> None:
         if kind == LISTEN:
             self._ports[number].set_result(int(data))
         elif kind == OPEN:
@@ -86,14 +121,12 @@ class Relay:
         if port in self._ports and number not in self._writers and len(self._writers) < _MAX_CONNECTIONS:
             with suppress(OSError):
                 reader, self._writers[number] = await asyncio.open_connection("127.0.0.1", port)
-                task = asyncio.create_task(self._to_inside(number, reader))
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
+                self._carry(number, reader)
                 return
-        await self._send(CLOSE, number)
+        self._start(self.send(CLOSE, number))  # awaited here, it could wait on an inside that waits on us
 
     async def _to_inside(self, number: int, reader: asyncio.StreamReader) -> None:
         with suppress(OSError):
             while data := await reader.read(CHUNK):
-                await self._send(DATA, number, data)
-        await self._send(CLOSE, number)
+                await self.send(DATA, number, data)
+        await self.send(CLOSE, number)

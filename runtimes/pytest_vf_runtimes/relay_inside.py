@@ -12,7 +12,7 @@ import socket
 import struct
 
 HEADER = struct.Struct("!BII")  # kind, a host port or a connection's number, length of the data
-LISTEN, OPEN, DATA, CLOSE = range(4)
+LISTEN, OPEN, DATA, CLOSE, CONNECT = range(5)
 CHUNK = 1 << 16
 
 
@@ -59,6 +59,8 @@ class Inside:
             listener.listen(128)
             self.selector.register(listener, selectors.EVENT_READ, (self.accept, (listener, number)))
             self.send(LISTEN, number, str(listener.getsockname()[1]).encode())
+        elif kind == CONNECT:
+            self.connect(number, int(data))
         elif number in self.connections:
             connection, unsent = self.connections[number]
             unsent += data
@@ -73,12 +75,21 @@ class Inside:
             connection = subject[0].accept()[0]
         except OSError:
             return
+        self.opened += 1
+        self.adopt(self.opened, connection)
+        self.send(OPEN, self.opened, str(subject[1]).encode())
+
+    def connect(self, number: int, port: int) -> None:
+        try:
+            self.adopt(number, socket.create_connection(("127.0.0.1", port), timeout=2))
+        except OSError:
+            self.send(CLOSE, number)
+
+    def adopt(self, number: int, connection: socket.socket) -> None:
         connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.opened += 1
-        self.connections[self.opened] = (connection, bytearray())
-        self.selector.register(connection, selectors.EVENT_READ, (self.serve, self.opened))
-        self.send(OPEN, self.opened, str(subject[1]).encode())
+        self.connections[number] = (connection, bytearray())
+        self.selector.register(connection, selectors.EVENT_READ, (self.serve, number))
 
     def serve(self, number: int, events: int) -> None:
         connection, unsent = self.connections[number]

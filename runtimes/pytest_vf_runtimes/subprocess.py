@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import platform
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -34,10 +32,11 @@ class Subprocess(vf.Runtime):
         for name in ("image", "dockerfile", "user", "workdir"):
             if getattr(sandbox, name):
                 return f"cannot give the task its {name}"
-        return "cannot cut off the network" if sandbox.network == "none" else None
+        is_limited = {str(sandbox.network), str(sandbox.setup_network)} - {"None", "open"}
+        return "cannot limit the network" if is_limited else None
 
     async def prepare(self) -> Platform:
-        return Platform(sys.platform, platform.machine().replace("arm64", "aarch64"))
+        return Platform.of_host()
 
     async def start(self, programs: Sequence[Path] = ()) -> list[str]:
         janitor.hire()
@@ -55,11 +54,11 @@ class Subprocess(vf.Runtime):
         if self._root:
             await in_thread(janitor.remove_folder, self._root)
 
-    async def spawn(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None) -> vf.Process:
+    async def start_process(self, argv: Sequence[str], env: Mapping[str, str]) -> vf.Process:
         assert self._root
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         own = {"HOME": str(self._root / "home"), "TMPDIR": str(self._root / "tmp")}
-        variables = {**inherited, **own, **self.sandbox.env, **(env or {})}
+        variables = {**inherited, **own, **self.sandbox.env, **env}
         self._processes.append(HostProcess(argv, self.workdir, variables, f"{self._tag}.{token_hex(4)}"))
         return self._processes[-1]
 
@@ -70,6 +69,9 @@ class Subprocess(vf.Runtime):
         return await in_thread(_fetch, path)
 
     async def reach(self, port: int) -> int:
+        return port
+
+    async def expose(self, port: int) -> int:
         return port
 
 

@@ -6,20 +6,15 @@ import pytest
 
 import pytest_vf as vf
 from pytest_vf.agents.registry import harness_class, installed
+from pytest_vf.config.imports import load_object
 from pytest_vf.interception import server
 from support import sandboxes
-from support.episodes import Echo, play
+from support.agents import BY_PROTOCOL, CONVERSING, SHELL_TOOLS, finish, params, play_in, shell
+from support.episodes import Echo
 from support.model_server import Reply, error
+from support.project import REPO
 
-SHELL_TOOLS = {
-    "bash": ("bash", "command"),
-    "codex": ("exec_command", "cmd"),
-    "claude_code": ("Bash", "command"),
-}
-AGENTS = [
-    name for name in installed("harness") if name != "command"
-]  # that one is only as good as its program
-NATIVE = {"codex": "responses", "claude_code": "messages"}
+NATIVE = ("codex", "claude_code")
 
 
 class Done(vf.Task):
@@ -38,25 +33,41 @@ class Touch(vf.Task):
         return (await runtime.run("cat made")).stdout == "a\nb\n"
 
 
-async def play_in(harness, task, model, **settings):
-    if harness_class(harness).runs_commands:
-        sandboxes.engine()
-    return await play(
-        task, model, harness, "docker", runtimes={"docker": {"image": sandboxes.PYTHON}}, **settings
+every = pytest.mark.parametrize("harness", params(CONVERSING))
+with_shell = pytest.mark.parametrize("harness", params(SHELL_TOOLS))
+with_commands = pytest.mark.parametrize("harness", params([*SHELL_TOOLS, *BY_PROTOCOL]))
+
+
+def test_every_harness_is_under_contract():
+    assert {*CONVERSING, *BY_PROTOCOL, "command"} == set(installed("harness"))
+
+
+@with_commands
+async def test_a_bug_is_fixed_through_real_commands_and_a_turn_limit_binds(harness, model):
+    bug = next(load_object("environments/fix_bug/taskset.py:FixBug", REPO)().load())
+    model.plays(shell(harness, bug.fixing_command()), finish(harness))
+    episode = await play_in(harness, bug, model)
+    assert (episode.error, episode.status, episode.traces[0].stop_condition) == (None, "solved", "done")
+    assert len(episode.traces[0].branches) == 1
+    before = len(model.calls)
+    model.plays(shell(harness, "true"))
+    episode = await play_in(harness, bug, model, limits={"max_turns": 2})
+    assert (episode.error, episode.status, episode.traces[0].stop_condition) == (
+        None,
+        "unsolved",
+        "max_turns",
     )
+    assert len(model.calls) == before + 2
 
 
-def shell(harness, *commands, **more):
-    tool, parameter = SHELL_TOOLS[harness]
-    return Reply(calls=[(tool, {parameter: command}) for command in commands], **more)
-
-
-every = pytest.mark.parametrize("harness", AGENTS)
-with_shell = pytest.mark.parametrize("harness", SHELL_TOOLS)
-
-
-def test_every_harness_that_runs_commands_has_its_shell_listed():
-    assert {name for name in AGENTS if harness_class(name).runs_commands} == set(SHELL_TOOLS)
+@pytest.mark.parametrize("harness", params(BY_PROTOCOL))
+async def test_prompts_arrive_and_a_fault_is_not_scored(harness, model):
+    text = "Begin {{ x }} \"'$(x)` \xe9\U0001f600 " + "word " * 60_000 + "end."
+    model.plays(lambda call: error(400, "bad parameter"))
+    episode = await play_in(harness, Done(prompt=text, system_prompt="Speak plainly."), model)
+    assert (episode.error.kind, len(model.calls)) == ("provider", 1)
+    assert model.calls[0].messages[0]["content"].startswith("Speak plainly.")
+    assert text in model.calls[0].prompt
 
 
 @every
@@ -165,7 +176,7 @@ async def test_a_slow_reply_is_awaited_through_keep_alives(harness, model, monke
 @with_shell
 async def test_the_agent_sees_no_key(harness, model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-provider-key")
-    model.plays(shell(harness, "env; cat /proc/[0-9]*/environ /.vf/*/*; grep -rl sk-provider /.vf"), "Done.")
+    model.plays(shell(harness, "cat /proc/[0-9]*/environ /.vf/*/* | grep -a sk-provider; env"), "Done.")
     await play_in(harness, Done(), model)
     assert "PATH=" in json.dumps(model.calls[1].body)
     assert "sk-provider-key" not in json.dumps(model.calls[1].body)
@@ -247,7 +258,7 @@ async def test_intercepts_rewrite_both_ways_and_keep_one_branch(harness, model):
     assert len(trace.branches) == 1
 
 
-@pytest.mark.parametrize("harness", [name for name in AGENTS if "skills" in harness_class(name).supports])
+@pytest.mark.parametrize("harness", params(n for n in CONVERSING if "skills" in harness_class(n).supports))
 async def test_a_skill_is_offered_without_its_evals(harness, model, tmp_path):
     skill = tmp_path / "knots"
     (skill / "evals").mkdir(parents=True)

@@ -4,8 +4,9 @@ import asyncio
 import os
 import secrets
 import tracemalloc
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
+import aiohttp
 import psutil
 import pytest
 
@@ -14,32 +15,31 @@ from pytest_vf.agents.registry import installed, runtime_class
 from support import sandboxes
 
 SETTINGS = {
-    "subprocess": {},
-    "docker": {"image": sandboxes.PYTHON},
-    "docker-busybox-nonroot": {
-        "image": sandboxes.BUSYBOX,
-        "relay_image": sandboxes.PYTHON,
-        "user": "1234:1234",
-    },
+    "subprocess": dict,
+    "bubblewrap": sandboxes.bubblewrap,
+    "docker": sandboxes.in_docker,
+    "docker-busybox-nonroot": lambda: sandboxes.in_docker(
+        image=sandboxes.BUSYBOX, relay_image=sandboxes.PYTHON, user="1234:1234"
+    ),
+    "podman": sandboxes.podman,
+    "podman-nonroot": lambda: sandboxes.podman() | {"user": "1234:1234"},
+    "apptainer": sandboxes.apptainer,
 }
 
 
 @asynccontextmanager
-async def started(kind, program=None, **more):
-    name = kind.partition("-")[0]
-    if name == "docker":
-        sandboxes.engine()
-    cls = runtime_class(name)
-    runtime = cls(cls.Settings(**SETTINGS[kind] | more))
-    try:
-        await runtime.prepare()
-        runtime.offered = await runtime.start([program] if program else [])
+async def started(kind, *programs, **more):
+    async def install(platform):
+        return programs
+
+    cls = runtime_class(kind.partition("-")[0])
+    async with cls(cls.Settings(**SETTINGS[kind]() | more)).running(install) as runtime:
         yield runtime
-    finally:
-        await runtime.stop()
 
 
-@pytest.fixture(params=SETTINGS)
+@pytest.fixture(
+    params=[pytest.param(k, marks=[pytest.mark.slow] * k.startswith(("podman", "app"))) for k in SETTINGS]
+)
 def kind(request):
     return request.param
 
@@ -191,10 +191,61 @@ async def test_a_program_is_offered(kind, tmp_path):
     (tmp_path / "agent").write_text("#!/bin/sh\necho agent")
     (tmp_path / "agent").chmod(0o755)
     async with started(kind, tmp_path / "agent") as runtime:
-        assert (await runtime.run(runtime.offered)).stdout == "agent\n"
-        assert not runtime.isolated or (await runtime.run(["rm", *runtime.offered])).exit_code
+        assert (await runtime.run([*runtime.programs.values()])).stdout == "agent\n"
+        assert not runtime.isolated or (await runtime.run(["rm", *runtime.programs.values()])).exit_code
 
 
 async def test_a_deleted_working_folder_is_no_fault(runtime):
     await runtime.run('rm -rf "$PWD"')
     assert (await runtime.run("cat gone")).exit_code
+
+
+FETCH = """
+fetch() {
+    if command -v python3 >/dev/null; then
+        python3 -c "import urllib.request as u; print(u.urlopen('$1', timeout=9).read().decode(), end='')"
+    else wget -qO- "$1"; fi 2>/dev/null || printf no
+}
+"""
+
+
+async def test_a_server_inside_is_exposed(runtime):
+    port = 20_000 + secrets.randbelow(10_000)
+    await runtime.write("big", data := os.urandom(2 << 20))
+    python = f"python3 -m http.server -b 127.0.0.1 {port}"
+    await runtime.run(f"({python} || httpd -f -p 127.0.0.1:{port}) >/dev/null 2>&1 &")
+    url = f"http://127.0.0.1:{await runtime.expose(port)}/big"
+    async with asyncio.timeout(60), aiohttp.ClientSession() as http:
+        while True:
+            with suppress(aiohttp.ClientConnectionError):
+                async with http.get(url) as reply:
+                    assert await reply.read() == data
+                    return
+            await asyncio.sleep(0.1)
+
+
+async def test_only_listed_hosts_are_reached_and_set_up_may_have_more(kind):
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\nyes")
+        writer.close()
+
+    cls = runtime_class(kind.partition("-")[0])
+    if not cls.isolated:
+        assert cls.cannot_provide(cls.Settings(network=["example.com"]))
+        return
+    async with await asyncio.start_server(answer, ["127.0.0.2", "127.0.0.3"], 0) as server:
+        one, two = (":".join(map(str, socket.getsockname())) for socket in server.sockets)
+        both = f"{FETCH}fetch http://{one}/; fetch http://{two}/"
+        async with started(kind, network=[one], setup_network=[one, two]) as runtime:
+            attempts = []
+            runtime.on_connection = lambda *attempt: attempts.append(attempt)
+            assert (await runtime.run(both)).stdout == "yesyes"
+            runtime.end_setup()
+            assert (await runtime.run(both)).stdout == "yesno"
+            assert (await runtime.run(f"unset http_proxy HTTP_PROXY; {both}")).stdout == "nono"
+        assert attempts == [(one, True), (two, True), (one, True), (two, False)]
+
+
+async def test_an_isolated_runtime_shows_no_file_of_ours(runtime):
+    assert bool((await runtime.run(["cat", __file__])).exit_code) == runtime.isolated

@@ -164,7 +164,10 @@ def test_an_engine_over_tcp(engine, project, model, monkeypatch):
             await writer.drain()
         writer.write_eof()
 
+    held = []  # a task that waits on a half-closed connection would be collected
+
     async def forward(reader, writer):
+        held.append(asyncio.current_task())
         far_reader, far_writer = await asyncio.open_unix_connection(path)
         await asyncio.gather(carry(reader, far_writer), carry(far_reader, writer), return_exceptions=True)
         writer.close()

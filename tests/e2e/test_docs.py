@@ -94,6 +94,7 @@ def test_the_tables_agree_with_the_declarations():
         cls = harness_class(name)
         row = f"| `{name}` | {'yes' if cls.runs_commands else 'no'} | {', '.join(sorted(cls.supports))} |"
         assert row.replace("|  |", "| |") in harnesses
-        assert not hasattr(cls, "wheel") or cls.wheel.version in harnesses
+        pinned = getattr(cls, "wheel", None) or getattr(cls, "bundle", None)
+        assert not pinned or pinned.version in harnesses
     for name in installed("runtime"):
         assert f"| `{name}` | {'yes' if runtime_class(name).isolated else 'no'} |" in runtimes

@@ -97,14 +97,14 @@ class Project:
         self.write_rows(f"{name}.jsonl", rows)
         return f"--vf-model=replay:{name}.jsonl"
 
-    def start(self, *args, **options):
+    def start(self, *args, command=None, **options):
         options = {
             "stdout": subprocess.PIPE,
             "stderr": subprocess.STDOUT,
             "stdin": subprocess.DEVNULL,
             "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
         } | options
-        command = [sys.executable, "-m", "pytest", *map(str, args)]
+        command = command or [sys.executable, "-m", "pytest", *map(str, args)]
         process = subprocess.Popen(command, cwd=self.path, text=True, start_new_session=True, **options)
         self._started.append(process)
         return process

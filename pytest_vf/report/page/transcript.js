@@ -90,6 +90,7 @@ function episodeView(episode, title) {
       ".card",
       Object.entries(episode.rewards).map(score),
       Object.entries(episode.metrics).map(([name, value]) => h("p.soft", `${name} ${value ?? "–"}`)),
+      episode.network.map((to) => h("p.soft", `${to.allowed ? "allowed" : "refused"} in ${to.phase}: ${to.host} × ${to.count}`)),
       folded("The task's fields", Object.fromEntries(fields)),
       folded("Changed by the episode", episode.state),
     ),

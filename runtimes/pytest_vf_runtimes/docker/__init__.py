@@ -64,7 +64,7 @@ class Docker(vf.Runtime):
         ]
         memory = sandbox.memory_mb and sandbox.memory_mb << 20
         limits = {
-            "network_mode": "default" if sandbox.network == "open" else "none",
+            "network_mode": "default" if sandbox.is_wired else "none",
             "nano_cpus": sandbox.cpus and int(sandbox.cpus * 1e9),
             "mem_limit": memory,
             "memswap_limit": memory,
@@ -86,8 +86,8 @@ class Docker(vf.Runtime):
         finally:
             await self._main.remove()
 
-    async def spawn(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None) -> vf.Process:
-        return await DockerProcess.start(self._main, self.workdir, argv, env or {})
+    async def start_process(self, argv: Sequence[str], env: Mapping[str, str]) -> vf.Process:
+        return await DockerProcess.start(self._main, self.workdir, argv, env)
 
     async def put(self, entries: Sequence[Entry]) -> None:
         own = [PurePosixPath(self.workdir), PurePosixPath(self.scratch)] if self._main.owner[0] else []
@@ -99,10 +99,16 @@ class Docker(vf.Runtime):
         return await engine.call(archives.get, self._main.name, path)
 
     async def reach(self, port: int) -> int:
+        return await (await self._started_relay()).listen_for(port)
+
+    async def expose(self, port: int) -> int:
+        return await (await self._started_relay()).expose(port)
+
+    async def _started_relay(self) -> Relay:
         async with self._starting_relay:
             if self._relay is None:
                 self._relay = Relay((await self._relay_host()).stdio)
-        return await self._relay.listen_for(port)
+        return self._relay
 
     async def _relay_host(self) -> Container:
         if self._main.has_relay:

@@ -12,7 +12,6 @@ from pytest_vf.agents.runtime import Platform
 from pytest_vf_runtimes.docker.engine import across_workers, api, faults
 
 _progress = logging.getLogger("pytest_vf.progress")
-_MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 _SECONDS_BETWEEN_NOTES = 5
 
 
@@ -86,7 +85,7 @@ def inspect(name: str) -> Image | None:
 
 def _existing(name: str) -> Image:
     found = api().inspect_image(name)
-    platform = Platform(found["Os"], _MACHINES.get(found["Architecture"], found["Architecture"]))
+    platform = Platform.named(found["Os"], found["Architecture"])
     return Image(found["Id"], platform, (found.get("Config") or {}).get("WorkingDir") or None)
 
 

@@ -12,36 +12,11 @@ from pytest_vf_runtimes import janitor
 from pytest_vf_runtimes.docker import engine
 from pytest_vf_runtimes.docker.attached import Attached
 from pytest_vf_runtimes.docker.container import Container
+from pytest_vf_runtimes.killing import KILL_SECONDS, KILL_TAGGED
 
 # The SDK loses output that arrives with the HTTP headers, so the command waits for our first line.
 # It changes folder itself, so that an agent which deletes its workspace gets an exit code and no fault.
 _LAUNCH = 'read -r _ && cd "$0" && exec "$@"'
-# The engine cannot signal a command. This finds its tagged processes, with their sessions and
-# descendants, using nothing but the shell. They are stopped first, so that none can fork its way out.
-_KILL = r"""
-tag=$1 found=' ' sessions=' ' grew=1
-while [ "$grew" ]; do
-    grew=
-    for folder in /proc/[0-9]*; do
-        pid=${folder#/proc/} ours=
-        case " 1 $$$found" in *" $pid "*) continue ;; esac
-        read -r stat <"$folder/stat" || continue
-        set -- ${stat##*) }
-        case $found in *" $2 "*) ours=1 ;; esac
-        case $sessions in *" $4 "*) ours=1 ;; esac
-        [ "$ours" ] || while read -r line || [ "$line" ]; do
-            case $line in *"$tag"*) ours=1 && break ;; esac
-        done <"$folder/environ"
-        [ "$ours" ] || continue
-        kill -STOP "$pid"
-        found="$found$pid " grew=1
-        [ "$4" -gt 1 ] && sessions="$sessions$4 "
-    done
-done 2>/dev/null
-kill -KILL $found 2>/dev/null
-exit 0
-"""
-_SCRIPT_SECONDS = 60
 _KILLED = 137
 
 
@@ -89,7 +64,7 @@ class DockerProcess(vf.Process):
 
     async def kill(self) -> None:
         self._streams.close()  # while its output waits to be read, the engine reports no other command's end
-        await self._run_script(_KILL, self._tag)
+        await self._run_script(KILL_TAGGED, self._tag)
 
     async def _exit_code(self) -> int:
         for attempt in count():
@@ -105,7 +80,7 @@ class DockerProcess(vf.Process):
 
     async def _run_script(self, script: str, *args: str) -> int:
         try:
-            async with asyncio.timeout(_SCRIPT_SECONDS):
+            async with asyncio.timeout(KILL_SECONDS):
                 process = await self.start(self._container, "/", ["sh", "-c", script, "sh", *args], {})
                 while await process.read():
                     pass

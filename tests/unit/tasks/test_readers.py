@@ -72,7 +72,7 @@ def test_parquet(tmp_path):
         ("a.csv", "question,answer\n\xe9,a\n".encode("cp1252"), "not UTF-8"),
         ("a.jsonl", '{"question":"q","answer":"a"}\n{"question":', "line 2, column 13: not valid JSON"),
         ("a.jsonl", '{"question":"q","answer":"a","answer":"b"}', "appears twice"),
-        ("a.json", "[" * 100_000, "recursion"),
+        ("a.json", "[" * 100_000, "limit of 100 levels"),
         ("a.xlsx", "PK", "a task file ends in"),
     ],
     ids=lambda value: str(value)[:25],

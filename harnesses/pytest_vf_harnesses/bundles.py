@@ -1,0 +1,128 @@
+"""Agents that need Node or Python. Each is installed once, with its interpreter, in a movable folder."""
+
+import logging
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+import pytest_vf as vf
+from pytest_vf.agents.runtime import Platform
+from pytest_vf.config.base import Table, validate
+from pytest_vf.config.secrets import public_url
+from pytest_vf.threads import once
+from pytest_vf_harnesses.programs import cache_folder
+
+_progress = logging.getLogger("pytest_vf.progress")
+_INTERPRETERS = {"npm": ("nodejs=24",), "pip": ("python=3.12", "pip")}
+_NO_INSTALLER = "It needs micromamba, mamba or conda on the PATH, to get its interpreter from conda-forge."
+
+
+@dataclass(frozen=True)
+class Bundle:
+    installer: Literal["npm", "pip"]
+    package: str
+    version: str
+    tools: tuple[str, ...] = ()
+    """More that it needs from conda-forge."""
+
+    def folder(self, version: str) -> Path:
+        return cache_folder() / "-".join([self.package.strip("@").replace("/", "-"), version, *Platform.of_host()])
+
+
+class Bundled(vf.Harness):
+    runs_commands = True
+    bundle: ClassVar[Bundle]
+
+    version: Annotated[str, Field(pattern=r"^\d[\w.]*$")] | None = None
+    path: Path | None = None
+    """A conda environment of your own that holds the agent, built for the runtime's platform."""
+
+    @classmethod
+    def diagnose(cls, keys: Table) -> str:
+        own = validate(cls, keys)
+        name = f"{cls.bundle.package} {(version := own.version or cls.bundle.version)}"
+        if own.path or cls.bundle.folder(version).exists():
+            return f"your own copy, {own.path}" if own.path else f"{name} is cached"
+        if _conda() is None:
+            raise vf.Fault("harness", _NO_INSTALLER)
+        return f"{name} will be installed on first use"
+
+    async def install(self, platform: Platform) -> Path:
+        if self.path:
+            return await once(Path.resolve, self.path)
+        if platform != Platform.of_host():
+            problem = f"{self.bundle.package} can be installed only for this machine's own platform."
+            raise vf.Fault("harness", f"{problem} The harness's `path` names a copy of your own.", fatal=True)
+        return await once(install, self.bundle, self.version or self.bundle.version)
+
+    def launcher(self, session: vf.Session, script: str) -> list[str]:
+        """The start of a command for a program of the bundle, whose own first line names the host's path."""
+        interpreter = ["node"] if self.bundle.installer == "npm" else ["python", "-I"]
+        return [
+            f"{session.program}/bin/{interpreter[0]}",
+            *interpreter[1:],
+            f"{session.program}/bin/{script}",
+        ]
+
+
+def install(bundle: Bundle, version: str) -> Path:
+    from filelock import FileLock
+
+    target = bundle.folder(version)
+    with FileLock(f"{target}.lock"):
+        if not target.exists():
+            _progress.info("installing %s %s", bundle.package, version)
+            draft = target.with_name(f"{target.name}.part")
+            shutil.rmtree(draft, ignore_errors=True)
+            try:
+                _fill(draft, bundle, version)
+            except OSError as error:
+                problem = f"Cannot install {bundle.package} {version}. {error}"
+                raise vf.Fault("harness", problem, fatal=True) from None
+            draft.rename(target)
+    return target
+
+
+def _fill(prefix: Path, bundle: Bundle, version: str) -> None:
+    if (conda := _conda()) is None:
+        raise OSError(_NO_INSTALLER)
+    packages = (*_INTERPRETERS[bundle.installer], *bundle.tools)
+    _run(
+        prefix,
+        conda,
+        "create",
+        "--yes",
+        "--prefix",
+        prefix,
+        "--override-channels",
+        "-c",
+        "conda-forge",
+        *packages,
+    )
+    if bundle.installer == "npm":
+        options = ("--global", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", prefix)
+        _run(prefix, "npm", "install", *options, f"{bundle.package}@{version}")
+    else:
+        _run(prefix, "python", "-s", "-m", "pip", "install", f"{bundle.package}=={version}")
+    for unused in ("include", "share/doc", "share/man"):
+        shutil.rmtree(prefix / unused, ignore_errors=True)
+
+
+def _conda() -> str | None:
+    return next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+
+
+def _run(prefix: Path, *command: str | Path) -> None:
+    env = {
+        **os.environ,
+        "PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}",
+        "PYTHONPATH": "",
+    }
+    done = subprocess.run(command, env=env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    if done.returncode:
+        raise OSError(public_url((done.stderr or done.stdout).strip()[-1000:]))

@@ -1,0 +1,56 @@
+"""The pi coding agent."""
+
+import json
+from pathlib import PurePosixPath
+from shlex import join, quote
+
+import pytest_vf as vf
+from pytest_vf.agents.files import Entry
+from pytest_vf.records.messages import MCP_NAME
+from pytest_vf_harnesses.bundles import Bundle, Bundled
+from pytest_vf_harnesses.programs import image_files
+
+
+class Pi(Bundled):
+    supports = frozenset({"images", "turns", "tools", "skills"})
+    bundle = Bundle("npm", "@earendil-works/pi-coding-agent", "1.10.0")
+
+    async def run_turn(self, session: vf.Session, messages: list[vf.Message]) -> None:
+        origin, key = await session.endpoint()
+        home = PurePosixPath(session.runtime.scratch, f"pi-{session.number}")
+        model = {"id": "model", "input": ["text", "image"]}
+        provider = {
+            "baseUrl": f"{origin}/v1",
+            "api": "openai-completions",
+            "apiKey": "$VF_KEY",
+            "models": [model],
+        }
+        url = await session.mcp_url()
+        texts = {
+            "models.json": json.dumps({"providers": {"vf": provider}}),
+            "mcp.json": json.dumps(
+                {"mcpServers": {MCP_NAME: {"url": url, "exposure": "direct"}} if url else {}}
+            ),
+            # Retries and timeouts are the pipeline's.
+            "settings.json": json.dumps({"retry": {"enabled": False}, "httpIdleTimeoutMs": 0}),
+            "prompt": messages[-1].text,
+            "system": session.system_prompt or "",
+        }
+        images = image_files(messages[-1], home / f"image-{session.turn}")
+        await session.runtime.put(
+            [*(Entry.of_text(home / name, text) for name, text in texts.items()), *images]
+        )
+        await session.install_skills(home / "skills")
+        command = [
+            *self.launcher(session, "pi"),
+            "--print",
+            "--no-approve",
+            "--provider",
+            "vf",
+            "--model",
+            "model",
+        ]
+        command += ["--append-system-prompt", str(home / "system")] if session.system_prompt else []
+        command += [*["--continue"] * bool(session.turn), *(f"@{image.path}" for image in images)]
+        env = {"PI_CODING_AGENT_DIR": str(home), "PI_OFFLINE": "1", "PI_TELEMETRY": "0", "VF_KEY": key}
+        await session.launch(f"exec {join(command)} < {quote(str(home / 'prompt'))}", env)

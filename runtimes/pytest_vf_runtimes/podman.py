@@ -1,0 +1,71 @@
+"""A container for each episode, from Podman's command, with no daemon."""
+
+import json
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pytest_vf as vf
+from pytest_vf.agents.runtime import Platform
+from pytest_vf.threads import once
+from pytest_vf_runtimes.stewarded import Stewarded
+
+DEFAULT_IMAGE = "docker.io/library/python:3.12-slim"
+_progress = logging.getLogger("pytest_vf.progress")
+
+
+class Podman(Stewarded):
+    launcher = "podman"
+    scratch = "/tmp/.vf"
+    _image: Any
+
+    async def prepare(self) -> Platform:
+        sandbox = self.sandbox
+        self._image = await (
+            once(_build, sandbox.dockerfile) if sandbox.dockerfile else once(_pull, sandbox.image)
+        )
+        self.workdir = sandbox.workdir or self._image["Config"].get("WorkingDir") or self.workdir
+        return Platform.named(self._image["Os"], self._image["Architecture"])
+
+    def command(self, mounts: Mapping[str, Path]) -> list[str]:
+        sandbox = self.sandbox
+        memory = sandbox.memory_mb and f"{sandbox.memory_mb}m"
+        options = {
+            "network": None if sandbox.is_wired else "none",
+            "user": sandbox.user,
+            "cpus": sandbox.cpus,
+            "memory": memory,
+            "memory-swap": memory,
+            "pids-limit": sandbox.max_processes,
+        }
+        if (sandbox.user or self._image["Config"].get("User")) and self.workdir == "/workspace":
+            options["mount"] = "type=volume,dst=/workspace,U=true"  # which that user could not make
+        argv = ["podman", "run", "--interactive", "--rm", "--entrypoint=", "--workdir=/", "--log-driver=none"]
+        argv += ["--no-healthcheck", "--http-proxy=false", "--init=false", "--label=pytest-vf"]
+        argv += [f"--{name}={value}" for name, value in options.items() if value]
+        return [
+            *argv,
+            *(f"--volume={source}:{inside}:ro" for inside, source in mounts.items()),
+            self._image["Id"],
+        ]
+
+
+def _pull(name: str | None) -> Any:
+    name = name or DEFAULT_IMAGE
+    with suppress(vf.Fault):
+        return _inspect(name)
+    _progress.info("pulling %s", name)
+    return _inspect(Podman.call("pull", "--quiet", name))
+
+
+def _build(dockerfile: Path) -> Any:
+    _progress.info("building %s", dockerfile)
+    return _inspect(
+        Podman.call("build", "--quiet", "--layers", "--file", dockerfile, dockerfile.parent).split()[-1]
+    )
+
+
+def _inspect(name: str) -> Any:
+    return json.loads(Podman.call("image", "inspect", name))[0]

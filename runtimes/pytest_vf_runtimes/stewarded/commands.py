@@ -1,0 +1,97 @@
+"""The host's end of the steward."""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import Mapping, Sequence
+from itertools import count
+from secrets import token_hex
+
+import pytest_vf as vf
+from pytest_vf.agents.process import Stream
+from pytest_vf_runtimes import janitor
+from pytest_vf_runtimes.killing import KILL_SECONDS, KILL_TAGGED
+from pytest_vf_runtimes.relay import Relay, Stdio
+from pytest_vf_runtimes.relay_inside import CHUNK
+from pytest_vf_runtimes.stewarded.steward_inside import EXIT, READY, SPAWN, STDERR, STDIN, STDOUT
+
+_LAUNCH = 'cd "$0" && exec "$@"'
+_STREAMS: dict[int, Stream] = {STDOUT: "stdout", STDERR: "stderr"}
+_UNREAD_PIECES = 1024
+
+
+class Steward(Relay):
+    def __init__(self, stdio: Stdio) -> None:
+        self._commands: dict[int, Command] = {}
+        self._numbers = count()
+        self._ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        super().__init__(stdio)
+
+    async def ready(self) -> None:
+        await self.while_alive(self._ready)
+
+    async def spawn(self, folder: str, argv: Sequence[str], env: Mapping[str, str]) -> "Command":
+        number, tag = next(self._numbers), token_hex(8)
+        command = self._commands[number] = Command(self, number, tag)
+        order = [["sh", "-c", _LAUNCH, folder, *argv], {**env, janitor.TAG: tag}]
+        await self.send(SPAWN, number, json.dumps(order).encode())
+        return command
+
+    async def obey(self, kind: int, number: int, data: bytes) -> None:
+        if kind == READY:
+            self._ready.set_result(None)
+        elif kind in _STREAMS and number in self._commands:
+            await self._commands[number].add(_STREAMS[kind], data)
+        elif kind == EXIT and number in self._commands:
+            self._commands.pop(number).end(int(data))
+        else:
+            await super().obey(kind, number, data)
+
+
+class Command(vf.Process):
+    def __init__(self, steward: Steward, number: int, tag: str) -> None:
+        self._steward, self._number, self._tag = steward, number, tag
+        self._pieces: deque[tuple[Stream, bytes]] = deque()
+        self._code: int | None = None
+        self._killed = False
+        self._news: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def add(self, stream: Stream, data: bytes) -> None:
+        while len(self._pieces) > _UNREAD_PIECES and not self._killed:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        if not self._killed:
+            self._pieces.append((stream, data))
+            self._tell()
+
+    def end(self, code: int) -> None:
+        self._code = code
+        self._tell()
+
+    async def read(self) -> tuple[Stream, bytes] | None:
+        while not self._pieces and self._code is None:
+            await self._steward.while_alive(self._news)
+        return self._pieces.popleft() if self._pieces else None
+
+    async def write(self, data: bytes) -> None:
+        for start in range(0, len(data), CHUNK):
+            await self._steward.send(STDIN, self._number, data[start : start + CHUNK])
+
+    async def close_stdin(self) -> None:
+        await self._steward.send(STDIN, self._number)
+
+    async def wait(self) -> int:
+        while self._code is None:
+            await self._steward.while_alive(self._news)
+        return self._code
+
+    async def kill(self) -> None:
+        self._killed = True
+        try:
+            async with asyncio.timeout(KILL_SECONDS):
+                await (await self._steward.spawn("/", ["sh", "-c", KILL_TAGGED, "sh", self._tag], {})).wait()
+        except TimeoutError:
+            raise vf.Fault("runtime", "The sandbox has stopped answering.") from None
+
+    def _tell(self) -> None:
+        self._news.set_result(None)
+        self._news = asyncio.get_running_loop().create_future()

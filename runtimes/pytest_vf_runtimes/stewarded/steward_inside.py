@@ -1,0 +1,132 @@
+"""The first process of a sandbox that has no daemon: the relay, which here also starts commands.
+
+It runs on the image's own Python, from 3.8 on.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import selectors
+import signal
+import sys
+from contextlib import suppress
+
+from pytest_vf_runtimes.relay_inside import CHUNK, Inside
+
+READY, SPAWN, STDIN, STDOUT, STDERR, EXIT = range(16, 22)
+_PR_SET_DUMPABLE = 4
+
+
+class Steward(Inside):
+    def __init__(self) -> None:
+        super().__init__()
+        self.numbers: dict[int, int] = {}
+        self.outputs: dict[int, dict[int, int]] = {}
+        self.inputs: dict[int, tuple[int, list[bytes]]] = {}
+        woken, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self.selector.register(woken, selectors.EVENT_READ, (self.reap, woken))
+
+    def obey(self, kind: int, number: int, data: bytes) -> None:
+        if kind == SPAWN:
+            self.spawn(number, *json.loads(data))
+        elif kind != STDIN:
+            super().obey(kind, number, data)
+        elif number in self.inputs:  # no data means its end
+            pipe, unsent = self.inputs[number]
+            if not unsent:
+                self.selector.register(pipe, selectors.EVENT_WRITE, (self.feed, number))
+            unsent.append(data)
+
+    def spawn(self, number: int, argv: list[str], env: dict[str, str]) -> None:
+        (stdin, feeder), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
+        moves = [(os.POSIX_SPAWN_DUP2, pipe, at) for at, pipe in enumerate((stdin, stdout, stderr))]
+        defaults = (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ)
+        self.inputs[number], self.outputs[number] = (feeder, []), {out: STDOUT, err: STDERR}
+        for pipe in (feeder, out, err):
+            os.set_blocking(pipe, False)
+        for pipe in (out, err):
+            self.selector.register(pipe, selectors.EVENT_READ, (self.forward, (number, pipe)))
+        try:
+            variables = {**os.environ, **env}
+            pid = os.posix_spawnp("sh", argv, variables, file_actions=moves, setsid=True, setsigdef=defaults)
+            self.numbers[pid] = number
+        except (OSError, ValueError) as error:
+            self.send(STDERR, number, str(error).encode())
+            self.end(number, 126)
+        for pipe in (stdin, stdout, stderr):
+            os.close(pipe)
+
+    def feed(self, number: int, events: int) -> None:
+        if number not in self.inputs:
+            return
+        pipe, unsent = self.inputs[number]
+        try:
+            if not unsent[0]:
+                raise BrokenPipeError
+            unsent[0] = unsent[0][os.write(pipe, unsent[0]) :]
+        except BlockingIOError:
+            return
+        except OSError:
+            self.close_input(number)
+            return
+        if not unsent[0]:
+            del unsent[0]
+        if not unsent:
+            self.selector.unregister(pipe)
+
+    def close_input(self, number: int) -> None:
+        if number in self.inputs:
+            pipe, unsent = self.inputs.pop(number)
+            if unsent:
+                self.selector.unregister(pipe)
+            os.close(pipe)
+
+    def forward(self, subject: tuple[int, int], events: int) -> None:
+        """What a command leaves in the background is read too, and dropped, so that it can go on."""
+        number, pipe = subject
+        with suppress(BlockingIOError):
+            data = os.read(pipe, CHUNK)
+            if not data:
+                self.outputs.get(number, {}).pop(pipe, None)
+                self.selector.unregister(pipe)
+                os.close(pipe)
+            elif number in self.outputs:
+                self.send(self.outputs[number][pipe], number, data)
+
+    def reap(self, woken: int, events: int) -> None:
+        os.read(woken, CHUNK)
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = ended
+                if pid in self.numbers:
+                    code = os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + os.WTERMSIG(status)
+                    self.end(self.numbers.pop(pid), code)
+
+    def end(self, number: int, code: int) -> None:
+        for pipe, kind in self.outputs.pop(number).items():
+            with suppress(BlockingIOError):
+                rest = os.read(pipe, 1 << 20)  # no less than a pipe holds
+                for start in range(0, len(rest), CHUNK):
+                    self.send(kind, number, rest[start : start + CHUNK])
+        self.close_input(number)
+        self.send(EXIT, number, str(code).encode())
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with suppress(ImportError):  # so that no command can open our streams through /proc
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0)
+    for folder in sys.argv[3:]:
+        os.makedirs(folder, exist_ok=True)  # noqa: PTH103 (pathlib is slow to import)
+    steward = Steward()
+    steward.send(READY, 0)
+    steward.run()
+
+
+if __name__ == "__main__":
+    main()

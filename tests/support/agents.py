@@ -1,0 +1,69 @@
+"""How a scripted model talks to each real agent."""
+
+import json
+import tomllib
+
+import pytest
+
+from pytest_vf.agents.registry import harness_class
+from pytest_vf_harnesses.bundles import Bundle, Bundled, install
+from support import sandboxes
+from support.episodes import play
+from support.model_server import Reply
+from support.project import REPO
+
+SHELL_TOOLS = {
+    "bash": ("bash", "command"),
+    "codex": ("exec_command", "cmd"),
+    "claude_code": ("Bash", "command"),
+    "pi": ("bash", "command"),
+    "kimi_code": ("Bash", "command"),
+    "acp": ("shell", "command"),
+}
+CONVERSING = ["null", *SHELL_TOOLS]
+BY_PROTOCOL = ["mini_swe_agent", "terminus_2"]
+"""These do not end at a plain answer."""
+SLOW = {"pi", "kimi_code", "acp", *BY_PROTOCOL}
+OPENCODE = Bundle("npm", "@opencode/cli", "2.2.5")
+
+
+def params(names):
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in names]
+
+
+def shell(harness, *commands, **more):
+    if harness == "terminus_2":
+        return _terminus([{"keystrokes": f"{command}\n", "duration": 2} for command in commands], done=False)
+    tool, parameter = SHELL_TOOLS.get(harness, ("bash", "command"))
+    return Reply(calls=[(tool, {parameter: command}) for command in commands], **more)
+
+
+def finish(harness):
+    if harness == "mini_swe_agent":
+        return shell(harness, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
+    return _terminus([], done=True) if harness == "terminus_2" else "Done."
+
+
+def _terminus(commands, done):
+    return json.dumps({"analysis": "a", "plan": "p", "commands": commands, "task_complete": done})
+
+
+async def play_in(harness, task, model, **settings):
+    """In a container with no network. `acp` is opencode, as the docs configure it."""
+    cls = harness_class(harness)
+    if cls.runs_commands:
+        sandboxes.engine()
+    if issubclass(cls, Bundled) or harness == "acp":
+        sandboxes.program("micromamba")
+    if harness == "acp":
+        settings["harnesses"] = {"acp": _opencode()}
+    return await play(
+        task, model, harness, "docker", runtimes={"docker": {"image": sandboxes.PYTHON}}, **settings
+    )
+
+
+def _opencode():
+    text = (REPO / "docs/harnesses.md").read_text().partition("## An ACP agent")[2]
+    keys = tomllib.loads(text.partition("```toml\n")[2].partition("```")[0])["harnesses"]["acp"]
+    [program] = install(OPENCODE, OPENCODE.version).glob("lib/**/cli-linux-x64/bin/opencode")
+    return keys | {"path": program}
