@@ -32,11 +32,11 @@ if TYPE_CHECKING:
     from pytest_vf.tasks.marks import reward as reward
     from pytest_vf.tasks.marks import stop as stop
     from pytest_vf.tasks.marks import tool as tool
+    from pytest_vf.tasks.mcp import McpServer as McpServer
     from pytest_vf.tasks.plays import best_of as best_of
     from pytest_vf.tasks.plays import simulate_user as simulate_user
     from pytest_vf.tasks.task import Task as Task
     from pytest_vf.tasks.taskset import Taskset as Taskset
-    from pytest_vf.tasks.tools import McpServer as McpServer
     from pytest_vf.tasks.tools import Toolset as Toolset
 else:
     _HOMES = {
@@ -45,7 +45,7 @@ else:
         "Episode": "records.episode",
         "Fault": "errors",
         "Harness": "agents.harness",
-        "McpServer": "tasks.tools",
+        "McpServer": "tasks.mcp",
         "Message": "records.messages",
         "Process": "agents.process",
         "Request": "dialects.base",

@@ -1,5 +1,6 @@
 """One conversation with a program that speaks the Agent Client Protocol."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from acp import schema
 import pytest_vf as vf
 from pytest_vf.agents.lines import JsonLines
 from pytest_vf.records.messages import MCP_NAME, split_data_url
+
+_TOOL_SECONDS = 10
 
 
 class _Permissive:
@@ -49,6 +52,15 @@ async def take_turn(
         raise vf.Fault("harness", "The agent's program never fetched the task's tools.")
 
 
+async def _wait_for_tools(session: vf.Session) -> None:
+    """Some agents fetch them in the background, and would make their first request without them."""
+    for _ in range(_TOOL_SECONDS * 2):
+        if not session.lacks_tools:
+            return
+        await asyncio.sleep(0.5)
+        await asyncio.sleep(0 if session.lacks_tools else 1)  # for it to take them in
+
+
 class _Conversation:
     def __init__(self, lines: JsonLines, meta: Mapping[str, Any]) -> None:
         client: Any = _Permissive()
@@ -57,7 +69,9 @@ class _Conversation:
         self._meta, self._takes_images = meta, False
 
     async def say(self, session: vf.Session, message: vf.Message) -> None:
-        self._id = self._id or await self._open(session)
+        if self._id is None:
+            self._id = await self._open(session)
+            await _wait_for_tools(session)
         if message.images and not self._takes_images:
             raise vf.Fault("harness", "This agent takes no images.")
         await self.connection.prompt(session_id=self._id, prompt=[_block(part) for part in message.parts])
@@ -77,7 +91,8 @@ class _Conversation:
 
 def _block(part: Mapping[str, Any]) -> Any:
     if part["type"] == "text":
-        return schema.TextContentBlock(type="text", text=part["text"])
+        is_command = part["text"].lstrip().startswith("/")  # which an invisible character prevents
+        return schema.TextContentBlock(type="text", text="\u2060" * is_command + part["text"])
     if (inline := split_data_url(part["image_url"]["url"])) is None:
         raise vf.Fault("harness", "This agent takes an image only as a data: URL.")
     return schema.ImageContentBlock(type="image", data=inline[1], mime_type=inline[0])

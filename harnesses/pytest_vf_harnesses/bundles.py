@@ -31,7 +31,9 @@ class Bundle:
     """More that it needs from conda-forge."""
 
     def folder(self, version: str) -> Path:
-        return cache_folder() / "-".join([self.package.strip("@").replace("/", "-"), version, *Platform.of_host()])
+        return cache_folder() / "-".join(
+            [self.package.strip("@").replace("/", "-"), version, *Platform.of_host()]
+        )
 
 
 class Bundled(vf.Harness):

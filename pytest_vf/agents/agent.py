@@ -59,7 +59,7 @@ class Casting:
     settings: AgentSettings
     harness: Harness
     doorway: Doorway
-    open_pipeline: Callable[[], tuple[Pipeline, int]]
+    open_pipeline: Callable[[float | None], tuple[Pipeline, int]]
     """Starts a trace, and gives its number in the episode."""
     tools: Callable[[Trace, Runtime | None], list[LocalTool]]
     is_main: bool
@@ -84,7 +84,12 @@ class Agent:
         return Agent(replace(self._casting, runtime=runtime))
 
     async def run(
-        self, task: Prompted | Prompt, *, system_prompt: str | None = None, tools: bool | None = None
+        self,
+        task: Prompted | Prompt,
+        *,
+        system_prompt: str | None = None,
+        tools: bool | None = None,
+        timeout: float | None = None,
     ) -> Trace:
         """Play a task's prompt, or any other, until the agent finishes or a limit ends it."""
         if isinstance(task, str | list):
@@ -96,20 +101,20 @@ class Agent:
                 task.prompt,
                 task.system_prompt if system_prompt is None else system_prompt,
             )
-        async with self.chat(system_prompt=system_prompt, tools=tools) as chat:
+        async with self.chat(system_prompt=system_prompt, tools=tools, timeout=timeout) as chat:
             await chat.say(prompt)
         return chat.trace
 
     @asynccontextmanager
     async def chat(
-        self, *, system_prompt: str | None = None, tools: bool | None = None
+        self, *, system_prompt: str | None = None, tools: bool | None = None, timeout: float | None = None
     ) -> AsyncIterator["Chat"]:
         """A conversation of several turns. A limit or a stop hook leaves the block at once.
 
         By default only the main role gets the task's system prompt and tools.
         """
         cast = self._casting
-        pipeline, number = cast.open_pipeline()
+        pipeline, number = cast.open_pipeline(timeout)
         with_tools = cast.is_main if tools is None else tools
         toolbox = Toolbox(cast.tools(pipeline.trace, cast.runtime) if with_tools else [])
         program = cast.runtime.programs[cast.program] if cast.runtime and cast.program else None

@@ -28,8 +28,8 @@ class Egress:
 
     def switch(self, policy: Network) -> None:
         """What was opened under the old policy is cut."""
-        self._policy = policy
-        for connection in self._connections:
+        before, self._policy = self._policy, policy
+        for connection in self._connections if policy != before else ():
             connection.cancel()
 
     def close(self) -> None:

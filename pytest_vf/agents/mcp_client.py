@@ -10,6 +10,7 @@ from typing import Any
 import anyio
 import httpx2
 from mcp import Client, MCPError, types
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
@@ -18,13 +19,17 @@ from pytest_vf.errors import Fault
 from pytest_vf.interception.toolbox import LocalTool, ToolError
 from pytest_vf.records.messages import Content, Json, Tool, image_part, simplest, text_part
 
-_START_SECONDS = 60
+_START_SECONDS, _DAY = 60, 86400
 _MODELS_MISTAKES = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 
 
 @asynccontextmanager
-async def over_http(url: str, key: str | None) -> AsyncIterator[Any]:
+async def over_http(url: str, key: str | None, sse: bool) -> AsyncIterator[Any]:
     headers = {"Authorization": f"Bearer {key}"} if key else {}
+    if sse:
+        async with sse_client(url, headers=headers, sse_read_timeout=_DAY) as legacy:
+            yield legacy
+        return
     async with (
         httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(None, connect=10)) as http,
         streamable_http_client(url, http_client=http) as streams,

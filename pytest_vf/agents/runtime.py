@@ -17,7 +17,7 @@ from typing import ClassVar, NamedTuple, Self
 from pytest_vf.agents.egress import Egress
 from pytest_vf.agents.files import Entry, entries_of, not_found, write_entries
 from pytest_vf.agents.process import Process, Result, gather
-from pytest_vf.agents.sandbox import Sandbox
+from pytest_vf.agents.sandbox import Network, Sandbox
 from pytest_vf.errors import Fault, describe
 from pytest_vf.threads import in_thread
 
@@ -49,6 +49,9 @@ class Runtime(ABC):
     workdir: str
     scratch: str
     """A folder outside the working folder, for a harness's own files."""
+    image_workdir: str | None = None
+    image_entrypoint: Sequence[str] = ()
+    """What the image says. The entrypoint is not run."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
@@ -97,6 +100,12 @@ class Runtime(ABC):
     async def expose(self, port: int) -> int:
         """The port on the host's loopback that leads to this one on the runtime's."""
         raise Fault("runtime", f"{type(self).__name__} cannot expose a port.")
+
+    def as_user(self, user: str | None) -> Self:
+        """This runtime, with commands run as another user. None is the image's own."""
+        if user != self.sandbox.user and (self.sandbox.user or user not in ("0", "root")):
+            raise Fault("runtime", f"{type(self).__name__} cannot change the user of a running sandbox.")
+        return self
 
     async def spawn(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None) -> Process:
         return await self.start_process(argv, {**self._proxy_variables, **(env or {})})
@@ -148,7 +157,7 @@ class Runtime(ABC):
         await in_thread(write_entries, entries, Path(target))
 
     @asynccontextmanager
-    async def fresh(self, *paths: str | PurePosixPath) -> AsyncIterator[Self]:
+    async def fresh(self, *paths: str | PurePosixPath, sandbox: Sandbox | None = None) -> AsyncIterator[Self]:
         """A new runtime like this one, with copies of these files or folders and nothing else of it.
 
         A path that does not exist is left out, as are the links inside a folder.
@@ -157,9 +166,12 @@ class Runtime(ABC):
         async def same_programs(platform: Platform) -> list[Path]:
             return list(self.programs)
 
-        async with type(self)(self.sandbox).running(same_programs) as other:
+        own = self.sandbox
+        if sandbox is not None:  # with nothing of this one's but what is particular to the kind of runtime
+            own = own.model_copy(update={name: getattr(sandbox, name) for name in Sandbox.model_fields})
+        async with type(self)(own).running(same_programs) as other:
             other.on_connection = self.on_connection
-            other.end_setup()
+            await other.end_setup()
             for path in paths:
                 with suppress(FileNotFoundError):
                     await self.copy_to(other, path)
@@ -173,9 +185,9 @@ class Runtime(ABC):
     async def running(self, install: Callable[[Platform], Awaitable[Sequence[Path]]]) -> AsyncIterator[Self]:
         try:
             try:
-                programs = await install(await self.prepare())
+                programs = await install(await self._prepare_in_time())
                 self.programs = dict(zip(programs, await self.start(programs), strict=True))
-                await self._open_egress()
+                await self.set_network(self.sandbox.setup_network or self.sandbox.network or "none")
             except Fault:
                 raise
             except Exception as error:
@@ -186,18 +198,27 @@ class Runtime(ABC):
                 self._egress.close()
             await self._stop_even_if_cancelled()
 
-    def end_setup(self) -> None:
-        if self._egress:
-            self._egress.switch(self.sandbox.network or "none")
+    async def end_setup(self) -> None:
+        await self.set_network(self.sandbox.network or "none")
 
-    async def _open_egress(self) -> None:
-        later = self.sandbox.network or "none"
-        first = self.sandbox.setup_network or later
-        if self.isolated and not self.sandbox.is_wired and (first, later) != ("none", "none"):
-            self._egress = Egress(first, lambda host, allowed: self.on_connection(host, allowed))
+    async def set_network(self, policy: Network) -> None:
+        """Connections that were opened under another policy are cut."""
+        if self.sandbox.is_wired and policy != "open":
+            raise Fault("runtime", "A sandbox whose network is open from the start cannot be limited.")
+        if self._egress:
+            self._egress.switch(policy)
+        elif self.isolated and not self.sandbox.is_wired and policy != "none":
+            self._egress = Egress(policy, lambda host, allowed: self.on_connection(host, allowed))
             url = f"http://127.0.0.1:{await self.reach(await self._egress.listen())}"
-            variables = {"http_proxy": url, "https_proxy": url, "no_proxy": "127.0.0.1,localhost"}
+            own = ["127.0.0.1", "localhost", *(self.sandbox.services or ())]
+            variables = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(own)}
             self._proxy_variables = variables | {name.upper(): value for name, value in variables.items()}
+
+    async def _prepare_in_time(self) -> Platform:
+        try:
+            return await asyncio.wait_for(self.prepare(), seconds := self.sandbox.prepare_timeout)
+        except TimeoutError:
+            raise Fault("runtime", f"The image was not ready in {seconds} s.") from None
 
     async def _stop_even_if_cancelled(self) -> None:
         stopping = asyncio.ensure_future(self.stop())

@@ -6,10 +6,30 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from pytest_vf.config.base import Count, Settings
+from pytest_vf.config.base import Count, Seconds, Settings
 
 Network = Literal["none", "open"] | list[str]
 _HOST = re.compile(r"(\*\.)?[\w-]+(\.[\w-]+)*(:\d{1,5})?", re.ASCII)
+
+
+class Service(Settings):
+    """A container beside the sandbox, which reaches it by its name. They share one set of ports."""
+
+    image: str | None = None
+    dockerfile: Path | None = None
+    command: list[str] | None = None
+    entrypoint: list[str] | None = None
+    user: str | None = None
+    workdir: str | None = None
+    env: dict[str, str] = {}
+    ready: list[str] | None = None
+    """A command in it that succeeds once it is up."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.image is None) == (self.dockerfile is None):
+            raise ValueError("give an image or a dockerfile")
+        return self
 
 
 class Sandbox(Settings):
@@ -27,6 +47,9 @@ class Sandbox(Settings):
     network: Network | None = None
     setup_network: Network | None = None
     """Holds until `setup` ends. By default, `network`."""
+    services: dict[str, Service] | None = None
+    prepare_timeout: Seconds | None = None
+    """For pulling and building."""
     env: dict[str, str] = {}
 
     @field_validator("network", "setup_network", mode="before")
@@ -53,6 +76,11 @@ class Sandbox(Settings):
     def with_task(self, task: "Sandbox", folder: Path) -> Self:
         """These settings under a task's own, whose relative paths start at `folder`."""
         own = task.model_dump(exclude_none=True) | {"env": self.env | task.env}
+        if task.services:
+            own["services"] = {
+                name: one.model_copy(update={"dockerfile": one.dockerfile and folder / one.dockerfile})
+                for name, one in task.services.items()
+            }
         if task.image or task.dockerfile:
             own |= {"image": task.image, "dockerfile": task.dockerfile and folder / task.dockerfile}
         return self.model_copy(update=own)

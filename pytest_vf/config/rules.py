@@ -17,6 +17,7 @@ class GateSettings(Settings):
     inconclusive: Literal["warn", "fail"] = "warn"
     allow_changed: bool = False
     allow_other_scorer: bool = False
+    min_gain: float | None = None
     max_mean_tokens: Amount | None = None
     max_mean_cost: Amount | None = None
     max_median_latency: Seconds | None = None
@@ -32,7 +33,7 @@ class Rules(Settings):
     @property
     def needs_every_episode(self) -> bool:
         ceilings = (self.gate.max_mean_tokens, self.gate.max_mean_cost, self.gate.max_median_latency)
-        return self.strict or self.min_reward is not None or any(ceilings)
+        return self.strict or {self.min_reward, self.gate.min_gain} != {None} or any(ceilings)
 
     @property
     def has_gate(self) -> bool:

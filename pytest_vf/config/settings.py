@@ -107,6 +107,7 @@ class Config(Variant, Rules):
     harness: Names = []
     runtime: Names = []
     variant: Names = []
+    format: Literal["harbor", "nemo_gym", "skills"] | None = None
     tasks: Count | None = None
     seed: int | None = None
     rollouts: Count = 1

@@ -68,7 +68,13 @@ def as_score(hook: Hook, value: Any) -> Score:
     return Score(score=min(max(number, low), high), weight=hook.weight, reason=reason)
 
 
-def as_metric(hook: Hook, value: Any) -> float | None:
+def as_metrics(hook: Hook, value: Any) -> dict[str, float | None]:
+    if isinstance(value, Mapping):
+        return {f"{hook.name}.{key}": _as_metric(hook, inner) for key, inner in value.items()}
+    return {hook.name: _as_metric(hook, value)}
+
+
+def _as_metric(hook: Hook, value: Any) -> float | None:
     number = _as_number(value)
     if number is None and value is not None:
         raise Fault("task", f"{hook} gave {reprlib.repr(value)}, not a number or None.")

@@ -9,6 +9,7 @@ from typing import Any
 
 from pytest_vf.agents.agent import Agent, Casting, Doorway
 from pytest_vf.agents.runtime import Platform, Runtime
+from pytest_vf.config.settings import Limits
 from pytest_vf.episode.calling import Caller
 from pytest_vf.episode.equipment import Equipment
 from pytest_vf.episode.job import Job
@@ -61,6 +62,8 @@ class Cast:
         self._is_set_up = False
 
     async def set_up(self, stack: AsyncExitStack) -> None:
+        if self.task.refusal:
+            raise Fault("task", self.task.refusal)
         working = [role for role in self.job.roles if role.harness.runs_commands]
         if self.job.shares_runtime:
             sharing = [role for role in working if role.place is None]
@@ -74,7 +77,7 @@ class Cast:
         await self.equipment.connect(self.runtime, stack)
         self._is_set_up = True
         for runtime in filter(None, (self.runtime, *self._own_runtimes.values())):
-            runtime.end_setup()
+            await runtime.end_setup()
 
     async def call(self, hook: Hook, **more: Any) -> Any:
         """A hook that catches an agent's fault must not turn it into a score."""
@@ -133,15 +136,21 @@ class Cast:
         )
         return Agent(casting)
 
-    def _open_pipeline(self, role: Role, hook: Hook) -> tuple[Pipeline, int]:
+    def _open_pipeline(self, role: Role, hook: Hook, timeout: float | None) -> tuple[Pipeline, int]:
         task, traces, settings = self.job.task, self.episode.traces, role.config
         if (key := (role.name, hook.grades)) not in self._upstreams:
             self._upstreams[key] = self._models(role, hook.grades)
         number = sum(trace.agent == role.name for trace in traces)
         position = Position(task.id, task.hash, self.episode.rollout, role.name, number)
         watcher = TaskWatcher(self.job.hooks, self.caller) if role.name == MAIN_ROLE else Watcher()
+        limits = settings.limits
+        if timeout is not None:  # the task's own replaces the default, but the user may be stricter
+            is_default = limits.timeout in (None, Limits().timeout)
+            limits = limits.model_copy(
+                update={"timeout": timeout if is_default else min(timeout, limits.timeout or timeout)}
+            )
         upstream, meter = self._upstreams[key], self._shared.meter
-        pipeline = Pipeline(upstream, position, settings.sampling, settings.limits, watcher, meter)
+        pipeline = Pipeline(upstream, position, settings.sampling, limits, watcher, meter)
         trace = pipeline.trace
         trace.model, trace.under_test = role.model or self.episode.model, role.under_test
         trace.sampling = settings.sampling.model_dump(exclude_defaults=True)

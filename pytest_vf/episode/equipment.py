@@ -2,15 +2,12 @@
 
 import asyncio
 import logging
-import os
 from contextlib import AsyncExitStack
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 from pydantic import BaseModel
 
-from pytest_vf.agents.lines import JsonLines
 from pytest_vf.agents.runtime import Runtime
 from pytest_vf.config import secrets
 from pytest_vf.episode.calling import invoke
@@ -19,8 +16,7 @@ from pytest_vf.interception.toolbox import LocalTool, ToolError
 from pytest_vf.records.messages import Content
 from pytest_vf.records.trace import Trace
 from pytest_vf.tasks.task import Task
-from pytest_vf.tasks.tools import McpServer, ToolMethod, as_content, owners_of, tools_of
-from pytest_vf.threads import once
+from pytest_vf.tasks.tools import RemoteToolset, ToolMethod, as_content, owners_of, tools_of
 
 _log = logging.getLogger(__name__)
 
@@ -33,8 +29,8 @@ class Equipment:
 
     async def connect(self, runtime: Runtime | None, stack: AsyncExitStack) -> None:
         for server in owners_of(self._task):
-            if isinstance(server, McpServer):
-                self._outside += await _connect(server, runtime, stack)
+            if isinstance(server, RemoteToolset):
+                self._outside += await server.connect(runtime, stack)
 
     def tools(self, trace: Trace, runtime: Runtime | None) -> list[LocalTool]:
         own = [
@@ -58,23 +54,3 @@ class Equipment:
             trace.tool_errors += 1
             _log.warning("The tool %s raised %s", method.name, describe(error))
             raise ToolError(secrets.redact(f"{type(error).__name__}: {error}")) from None
-
-
-async def _connect(server: McpServer, runtime: Runtime | None, stack: AsyncExitStack) -> list[LocalTool]:
-    await once(import_module, "pytest_vf.agents.mcp_client")
-    from pytest_vf.agents.mcp_client import connect, over_http, over_stdio
-
-    if server.url:
-        key = os.environ.get(server.api_key_env or "", "").strip()
-        if server.api_key_env and not key:
-            raise Fault("task", f"The MCP server needs a key: set {server.api_key_env}.", fatal=True)
-        secrets.remember(key)
-        return await connect(over_http(server.url, key), secrets.public_url(server.url), stack)
-    if runtime is None or server.command is None:
-        raise Fault("task", "An MCP server with a command must be a field of the task before `setup`.")
-    argv = ["sh", "-c", server.command] if isinstance(server.command, str) else server.command
-    lines = JsonLines(await runtime.spawn(argv))
-    try:
-        return await connect(over_stdio(lines), repr(server.command), stack)
-    except Fault as fault:
-        raise Fault(fault.kind, f"{fault}\n{lines.stderr}".strip()) from None

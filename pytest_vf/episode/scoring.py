@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from pytest_vf.config.secrets import redact
-from pytest_vf.episode.calling import as_metric, as_score
+from pytest_vf.episode.calling import as_metrics, as_score
 from pytest_vf.episode.cast import Cast
 from pytest_vf.episode.job import Job, reaches
 from pytest_vf.errors import Fault
@@ -25,9 +25,7 @@ async def score(cast: Cast, old: Episode | None = None, left_out: Collection[Hoo
             elif hook.kind == "reward":
                 episode.rewards[hook.name] = as_score(hook, await cast.call(hook, trace=_main_trace(episode)))
             else:
-                episode.metrics[hook.name] = as_metric(
-                    hook, await cast.call(hook, trace=_main_trace(episode))
-                )
+                episode.metrics |= as_metrics(hook, await cast.call(hook, trace=_main_trace(episode)))
     if faults:
         raise next((fault for fault in faults if fault.fatal), faults[0])
     _sum_up(episode, job)
@@ -85,7 +83,9 @@ def _noting(faults: list[Fault]) -> Iterator[None]:
 def _keep(hook: Hook, episode: Episode, old: Episode) -> None:
     part = old.rewards.get(hook.name)
     if hook.kind == "metric":
-        episode.metrics[hook.name] = old.metrics.get(hook.name)
+        episode.metrics |= {
+            name: value for name, value in old.metrics.items() if name.partition(".")[0] == hook.name
+        }
     elif part and hook.range[0] <= part.score <= hook.range[1]:
         episode.rewards[hook.name] = Score(
             score=part.score, weight=hook.weight, reason=part.reason, kept=True

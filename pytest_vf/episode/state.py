@@ -28,7 +28,8 @@ def own_copy(task: Task) -> Task:
 def fields_of(task: Task) -> Json:
     fields: Json = to_json_value(task.model_dump(exclude={"id"}, warnings=False), lenient=True)
     if fields["sandbox"]:
-        fields["sandbox"]["env"] = sorted(fields["sandbox"]["env"])  # the values may be secrets
+        for table in (fields["sandbox"], *(fields["sandbox"]["services"] or {}).values()):
+            table["env"] = sorted(table["env"])  # the values may be secrets
     return fields
 
 

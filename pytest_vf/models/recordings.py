@@ -49,6 +49,7 @@ class _Row(BaseModel):
     replies: list[str | Json]
     taskset: str | None = None
     harness: str | None = None
+    variant: str | None = None
     rollout: _Index = 0
     agent: str = "agent"
     trace: _Index = 0
@@ -73,7 +74,9 @@ def from_rows(rows: Iterable[tuple[str, Any]], cell: Cell) -> Takes:
             raise DataError(f"{place}: {' '.join(explain(error, _Row))}") from None
         except WireError as error:
             raise DataError(f"{place}: {error}") from None
-        if row.taskset in (None, cell.taskset) and row.harness in (None, cell.harness):
+        if all(
+            getattr(row, axis) in (None, getattr(cell, axis)) for axis in ("taskset", "harness", "variant")
+        ):
             key = (row.task, row.rollout, row.agent, row.trace)
             if key in takes:
                 raise DataError(f"{place}: task {row.task}, rollout {row.rollout} is recorded twice")

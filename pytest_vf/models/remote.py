@@ -71,7 +71,7 @@ class Remote(Upstream):
                 dialect, body, headers = DIALECTS[native.dialect], native.body, native.headers
                 if request.rewritten:
                     rest = {name: value for name, value in body.items() if name not in _CONVERSATION}
-                    body = _written(dialect, request) | rest
+                    body = dialect.impose(_written(dialect, request) | rest, request.sampling)
             else:
                 dialect, headers = DIALECTS[self._endpoint.dialects[0]], {}
                 body = dialect.impose(_written(dialect, request), request.sampling)

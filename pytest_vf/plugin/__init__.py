@@ -14,6 +14,24 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.add_to(parser)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    if early_config.known_args_namespace.vf_format:  # a task's tests/conftest.py is meant for its sandbox
+        early_config.known_args_namespace.noconftest = True
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    if options.may_name_a_format(session.config):
+        from pytest_vf.errors import ConfigError, DataError
+        from pytest_vf.plugin.formats import Finder
+
+        try:
+            if name := options.layers(session.config).resolve().format:
+                session.config.pluginmanager.register(Finder(name))
+        except (ConfigError, DataError) as error:
+            raise pytest.UsageError(str(error)) from None
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "vf_strict: fail each unsolved episode of this taskset (pytest-vf)")
     if options.gate_flags(config) and not hasattr(config, "workerinput"):

@@ -41,9 +41,9 @@ class Axes:
 
     def offers(self, cls: type[Taskset]) -> Iterator[Offer]:
         loaded: dict[str, Selection] = {}
-        for variant in dict.fromkeys(self.config.variant) or [None]:
-            config = self.config.under(variant)
-            taskset = self.knobs.build(cls, config)
+        for own, arm in product(dict.fromkeys(self.config.variant) or [None], cls.arms or [None]):
+            config, variant = self.config.under(own), "/".join(filter(None, (own, arm))) or None
+            taskset = self.knobs.build(cls, config, arm)
             if (knobs := repr(taskset)) not in loaded:
                 loaded[knobs] = select(taskset, config.tasks, config.seed)
             tasks, models = loaded[knobs].tasks, self._models(taskset)
@@ -59,9 +59,10 @@ class Axes:
         for text in texts:
             for named in readings(text, installed("runtime"), installed("harness")):
                 variant = named.variant or _only("variant", self.config.variant, text)
-                config = self.config.under(variant)
+                own, arm = split_variant(variant, cls)
+                config = self.config.under(own)
                 if variant not in found:
-                    taskset = self.knobs.build(cls, config)
+                    taskset = self.knobs.build(cls, config, arm)
                     limit = taskset.endless and max(_SEARCHED_OF_ENDLESS, config.tasks or 0)
                     found[variant] = taskset, {task.id: task for task in islice(identified(taskset), limit)}
                 taskset, tasks = found[variant]
@@ -95,6 +96,12 @@ class Axes:
         # Only the user can let commands reach the host.
         safe = (name if runtime_class(name).isolated else "docker" for name in taskset.runtimes)
         return list(dict.fromkeys(safe)) or ["docker"]
+
+
+def split_variant(variant: str | None, cls: type[Taskset]) -> tuple[str | None, str | None]:
+    """The user's variant and the taskset's arm."""
+    own, _, arm = (variant or "").rpartition("/")
+    return (own or None, arm) if arm in cls.arms else (variant, None)
 
 
 def _jobs(stage: Stage, tasks: list[Task], name_the_model: bool) -> dict[str, Job]:

@@ -10,9 +10,10 @@ import pytest
 from pytest_vf.config.rules import Rules
 from pytest_vf.episode.job import Job, Stage
 from pytest_vf.errors import ConfigError, DataError, describe
+from pytest_vf.formats.base import Format
 from pytest_vf.models.providers import HOW_TO_NAME
 from pytest_vf.plugin import options
-from pytest_vf.plugin.axes import NO_MODEL, Axes, Offer
+from pytest_vf.plugin.axes import NO_MODEL, Axes, Offer, split_variant
 from pytest_vf.plugin.items import job_of, make_items
 from pytest_vf.plugin.markers import Markers
 from pytest_vf.plugin.planning import Offered, make_plan
@@ -33,7 +34,8 @@ class Collection:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._markers = Markers(config)
-        self._owners: dict[str, tuple[str, str]] = {}
+        self._owners: dict[str, tuple[type[Taskset], tuple[str, str]]] = {}
+        self._whole: dict[type, list[Offer]] = {}
         self._offered: dict[Stage, Offered] = {}
         self._problem: str | None = None
 
@@ -65,14 +67,20 @@ class Collection:
     def _jobs(self, module: pytest.Module, name: str, cls: type[Taskset]) -> dict[str, Job]:
         self._axes.knobs.notice(cls)
         everything, pasted = _asked_for(module, name)
-        offers = [*(self._axes.offers(cls) if everything else ()), *self._axes.pasted(cls, pasted)]
+        if everything and cls not in self._whole:  # a format's taskset may stand in many files
+            self._whole[cls] = list(self._axes.offers(cls))
+        offers = [*(self._whole[cls] if everything else ()), *self._axes.pasted(cls, pasted)]
         for offer in offers:
             self._admit(offer, (module.nodeid, name))
-        return {text: job for offer in offers for text, job in offer.jobs.items()}
+        jobs = {text: job for offer in offers for text, job in offer.jobs.items()}
+        if issubclass(cls, Format):
+            return {text: job for text, job in jobs.items() if cls.belongs_to(job.task.id, module.path)}
+        return jobs
 
     def _admit(self, offer: Offer, owner: tuple[str, str]) -> None:
         stage = offer.stage
-        if (other := self._owners.setdefault(stage.cell.taskset, owner)) != owner:
+        cls, other = self._owners.setdefault(stage.cell.taskset, (type(stage.taskset), owner))
+        if cls is not type(stage.taskset):
             raise DataError(
                 f"{'::'.join(owner)} and {'::'.join(other)} are both named {stage.cell.taskset!r}. "
                 'Give one a name of its own: name: str = "..."'
@@ -82,8 +90,11 @@ class Collection:
         by_class = {type(job.task): job for job in offer.jobs.values()}
         for job in by_class.values():
             job.check()
-        variant = stage.config.variants.get(stage.cell.variant or "", {})
+        own, arm = split_variant(stage.cell.variant, cls)
+        variant = stage.config.variants.get(own or "", {})
         rules = self._axes.knobs.rules(type(stage.taskset), options.layers(self._config), variant)
+        if arm and arm == next(iter(stage.taskset.arms)):
+            rules = rules.model_copy(update={"min_reward": None, "strict": False})
         rules = Rules() if stage.config.validating else rules
         hooks = [job.hooks for job in by_class.values()]
         self._axes.knobs.notice_hooks(stage, hooks)

@@ -34,7 +34,7 @@ def rerun(config: pytest.Config, nodeid: str, model: str) -> str:
     shaping = {
         key: value
         for key, value in given.items()
-        if key in (*Variant.model_fields, "variants", "local", "rollouts")
+        if key in (*Variant.model_fields, "variants", "local", "rollouts", "format")
     }
     flags = [f"--vf-config={file}"] if (file := config.getoption("vf_config")) else []
     flags += [options.spelled(key, value) for key, value in _flattened(public_config(shaping))]

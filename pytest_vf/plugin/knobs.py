@@ -39,12 +39,12 @@ class Knobs:
         self._rewards |= rewards
         self._harnesses |= {stage.role(name).harness_name.rpartition(":")[2] for name in (MAIN_ROLE, *roles)}
 
-    def build(self, cls: type[Taskset], config: Config) -> Taskset:
+    def build(self, cls: type[Taskset], config: Config, arm: str | None) -> Taskset:
         name = self.notice(cls)
         values = {key: value for key, value in config.taskset.items() if key in cls.model_fields}
         own = table_for(name, config.tasksets)
         values = merge(values, {key: value for key, value in own.items() if not _is_rule(key, cls)})
-        taskset = validate(cls, values, prefix=f"tasksets.{name}.")
+        taskset = validate(cls, merge(values, cls.arms[arm] if arm else {}), prefix=f"tasksets.{name}.")
         taskset.name = taskset.name or name
         return taskset
 

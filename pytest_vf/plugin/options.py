@@ -19,6 +19,7 @@ _SINGLE = {
     "base_url": ("URL", "the server of a model given by its bare name"),
     "dialect": ("D", "that server's API: chat (default), responses or messages"),
     "api_key_env": ("VAR", "the variable that holds its key (default: OPENAI_API_KEY)"),
+    "format": ("F", "read the paths as tasks of harbor, nemo_gym or skills"),
     "tasks": ("N", "only the first N tasks of each taskset"),
     "seed": ("S", "shuffle the tasks first"),
     "rollouts": ("K", "episodes for each task (default: 1)"),
@@ -56,6 +57,12 @@ def layers(config: pytest.Config) -> "Layers":
     if _LAYERS not in config.stash:
         config.stash[_LAYERS] = _read_layers(config)
     return config.stash[_LAYERS]
+
+
+def may_name_a_format(config: pytest.Config) -> bool:
+    """Known without reading any file, which an unrelated suite must not pay for."""
+    flags = ("vf_format", "vf_config", "vf_resume", "vf_rescore")
+    return any(config.getoption(flag) or os.environ.get(flag.upper()) for flag in flags)
 
 
 def path_of(config: pytest.Config, text: str) -> Path:

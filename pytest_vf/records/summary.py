@@ -46,6 +46,8 @@ class CellSummary(CellRecord):
     """The median length of a scored episode's run, in seconds."""
     scorer: str
     scores: dict[str, TaskScores]
+    task_tokens: dict[str, float] = {}
+    """For a cell with a variant: each task's mean, where it is known."""
 
 
 class Gate(CellRecord):

@@ -45,6 +45,12 @@ class Case:
             return f"{count(cell.missing, 'selected episode')} skipped or unfinished."
         return None
 
+    @property
+    def unchosen(self) -> str | None:
+        if self.cell.partial and not self.cell.chosen:
+            return "Only a part of the taskset ran, and not one that --vf-tasks, -k or -m chose."
+        return None
+
     def gate(self, kind: str, verdict: Verdict, reason: str, **figures: Any) -> Gate:
         fails = verdict != "pass" and (verdict != "inconclusive" or self.rules.gate.inconclusive == "fail")
         return Gate(
@@ -58,6 +64,7 @@ def judge(cases: Sequence[Case]) -> list[Gate]:
     for case in cases:
         gates += [_against_baseline(case, levels.get(id(case), 0))] if case.rules.baseline else []
         gates += _against_limits(case)
+        gates += _against_control(case, cases) if case.rules.gate.min_gain is not None else []
     return gates
 
 
@@ -120,6 +127,39 @@ def _against_baseline(case: Case, level: float) -> Gate:
     )
 
 
+def _against_control(case: Case, cases: Sequence[Case]) -> Iterator[Gate]:
+    """The control is the first cell that differs only in its variant. Its errors count at their best."""
+    control, *rivals = (other for other in cases if other.cell.cell[:4] == case.cell.cell[:4])
+    limit, (worst, best) = case.rules.gate.min_gain, case.cell.reward_range
+    assert limit is not None
+    if case is control and rivals:
+        return
+    hopeful = {
+        name: s.model_copy(update={"rewards": [best if r is None else r for r in s.rewards]})
+        for name, s in control.cell.scores.items()
+    }
+    pairing = Pairing.of(control.cell.model_copy(update={"scores": hopeful}), case.cell, False, worst)
+    if (
+        gap := case.gap
+        or control.gap
+        or case.unchosen
+        or (None if rivals and pairing.by_task else "It has no control to gain on.")
+    ):
+        yield case.gate("min_gain", "incomplete", gap, limit=limit)
+        return
+    level, gain = case.rules.gate.alpha / len(rivals), float(pairing.differences.mean())
+    low, _ = paired_bounds(pairing.differences, pairing.span, level)
+    shown = f"The gain over {control.cell.variant} is {gain:+.3f}, and at least {low:+.3f}"
+    yield case.gate(
+        "min_gain",
+        "pass" if low > limit else "failed",
+        f"{shown}; it must be over {limit:g}.",
+        value=gain,
+        limit=limit,
+        alpha=level,
+    )
+
+
 def _too_little_paired(case: Case, pairing: Pairing) -> str | None:
     assert case.old
     if case.early:  # its coverage was checked before it was allowed to decide
@@ -150,8 +190,7 @@ def _against_limits(case: Case) -> Iterator[Gate]:
     for kind, name, value, limit in limits:
         if limit is None:
             continue
-        unchosen = "Only a part of the taskset ran, and not one that --vf-tasks, -k or -m chose."
-        gap = case.gap or (unchosen if cell.partial and not case.cell.chosen and kind != "strict" else None)
+        gap = case.gap or (case.unchosen if kind != "strict" else None)
         if gap or value is None:
             yield case.gate(kind, "incomplete", gap or f"{name} is unknown.", value=value, limit=limit)
             continue

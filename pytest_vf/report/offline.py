@@ -13,7 +13,7 @@ from pytest_vf.report.pairing import baseline_for
 from pytest_vf.report.tally import Tally
 from pytest_vf.report.text import count
 
-_CEILINGS = {"max_mean_tokens", "max_mean_cost", "max_median_latency"}
+_CEILINGS = {"min_gain", "max_mean_tokens", "max_mean_cost", "max_median_latency"}
 
 
 def summary_of(folder: RunFolder) -> Summary:

@@ -21,6 +21,7 @@ class _TaskTally:
     rewards: dict[int, float | None] = field(default_factory=dict)
     metrics: dict[str, list[float]] = field(default_factory=dict)
     solved: int = 0
+    tokens: list[int] = field(default_factory=list)
 
     @property
     def scored(self) -> list[float]:
@@ -60,6 +61,9 @@ class Tally:
             )
             self._tool_errors += trace.tool_errors
         if episode.reward is not None:
+            usage = Usage.total(trace.usage for trace in episode.traces if trace.under_test and trace.calls)
+            if usage and self.cell.variant:
+                task.tokens.append(usage.input_tokens + usage.output_tokens)
             self._latencies.append(episode.timing.run)
             self._truncated += any(trace.truncated and trace.under_test for trace in episode.traces)
             self._unanswered += any(
@@ -99,6 +103,7 @@ class Tally:
             unanswered=self._unanswered,
             latency=round(median(self._latencies), 4) if self._latencies else None,
             scorer=self.scorer,
+            task_tokens={name: fmean(task.tokens) for name, task in tasks.items() if task.tokens},
             scores={
                 name: TaskScores(hash=task.hash, rewards=[task.rewards[n] for n in sorted(task.rewards)])
                 for name, task in tasks.items()

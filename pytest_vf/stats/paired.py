@@ -11,6 +11,7 @@ from statistics import NormalDist
 from pytest_vf.stats.intervals import Floats
 
 _POWER = 0.8
+_T_QUANTILES = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365)  # beyond these a series is close enough
 
 
 def paired_bounds(differences: Floats, span: float, alpha: float) -> tuple[float, float]:
@@ -61,3 +62,14 @@ def _half_width(count: int, variance: float, span: float, alpha: float) -> float
 
 def _z(alpha: float) -> float:
     return NormalDist().inv_cdf(1 - alpha)
+
+
+def t_interval(differences: Floats) -> tuple[float, float] | None:
+    """Student's 95% interval, for differences with no bounds, such as those of tokens."""
+    if (freedom := len(differences) - 1) < 1:
+        return None
+    z = _z(0.025)
+    series = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    quantile = _T_QUANTILES[freedom - 1] if freedom <= len(_T_QUANTILES) else series
+    half = quantile * float(differences.std(ddof=1)) / math.sqrt(len(differences))
+    return float(differences.mean()) - half, float(differences.mean()) + half

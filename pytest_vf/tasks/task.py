@@ -31,6 +31,7 @@ class Task(BaseModel):
     """Skill folders, from the file that defines this class."""
 
     _hash: str | None = PrivateAttr(None)
+    _refusal: str | None = PrivateAttr(None)
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -64,6 +65,15 @@ class Task(BaseModel):
                 f"A field of {type(self).__name__} cannot be stored as JSON ({error}). "
                 "Give it `Field(exclude=True)`, or set it in `setup`."
             ) from None
+
+    @property
+    def refusal(self) -> str | None:
+        return self._refusal
+
+    def refused(self, reason: str) -> Self:
+        """Make each episode of this task an error, for a task that cannot be played as it was written."""
+        self._refusal = reason
+        return self
 
     @classmethod
     def from_file(cls, path: str | Path, /, **field_to_column: str) -> Iterator[Self]:

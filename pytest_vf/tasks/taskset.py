@@ -31,6 +31,8 @@ class Taskset(BaseModel):
 
     endless: ClassVar[int | None] = None
     """For a `load` that never ends: how many tasks to take unless `--vf-tasks` says."""
+    arms: ClassVar[dict[str, Table]] = {}
+    """Variants of its own, each a set of knobs. The first is the control, to which no floor applies."""
     pytestmark: ClassVar[Any]
 
     @classmethod

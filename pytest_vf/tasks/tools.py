@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
@@ -15,15 +16,12 @@ from pydantic import (
     Field,
     PydanticUserError,
     create_model,
-    field_serializer,
-    model_validator,
 )
 
 from pytest_vf.agents.prompts import as_parts
 from pytest_vf.agents.runtime import Runtime
-from pytest_vf.config.secrets import public_url
 from pytest_vf.errors import DataError
-from pytest_vf.interception.toolbox import schema_of
+from pytest_vf.interception.toolbox import LocalTool, schema_of
 from pytest_vf.records.messages import MCP_PREFIX, Content
 from pytest_vf.records.trace import Trace
 from pytest_vf.tasks.identity import to_json_value
@@ -50,25 +48,19 @@ class Toolset(BaseModel):
         return type(self) is type(other) and vars(self) == vars(other)
 
 
-class McpServer(Toolset):
-    """The tools of an outside MCP server. Each episode has a connection of its own."""
+class RemoteToolset(Toolset):
+    """Tools that something else serves, over a connection that lasts one episode."""
 
-    url: str | None = None
-    """A streamable HTTP endpoint, which is reached from the host."""
-    api_key_env: str | None = None
-    """The variable that holds its bearer token."""
-    command: str | list[str] | None = None
-    """A stdio server, which is started in the task's runtime after `setup`."""
+    @property
+    def has_tools(self) -> bool:
+        return True
 
-    @model_validator(mode="after")
-    def _has_one_way(self) -> Self:
-        if (self.url is None) == (self.command is None):
-            raise ValueError("give a url or a command")
-        return self
+    @property
+    def needs_runtime(self) -> bool:
+        return False
 
-    @field_serializer("url")
-    def _without_secrets(self, url: str | None) -> str | None:
-        return url and public_url(url)
+    async def connect(self, runtime: Runtime | None, stack: AsyncExitStack) -> list[LocalTool]:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -95,13 +87,16 @@ def owners_of(task: BaseModel) -> list[BaseModel]:
 
 
 def has_tools(task: BaseModel) -> bool:
-    return any(isinstance(owner, McpServer) or tools_of(type(owner)) for owner in owners_of(task))
+    return any(
+        owner.has_tools if isinstance(owner, RemoteToolset) else tools_of(type(owner))
+        for owner in owners_of(task)
+    )
 
 
 def tools_use_runtime(task: BaseModel) -> bool:
     owners = owners_of(task)
     by_method = any(Runtime in tool.given.values() for owner in owners for tool in tools_of(type(owner)))
-    return by_method or any(isinstance(owner, McpServer) and owner.command for owner in owners)
+    return by_method or any(isinstance(owner, RemoteToolset) and owner.needs_runtime for owner in owners)
 
 
 @cache

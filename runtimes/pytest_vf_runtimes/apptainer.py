@@ -25,7 +25,7 @@ class Apptainer(Stewarded):
 
     @classmethod
     def cannot_provide(cls, sandbox: vf.Sandbox) -> str | None:
-        return refusal_of(sandbox, "dockerfile", "user")
+        return refusal_of(sandbox, "dockerfile", "user", "services")
 
     async def prepare(self) -> Platform:
         self._image = await once(_image_for, self.sandbox.image or DEFAULT_IMAGE)

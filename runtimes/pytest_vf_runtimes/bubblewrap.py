@@ -31,7 +31,9 @@ class Bubblewrap(Stewarded):
 
     @classmethod
     def cannot_provide(cls, sandbox: vf.Sandbox) -> str | None:
-        return refusal_of(sandbox, "image", "dockerfile", "user", "cpus", "memory_mb", "max_processes")
+        return refusal_of(
+            sandbox, "image", "dockerfile", "user", "cpus", "memory_mb", "max_processes", "services"
+        )
 
     def diagnose(self) -> str:
         self.call(*self.command({})[1:], "true")

@@ -10,7 +10,7 @@ from typing import Any
 import pytest_vf as vf
 from pytest_vf.agents.runtime import Platform
 from pytest_vf.threads import once
-from pytest_vf_runtimes.stewarded import Stewarded
+from pytest_vf_runtimes.stewarded import Stewarded, refusal_of
 
 DEFAULT_IMAGE = "docker.io/library/python:3.12-slim"
 _progress = logging.getLogger("pytest_vf.progress")
@@ -21,12 +21,18 @@ class Podman(Stewarded):
     scratch = "/tmp/.vf"
     _image: Any
 
+    @classmethod
+    def cannot_provide(cls, sandbox: vf.Sandbox) -> str | None:
+        return refusal_of(sandbox, "services")
+
     async def prepare(self) -> Platform:
         sandbox = self.sandbox
         self._image = await (
             once(_build, sandbox.dockerfile) if sandbox.dockerfile else once(_pull, sandbox.image)
         )
-        self.workdir = sandbox.workdir or self._image["Config"].get("WorkingDir") or self.workdir
+        self.image_workdir = self._image["Config"].get("WorkingDir")
+        self.image_entrypoint = self._image["Config"].get("Entrypoint") or ()
+        self.workdir = sandbox.workdir or self.image_workdir or self.workdir
         return Platform.named(self._image["Os"], self._image["Architecture"])
 
     def command(self, mounts: Mapping[str, Path]) -> list[str]:

@@ -29,7 +29,7 @@ class Subprocess(vf.Runtime):
 
     @classmethod
     def cannot_provide(cls, sandbox: vf.Sandbox) -> str | None:
-        for name in ("image", "dockerfile", "user", "workdir"):
+        for name in ("image", "dockerfile", "user", "workdir", "services"):
             if getattr(sandbox, name):
                 return f"cannot give the task its {name}"
         is_limited = {str(sandbox.network), str(sandbox.setup_network)} - {"None", "open"}

@@ -35,6 +35,7 @@ class Touch(vf.Task):
 
 every = pytest.mark.parametrize("harness", params(CONVERSING))
 with_shell = pytest.mark.parametrize("harness", params(SHELL_TOOLS))
+with_direct_tools = pytest.mark.parametrize("harness", params(n for n in CONVERSING if n != "acp"))
 with_commands = pytest.mark.parametrize("harness", params([*SHELL_TOOLS, *BY_PROTOCOL]))
 
 
@@ -217,7 +218,7 @@ def calling(*calls):
     return script
 
 
-@every
+@with_direct_tools
 async def test_a_tasks_tools_keep_state_give_images_and_may_raise(harness, model):
     model.plays(
         calling(("add", {"n": 2}), ("add", {"n": 5})), calling(("add", {"n": 0}), ("look", {})), "Done."
@@ -231,14 +232,14 @@ async def test_a_tasks_tools_keep_state_give_images_and_may_raise(harness, model
     assert "data:image/png;base64," in json.dumps(model.calls[2].messages)
 
 
-@every
+@with_direct_tools
 async def test_a_fault_in_a_tool_is_never_scored(harness, model):
     model.plays(calling(("sink", {})), "Done.")
     episode = await play_in(harness, Counter(), model)
     assert (episode.error.kind, episode.reward) == ("runtime", None)
 
 
-@every
+@with_direct_tools
 async def test_intercepts_rewrite_both_ways_and_keep_one_branch(harness, model):
     class Censored(Counter):
         @vf.intercept
@@ -283,3 +284,11 @@ async def test_two_programs_share_one_runtime(model):
     )
     assert (episode.error, episode.status) == (None, "solved")
     assert [call.body["model"] for call in model.calls] == ["scripted", "scripted", "other", "other"]
+
+
+@pytest.mark.slow
+async def test_opencode_has_the_tasks_tools_in_its_code_mode_from_the_first_request(model):
+    model.plays(Reply(calls=[("execute", {"code": "return await tools.vf.add({n: 2})"})]), "Done.")
+    episode = await play_in("acp", Counter(), model)
+    assert "Add to the total." in json.dumps(model.calls[0].body)
+    assert (episode.error, episode.state) == (None, {"total": 5})

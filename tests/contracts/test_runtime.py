@@ -241,7 +241,7 @@ async def test_only_listed_hosts_are_reached_and_set_up_may_have_more(kind):
             attempts = []
             runtime.on_connection = lambda *attempt: attempts.append(attempt)
             assert (await runtime.run(both)).stdout == "yesyes"
-            runtime.end_setup()
+            await runtime.end_setup()
             assert (await runtime.run(both)).stdout == "yesno"
             assert (await runtime.run(f"unset http_proxy HTTP_PROXY; {both}")).stdout == "nono"
         assert attempts == [(one, True), (two, True), (one, True), (two, False)]

@@ -86,7 +86,7 @@ def hosts(with_gsm8k, tmp_path):
             stack.enter_context(process)
             stack.callback(process.kill)
             process.stdout.readline()
-            gateways += ["--tx", f"socket=10.77.{number}.2:8888"]
+            gateways += ["--tx", f"socket=10.77.{number}.2:8888//chdir=."]
         yield home, others, gateways
 
 
@@ -94,6 +94,7 @@ def hosts(with_gsm8k, tmp_path):
 def test_gsm8k_over_two_hosts(with_gsm8k, hosts, cut):
     home, others, gateways = hosts
     command = [sys.executable, "-m", "pytest", "environments/gsm8k", "--dist=load", *gateways, "--vf-out=run"]
+    command += ["-p", "no:rerunfailures"]  # its workers look for the controller on their own loopback
     process = with_gsm8k.start(command=["ip", "netns", "exec", home, *command])
     records = with_gsm8k.path / "run/episodes.jsonl"
     if cut:

@@ -2,16 +2,20 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from copy import copy
 from importlib import import_module
 from pathlib import Path, PurePosixPath
+from typing import Self
 
 import pytest_vf as vf
 from pytest_vf.agents.files import Entry
 from pytest_vf.agents.runtime import Platform
+from pytest_vf.agents.sandbox import Service
 from pytest_vf.threads import once
 from pytest_vf_runtimes.docker import archives, engine, images, volumes
 from pytest_vf_runtimes.docker.container import Container
 from pytest_vf_runtimes.docker.processes import DockerProcess
+from pytest_vf_runtimes.docker.services import Sidecar
 from pytest_vf_runtimes.relay import Relay
 
 DEFAULT_IMAGE = "python:3.12-slim"
@@ -34,6 +38,8 @@ class Docker(vf.Runtime):
         super().__init__(sandbox)
         self._main, self._helper = Container(), Container()
         self._relay: Relay | None = None
+        self._sidecars: list[Sidecar] = []
+        self._user = ""
         self._starting_relay = asyncio.Lock()
 
     @classmethod
@@ -49,11 +55,16 @@ class Docker(vf.Runtime):
             return f"engine {engine.api().version()['Version']}; the image {image} {state}"
 
     async def prepare(self) -> Platform:
-        if self.sandbox.dockerfile:
-            self._image = await once(images.build, self.sandbox.dockerfile)
-        else:
-            self._image = await once(images.pull, self.sandbox.image or DEFAULT_IMAGE)
+        self._image = await _image_of(self.sandbox)
+        self.image_workdir, self.image_entrypoint = self._image.workdir, self._image.entrypoint
+        for name, service in (self.sandbox.services or {}).items():
+            self._sidecars.append(Sidecar(name, service, (await _image_of(service)).id))
         return self._image.platform
+
+    def as_user(self, user: str | None) -> Self:
+        other = copy(self)
+        other._user = user or self._image.user
+        return other
 
     async def start(self, programs: Sequence[Path] = ()) -> list[str]:
         sandbox = self.sandbox
@@ -70,30 +81,34 @@ class Docker(vf.Runtime):
             "memswap_limit": memory,
             "pids_limit": sandbox.max_processes or _DEFAULT_MAX_PROCESSES,
             "binds": binds,
+            "extra_hosts": dict.fromkeys(["main", *sandbox.services], "127.0.0.1")
+            if sandbox.services
+            else None,
         }
         options = {"user": sandbox.user, "working_dir": self.workdir, "environment": sandbox.env}
         await self._main.start(self._image.id, self.scratch, limits, options)
         if self._main.unwritable:
             folders = [Entry(PurePosixPath(folder)) for folder in self._main.unwritable]
             await engine.call(archives.put, self._main.name, folders, self._main.owner)
+        for sidecar in self._sidecars:
+            await sidecar.start(beside=self._main.name)
         return [str(at / program.name) for at, program in mounts.items()]
 
     async def stop(self) -> None:
         if self._relay:
             await self._relay.close()
         try:
-            await self._helper.remove()
+            await asyncio.gather(self._helper.remove(), *(sidecar.remove() for sidecar in self._sidecars))
         finally:
             await self._main.remove()
 
     async def start_process(self, argv: Sequence[str], env: Mapping[str, str]) -> vf.Process:
-        return await DockerProcess.start(self._main, self.workdir, argv, env)
+        return await DockerProcess.start(self._main, self.workdir, argv, env, self._user)
 
     async def put(self, entries: Sequence[Entry]) -> None:
-        own = [PurePosixPath(self.workdir), PurePosixPath(self.scratch)] if self._main.owner[0] else []
-        await engine.call(
-            archives.put, self._main.name, archives.with_folders(entries, own), self._main.owner
-        )
+        owner = (0, 0) if self._user in ("0", "root") else self._main.owner
+        own = [PurePosixPath(self.workdir), PurePosixPath(self.scratch)] if owner[0] else []
+        await engine.call(archives.put, self._main.name, archives.with_folders(entries, own), owner)
 
     async def get(self, path: PurePosixPath) -> list[Entry]:
         return await engine.call(archives.get, self._main.name, path)
@@ -120,3 +135,9 @@ class Docker(vf.Runtime):
                 "runtime", "runtimes.docker.relay_image must be an image with python3.", fatal=True
             )
         return self._helper
+
+
+async def _image_of(source: vf.Sandbox | Service) -> images.Image:
+    if source.dockerfile:
+        return await once(images.build, source.dockerfile)
+    return await once(images.pull, source.image or DEFAULT_IMAGE)

@@ -19,6 +19,8 @@ class Image(NamedTuple):
     id: str
     platform: Platform
     workdir: str | None
+    user: str
+    entrypoint: list[str]
 
 
 def pull(name: str) -> Image:
@@ -86,7 +88,14 @@ def inspect(name: str) -> Image | None:
 def _existing(name: str) -> Image:
     found = api().inspect_image(name)
     platform = Platform.named(found["Os"], found["Architecture"])
-    return Image(found["Id"], platform, (found.get("Config") or {}).get("WorkingDir") or None)
+    config = found.get("Config") or {}
+    return Image(
+        found["Id"],
+        platform,
+        config.get("WorkingDir") or None,
+        config.get("User") or "0",
+        config.get("Entrypoint") or [],
+    )
 
 
 def _short_hash(data: bytes) -> str:

@@ -21,19 +21,20 @@ _KILLED = 137
 
 
 class DockerProcess(vf.Process):
-    def __init__(self, container: Container, exec_id: str, streams: Attached, tag: str) -> None:
+    def __init__(self, container: Container, exec_id: str, streams: Attached, tag: str, user: str) -> None:
         self._container, self._id, self._streams, self._tag = container, exec_id, streams, tag
+        self._user = user
         self._first_output: bytes | None = None
 
     @classmethod
     async def start(
-        cls, container: Container, folder: str, argv: Sequence[str], env: Mapping[str, str]
+        cls, container: Container, folder: str, argv: Sequence[str], env: Mapping[str, str], user: str
     ) -> Self:
         tag = token_hex(8)
 
         def begin() -> tuple[str, Any]:
             command = ["sh", "-c", _LAUNCH, folder, *argv]
-            options = {"stdin": True, "environment": {**env, janitor.TAG: tag}, "workdir": "/"}
+            options = {"stdin": True, "environment": {**env, janitor.TAG: tag}, "workdir": "/", "user": user}
             exec_id = engine.api().exec_create(container.name, command, **options)["Id"]
             return exec_id, engine.api().exec_start(exec_id, socket=True)
 
@@ -41,7 +42,7 @@ class DockerProcess(vf.Process):
         streams = Attached(connection)
         container.commands[:] = [*(other for other in container.commands if not other.closed), streams]
         await streams.write(b"\n")
-        return cls(container, exec_id, streams, tag)
+        return cls(container, exec_id, streams, tag, user)
 
     async def read(self) -> tuple[Stream, bytes] | None:
         piece = await self._streams.read()
@@ -81,7 +82,9 @@ class DockerProcess(vf.Process):
     async def _run_script(self, script: str, *args: str) -> int:
         try:
             async with asyncio.timeout(KILL_SECONDS):
-                process = await self.start(self._container, "/", ["sh", "-c", script, "sh", *args], {})
+                process = await self.start(
+                    self._container, "/", ["sh", "-c", script, "sh", *args], {}, self._user
+                )
                 while await process.read():
                     pass
                 return await process._exit_code()

@@ -1,0 +1,2 @@
+#!/bin/bash
+echo 'echo hello $(cat name.txt)' > greet.sh

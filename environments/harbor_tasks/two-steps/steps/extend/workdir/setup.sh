@@ -1,0 +1,2 @@
+#!/bin/bash
+echo Ada > name.txt

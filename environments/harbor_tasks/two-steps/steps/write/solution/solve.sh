@@ -1,0 +1,2 @@
+#!/bin/bash
+echo 'echo hello' > greet.sh

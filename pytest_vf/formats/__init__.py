@@ -1,0 +1,1 @@
+"""Other projects' tasks. Each format is a taskset that needs only a path."""

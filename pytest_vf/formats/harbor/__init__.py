@@ -1,0 +1,113 @@
+"""Harbor's task folders, as Terminal-Bench has them."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pytest_vf.agents.sandbox import Network
+from pytest_vf.config.base import Names
+from pytest_vf.errors import DataError
+from pytest_vf.formats.base import Format
+from pytest_vf.formats.harbor.environment import is_defined_in, resolved, sandbox_of
+from pytest_vf.formats.harbor.spec import Server, read_spec
+from pytest_vf.formats.harbor.stages import stages_of
+from pytest_vf.formats.harbor.task import HarborTask, Script
+from pytest_vf.tasks.identity import digest
+from pytest_vf.tasks.mcp import McpServer
+
+_GRADED_PARTS = ("task.toml", "instruction.md", "environment", "tests", "steps")
+
+
+class Harbor(Format):
+    """`path` is a folder of task folders."""
+
+    harnesses: Names = ["bash"]
+    pass_env: Names = []
+    """The variables of this machine that a task may ask for as `${NAME}`."""
+    network: Network | None = None
+    """In place of what each task says."""
+    reward_key: str | None = None
+
+    @classmethod
+    def sources_in(cls, file: Path) -> dict[str, dict[str, object]]:
+        root = file.parent.parent
+        return {root.name: {"path": root}} if file.name == "task.toml" else {}
+
+    @classmethod
+    def holds_no_more(cls, folder: Path) -> bool:
+        return (folder / "task.toml").is_file()
+
+    @classmethod
+    def belongs_to(cls, task_id: str, file: Path) -> bool:
+        return task_id == file.parent.name
+
+    def load(self) -> Iterator[HarborTask]:
+        for file in sorted(self.location.glob("*/task.toml")):
+            try:
+                yield self._task(file.parent)
+            except DataError as error:  # the other tasks can still be played
+                yield HarborTask(id=file.parent.name, content="").refused(str(error))
+
+    def _task(self, folder: Path) -> HarborTask:
+        spec, home = read_spec(folder / "task.toml"), folder / "environment"
+        stages = stages_of(spec, folder, self.pass_env, self.network)
+        first = self.network or spec.environment.network("open")
+        shared = (stage.verifier_network for stage in stages if stage.verifier_sandbox is None)
+        # Only a sandbox that is open throughout gets a network of its own.
+        later = next((p for p in (*(s.agent_network for s in stages), *shared) if p != "open"), "open")
+        sandbox = sandbox_of(
+            spec.environment, home, self.pass_env, user=spec.agent.user, setup_network=first, network=later
+        )
+        uploads = home.is_dir() and not is_defined_in(home)
+        script = Script(
+            spec, folder, stages, resolved(spec.solution.env, self.pass_env), uploads, self.reward_key
+        )
+        tags = [
+            spec.metadata.get("category"),
+            spec.metadata.get("difficulty"),
+            *spec.metadata.get("tags", []),
+        ]
+        task = HarborTask(
+            id=folder.name,
+            prompt=stages[0].instruction,
+            content=_content_of(folder),
+            tags=[str(tag) for tag in tags if tag],
+            sandbox=sandbox,
+            script=script,
+        )
+        task.servers = [
+            _server(server, set(sandbox.services or ())) for server in spec.environment.mcp_servers
+        ]
+        return task
+
+
+def _server(server: Server, services: set[str]) -> McpServer:
+    if server.transport == "stdio" and server.command:
+        return McpServer(command=[server.command, *server.args])
+    if server.transport == "stdio" or urlsplit(server.url or "").hostname not in {
+        "localhost",
+        "127.0.0.1",
+        "main",
+        *services,
+    }:
+        raise DataError(
+            f"The MCP server {server.name} is not supported: it must run in the task's environment."
+        )
+    return McpServer(url=server.url, in_runtime=True, sse=server.transport == "sse")
+
+
+def _content_of(folder: Path) -> str:
+    files = (
+        path
+        for part in _GRADED_PARTS
+        for path in (folder / part, *(folder / part).rglob("*"))
+        if path.is_file()
+    )
+    hashes = {}
+    for file in files:
+        name = file.relative_to(folder)
+        if "__pycache__" not in name.parts and name.parts[::2][:2] != ("steps", "solution"):
+            with file.open("rb") as data:
+                hashes[str(name)] = hashlib.file_digest(data, "sha256").hexdigest()
+    return digest(hashes)

@@ -1,0 +1,78 @@
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from support.model_server import Reply
+from support.project import REPO, wait_until
+
+EXAMPLE = REPO / "environments/nemo_counter"
+ROW = json.loads((EXAMPLE / "tasks.jsonl").read_text().splitlines()[0])
+
+
+def row(start, goal, **params):
+    asked = ROW["responses_create_params"] | {"input": f"From {start} to {goal}.", **params}
+    return ROW | {"responses_create_params": asked, "start": start, "verifier_metadata": {"goal": goal}}
+
+
+def counting(call):
+    """Reaches an even goal in two steps, and misses an odd one."""
+    start, goal = map(int, re.findall(r"\d+", call.prompt))
+    steps = [
+        Reply(calls=[("add", {"n": -start})], reasoning="Clear it."),
+        Reply(calls=[("add", {"n": goal // 2 * 2})]),
+    ]
+    return [*steps, "Done."][call.turn]
+
+
+@pytest.fixture(params=["example", pytest.param("real", marks=pytest.mark.slow)])
+def flags(request, project):
+    command = [sys.executable, EXAMPLE / "server.py"]
+    if request.param == "real":
+        python = os.environ.get("NEMO_GYM_PYTHON") or pytest.skip(
+            "NEMO_GYM_PYTHON names no Python with nemo-gym"
+        )
+        command = [python, "-I", REPO / "tests/support/nemo_server.py"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen([*command, str(port)], cwd=project.path) as server:
+        try:
+            wait_until(is_listening, 120)
+            yield ["--vf-format=nemo_gym", f"--vf-set=taskset.server=http://127.0.0.1:{port}"]
+        finally:
+            server.kill()
+
+
+def test_fifty_stateful_episodes_at_once(project, model, flags, request):
+    project.write_rows("rows.jsonl", [row(n + 1, n) for n in range(50)])
+    model.script, model.latency = counting, 0.5
+    is_real = "real" in request.node.name
+    run = project.run("rows.jsonl", *flags, *model.flags, code=int(is_real))
+    rewards = {
+        episode["task"]["data"]["row"]["verifier_metadata"]["goal"]: episode["reward"]
+        for episode in run.episodes
+    }
+    assert rewards == {n: 1 - n % 2 for n in range(50)} | ({13: None} if is_real else {})
+    assert [episode["error"]["kind"] for episode in run.episodes if episode["error"]] == ["judge"] * is_real
+
+
+@pytest.mark.parametrize("flags", ["example"], indirect=True)
+def test_a_rows_settings_are_applied_or_refused_and_verify_is_no_tool(project, model, flags):
+    project.write_rows(
+        "rows.jsonl", [row(1, 1, temperature=0.25, tool_choice="required"), row(1, 2, truncation="auto")]
+    )
+    model.plays(Reply(calls=[("verify", {})]), "Done.")
+    run = project.run(*flags, *model.flags, code=1)
+    assert (model.calls[0].body["temperature"], model.calls[0].body["tool_choice"]) == (0.25, "required")
+    assert "no tool named 'verify'" in model.calls[1].messages[-1]["content"]
+    assert ("truncation is not supported" in run.out, run.cell["solved"]) == (True, 1)
+    assert "taskset.server" in project.run(flags[0], *model.flags, code=4).out
