@@ -29,10 +29,20 @@ def socket_of(gateway: Any) -> socket.socket | None:
     return getattr(gateway._io, "sock", None)
 
 
-def replace_workers_only_if(config: pytest.Config, condition: Callable[[Any], bool]) -> None:
-    session: Any = config.pluginmanager.getplugin("dsession")
-    clone = session._clone_node
-    session._clone_node = lambda node: clone(node) if condition(node) else None
+class Workers:
+    """The controller's hold on xdist's workers."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._session: Any = config.pluginmanager.getplugin("dsession")
+        self.start_another_like: Callable[[Any], object] = self._session._clone_node
+
+    def replace_only_if(self, condition: Callable[[Any], bool]) -> None:
+        self._session._clone_node = lambda node: self.start_another_like(node) if condition(node) else None
+
+    def when_none_is_left(self, rescue: Callable[[], bool]) -> None:
+        """`rescue` may start one. If it does not, the run ends, where xdist would crash."""
+        session, step = self._session, self._session.loop_once
+        session.loop_once = lambda: step() if session._active_nodes or rescue() else session.triggershutdown()
 
 
 def let_paths_reach_remote_workers(config: pytest.Config) -> None:

@@ -1,6 +1,7 @@
 """What xdist's ssh and socket gateways need in order to carry a long run."""
 
 import socket
+from contextlib import suppress
 from typing import Any
 
 import pytest
@@ -30,6 +31,26 @@ def watch(gateway: Any) -> None:
             connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
-def go_on_without_lost_hosts(config: pytest.Config) -> None:
-    """xdist would connect to the lost host again, and end the run when that fails."""
-    private.replace_workers_only_if(config, lambda node: not is_remote(node.gateway.spec))
+class Hosts:
+    """xdist would connect to a lost host again, and end the run when that fails."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._workers = private.Workers(config)
+        self._finished: list[Any] = []
+        self._workers.replace_only_if(lambda node: not is_remote(node.gateway.spec))
+        self._workers.when_none_is_left(self._call_back)
+
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        if error is None:
+            self._finished.append(node)
+
+    def _call_back(self) -> bool:
+        """A loss takes a while to notice, and by then the other hosts may have been sent home."""
+        finished, self._finished = self._finished, []
+        started = False
+        for node in finished:
+            node.gateway.exit()  # a socket server takes one connection at a time
+            with suppress(OSError, EOFError):
+                self._workers.start_another_like(node)
+                started = True
+        return started

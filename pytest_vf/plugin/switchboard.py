@@ -95,7 +95,7 @@ class Switchboard:
                 "--dist=each would play every episode on every worker. Use --vf-rollouts."
             )
         self._plan = plan
-        remotes.go_on_without_lost_hosts(self._config)
+        self._config.pluginmanager.register(remotes.Hosts(self._config))
         session = self._config.pluginmanager.getplugin("session")
         conductor = Conductor(session, Plan.model_validate_json(plan), options.layers(self._config).resolve())
         self._config.pluginmanager.register(Crashes(self._config, conductor, self._recipients))
