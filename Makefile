@@ -11,8 +11,19 @@ demo: $(VENV)/has-local
 test: $(VENV)/has-dev
 	$(BIN)/pytest -n 2 -m "not slow"
 
-test-all: $(VENV)/has-dev
-	$(BIN)/pytest -n 2
+# Also needs podman, apptainer and micromamba. The two packages below want other versions of ours.
+test-all: $(VENV)/has-dev $(VENV)/others/nemo-gym $(VENV)/others/torch
+	$(INSTALL) --editable '.[ray]'
+	NEMO_GYM_PYTHON=$(abspath $(VENV))/others/nemo-gym/bin/python \
+	TORCH_PYTHON=$(abspath $(VENV))/others/torch/bin/python $(BIN)/pytest -n 2
+
+$(VENV)/others/nemo-gym:
+	micromamba create --quiet --yes --prefix $(abspath $@) -c conda-forge python=3.12 pip
+	$@/bin/python -m pip install --quiet nemo-gym==0.4.0
+
+$(VENV)/others/torch:
+	$(PYTHON) -m venv $@
+	$@/bin/python -m pip install --quiet torch==2.13.0 transformers aiohttp
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

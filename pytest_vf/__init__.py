@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pytest_vf.records.messages import Message as Message
     from pytest_vf.records.runs import load_run as load_run
     from pytest_vf.records.trace import Trace as Trace
+    from pytest_vf.serve.client import Client as Client
     from pytest_vf.tasks import judges as judges
     from pytest_vf.tasks import scoring as scoring
     from pytest_vf.tasks.downloads import download as download
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "Agent": "agents.agent",
+        "Client": "serve.client",
         "DataError": "errors",
         "Episode": "records.episode",
         "Fault": "errors",

@@ -71,7 +71,7 @@ def _parser() -> ArgumentParser:
 
     export = command("export", "write a run as a table, a recording or fine-tuning data")
     export.add_argument("run", nargs="?", metavar="RUN", help=_RUN)
-    export.add_argument("--as", dest="format", required=True, choices=("csv", "recording", "sft"))
+    export.add_argument("--as", dest="format", required=True, choices=("csv", "recording", "sft", "msgpack"))
     export.add_argument("--out", metavar="FILE", help="default: standard output")
     export.add_argument(
         "--cell", action="append", default=[], metavar="NAME", help="only this model, harness, ..."
@@ -96,7 +96,29 @@ def _parser() -> ArgumentParser:
     review.add_argument("--json", action="store_true", help="print the findings as JSON")
 
     doctor = command("doctor", "say what works here, and how to mend what does not")
-    doctor.add_argument("--model", action="append", metavar="M", help="send this model one tiny request")
-    doctor.add_argument("--base-url", metavar="URL", help="as --vf-base-url")
-    doctor.add_argument("--config", metavar="FILE", help="as --vf-config")
+
+    serve = command("serve", "play a taskset's episodes for a trainer, over HTTP")
+    serve.add_argument("--host", default="127.0.0.1", help="default: loopback; any other needs a token")
+    serve.add_argument("--port", type=int, default=8700, help="default: 8700; 0 takes a free one")
+    serve.add_argument(
+        "--token-env", metavar="VAR", help="the variable that holds the token that clients must send"
+    )
+    serve.add_argument("--ray", metavar="ADDRESS", help="play on this Ray cluster; `local` starts one")
+    serve.add_argument("--workers", type=int, metavar="N", help="the most Ray workers (default: its CPUs)")
+
+    optimize = command("optimize", "improve the system prompt with GEPA, and measure the gain")
+    optimize.add_argument("--budget", type=int, required=True, metavar="EPISODES", help="the most to play")
+    optimize.add_argument(
+        "--held-out", type=int, metavar="N", help="tasks to keep from GEPA (default: up to a third)"
+    )
+    optimize.add_argument("--reflection-model", metavar="M", help="writes new prompts (default: the model)")
+    optimize.add_argument("--out", metavar="FILE", help="write the prompt as a file for --vf-config")
+
+    for playing in (serve, optimize):
+        playing.add_argument("path", metavar="PATH", help="a taskset's file or folder")
+    for calling in (doctor, serve, optimize):
+        calling.add_argument("--model", action="append", metavar="M", help="as --vf-model")
+        calling.add_argument("--base-url", metavar="URL", help="as --vf-base-url")
+        calling.add_argument("--config", metavar="FILE", help="as --vf-config")
+        calling.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as --vf-set")
     return parser

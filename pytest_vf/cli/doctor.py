@@ -1,7 +1,6 @@
 """`vf doctor`"""
 
 import asyncio
-import os
 import platform
 import time
 from argparse import Namespace
@@ -9,12 +8,11 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
-from pathlib import Path
 
 from pytest_vf.agents.registry import harness_class, installed
+from pytest_vf.cli.settings import config_of
 from pytest_vf.config.secrets import public_url, redact
 from pytest_vf.config.settings import Config, Provider, Sampling
-from pytest_vf.config.sources import read_layers
 from pytest_vf.dialects.base import Request
 from pytest_vf.episode.roles import Place
 from pytest_vf.errors import ConfigError, Fault, Stopped
@@ -27,11 +25,7 @@ from pytest_vf.report.text import duration, printable
 
 def main(arguments: Namespace) -> int:
     """Exits with 1 only if something that the config or the flags ask for does not work."""
-    flags = {key: value for key in ("model", "base_url") if (value := getattr(arguments, key))}
-    file, pyproject = arguments.config or os.environ.get("VF_CONFIG"), Path("pyproject.toml")
-    config = read_layers(
-        flags, os.environ, Path(file) if file else None, pyproject if pyproject.exists() else None
-    ).resolve()
+    config = config_of(arguments)
     print(
         f"pytest-vf {version('pytest-vf')}, pytest {version('pytest')}, Python {platform.python_version()}\n"
     )

@@ -2,7 +2,9 @@
 
 import sys
 from argparse import Namespace
+from codecs import BOM_UTF8
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from pytest_vf.cli.output import write_file
@@ -34,8 +36,15 @@ def main(arguments: Namespace) -> None:
 
     if next(episodes(), None) is None:
         raise ConfigError("No episode is left to export. For sft, --min-reward lets unsolved ones in.")
-    lines = _WRITERS[arguments.format](episodes)
-    if arguments.out:  # without the BOM, Excel misreads UTF-8
-        write_file(Path(arguments.out), lines, "utf-8-sig" if arguments.format == "csv" else "utf-8")
+    if arguments.format == "msgpack":
+        if not any(
+            node.token_ids for episode in episodes() for trace in episode.traces for node in trace.nodes
+        ):
+            raise ConfigError("This run has no token ids. Make one with --vf-set=capture_tokens=true.")
+        pieces = exports.as_msgpack(episodes, folder.episodes())
     else:
-        sys.stdout.buffer.writelines(line.encode() for line in lines)
+        pieces = (line.encode() for line in _WRITERS[arguments.format](episodes))
+    if arguments.out:  # without the BOM, Excel misreads UTF-8
+        write_file(Path(arguments.out), chain([BOM_UTF8] * (arguments.format == "csv"), pieces))
+    else:
+        sys.stdout.buffer.writelines(pieces)

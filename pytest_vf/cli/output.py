@@ -6,7 +6,7 @@ from pathlib import Path
 from pytest_vf.errors import ConfigError
 
 
-def write_file(path: Path, pieces: Iterable[str], encoding: str = "utf-8") -> None:
+def write_file(path: Path, pieces: Iterable[bytes]) -> None:
     """Whole or not at all, and never over a run's own records."""
     if path.name in ("config.json", "episodes.jsonl", "summary.json") and path.exists():
         raise ConfigError(f"{path} may be a run's record. Choose another name.")
@@ -14,7 +14,7 @@ def write_file(path: Path, pieces: Iterable[str], encoding: str = "utf-8") -> No
     is_device = path.exists() and not path.is_file()
     draft = path if is_device else path.with_name(f"{path.name}.part")
     try:
-        with draft.open("w", encoding=encoding, newline="") as file:
+        with draft.open("wb") as file:
             file.writelines(pieces)
         if not is_device:
             draft.replace(path)

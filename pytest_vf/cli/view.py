@@ -20,7 +20,7 @@ def main(arguments: Namespace) -> None:
         cases = cases_against(path, summary, folder, gate_overrides(arguments.set))
         summary.gates = judge(cases) + [gate for gate in summary.gates if gate.kind != "baseline"]
     out = Path(arguments.out or folder.path / "report.html")
-    write_file(out, html.render(folder, summary, cases, baseline))
+    write_file(out, map(str.encode, html.render(folder, summary, cases, baseline)))
     print(out)
     if not arguments.out:
         webbrowser.open(out.resolve().as_uri())

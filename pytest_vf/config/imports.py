@@ -24,7 +24,7 @@ def load_object(spec: str, folder: Path) -> Any:
         raise ConfigError(f"{spec!r} should read file.py:name")
     if not (path := file_of(spec, folder)).is_file():
         raise ConfigError(f"Cannot load {spec}: there is no file {path}")
-    module, name = _module_at(path), spec.rpartition(":")[2]
+    module, name = module_at(path), spec.rpartition(":")[2]
     if not callable(found := getattr(module, name, None)):
         known = [
             key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__
@@ -34,7 +34,7 @@ def load_object(spec: str, folder: Path) -> Any:
 
 
 @cache
-def _module_at(path: Path) -> ModuleType:
+def module_at(path: Path) -> ModuleType:
     spec = spec_from_file_location(f"vf_{path.stem}_{crc32(bytes(path)):08x}", path)
     assert spec
     assert spec.loader

@@ -1,5 +1,6 @@
 """Every config key, with its type and default."""
 
+import os
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator
@@ -56,6 +57,7 @@ class AgentSettings(Settings):
     system_prompt: str | None = None
     prompt_template: str | None = None
     skills: Names = []
+    capture_tokens: bool = False
     sampling: Sampling = Sampling()
     limits: Limits = Limits()
     provider: Provider = Provider()
@@ -80,6 +82,8 @@ class RoleSettings(AgentSettings):
     model: str | None = None
     self_play: bool = False
     """Whether it shares the model under test."""
+    trained: bool | None = None
+    """By default, whether it shares that model."""
     harness: str = "null"
     runtime: str | None = None
     """One of its own. Otherwise it shares the episode's."""
@@ -129,3 +133,9 @@ class Config(Variant, Rules):
         if variant not in self.variants:
             raise ConfigError(f"No variant {variant!r} under [variants]. {suggest(variant, self.variants)}")
         return self.model_validate(merge(self.model_dump(by_alias=True), self.variants[variant]))
+
+
+def default_sandboxes() -> int:
+    """An agent mostly waits for its model, so several share a core. Each is allowed a GiB."""
+    gibibytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 30
+    return max(2, min(4 * (os.cpu_count() or 1), gibibytes))

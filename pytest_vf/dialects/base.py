@@ -53,6 +53,8 @@ class Response:
     native: Native | None = None
     seconds: float = 0
     attempts: int = 1
+    tokens: tuple[list[int], list[int]] | None = None
+    """The ids of the prompt and of the reply, if the server gave them."""
     replayed: bool = False
 
 

@@ -110,6 +110,7 @@ class Chat(Dialect):
             _read_usage(body.get("usage")),
             [float(token["logprob"]) for token in tokens] if tokens else None,
             Native(self.name, body),
+            tokens=_read_token_ids(body, choice),
         )
 
     def write_response(self, response: Response, request: Json) -> Json:
@@ -250,6 +251,13 @@ def _images_after_results(messages: list[Message]) -> Iterator[Message]:
             yield message
         if media:
             yield Message(role="user", content=media)
+
+
+def _read_token_ids(body: Json, choice: Json) -> tuple[list[int], list[int]] | None:
+    """vLLM has the prompt's ids on the body, and SGLang on the choice."""
+    prompt = body.get("prompt_token_ids") or choice.get("prompt_token_ids")
+    reply = choice.get("token_ids") or choice.get("response_token_ids")
+    return (list(map(int, prompt)), list(map(int, reply))) if prompt and reply else None
 
 
 def _read_usage(usage: Json | None) -> Usage | None:

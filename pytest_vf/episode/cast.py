@@ -154,6 +154,7 @@ class Cast:
         trace = pipeline.trace
         trace.model, trace.under_test = role.model or self.episode.model, role.under_test
         trace.sampling = settings.sampling.model_dump(exclude_defaults=True)
+        trace.trained, pipeline.captures_tokens = role.trained, settings.capture_tokens
         trace.grades = hook.name if hook.grades else None
         traces.append(trace)
         self._pipelines.append(pipeline)

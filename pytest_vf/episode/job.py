@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_vf.agents.prompts import to_messages
+from pytest_vf.agents.registry import runtime_class
 from pytest_vf.agents.sandbox import Sandbox
 from pytest_vf.config.base import validate
 from pytest_vf.config.settings import Config, RewardSettings
@@ -115,6 +116,15 @@ class Job:
                 if not role.harness.can("skills") and not stage.config.validating:
                     return f"the harness {role.harness_name} takes no skills"
         return None
+
+
+def default_runtimes(taskset: Taskset, harness: str, tasks: list[Task], config: Config) -> list[str]:
+    trial = Stage(Cell(taskset.name, "", harness, "subprocess", None), config, taskset)
+    if not any(Job(trial, task, (0,)).shares_runtime for task in tasks):
+        return list(dict.fromkeys(taskset.runtimes)) or ["subprocess"]
+    # Only the user can let commands reach the host.
+    safe = (name if runtime_class(name).isolated else "docker" for name in taskset.runtimes)
+    return list(dict.fromkeys(safe)) or ["docker"]
 
 
 def reaches(value: float, target: float) -> bool:

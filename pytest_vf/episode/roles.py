@@ -48,6 +48,7 @@ class Role:
     harness: Harness
     place: Place | None = None
     """Where it has a runtime of its own."""
+    trained: bool = True
 
     @classmethod
     def main(cls, cell: Cell, config: Config, taskset: Taskset) -> Self:
@@ -71,7 +72,10 @@ class Role:
             )
         shares = own.self_play and own.model is None
         # A judge takes nothing else from the main role, so that no experiment on that one changes it.
-        inherited = {"provider", *(_ADDRESS | {"sampling", "limits", "price"} if shares else ())}
+        inherited = {
+            "provider",
+            *(_ADDRESS | {"sampling", "limits", "price", "capture_tokens"} if shares else ()),
+        }
         if own.model and split_name(own.model)[0] is None and own.base_url is None:
             inherited |= _ADDRESS
         keys = merge(config.model_dump(include=inherited), own.model_dump(exclude_unset=True))
@@ -80,13 +84,22 @@ class Role:
         )
         models = config.model if shares else [own.model]
         config = config.model_copy(update={**dict(settings), "model": models})
-        return cls(name, cell.model if shares else own.model, shares, config, own.harness, harness, place)
+        return cls(
+            name,
+            cell.model if shares else own.model,
+            shares,
+            config,
+            own.harness,
+            harness,
+            place,
+            shares if own.trained is None else own.trained,
+        )
 
     @property
     def shape(self) -> Table:
         """All that bears on what it says. Where its server is and how that is retried does not."""
         shaping = self.config.model_dump(
-            include={"system_prompt", "prompt_template", "skills", "sampling", "limits"}
+            include={"system_prompt", "prompt_template", "skills", "sampling", "limits", "capture_tokens"}
         )
         return {**shaping, f"harnesses.{self.harness_name}": self.harness.model_dump(), **self._own_code}
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pytest_vf.config.settings import Config
 from pytest_vf.episode.job import Job, Stage
@@ -23,7 +24,7 @@ class Upstreams:
     def __init__(self) -> None:
         self.local: dict[str, tuple[str, str]] = {}
         """The URL and key of each `local:` model, which the run's controller starts."""
-        self._connected: dict[tuple[Stage, Role], Upstream] = {}
+        self._connected: WeakKeyDictionary[Role, Upstream] = WeakKeyDictionary()
         self.pace: Pace | None = None
         self._remotes: dict[object, Upstream] = {}
 
@@ -62,15 +63,15 @@ class Upstreams:
 
     def _of(self, stage: Stage, role: Role) -> Upstream:
         role = stage.role(MAIN_ROLE) if role.under_test and _is_replay(role.model) else role
-        if (stage, role) not in self._connected:
+        if role not in self._connected:
             model = role.model or ""
             connected = (
                 _replay(split_name(model)[1], stage)
                 if _is_replay(model)
                 else self._remote(model, role.config)
             )
-            self._connected[stage, role] = connected
-        return self._connected[stage, role]
+            self._connected[role] = connected
+        return self._connected[role]
 
     def _of_or_fault(self, stage: Stage, role: Role) -> Upstream:
         """Beside a recording a judge may never be called, so its key is not asked for sooner."""

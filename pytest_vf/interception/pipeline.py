@@ -15,6 +15,10 @@ from pytest_vf.records.messages import Message
 from pytest_vf.records.trace import Call, Trace, Usage
 
 _CHARACTERS_PER_TOKEN = 4
+_NO_TOKENS = (
+    "did not give an id and a logprob for each token. capture_tokens needs chat completions "
+    "from a server that takes return_token_ids, as vLLM and SGLang do."
+)
 
 
 class Watcher:
@@ -47,6 +51,7 @@ class Pipeline:
         self.trace = Trace(agent=position.agent)
         self.model = upstream.name
         self.imposed_system_prompt: str | None = None
+        self.captures_tokens = False
         self.clock = Clock(limits.timeout, lambda: self.end(Stopped("timeout")))
         self.ended: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """Resolves to the reason why no more calls are answered."""
@@ -99,8 +104,12 @@ class Pipeline:
                 raise Abandoned
             turn, self._turns = self._turns, self._turns + 1
             restored = replace(request, messages=list(map(self._restore, request.messages, path)))
-            response = await self._upstream.complete(restored, self._sampling, self._position, turn)
+            response = await self._upstream.complete(restored, self._asked_sampling, self._position, turn)
         self._count(request, response)
+        if self.captures_tokens and not (
+            response.tokens and len(response.tokens[1]) == len(response.logprobs or ())
+        ):
+            raise Fault("provider", f"{self.model} {_NO_TOKENS}", fatal=response.tokens is None)
         sampled = response.message
         try:
             if self._watcher.rewrites:
@@ -108,8 +117,16 @@ class Pipeline:
                 message = (await self._watcher.response(self.trace, request, copy)).message
                 response = response if message == sampled else _with_message(response, message)
         finally:  # the call is paid for, even if the hook fails
-            self._record(response, path[-1], None if response.message is sampled else sampled)
+            self._record(response, path, None if response.message is sampled else sampled)
         return response
+
+    @property
+    def _asked_sampling(self) -> Sampling:
+        if not self.captures_tokens:
+            return self._sampling
+        return self._sampling.model_copy(
+            update={"extra": {"return_token_ids": True, "logprobs": True, **self._sampling.extra}}
+        )
 
     async def _rewritten(self, request: Request) -> Request:
         if text := self.imposed_system_prompt:
@@ -138,9 +155,11 @@ class Pipeline:
             update={"reasoning": stored.reasoning, "provider_state": stored.provider_state}
         )
 
-    def _record(self, response: Response, parent: int, original: Message | None) -> None:
+    def _record(self, response: Response, path: list[int], original: Message | None) -> None:
         trace, usage = self.trace, response.usage
         trace.answer = None
+        tokens = response.tokens if self.captures_tokens else None
+        parent, added = self._graph.add_tokens(path, tokens[0]) if tokens else (path[-1], [])
         trace.usage = Usage.total([trace.usage, usage]) if trace.calls else usage
         trace.calls.append(
             Call(
@@ -152,7 +171,10 @@ class Pipeline:
                 original=original,
             )
         )
-        trace.nodes[-1].sampled = original is None
+        node = trace.nodes[-1]
+        node.sampled = original is None
+        if tokens:
+            node.token_ids, node.mask = added + tokens[1], [False] * len(added) + [True] * len(tokens[1])
 
     def _count(self, request: Request, response: Response) -> None:
         if usage := response.usage:
@@ -167,7 +189,7 @@ class Pipeline:
 def _with_message(response: Response, message: Message) -> Response:
     ending = "tool_calls" if message.tool_calls else "stop"
     reason = ending if response.finish_reason in ("stop", "tool_calls") else response.finish_reason
-    return replace(response, message=message, finish_reason=reason, logprobs=None, native=None)
+    return replace(response, message=message, finish_reason=reason, native=None)
 
 
 def estimate_tokens(messages: list[Message]) -> int:

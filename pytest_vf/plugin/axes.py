@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 
-from pytest_vf.agents.registry import Axis, check_name, installed, runtime_class
+from pytest_vf.agents.registry import Axis, check_name, installed
 from pytest_vf.config.settings import Config
-from pytest_vf.episode.job import Job, Stage
+from pytest_vf.episode.job import Job, Stage, default_runtimes
+from pytest_vf.episode.knobs import Knobs
 from pytest_vf.errors import ConfigError
-from pytest_vf.plugin.knobs import Knobs
 from pytest_vf.plugin.markers import marked_in
 from pytest_vf.plugin.nodeids import EpisodeId, readings
 from pytest_vf.records.episode import Cell
@@ -48,8 +48,9 @@ class Axes:
                 loaded[knobs] = select(taskset, config.tasks, config.seed)
             tasks, models = loaded[knobs].tasks, self._models(taskset)
             harnesses = self._named("harness", config.harness) or taskset.harnesses or ["null"]
+            named = self._named("runtime", config.runtime)
             for model, harness in product(models, dict.fromkeys(harnesses)):
-                for runtime in self._runtimes(taskset, harness, tasks, config):
+                for runtime in named or default_runtimes(taskset, harness, tasks, config):
                     stage = self._stage(taskset, Cell(taskset.name, model, harness, runtime, variant), config)
                     yield Offer(stage, loaded[knobs].whole, _jobs(stage, tasks, len(models) > 1))
 
@@ -86,16 +87,6 @@ class Axes:
 
     def _named(self, axis: Axis, configured: list[str]) -> list[str]:
         return list(dict.fromkeys([*configured, *marked_in(self._markexpr, axis)]))
-
-    def _runtimes(self, taskset: Taskset, harness: str, tasks: list[Task], config: Config) -> list[str]:
-        if named := self._named("runtime", self.config.runtime):
-            return named
-        trial = Stage(Cell(taskset.name, NO_MODEL, harness, "subprocess", None), config, taskset)
-        if not any(Job(trial, task, (0,)).shares_runtime for task in tasks):
-            return list(dict.fromkeys(taskset.runtimes)) or ["subprocess"]
-        # Only the user can let commands reach the host.
-        safe = (name if runtime_class(name).isolated else "docker" for name in taskset.runtimes)
-        return list(dict.fromkeys(safe)) or ["docker"]
 
 
 def split_variant(variant: str | None, cls: type[Taskset]) -> tuple[str | None, str | None]:

@@ -4,11 +4,11 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
 
-from pytest_vf.config.settings import Config
+from pytest_vf.config.settings import Config, default_sandboxes
 from pytest_vf.models.throttle import Timetable
 from pytest_vf.plugin.budget import Budget
 from pytest_vf.plugin.plan import Plan
-from pytest_vf.plugin.slots import Need, Slots, default_sandboxes
+from pytest_vf.plugin.slots import Need, Slots
 from pytest_vf.plugin.switchboard import Message, Recipient
 
 

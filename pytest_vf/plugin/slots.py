@@ -1,6 +1,5 @@
 """The caps on episodes in flight, over all workers."""
 
-import os
 from collections import OrderedDict
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -56,9 +55,3 @@ class Slots(Generic[Owner]):
         if self._running[Need.ALONE] or self.in_flight >= (1 if need is Need.ALONE else self._concurrency):
             return False
         return need is not Need.SANDBOX or len(self._running[need]) < self._sandboxes
-
-
-def default_sandboxes() -> int:
-    """An agent mostly waits for its model, so several share a core. Each is allowed a GiB."""
-    gibibytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 30
-    return max(2, min(4 * (os.cpu_count() or 1), gibibytes))

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from pytest_vf.errors import FaultKind
 from pytest_vf.records.messages import Json
-from pytest_vf.records.trace import Trace
+from pytest_vf.records.trace import PER_TOKEN, Trace
 
 FORMAT = 1
 Phase = Literal["setup", "run", "scoring"]
@@ -69,12 +69,12 @@ class Connections(BaseModel):
 
 
 class Timing(BaseModel):
-    start: float = 0
+    start: float = 0.0
     """Seconds since the epoch. The other fields are lengths in seconds."""
-    setup: float = 0
-    run: float = 0
-    scoring: float = 0
-    total: float = 0
+    setup: float = 0.0
+    run: float = 0.0
+    scoring: float = 0.0
+    total: float = 0.0
 
 
 class Episode(CellRecord):
@@ -96,10 +96,10 @@ class Episode(CellRecord):
     """The index of the trace that rewards got as `trace`."""
 
     def to_record(self, float_decimals: int | None = 4) -> dict[str, Any]:
-        """The episode as JSON values. Only per-token floats are rounded."""
+        """The episode as JSON values, without tensors. Only per-token floats are rounded."""
         record = {"format": FORMAT, **self.model_dump()}
         if float_decimals is not None:
             for node in (node for trace in record["traces"] for node in trace["nodes"]):
-                if node["logprobs"]:
-                    node["logprobs"] = [round(value, float_decimals) for value in node["logprobs"]]
+                for name in filter(node.get, PER_TOKEN):
+                    node[name] = [round(value, float_decimals) for value in node[name]]
         return record

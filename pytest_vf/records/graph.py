@@ -29,6 +29,23 @@ class Graph:
         node = Node(parent=parent, sampled=True, message=message, logprobs=logprobs)
         return self._append((parent, _as_echoed(message)), node)
 
+    def add_tokens(self, path: list[int], prompt: list[int]) -> tuple[int, list[int]]:
+        """Give the parent for the reply to this prompt, and the prompt's tokens that no node holds yet.
+
+        Where a chat template has rewritten an earlier reply, the history goes on as a copy, on a new branch.
+        """
+        known = 0
+        for depth, index in enumerate(path):
+            tokens = self._nodes[index].token_ids or []
+            if prompt[known : known + len(tokens)] != tokens:
+                parent = path[depth - 1]
+                for message in (self._nodes[at].message for at in path[depth:]):
+                    key = _as_echoed(message) if message.role == "assistant" else _exactly(message)
+                    parent = self._append((parent, key), Node(parent=parent, sampled=False, message=message))
+                return parent, prompt[known:]
+            known += len(tokens)
+        return path[-1], prompt[known:]
+
     def _append(self, key: tuple[int | None, Hashable], node: Node) -> int:
         self._children[key] = len(self._nodes)
         self._nodes.append(node)

@@ -1,13 +1,14 @@
 """All that one agent did: a graph of messages, and the model calls that made them."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pytest_vf.records.messages import MCP_PREFIX, Json, Message, Tool, ToolCall
 
 LIMITS = frozenset({"max_turns", "max_tokens", "timeout", "context_length", "reply_length"})
+PER_TOKEN = ("logprobs", "advantages", "reference_logprobs", "trainer_logprobs", "entropies")
 
 
 class Usage(BaseModel):
@@ -39,7 +40,17 @@ class Node(BaseModel):
     sampled: bool
     """True where the model wrote this message in this trace."""
     message: Message
+    token_ids: list[int] | None = None
+    """On a reply: the tokens of the prompt that are new since the reply before, and then its own."""
+    mask: list[bool] | None = None
+    """Which of those were sampled. The lists below have a value for each sampled one."""
     logprobs: list[float] | None = None
+    advantages: list[float] | None = None
+    reference_logprobs: list[float] | None = None
+    trainer_logprobs: list[float] | None = None
+    entropies: list[float] | None = None
+    tensors: dict[str, Any] | None = Field(default=None, exclude=True)
+    """Arrays for its images, such as `pixel_values`. They go on the wire, and not into JSON."""
 
 
 class Call(BaseModel):
@@ -60,6 +71,7 @@ class Trace(BaseModel):
     sampling: Json = {}
     under_test: bool = True
     """False for a role with a model of its own, such as a judge."""
+    trained: bool = True
     grades: str | None = None
     """The reward or metric that it ran for, if any."""
     answer: str | None = None
@@ -102,8 +114,11 @@ class Trace(BaseModel):
         return self.stop_condition in LIMITS or any(call.finish_reason == "length" for call in self.calls)
 
     def path_to(self, index: int | None) -> list[Message]:
+        return [self.nodes[at].message for at in self.indices_to(index)]
+
+    def indices_to(self, index: int | None) -> list[int]:
         path = []
         while index is not None:
-            path.append(self.nodes[index].message)
+            path.append(index)
             index = self.nodes[index].parent
         return path[::-1]

@@ -3,13 +3,17 @@
 import csv
 import io
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from statistics import fmean
 
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Request
 from pytest_vf.models.recordings import takes_of
-from pytest_vf.records.episode import Episode
+from pytest_vf.records import wire
+from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.messages import Json, Message
+from pytest_vf.records.samples import samples_of, set_advantage
 from pytest_vf.records.trace import Trace, Usage
 from pytest_vf.report.profile import numbers_of
 from pytest_vf.report.text import printable
@@ -48,6 +52,17 @@ def as_sft(episodes: Episodes) -> Iterator[str]:
             trace = episode.traces[episode.main_trace]
             for last in _last_replies(trace):
                 yield json.dumps(_wire(trace.path_to(last), trace)) + "\n"
+
+
+def as_msgpack(episodes: Episodes, whole_groups: Iterable[Episode]) -> Iterator[bytes]:
+    """Advantages come from `whole_groups`, so that leaving episodes out does not shift them."""
+    rewards: dict[tuple[Cell, str], list[float]] = defaultdict(list)
+    for episode in whole_groups:
+        rewards[episode.cell, episode.task.id] += [] if episode.reward is None else [episode.reward]
+    for episode in episodes():
+        if episode.reward is not None:
+            set_advantage(episode, episode.reward - fmean(rewards[episode.cell, episode.task.id]))
+            yield from map(wire.pack, samples_of(episode))
 
 
 def _last_replies(trace: Trace) -> list[int]:

@@ -18,6 +18,7 @@ from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.messages import Json
 from pytest_vf.records.summary import CellSummary, Gate, Summary
+from pytest_vf.records.trace import PER_TOKEN
 from pytest_vf.report import table, verdicts
 from pytest_vf.report.exports import prompt_of, reply_of, usage_under_test
 from pytest_vf.report.gates import Case
@@ -38,7 +39,15 @@ _CHUNK_BYTES = 1 << 20
 _EXCERPT = 160
 _UNSHOWN: Json = {
     "traces": {
-        "__all__": {"tools": True, "nodes": {"__all__": {"logprobs": True, "message": {"provider_state"}}}}
+        "__all__": {
+            "tools": True,
+            "nodes": {
+                "__all__": {
+                    **dict.fromkeys(("token_ids", "mask", *PER_TOKEN), True),
+                    "message": {"provider_state"},
+                }
+            },
+        }
     }
 }
 

@@ -1,14 +1,13 @@
 import json
 import os
 import re
-import socket
-import subprocess
 import sys
 
 import pytest
 
 from support.model_server import Reply
-from support.project import REPO, wait_until
+from support.project import REPO
+from support.servers import listening
 
 EXAMPLE = REPO / "environments/nemo_counter"
 ROW = json.loads((EXAMPLE / "tasks.jsonl").read_text().splitlines()[0])
@@ -37,19 +36,8 @@ def flags(request, project):
             "NEMO_GYM_PYTHON names no Python with nemo-gym"
         )
         command = [python, "-I", REPO / "tests/support/nemo_server.py"]
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with subprocess.Popen([*command, str(port)], cwd=project.path) as server:
-        try:
-            wait_until(is_listening, 120)
-            yield ["--vf-format=nemo_gym", f"--vf-set=taskset.server=http://127.0.0.1:{port}"]
-        finally:
-            server.kill()
+    with listening(*command, cwd=project.path) as (origin, _):
+        yield ["--vf-format=nemo_gym", f"--vf-set=taskset.server={origin}"]
 
 
 def test_fifty_stateful_episodes_at_once(project, model, flags, request):

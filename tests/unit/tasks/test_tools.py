@@ -1,7 +1,6 @@
 import asyncio
 import json
 import socket
-import subprocess
 import sys
 from typing import ClassVar, Literal
 
@@ -11,7 +10,7 @@ import pytest_vf as vf
 from pytest_vf.tasks.tools import tools_of
 from support.episodes import Echo, play
 from support.model_server import Reply
-from support.project import wait_until
+from support.servers import listening
 
 SERVER = """
 import os, sys
@@ -128,19 +127,8 @@ async def test_a_server_that_does_not_start_is_an_error_with_its_output(model):
 
 @pytest.fixture
 def served():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with subprocess.Popen([sys.executable, "-c", SERVER, str(port)]) as process:
-        try:
-            wait_until(is_listening)
-            yield f"http://127.0.0.1:{port}/mcp"
-        finally:
-            process.kill()
+    with listening(sys.executable, "-c", SERVER) as (origin, _):
+        yield f"{origin}/mcp"
 
 
 async def test_an_outside_server_by_url(model, served):

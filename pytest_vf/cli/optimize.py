@@ -1,0 +1,49 @@
+"""`vf optimize`"""
+
+import asyncio
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from pytest_vf.cli.output import write_file
+from pytest_vf.cli.settings import config_of, require
+from pytest_vf.errors import ConfigError
+from pytest_vf.models.providers import HOW_TO_NAME, find_endpoint
+from pytest_vf.models.remote import Remote
+from pytest_vf.report.text import clip, count, one_line, printable
+from pytest_vf.serve.catalog import Catalog
+from pytest_vf.stats.paired import paired_bounds
+
+
+def main(arguments: Namespace) -> None:
+    require("gepa")
+    from pytest_vf.serve.optimizing import Optimizer
+
+    config = config_of(arguments)
+    if len(config.model) != 1:
+        raise ConfigError(f"Name one model:\n{HOW_TO_NAME.replace('--vf-', '--')}")
+    catalog = Catalog(Path(arguments.path), config)
+    reflector = Remote(
+        find_endpoint(arguments.reflection_model or config.model[0], config), config.provider, config.price
+    )
+    with asyncio.Runner() as runner:
+        try:
+            optimizer = Optimizer(
+                catalog, runner, lambda text: print(one_line(clip(text, 160)), file=sys.stderr)
+            )
+            found = optimizer.improve(arguments.budget, arguments.held_out, reflector)
+        finally:
+            runner.run(reflector.close())
+            runner.run(catalog.close())
+    differences = found.after - found.before
+    low, high = paired_bounds(differences, found.span, 0.025)
+    print(f"The best system prompt, after {count(found.episodes, 'episode')}:\n\n{printable(found.prompt)}\n")
+    tasks = count(len(differences), "held-out task")
+    print(f"On {tasks}: {found.before.mean():.3f} before, {found.after.mean():.3f} after.")
+    print(f"The gain is {differences.mean():+.3f} (95% interval {low:+.3f} to {high:+.3f}).")
+    if low <= 0:
+        print("That does not show that the new prompt is better.")
+    if arguments.out:
+        text = json.dumps(found.prompt, ensure_ascii=False).replace("\x7f", "\\u007f")
+        write_file(Path(arguments.out), [f"system_prompt = {text}\n".encode(errors="replace")])

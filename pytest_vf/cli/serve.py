@@ -1,0 +1,61 @@
+"""`vf serve`"""
+
+import asyncio
+import os
+import signal
+import socket
+from argparse import Namespace
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from aiohttp import web
+
+from pytest_vf.cli.settings import config_of, require
+from pytest_vf.errors import ConfigError
+from pytest_vf.serve.catalog import Catalog
+from pytest_vf.serve.server import LOOPBACK, Play, Server, play_here
+
+_GRACE_SECONDS = 5
+
+
+def main(arguments: Namespace) -> None:
+    token = os.environ.get(arguments.token_env or "", "").strip() or None
+    if token is None and (arguments.token_env or arguments.host not in LOOPBACK):
+        raise ConfigError(
+            "Beyond loopback a token is needed. Put one in a variable, and name that with --token-env."
+        )
+    path, config = Path(arguments.path), config_of(arguments)
+    catalog = Catalog(path, config)
+    family = socket.AF_INET6 if ":" in arguments.host else socket.AF_INET
+    with ExitStack() as stack:
+        listener = stack.enter_context(
+            socket.create_server((arguments.host, arguments.port), family=family, backlog=4096)
+        )
+        play: Play = partial(play_here, catalog)
+        workers = 1
+        if arguments.ray:
+            require("ray")
+            os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+            from pytest_vf.serve.pool import Pool
+
+            stack.callback((pool := Pool(arguments.ray, path, config, arguments.workers)).close)
+            play, workers = pool.play, pool.most
+        asyncio.run(_serve(Server(catalog, play, token, config.concurrency * workers), catalog, listener))
+
+
+async def _serve(server: Server, catalog: Catalog, listener: socket.socket) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    runner = web.AppRunner(
+        server.app, access_log=None, handler_cancellation=True, shutdown_timeout=_GRACE_SECONDS
+    )
+    await runner.setup()
+    try:
+        await (site := web.SockSite(runner, listener, backlog=4096)).start()
+        print(f"Serving {', '.join(catalog.tasks)} at {site.name}", flush=True)
+        await stop.wait()
+    finally:
+        await runner.cleanup()
+        await catalog.close()

@@ -1,0 +1,27 @@
+"""Config for the commands that call a model, from the same sources as a run's."""
+
+import os
+from argparse import Namespace
+from importlib.util import find_spec
+from pathlib import Path
+
+from pytest_vf.config.base import merge
+from pytest_vf.config.settings import Config
+from pytest_vf.config.sources import from_assignments, read_layers
+from pytest_vf.errors import ConfigError
+
+
+def config_of(arguments: Namespace) -> Config:
+    flags = {key: value for key in ("model", "base_url") if (value := getattr(arguments, key))}
+    file, pyproject = arguments.config or os.environ.get("VF_CONFIG"), Path("pyproject.toml")
+    flags = merge(from_assignments(arguments.set), flags)
+    return read_layers(
+        flags, os.environ, Path(file) if file else None, pyproject if pyproject.exists() else None
+    ).resolve()
+
+
+def require(module: str) -> None:
+    if not find_spec(module):
+        raise ConfigError(
+            f"This needs the extra `{module}`. In a clone of pytest-vf: pip install '.[{module}]'"
+        )

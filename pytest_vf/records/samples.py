@@ -1,0 +1,65 @@
+"""Training samples: one for each branch of a trace whose tokens were captured."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+import numpy as np
+
+from pytest_vf.records.episode import Episode
+from pytest_vf.records.messages import Json
+from pytest_vf.records.trace import PER_TOKEN, Node, Trace
+
+
+def set_advantages(group: Sequence[Episode]) -> None:
+    """Give each sampled token its episode's reward less the mean of the group's. Errors take no part."""
+    rewards = [episode.reward for episode in group if episode.reward is not None]
+    for episode in group:
+        if episode.reward is not None:
+            set_advantage(episode, episode.reward - fmean(rewards))
+
+
+def set_advantage(episode: Episode, advantage: float) -> None:
+    for node in (node for trace in episode.traces if trace.trained for node in trace.nodes):
+        if node.mask is not None:
+            node.advantages = [advantage] * sum(node.mask)
+
+
+def samples_of(episode: Episode) -> Iterator[Json]:
+    place = {
+        **episode.cell._asdict(),
+        "task": episode.task.id,
+        "rollout": episode.rollout,
+        "reward": episode.reward,
+    }
+    for trace in episode.traces if episode.reward is not None else ():
+        if trace.trained:
+            yield from ({**place, "agent": trace.agent, **sample} for sample in _branches(trace))
+
+
+def _branches(trace: Trace) -> Iterator[Json]:
+    """A token that several branches share is trained in the first alone."""
+    paths = {at: trace.indices_to(at) for at, node in enumerate(trace.nodes) if node.token_ids is not None}
+    followed = {index for path in paths.values() for index in path[:-1]}
+    used: set[int] = set()
+    for path in (path for at, path in paths.items() if at not in followed):
+        nodes = {index: trace.nodes[index] for index in path if index in paths}
+        masks = [np.array(node.mask, dtype=bool) & (index not in used) for index, node in nodes.items()]
+        used.update(nodes)
+        mask = np.concatenate(masks)
+        sample = {
+            "token_ids": np.array([t for node in nodes.values() for t in node.token_ids or ()], np.int64),
+            "mask": mask,
+            "tensors": [node.tensors for index in path if (node := trace.nodes[index]).tensors],
+        }
+        for name in PER_TOKEN:
+            if all(getattr(node, name) is not None for node in nodes.values()):
+                values = np.concatenate([_spread(node, name) for node in nodes.values()])
+                sample[name] = np.where(mask, values, 0.0)
+        yield sample
+
+
+def _spread(node: Node, name: str) -> np.ndarray:
+    """A value for every token, which is 0 for those that were not sampled."""
+    values = np.zeros(len(node.mask or ()))
+    values[np.array(node.mask, dtype=bool)] = getattr(node, name)
+    return values

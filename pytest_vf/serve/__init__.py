@@ -1,0 +1,1 @@
+"""Episodes for trainers and optimisers, with no pytest."""

@@ -1,0 +1,140 @@
+"""The tasks of one file, played on request."""
+
+import asyncio
+import inspect
+import json
+from contextlib import nullcontext
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from pytest_vf.config.base import Settings, Table, merge, validate
+from pytest_vf.config.imports import module_at
+from pytest_vf.config.settings import Config, default_sandboxes
+from pytest_vf.episode.job import Job, Stage, default_runtimes
+from pytest_vf.episode.knobs import Knobs
+from pytest_vf.episode.player import Player
+from pytest_vf.errors import ConfigError, suggest
+from pytest_vf.models.providers import split_name
+from pytest_vf.records.episode import Cell, Episode
+from pytest_vf.records.messages import Json
+from pytest_vf.records.samples import set_advantages
+from pytest_vf.tasks.loader import select
+from pytest_vf.tasks.taskset import Taskset
+
+MAX_GROUP = 1024
+
+
+class Order(Settings):
+    """What a request may say. It names no address, file or key."""
+
+    task: str
+    taskset: str | None = None
+    model: str | None = None
+    sampling: Table = {}
+    n: Annotated[int, Field(ge=1, le=MAX_GROUP)] = 1
+
+
+class Catalog:
+    def __init__(self, path: Path, config: Config) -> None:
+        if len(config.harness) > 1 or len(config.runtime) > 1 or config.variant:
+            raise ConfigError("One harness and one runtime are served, and no variant.")
+        self.config, self.player = config, Player()
+        self.tasksets = {taskset.name: taskset for taskset in _tasksets_in(path, config)}
+        self.tasks = {
+            name: {task.id: task for task in select(taskset, config.tasks, config.seed).tasks}
+            for name, taskset in self.tasksets.items()
+        }
+        self._axes = {name: self._axes_of(taskset) for name, taskset in self.tasksets.items()}
+        self._slots = asyncio.Semaphore(config.concurrency)
+        self._sandboxes = asyncio.Semaphore(config.sandboxes or default_sandboxes())
+        self._stage = lru_cache(maxsize=256)(self._make_stage)
+
+    def info(self) -> Json:
+        tasksets = {
+            name: {"tasks": list(self.tasks[name]), "harness": harness, "runtime": runtime}
+            for name, (harness, runtime) in self._axes.items()
+        }
+        return {"tasksets": tasksets, "models": self.config.model, "concurrency": self.config.concurrency}
+
+    def jobs_for(self, order: Order, overrides: Table | None = None) -> list[Job]:
+        name = order.taskset or (next(iter(self.tasks)) if len(self.tasks) == 1 else "")
+        if name not in self.tasks:
+            raise ConfigError(f"Name a taskset. {suggest(name, self.tasks)}")
+        if (task := self.tasks[name].get(order.task)) is None:
+            raise ConfigError(f"{name} has no task {order.task!r}.")
+        if "extra" in order.sampling:  # through a gateway, such fields can name another address
+            raise ConfigError("sampling.extra can be set only where the server is started.")
+        keys = json.dumps({"sampling": order.sampling, **(overrides or {})}, sort_keys=True, default=repr)
+        stage = self._stage(name, self._model_for(order.model, self.tasksets[name]), keys)
+        together = bool(stage.hooks_of(type(task)).group_rewards)
+        groups = [tuple(range(order.n))] if together else [(rollout,) for rollout in range(order.n)]
+        jobs = [Job(stage, task, rollouts) for rollouts in groups]
+        if obstacle := jobs[0].obstacle():
+            raise ConfigError(f"Task {task.id} cannot be played: {obstacle}.")
+        for role in jobs[0].roles:
+            self.player.upstreams.check(stage, role)
+        return jobs
+
+    async def play(self, order: Order, overrides: Table | None = None) -> list[Episode]:
+        async with asyncio.TaskGroup() as group:
+            plays = [group.create_task(self._in_slot(job)) for job in self.jobs_for(order, overrides)]
+        episodes = [episode for play in plays for episode in play.result()]
+        if order.n > 1:
+            set_advantages(episodes)
+        return episodes
+
+    async def close(self) -> None:
+        await self.player.close()
+
+    async def _in_slot(self, job: Job) -> list[Episode]:
+        async with self._sandboxes if job.holds_sandbox else nullcontext(), self._slots:
+            return (await self.player.play(job, {})).episodes
+
+    def _axes_of(self, taskset: Taskset) -> tuple[str, str]:
+        tasks, harness = (
+            list(self.tasks[taskset.name].values()),
+            (self.config.harness or taskset.harnesses or ["null"])[0],
+        )
+        runtime = (self.config.runtime or default_runtimes(taskset, harness, tasks, self.config))[0]
+        stage = Stage(Cell(taskset.name, "", harness, runtime, None), self.config, taskset)
+        for kind in set(map(type, tasks)):
+            if fixtures := stage.hooks_of(kind).fixtures:
+                raise ConfigError(
+                    f"{taskset.name} needs the pytest fixture {min(fixtures)!r}, so only pytest can run it."
+                )
+        return harness, runtime
+
+    def _model_for(self, asked: str | None, taskset: Taskset) -> str:
+        recorded = [f"replay:{name}" for name in (taskset.default_recording, *taskset.recordings()) if name]
+        known = self.config.model or ([] if self.config.base_url else recorded)
+        model = asked or next(iter(known), "")
+        is_on_own_server = model and self.config.base_url and split_name(model)[0] is None
+        if not (model in known or is_on_own_server):
+            raise ConfigError(f"The model {model!r} is not served here. {suggest(model, known)}")
+        if split_name(model)[0] == "local":
+            raise ConfigError("A local: model is for pytest alone. Serve it, and name its address.")
+        return model
+
+    def _make_stage(self, name: str, model: str, keys: str) -> Stage:
+        config = validate(Config, merge(self.config.model_dump(by_alias=True), json.loads(keys)))
+        return Stage(Cell(name, model, *self._axes[name], None), config, self.tasksets[name])
+
+
+def _tasksets_in(path: Path, config: Config) -> list[Taskset]:
+    if not (file := path / "taskset.py" if path.is_dir() else path).is_file():
+        raise ConfigError(f"There is no file {file}.")
+    module, knobs = module_at(file.resolve()), Knobs()
+    classes = [
+        cls for _, cls in inspect.getmembers(module, inspect.isclass) if cls.__module__ == module.__name__
+    ]
+    loading = [cls for cls in classes if issubclass(cls, Taskset) and cls.load is not Taskset.load]
+    if not (
+        tasksets := [knobs.build(cls, config, None) for cls in loading if not cls.__name__.startswith("_")]
+    ):
+        raise ConfigError(f"{file} defines no taskset.")
+    if strays := config.taskset.keys() - {name for cls in loading for name in cls.model_fields}:
+        raise ConfigError(f"taskset.{min(strays)} fits no taskset of {file}.")
+    return tasksets

@@ -1,0 +1,67 @@
+"""The client of `vf serve`."""
+
+import asyncio
+import random
+from typing import Any, Self
+
+import aiohttp
+
+from pytest_vf.errors import Fault
+from pytest_vf.records import wire
+from pytest_vf.records.episode import Episode
+from pytest_vf.records.messages import Json
+
+_jitter = random.Random()
+
+
+class Client:
+    """For `async with`. A call waits while the server is full; cancelling it cancels its episodes."""
+
+    _http: aiohttp.ClientSession
+
+    def __init__(self, url: str, *, token: str | None = None) -> None:
+        self._url = url.rstrip("/")
+        self._headers = {
+            "Content-Type": "application/msgpack",
+            **({"Authorization": f"Bearer {token}"} if token else {}),
+        }
+
+    async def __aenter__(self) -> Self:
+        timeout, connector = aiohttp.ClientTimeout(sock_connect=30), aiohttp.TCPConnector(limit=0)
+        self._http = aiohttp.ClientSession(headers=self._headers, timeout=timeout, connector=connector)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._http.close()
+
+    async def info(self) -> Json:
+        found: Json = await self._ask("info", None)
+        return found
+
+    async def run_rollout(
+        self, task: str, *, model: str | None = None, sampling: Json | None = None, taskset: str | None = None
+    ) -> Episode:
+        order = {"task": task, "model": model, "sampling": sampling or {}, "taskset": taskset}
+        return wire.from_wire((await self._ask("run_rollout", order))["episodes"][0])
+
+    async def run_group(
+        self,
+        task: str,
+        n: int,
+        *,
+        model: str | None = None,
+        sampling: Json | None = None,
+        taskset: str | None = None,
+    ) -> list[Episode]:
+        order = {"task": task, "n": n, "model": model, "sampling": sampling or {}, "taskset": taskset}
+        return list(map(wire.from_wire, (await self._ask("run_group", order))["episodes"]))
+
+    async def _ask(self, route: str, order: Json | None) -> Any:
+        method, data = ("POST", wire.pack(order)) if order else ("GET", None)
+        while True:
+            async with self._http.request(method, f"{self._url}/{route}", data=data) as reply:
+                if reply.status == 200:
+                    return wire.unpack(await reply.read())
+                if reply.status != 503 or "Retry-After" not in reply.headers:
+                    raise Fault("runner", f"{route} gave HTTP {reply.status}: {await reply.text()}")
+            await asyncio.sleep(_jitter.uniform(0.5, 1.5))

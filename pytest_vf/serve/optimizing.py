@@ -1,0 +1,120 @@
+"""Improves a system prompt with GEPA, and measures the gain on tasks that GEPA never saw."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gepa
+import numpy as np
+
+from pytest_vf.config.settings import Sampling
+from pytest_vf.dialects.base import Request
+from pytest_vf.errors import ConfigError, Fault
+from pytest_vf.models.upstream import Position, Upstream
+from pytest_vf.records.episode import Episode
+from pytest_vf.records.messages import Json, Message
+from pytest_vf.serve.catalog import Catalog, Order
+from pytest_vf.tasks.identity import digest
+from pytest_vf.tasks.judges import text_of
+
+_MINIBATCH = 3
+_PART = "system_prompt"
+
+
+@dataclass(frozen=True)
+class Improvement:
+    prompt: str
+    before: np.ndarray
+    after: np.ndarray
+    """The rewards of the held-out tasks."""
+    span: float
+    episodes: int
+
+
+class Optimizer:
+    """GEPA's adapter. It is synchronous, so it runs the event loop for each batch."""
+
+    propose_new_texts = None
+
+    def __init__(self, catalog: Catalog, runner: asyncio.Runner, log: Callable[[str], None]) -> None:
+        if len(catalog.tasks) > 1:
+            raise ConfigError("A prompt is optimised for one taskset, and this file has several.")
+        [self._tasks] = catalog.tasks.values()
+        self._catalog, self._runner, self.log = catalog, runner, log
+        self._used = 0
+
+    def improve(self, budget: int, held_out: int | None, reflector: Upstream) -> Improvement:
+        config = self._catalog.config
+        names = sorted(self._tasks, key=lambda name: digest([config.seed or 0, name]))
+        tested = held_out or min(len(names) // 3, budget // 6)
+        checked = min((len(names) - tested) // 2, budget // 10)
+        test, validation, training = (
+            names[:tested],
+            names[tested : tested + checked],
+            names[tested + checked :],
+        )
+        # An iteration that is begun runs to its end, so the last must begin while all of it still fits.
+        last_start = budget - 2 * tested - 2 * _MINIBATCH - checked
+        if min(tested, checked, len(training)) < 2 or last_start < checked:
+            raise ConfigError(f"{len(names)} tasks and a budget of {budget} episodes are too few to split.")
+        prompts = {task.system_prompt or "" for task in self._tasks.values()}
+        if config.system_prompt is None and len(prompts) > 1:
+            raise ConfigError("The tasks have different system prompts. Give one: --set system_prompt=...")
+        seed = prompts.pop() if config.system_prompt is None else config.system_prompt
+        low, high = self._catalog.jobs_for(Order(task=names[0]))[0].hooks.reward_range
+        result: Any = gepa.optimize(
+            {_PART: seed},
+            training,
+            validation,
+            adapter=self,
+            reflection_lm=lambda prompt: self._runner.run(_reflect(reflector, prompt)),
+            reflection_minibatch_size=_MINIBATCH,
+            perfect_score=high,
+            stop_callbacks=lambda _: self._used > last_start,
+            seed=config.seed or 0,
+            logger=self,
+        )
+        best = result.best_candidate[_PART]
+        before = np.array(self.evaluate(test, {_PART: seed}).scores)
+        after = before if best == seed else np.array(self.evaluate(test, {_PART: best}).scores)
+        return Improvement(best, before, after, high - low, self._used)
+
+    def evaluate(self, batch: list[str], candidate: dict[str, str], capture_traces: bool = False) -> Any:
+        self._used += len(batch)
+        episodes = self._runner.run(self._play(batch, candidate[_PART]))
+        for episode in episodes:
+            if episode.error:  # as a 0 it would steer the search, and spoil the gain
+                raise Fault(episode.error.kind, f"Task {episode.task.id}: {episode.error.message}")
+        scores = [episode.reward for episode in episodes]
+        return gepa.EvaluationBatch(
+            outputs=scores, scores=scores, trajectories=episodes if capture_traces else None
+        )
+
+    def make_reflective_dataset(
+        self, candidate: dict[str, str], eval_batch: Any, components_to_update: list[str]
+    ) -> Json:
+        return {_PART: list(map(_lesson, eval_batch.trajectories))}
+
+    async def _play(self, names: Sequence[str], prompt: str) -> list[Episode]:
+        groups = await asyncio.gather(
+            *(self._catalog.play(Order(task=name), {_PART: prompt}) for name in names)
+        )
+        return [episode for [episode] in groups]
+
+
+def _lesson(episode: Episode) -> Json:
+    trace = episode.traces[episode.main_trace or 0]
+    parts = (f"{name}: {part.score:g}. {part.reason or ''}".strip() for name, part in episode.rewards.items())
+    return {
+        "Inputs": text_of(episode.task.data["prompt"]) or "",
+        "Generated Outputs": "\n".join(
+            [*(f"{c.name}({c.arguments})" for c in trace.tool_calls), trace.last_reply]
+        ),
+        "Feedback": f"The task was {episode.status}. {' '.join(parts)}",
+    }
+
+
+async def _reflect(model: Upstream, prompt: Any) -> str:
+    request = Request([Message(role="user", content=text_of(prompt))])
+    return (await model.complete(request, Sampling(), Position("", "", 0, "reflection", 0), 0)).message.text

@@ -1,0 +1,97 @@
+"""Episodes on Ray actors, which are started as work arrives and ended when it stops."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from pytest_vf.config.settings import Config
+from pytest_vf.errors import Fault
+from pytest_vf.records import wire
+from pytest_vf.records.messages import Json
+from pytest_vf.serve.catalog import Catalog, Order
+from pytest_vf.serve.server import play_here
+
+_TRIES = 3
+_IDLE_SECONDS = 120
+_EPISODES_PER_STEP = 16
+"""With this many on the least busy worker, another is started."""
+
+
+class _Worker:
+    def __init__(self, path: Path, config: Config) -> None:
+        self._catalog = Catalog(path, config)
+
+    async def play(self, order: Order) -> bytes:
+        return wire.pack(await play_here(self._catalog, order))
+
+    async def ping(self) -> None:
+        return None
+
+
+@dataclass(eq=False)
+class _Member:
+    actor: Any
+    ready: asyncio.Future[Any]
+    load: int = 0
+    idle_since: float = 0
+
+
+class Pool:
+    def __init__(self, address: str, path: Path, config: Config, most: int | None) -> None:
+        own = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
+        ray.init(address, log_to_driver=False, logging_level="ERROR", **own)
+        self.most: int = most or int(ray.cluster_resources().get("CPU", 1))
+        self._kind = ray.remote(num_cpus=1, max_concurrency=10_000)(_Worker)
+        self._arguments = (path.resolve(), config)
+        self._members: list[_Member] = []
+
+    async def play(self, order: Order) -> list[Json]:
+        """Only an order whose worker died is played again. A low reward never is."""
+        for _ in range(_TRIES):
+            member = self._least_busy()
+            member.load += order.n
+            call = member.actor.play.remote(order)
+            try:
+                episodes: list[Json] = wire.unpack(await call)
+                return episodes
+            except asyncio.CancelledError:
+                ray.cancel(call)
+                raise
+            except ray.exceptions.RayActorError as error:
+                cause = str(error)
+                self._remove(member)
+            finally:
+                member.load, member.idle_since = member.load - order.n, time.monotonic()
+                asyncio.get_running_loop().call_later(_IDLE_SECONDS + 1, self._shrink)
+        raise Fault("runner", f"{_TRIES} Ray workers died on this request. {cause[-1500:]}")
+
+    def close(self) -> None:
+        for member in list(self._members):
+            self._remove(member)
+        ray.shutdown()
+
+    def _least_busy(self) -> _Member:
+        """A new worker gets no order until it runs, since the cluster may have no room for it."""
+        running = [member for member in self._members if member.ready.done()]
+        best = min(running or self._members, key=lambda member: member.load, default=None)
+        is_growing = len(running) < len(self._members)
+        if best is None or (
+            best.load >= _EPISODES_PER_STEP and not is_growing and len(self._members) < self.most
+        ):
+            actor = self._kind.remote(*self._arguments)
+            self._members.append(_Member(actor, asyncio.gather(actor.ping.remote(), return_exceptions=True)))
+        return best or self._members[-1]
+
+    def _shrink(self) -> None:
+        for member in list(self._members):
+            if not member.load and time.monotonic() - member.idle_since > _IDLE_SECONDS:
+                self._remove(member)
+
+    def _remove(self, member: _Member) -> None:
+        if member in self._members:
+            self._members.remove(member)
+            ray.kill(member.actor)
