@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+OTHERS = $(abspath $(VENV))/others
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all lint bench
 
 demo: $(VENV)/has-local
 	$(BIN)/pytest environments/gsm8k --vf-config=configs/demo.toml
@@ -12,18 +13,27 @@ test: $(VENV)/has-dev
 	$(BIN)/pytest -n 2 -m "not slow"
 
 # Also needs podman, apptainer and micromamba. The two packages below want other versions of ours.
-test-all: $(VENV)/has-dev $(VENV)/others/nemo-gym $(VENV)/others/torch
+test-all: $(VENV)/has-dev $(OTHERS)/nemo-gym $(OTHERS)/torch
 	$(INSTALL) --editable '.[ray]'
-	NEMO_GYM_PYTHON=$(abspath $(VENV))/others/nemo-gym/bin/python \
-	TORCH_PYTHON=$(abspath $(VENV))/others/torch/bin/python $(BIN)/pytest -n 2
+	NEMO_GYM_PYTHON=$(OTHERS)/nemo-gym/bin/python \
+	TORCH_PYTHON=$(OTHERS)/torch/bin/python $(BIN)/pytest -n 2
 
-$(VENV)/others/nemo-gym:
-	micromamba create --quiet --yes --prefix $(abspath $@) -c conda-forge python=3.12 pip
+$(OTHERS)/nemo-gym:
+	micromamba create --quiet --yes --prefix $@ -c conda-forge python=3.12 pip
 	$@/bin/python -m pip install --quiet nemo-gym==0.4.0
 
-$(VENV)/others/torch:
+# make bench RIVALS=1 also runs Inspect AI and verifiers. ONLY names some of the targets.
+bench: $(OTHERS)/plain $(if $(RIVALS),$(OTHERS)/inspect $(OTHERS)/verifiers)
+	cd tests && $(OTHERS)/plain/bin/python -m benchmarks.speed $(if $(RIVALS),--rivals=$(OTHERS)) $(ONLY)
+
+# Without the dev extra, whose pytest plugins would be measured too.
+$(OTHERS)/plain: PACKAGES = --constraint constraints.txt --editable .
+$(OTHERS)/inspect: PACKAGES = inspect-ai==0.3.298 openai
+$(OTHERS)/verifiers: PACKAGES = verifiers==0.4.0
+$(OTHERS)/torch: PACKAGES = torch==2.13.0 transformers aiohttp
+$(OTHERS)/%:
 	$(PYTHON) -m venv $@
-	$@/bin/python -m pip install --quiet torch==2.13.0 transformers aiohttp
+	$@/bin/python -m pip install --quiet --disable-pip-version-check $(PACKAGES) || { rm -r $@; false; }
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from pytest_vf.agents.files import Entry
 from pytest_vf.records.messages import MCP_NAME
 from pytest_vf_harnesses.programs import Packaged, Wheel, image_files
 
-_CONFIG = """\
+CONFIG = """\
 model = {model}
 model_provider = "vf"
 check_for_update_on_startup = false
@@ -50,7 +50,7 @@ startup_timeout_sec = 120
 tool_timeout_sec = 86400  # the agent's time limit is the pipeline's
 omit_tools_from = ["deferred", "code_mode"]
 """
-_FLAGS = ("--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox")
+FLAGS = ("--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox")
 
 
 class Codex(Packaged):
@@ -73,7 +73,7 @@ class Codex(Packaged):
         home = PurePosixPath(session.runtime.scratch, f"codex-{session.number}")
         system = session.system_prompt
         instructions = f"developer_instructions = {_toml(system)}" if system else ""
-        config = _CONFIG.format(model=_toml(session.model), origin=origin, instructions=instructions)
+        config = CONFIG.format(model=_toml(session.model), origin=origin, instructions=instructions)
         if url := await session.mcp_url():
             config += _TOOLS.format(name=MCP_NAME, url=url)
         await session.install_skills(home / "skills")
@@ -82,7 +82,7 @@ class Codex(Packaged):
         await session.runtime.put(
             [*(Entry.of_text(home / name, text) for name, text in texts.items()), *images]
         )
-        command = [self.executable(session), "exec", *(["resume", "--last"] if session.turn else []), *_FLAGS]
+        command = [self.executable(session), "exec", *(["resume", "--last"] if session.turn else []), *FLAGS]
         command += [f"--image={image.path}" for image in images]
         await session.launch(
             f"exec {join(command)} -- - < {quote(str(home / 'prompt'))}",

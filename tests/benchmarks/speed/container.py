@@ -1,0 +1,61 @@
+"""An episode of Codex in a container, against the same call by hand."""
+
+import json
+import os
+import shutil
+import subprocess
+from statistics import median
+
+from benchmarks.speed.measuring import PROGRAMS, judged
+from pytest_vf_harnesses import codex
+from pytest_vf_harnesses.programs import cache_folder
+from support import wire
+from support.model_server import Reply, events
+
+IMAGE, PORT, EPISODES = "vf-test-python", 8000, 6
+
+
+def container(new, model, options):
+    """One episode of `docker and codex` at a time"""
+    docker = shutil.which("docker")
+    if not docker or subprocess.run([docker, "image", "inspect", IMAGE], capture_output=True).returncode:
+        print(f"  not measured: no Docker engine with the image {IMAGE}. See scripts/engine.")
+        return
+    stream = events(*wire.WRITERS["responses"](Reply("echoed"), 0)[1]).text
+    serve = ["python3", "-c", (PROGRAMS / "canned_model.py").read_text(), str(PORT), stream]
+    server = subprocess.check_output([docker, "run", "-d", "--network=none", IMAGE, *serve], text=True).strip()
+    ours, bare = [], []
+    try:
+        for _ in range(options.rounds):
+            ours += _episodes(_with_engine(new()), model)
+            bare += [_by_hand(_with_engine(new()), docker, server) for _ in range(EPISODES)][1:]
+    finally:
+        subprocess.run([docker, "rm", "--force", server], capture_output=True, check=True)
+    print(f"  docker run {median(bare) * 1000:.0f} ms, an episode {median(ours) * 1000:.0f} ms")
+    judged("wall", median(ours) / median(bare), 1.3, "×")
+
+
+def _with_engine(trial):
+    passed = {name: value for name, value in os.environ.items() if name.startswith(("DOCKER_", "PIP_"))}
+    trial.env |= passed | {"XDG_CACHE_HOME": str(cache_folder().parents[1])}
+    return trial
+
+
+def _episodes(trial, model):
+    flags = ("-m", "docker and codex", f"--vf-set=runtimes.docker.image={IMAGE}", "--vf-concurrency=1")
+    trial.play(model, EPISODES, *flags, "--vf-dialect=responses")
+    assert trial.cell["solved"] == EPISODES
+    times = [json.loads(line)["timing"]["total"] for line in trial.records.read_text().splitlines()]
+    return times[1:]  # the first also connects to the engine and checks the program
+
+
+def _by_hand(trial, docker, server):
+    wheel = codex.Codex.wheel
+    [program] = (path for path in cache_folder().glob(f"{wheel.package}-{wheel.version}-linux-*") if path.is_dir())
+    config = codex.CONFIG.format(model='"scripted"', origin=f"http://127.0.0.1:{PORT}", instructions="")
+    script = f'mkdir $CODEX_HOME && echo "$0" >$CODEX_HOME/config.toml && exec /codex/{wheel.executable} "$@"'
+    flags = f"--rm --network=container:{server} -w /workspace -e CODEX_HOME=/home/codex -e VF_KEY=dummy"
+    command = ["sh", "-c", script, config, "exec", *codex.FLAGS, "0"]
+    cost = trial.run(docker, "run", *flags.split(), f"--volume={program}:/codex:ro", IMAGE, *command)
+    assert "echoed" in trial.output
+    return cost.wall

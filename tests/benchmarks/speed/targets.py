@@ -1,0 +1,106 @@
+"""One function for each target. `new` gives a fresh `Trial`."""
+
+import json
+import shlex
+import sys
+from functools import partial
+
+from benchmarks.speed import contenders
+from benchmarks.speed.measuring import PROGRAMS, PYTEST, in_turn, judged
+
+TURNS = """
+    async def run(self, agent):
+        async with agent.chat() as chat:
+            for turn in range({turns}):
+                await chat.say(f"{{turn:0200}}")
+"""
+
+
+def workload(new, model, options):
+    """1,024 episodes, 256 in flight, 1 s of latency"""
+    model.latency = 1
+    players = {"bare client": contenders.bare, "pytest-vf": contenders.ours}
+    for name, (folder, play) in contenders.RIVALS.items() if options.rivals else ():
+        players[name] = partial(play, options.rivals / folder)
+    turns = {name: lambda play=play: play(new(), model, 1024, 256) for name, play in players.items()}
+    costs = in_turn(options.rounds, turns)
+    floor, ours = costs["bare client"], costs["pytest-vf"]
+    for name, (wall, cpu, megabytes) in costs.items():
+        ratios = f"{wall:5.1f} s {wall / floor.wall:5.2f}×   CPU {cpu:5.2f} s {cpu / floor.cpu:5.1f}×"
+        print(f"  {name:12} wall {ratios}   {megabytes:4.0f} MB")
+    judged("wall", ours.wall / floor.wall, 1.5, "×")
+    judged("CPU", ours.cpu / floor.cpu, 5, "×")
+    judged("memory", ours.megabytes, 120, " MB")
+
+
+def scale(new, model, options):
+    """From 2,000 to 20,000 episodes, 256 in flight, no latency"""
+
+    def play(episodes):
+        trial = new()
+        cost = trial.play(model, episodes, "--vf-concurrency=256")
+        trial.records.unlink()  # up to 2 GB
+        return cost
+
+    for label, reply in (("small traces", "no"), ("100 KB traces", "word " * 20_000)):
+        model.plays(reply)
+        few, many = in_turn(1, {size: partial(play, size) for size in (2000, 20_000)}).values()
+        times = f"{few.wall / 2:.2f} and {many.wall / 20:.2f} ms for each"
+        print(f"  {label}: {times}, {few.megabytes:.0f} and {many.megabytes:.0f} MB")
+        judged("growth of the time for each", (many.wall / few.wall / 10 - 1) * 100, 20, "%")
+        judged("memory for each", (many.megabytes - few.megabytes) / 18, 15, " KB")
+
+
+def width(new, model, options):
+    """2,048 episodes, all in flight, 10 s of latency"""
+    model.latency = 10
+
+    def turn(play):
+        model.peak = 0
+        cost = play(new(), model, 2048, 2048)
+        assert model.peak == 2048
+        return cost
+
+    turns = {play: partial(turn, play) for play in (contenders.bare, contenders.ours)}
+    floor, ours = in_turn(options.rounds, turns).values()
+    print(f"  bare client {floor.wall:.1f} s, pytest-vf {ours.wall:.1f} s and {ours.megabytes:.0f} MB")
+    judged("wall", ours.wall / floor.wall, 1.3, "×")
+
+
+def length(new, model, options):
+    """The record of an episode with many turns"""
+    sizes = {}
+    for turns in (50, 100, 200):
+        (trial := new()).play(model, 1, task=TURNS.format(turns=turns))
+        sizes[turns] = trial.records.stat().st_size
+    print("  " + ", ".join(f"{turns} turns {size / 1000:.1f} KB" for turns, size in sizes.items()))
+    judged("growth for twice the turns", sizes[200] / sizes[100], 2.02, "×")
+
+
+def interception(new, model, options):
+    """A small call over HTTP"""
+    agent = shlex.join(["env", f"STRAIGHT={model.url}", sys.executable, str(PROGRAMS / "timing_agent.py")])
+    flags = ("-m", "subprocess and command", f"--vf-set=harnesses.command.command={agent}")
+    (trial := new()).play(model, 1, *flags, "--vf-set=harnesses.command.reply=stdout")
+    through, straight = json.loads(json.loads(trial.records.read_text())["traces"][0]["answer"])
+    print(f"  straight {straight * 1000:.2f} ms, intercepted {through * 1000:.2f} ms")
+    judged("added", (through - straight) * 1000, 2, " ms")
+
+
+def startup(new, model, options):
+    """Whole runs of next to nothing"""
+    plain = new()
+    (plain.folder / "test_plain.py").write_text("def test_plain(): pass")
+    costs = in_turn(
+        options.rounds * 10,
+        {
+            "an empty run": lambda: new().run(*PYTEST, "-p", "no:vf", allowed=(5,)),
+            "one episode": lambda: new().play(model, 1),
+            "one test without the plugin": lambda: plain.run(*PYTEST, "-p", "no:vf"),
+            "with it": lambda: plain.run(*PYTEST),
+        },
+    )
+    print("  " + ", ".join(f"{name} {cost.wall * 1000:.0f} ms" for name, cost in costs.items()))
+    empty, episode, without, with_it = (cost.wall for cost in costs.values())
+    judged("one episode", episode / empty, 3, "×")
+    judged("added to an unrelated run", (with_it / without - 1) * 100, 5, "%")
