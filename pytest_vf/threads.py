@@ -5,17 +5,22 @@ import contextvars
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_IDLE_SECONDS = 5
 _shared: dict[Hashable, Future[Any]] = {}
+_work: SimpleQueue[Callable[[], None]] = SimpleQueue()
+_idle = threading.Semaphore(0)
 
 
 def start_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-    """Call `function` on a thread of its own.
+    """Call `function` on an idle thread, or else on a new one.
 
-    A pool would queue one episode behind another's slow hook, and a hung hook would block exit.
+    A ThreadPoolExecutor would let a hung hook block exit.
     """
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
@@ -28,8 +33,20 @@ def start_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) ->
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    if not _idle.acquire(blocking=False):
+        threading.Thread(target=_serve, daemon=True).start()
+    _work.put(partial(contextvars.copy_context().run, work))
     return future
+
+
+def _serve() -> None:
+    while True:
+        try:
+            _work.get(timeout=_IDLE_SECONDS)()
+            _idle.release()
+        except Empty:
+            if _idle.acquire(blocking=False):  # if not, work is on its way to this thread
+                return
 
 
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

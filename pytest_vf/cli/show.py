@@ -9,6 +9,7 @@ from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.runs import find_run
 from pytest_vf.records.summary import Summary
 from pytest_vf.report import table, verdicts
+from pytest_vf.report.comparisons import comparisons
 from pytest_vf.report.offline import summary_of
 from pytest_vf.report.text import one_line
 from pytest_vf.report.transcript import whole_episode
@@ -35,7 +36,7 @@ def main(arguments: Namespace) -> None:
 
 def print_summary(summary: Summary) -> None:
     lines = table.render(summary.cells, shutil.get_terminal_size().columns if sys.stdout.isatty() else None)
-    if pairs := verdicts.comparisons(summary.cells):
+    if pairs := comparisons(summary.cells):
         lines += ["", *table.aligned(pairs, names=("from", "to"))]
     for gate in summary.gates:
         lines += [

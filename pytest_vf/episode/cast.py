@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import proxy
 
 from pytest_vf.agents.agent import Agent, Casting, Doorway
 from pytest_vf.agents.runtime import Platform, Runtime
@@ -51,7 +52,8 @@ class Cast:
         models: Models,
     ) -> None:
         self.job, self.episode, self.task = job, episode, task
-        self.caller = Caller(task, {**fixtures, "episode": episode}, self._agent, shared.let_through)
+        agent_for = partial(Cast._agent, proxy(self))  # in a cycle, the traces would outlive the episode
+        self.caller = Caller(task, {**fixtures, "episode": episode}, agent_for, shared.let_through)
         self.equipment = Equipment(task)
         self.runtime: Runtime | None = None
         self._shared, self._models = shared, models

@@ -32,6 +32,10 @@ class Clock:
         finally:
             self._hold(-1)
 
+    def stop(self) -> None:
+        self._hold(+1)
+        self._left, self._on_expiry = None, lambda: None
+
     def _hold(self, change: int) -> None:
         self._holds += change
         if self._left is None:

@@ -79,6 +79,7 @@ class Pipeline:
         """The first reason stands: what follows it is its consequence."""
         if not self.ended.done():
             self.ended.set_result(reason)
+            self.clock.stop()
             self.trace.stop_condition = reason.condition if isinstance(reason, Stopped) else "error"
 
     def raise_if_ended(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from pytest_vf.plugin import modules, options
+from pytest_vf.plugin import garbage, modules, options
 from pytest_vf.plugin.switchboard import Switchboard
 
 
@@ -33,6 +33,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    garbage.prepare(config)
     config.addinivalue_line("markers", "vf_strict: fail each unsolved episode of this taskset (pytest-vf)")
     if options.gate_flags(config) and not hasattr(config, "workerinput"):
         from pytest_vf.plugin.unjudged import Unjudged

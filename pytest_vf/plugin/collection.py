@@ -12,7 +12,7 @@ from pytest_vf.episode.job import Job, Stage
 from pytest_vf.errors import ConfigError, DataError, describe
 from pytest_vf.formats.base import Format
 from pytest_vf.models.providers import HOW_TO_NAME
-from pytest_vf.plugin import options
+from pytest_vf.plugin import garbage, options
 from pytest_vf.plugin.axes import NO_MODEL, Axes, Offer, split_variant
 from pytest_vf.plugin.items import job_of, make_items
 from pytest_vf.plugin.markers import Markers
@@ -38,6 +38,7 @@ class Collection:
         self._whole: dict[type, list[Offer]] = {}
         self._offered: dict[Stage, Offered] = {}
         self._problem: str | None = None
+        garbage.before_collecting(config)
 
     @classmethod
     def of(cls, config: pytest.Config) -> Self:
@@ -129,6 +130,7 @@ class Collection:
             if (channel := channel_of(self._config)) is None:
                 raise pytest.UsageError(printable(str(error))) from None
             channel.send(("refused", printable(str(error))))
+        garbage.after_collecting()
 
     def _open_window(self, session: pytest.Session) -> None:
         config, option = self._config, self._config.option

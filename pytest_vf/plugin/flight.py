@@ -38,7 +38,8 @@ class Flight:
     _log: Sequence[str] = ()
 
     async def play(self, player: Player, fixtures: Mapping[str, Any], rescore: Rescore | None) -> None:
-        await asyncio.wrap_future(self.slot)
+        if not self.slot.done() or self.slot.cancelled():
+            await asyncio.wrap_future(self.slot)
         start, self._log = time.time(), start_log()
         try:
             if rescore:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -12,11 +13,13 @@ from pytest_vf.plugin.plan import Plan, PlannedCell
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import read_summary
 from pytest_vf.records.summary import CellSummary
-from pytest_vf.report.early import EarlyTest
-from pytest_vf.report.gates import Case
+from pytest_vf.report.case import Case
 from pytest_vf.report.pairing import baseline_for, comparable, span_of
 from pytest_vf.report.table import label
 from pytest_vf.report.text import count
+
+if TYPE_CHECKING:
+    from pytest_vf.report.early import EarlyTest
 
 
 class Gating:
@@ -78,10 +81,12 @@ class Gating:
     def _hashes(self, cell: PlannedCell) -> dict[str, str]:
         return {e.task: e.hash for e in self._plan.items.values() if self._plan.cells[e.cell] is cell}
 
-    def _early_test(self, cell: PlannedCell) -> EarlyTest | None:
+    def _early_test(self, cell: PlannedCell) -> "EarlyTest | None":
         old, settings = self._old.get(cell.cell), cell.rules.gate
         if old is None or not cell.rules.early_stop:
             return None
+        from pytest_vf.report.early import EarlyTest
+
         hashes = self._hashes(cell)
         before = comparable(old, hashes, settings.allow_changed)
         whole = len(old.scores.keys() & hashes.keys()) if cell.chosen else len(old.scores)

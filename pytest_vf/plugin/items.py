@@ -13,12 +13,12 @@ from pytest_vf.errors import DataError, nearest
 from pytest_vf.plugin import private
 from pytest_vf.plugin.markers import Markers
 
-_PARAMETER = "vf_job"
+PARAMETER = "vf_job"
 
 
 def job_of(item: pytest.Item | None) -> Job | None:
     callspec = getattr(item, "callspec", None)
-    job = callspec.params.get(_PARAMETER) if callspec else None
+    job = callspec.params.get(PARAMETER) if callspec else None
     return job if isinstance(job, Job) else None
 
 
@@ -29,7 +29,7 @@ def make_items(
     params = [pytest.param(job, id=text, marks=_marks(job, markers)) for text, job in jobs.items()]
     function = _function_at(cls, name)
     function.pytestmark = _class_marks(cls)
-    function = pytest.mark.parametrize(_PARAMETER, params)(function)
+    function = pytest.mark.parametrize(PARAMETER, params)(function)
     function = pytest.mark.usefixtures(*fixtures)(function) if fixtures else function
     setattr(module.obj, name, function)  # pytest looks the function up by name
     try:
@@ -39,6 +39,9 @@ def make_items(
     if [item.name for item in items] != [f"{name}[{text}]" for text in jobs]:
         raise DataError(f"{name} cannot be parametrized by a mark or a fixture. Use variants or rollouts.")
     _check_fixtures(items[0], name, fixtures)
+    file, line, _ = items[0].location
+    for item in items:  # pytest would work out the same place for each
+        vars(item)["location"] = (file, line, item.name)
     return list(items)
 
 

@@ -10,7 +10,7 @@ from pytest_vf.plugin.plan import Plan
 from pytest_vf.plugin.switchboard import CONDUCTOR
 from pytest_vf.records.summary import Gate, Summary
 from pytest_vf.report import verdicts
-from pytest_vf.report.gates import Case
+from pytest_vf.report.case import Case
 from pytest_vf.report.text import one_line
 
 # A gate cannot be collected, so --lf must not remember it. The terminal shows it under the table.

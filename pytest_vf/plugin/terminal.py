@@ -13,6 +13,7 @@ from pytest_vf.plugin.reporter import Reporter
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.summary import Gate, Summary
 from pytest_vf.report import table, verdicts
+from pytest_vf.report.comparisons import comparisons
 from pytest_vf.report.rescoring import Rescored
 from pytest_vf.report.text import count, one_line
 
@@ -121,7 +122,7 @@ class Terminal:
         width = out.config.get_terminal_writer().fullwidth if sys.stdout.isatty() else None
         for line in table.render(summary.cells, width):
             out.write_line(line.rstrip())
-        for rows in filter(None, (verdicts.comparisons(summary.cells), self._rescored.rows(summary.cells))):
+        for rows in filter(None, (comparisons(summary.cells), self._rescored.rows(summary.cells))):
             out.write_line("\n".join(["", *table.aligned(rows, names=("from", "to", "rescored"))]))
         for gate in summary.gates:
             self._write_gate(gate, summary)

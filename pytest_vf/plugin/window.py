@@ -5,7 +5,7 @@ When it ends, it goes through the stock protocol, whose call phase replays the r
 """
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import InvalidStateError
 from contextlib import nullcontext, suppress
 from queue import SimpleQueue
@@ -19,13 +19,15 @@ from pytest_vf.episode.player import Player
 from pytest_vf.plugin import private
 from pytest_vf.plugin.background import Background
 from pytest_vf.plugin.flight import Flight
+from pytest_vf.plugin.items import PARAMETER
 from pytest_vf.plugin.logs import EpisodeLogs
 from pytest_vf.plugin.pacing import Bookings
 from pytest_vf.plugin.plan import Plan
+from pytest_vf.plugin.rehearsal import Rehearsals
 from pytest_vf.plugin.rescore import Rescore
 from pytest_vf.plugin.switchboard import Message, channel_of
 
-_LEAVE = (KeyboardInterrupt, pytest.exit.Exception)
+_BATCH = 32
 
 
 class Anchor(pytest.Item):
@@ -55,12 +57,13 @@ class Window:
                     self._player.upstreams.check(job.stage, role)
         if settings.budget_cost or settings.budget_tokens:
             self._player.meter.on_call = lambda *spent: self._inbox.put(("spent", spent))
-        self._background = Background()
+        self._background, self._rehearsals = Background(), Rehearsals()
         self._flights: dict[str, Flight] = {}
         self._inbox: SimpleQueue[Flight | Message | None] = SimpleQueue()
         """Ended flights, messages for the conductor, and wake-up calls. Only pytest's thread reads it."""
         self._reporting: Flight | None = None
         self._stopped = False
+        self._launched = 0
         self._anchors: dict[Any, Anchor] = {}
         self._position: private.WorkerPosition | None = None
         self._send = self._connect(plan, settings)
@@ -104,12 +107,23 @@ class Window:
         if self._reporting or item not in self._jobs:
             return None
         anchor = self._anchor_of(item)
-        if self._report_until(lambda: len(self._flights) < self._size, anchor, anchor):
+        if self._wait_for_room(anchor):
             self._launch(item, anchor)
         if self._anchor_of(nextitem) is not anchor:
             self._report_until(lambda: not self._flights, anchor, nextitem)
             private.tear_down_for(self._session, nextitem)
         return True
+
+    def _wait_for_room(self, anchor: Anchor | None) -> bool:
+        """Reports and launches take turns in batches.
+
+        Whole windows would move in waves that wait for each other, and single episodes cost more CPU.
+        """
+        if self._launched % _BATCH and len(self._flights) < self._size and not self._is_ending:
+            return True
+        enough = min(len(self._flights), self._size) - _BATCH
+        self._launched = 0
+        return self._report_until(lambda: len(self._flights) < self._size, anchor, anchor, enough)
 
     def _anchor_of(self, item: pytest.Item | None) -> Anchor | None:
         """Episodes overlap only if they share an anchor, and so all that must stay set up."""
@@ -124,31 +138,28 @@ class Window:
         return self._anchors[parent]
 
     def _launch(self, item: pytest.Item, anchor: Anchor | None) -> None:
-        """Run setup unreported, for skip marks and fixtures, and then start the episode."""
-        hook = item.ihook
-        setup = pytest.CallInfo.from_call(lambda: hook.pytest_runtest_setup(item=item), "setup", _LEAVE)
-        # The teardown of tmp_path reads what this stashes.
-        hook.pytest_runtest_makereport(item=item, call=setup)
-        teardown = pytest.CallInfo.from_call(
-            lambda: hook.pytest_runtest_teardown(item=item, nextitem=anchor), "teardown", _LEAVE
-        )
+        self._launched += 1
+        fixtures = self._rehearsals.fixtures_for(item, anchor)
         rules = self._plan.cells[self._plan.items[item.nodeid].cell].rules
         flight = self._flights[item.nodeid] = Flight(item, self._jobs[item], rules.strict)
         self._send(("ask", item.nodeid))
-        if excinfo := setup.excinfo or teardown.excinfo:
-            flight.result = excinfo.value
+        if isinstance(fixtures, BaseException):
+            flight.result = fixtures
             self._inbox.put(flight)
         else:
-            self._start(flight, lambda: self._inbox.put(flight))
-        private.forget_fixtures(item)
+            self._start(flight, fixtures)
 
-    def _start(self, flight: Flight, on_done: Callable[[], None]) -> None:
-        values = getattr(flight.item, "funcargs", {})
+    def _start(self, flight: Flight, values: Mapping[str, Any]) -> None:
         fixtures = {name: values[name] for name in flight.job.hooks.fixtures}
-        self._background.start(flight.play(self._player, fixtures, self._rescore), on_done)
+        work = flight.play(self._player, fixtures, self._rescore)
+        self._background.start(work, on_done=lambda: self._inbox.put(flight))
 
     def _report_until(
-        self, condition: Callable[[], bool], anchor: Anchor | None, last: pytest.Item | None
+        self,
+        condition: Callable[[], bool],
+        anchor: Anchor | None,
+        last: pytest.Item | None,
+        enough: float = -1,
     ) -> bool:
         """Report episodes as they end. False if the run stops first."""
         while not (self._session.shouldfail or self._session.shouldstop):
@@ -157,6 +168,8 @@ class Window:
             if winding_down := self._player.meter.exhausted:
                 for flight in self._flights.values():
                     flight.slot.cancel()  # which leaves those alone that have begun
+            if len(self._flights) <= enough and not self._is_ending:
+                return True
             if self._inbox.empty():
                 if self._stopped or (winding_down and not self._flights):
                     self._flights.clear()
@@ -173,6 +186,11 @@ class Window:
         self._background.cancel_all()
         return False
 
+    @property
+    def _is_ending(self) -> bool:
+        session = self._session
+        return bool(session.shouldfail or session.shouldstop or self._stopped or self._player.meter.exhausted)
+
     def _report(self, flight: Flight, nextitem: pytest.Item | None) -> None:
         self._reporting = flight
         try:
@@ -180,6 +198,11 @@ class Window:
                 self._session.config.hook.pytest_runtest_protocol(item=flight.item, nextitem=nextitem)
         finally:
             self._reporting = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: Any) -> None:
+        if item in self._jobs:  # or pytest would look it up as a fixture, at ten times the cost
+            item.funcargs[PARAMETER] = self._jobs[item]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self) -> bool | None:
@@ -192,7 +215,7 @@ class Window:
         return True
 
     def _play_again(self, flight: Flight) -> None:
-        self._start(flight, lambda: self._inbox.put(flight))
+        self._start(flight, getattr(flight.item, "funcargs", {}))
         others = []
         while (arrival := self._inbox.get()) is not flight:
             if isinstance(arrival, tuple):

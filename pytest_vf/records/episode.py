@@ -2,11 +2,11 @@
 
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pytest_vf.errors import FaultKind
 from pytest_vf.records.messages import Json
-from pytest_vf.records.trace import PER_TOKEN, Trace
+from pytest_vf.records.trace import PER_TOKEN, Trace, Usage
 
 FORMAT = 1
 Phase = Literal["setup", "run", "scoring"]
@@ -80,18 +80,18 @@ class Timing(BaseModel):
 class Episode(CellRecord):
     rollout: int
     task: TaskRecord
-    state: Json = {}
-    unrecorded: list[str] = []
+    state: Json = Field(default_factory=dict)
+    unrecorded: list[str] = Field(default_factory=list)
     """The attributes of the task that changed in a way that `state` cannot give back."""
     status: Literal["solved", "unsolved", "error"] = "error"
     reward: float | None = None
-    rewards: dict[str, Score] = {}
-    metrics: dict[str, float | None] = {}
+    rewards: dict[str, Score] = Field(default_factory=dict)
+    metrics: dict[str, float | None] = Field(default_factory=dict)
     error: Error | None = None
     previous: Previous | None = None
-    network: list[Connections] = []
-    timing: Timing = Timing()
-    traces: list[Trace] = []
+    network: list[Connections] = Field(default_factory=list)
+    timing: Timing = Field(default_factory=Timing)
+    traces: list[Trace] = Field(default_factory=list)
     main_trace: int | None = None
     """The index of the trace that rewards got as `trace`."""
 
@@ -103,3 +103,7 @@ class Episode(CellRecord):
                 for name in filter(node.get, PER_TOKEN):
                     node[name] = [round(value, float_decimals) for value in node[name]]
         return record
+
+
+def usage_under_test(episode: Episode) -> Usage | None:
+    return Usage.total(trace.usage for trace in episode.traces if trace.under_test and trace.calls)

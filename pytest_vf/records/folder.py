@@ -60,8 +60,8 @@ class RunFolder:
             self._lock.close()
 
     def append(self, line: str) -> None:
-        with self._episodes.open("a", encoding="ascii") as file:
-            file.write(line + "\n")
+        with self._episodes.open("ab") as file:
+            file.write(f"{line}\n".encode("ascii"))
 
     def write_summary(self, summary: Summary) -> None:
         self._replace("summary.json", [_line_per_task(summary.model_dump())])

@@ -68,7 +68,7 @@ class Call(BaseModel):
 class Trace(BaseModel):
     agent: str = "agent"
     model: str = ""
-    sampling: Json = {}
+    sampling: Json = Field(default_factory=dict)
     under_test: bool = True
     """False for a role with a model of its own, such as a judge."""
     trained: bool = True
@@ -80,9 +80,9 @@ class Trace(BaseModel):
     """How often a tool of the task raised an exception."""
     stop_condition: str | None = None
     usage: Usage | None = None
-    tools: list[Tool] = []
-    calls: list[Call] = []
-    nodes: list[Node] = []
+    tools: list[Tool] = Field(default_factory=list)
+    calls: list[Call] = Field(default_factory=list)
+    nodes: list[Node] = Field(default_factory=list)
 
     @property
     def last_reply(self) -> str:

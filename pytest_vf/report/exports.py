@@ -11,10 +11,10 @@ from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Request
 from pytest_vf.models.recordings import takes_of
 from pytest_vf.records import wire
-from pytest_vf.records.episode import Cell, Episode
+from pytest_vf.records.episode import Cell, Episode, usage_under_test
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.samples import samples_of, set_advantage
-from pytest_vf.records.trace import Trace, Usage
+from pytest_vf.records.trace import Trace
 from pytest_vf.report.profile import numbers_of
 from pytest_vf.report.text import printable
 from pytest_vf.tasks.judges import text_of
@@ -95,10 +95,6 @@ def _row(episode: Episode) -> Json:
         "seconds": episode.timing.run,
         **numbers_of(episode),
     }
-
-
-def usage_under_test(episode: Episode) -> Usage | None:
-    return Usage.total(trace.usage for trace in episode.traces if trace.under_test and trace.calls)
 
 
 def prompt_of(episode: Episode) -> str:

@@ -12,16 +12,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from statistics import fmean
 
-import numpy as np
-
-from pytest_vf.records.episode import Cell, Episode
+from pytest_vf.records.episode import Cell, Episode, usage_under_test
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.messages import Json
 from pytest_vf.records.summary import CellSummary, Gate, Summary
 from pytest_vf.records.trace import PER_TOKEN
 from pytest_vf.report import table, verdicts
-from pytest_vf.report.exports import prompt_of, reply_of, usage_under_test
-from pytest_vf.report.gates import Case
+from pytest_vf.report.case import Case
+from pytest_vf.report.comparisons import comparisons
+from pytest_vf.report.exports import prompt_of, reply_of
 from pytest_vf.report.pairing import task_score
 from pytest_vf.stats.intervals import mean_interval
 
@@ -95,7 +94,7 @@ def render(
         "baseline": cases[0].rules.baseline if cases else None,
         "gates": [_gate(gate, summary) for gate in summary.gates],
         "notes": table.notes(summary.cells),
-        "comparisons": verdicts.comparisons(summary.cells),
+        "comparisons": comparisons(summary.cells),
         "cells": [
             _cell(cell, row, summary, index[cell.cell], olds.get(cell.cell), before)
             for cell, row in zip(summary.cells, table.rows(summary.cells), strict=True)
@@ -191,7 +190,7 @@ def _by_tag(tasks: list[Json], cell: CellSummary) -> list[Json]:
     for tag, members in sorted(tagged.items()):
         scores = [task["score"] for task in members if task["score"] is not None]
         errors = sum(episode["status"] == "error" for task in members for episode in task["episodes"])
-        interval = mean_interval(np.array(scores), *cell.reward_range) if scores else None
+        interval = mean_interval(scores, *cell.reward_range) if scores else None
         mean = fmean(scores) if scores else None
         rows.append({"tag": tag, "tasks": len(members), "errors": errors, "mean": mean, "ci": interval})
     return rows

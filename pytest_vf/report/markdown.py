@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from pytest_vf.records.summary import Summary
 from pytest_vf.report import table, verdicts
+from pytest_vf.report.comparisons import comparisons
 
 
 def render(summary: Summary) -> str:
@@ -17,7 +18,7 @@ def render(summary: Summary) -> str:
         )
     blocks.append("\n".join(_table(table.rows(cells))))
     blocks += map(_text, table.notes(cells))
-    if compared := verdicts.comparisons(cells):
+    if compared := comparisons(cells):
         blocks.append("\n".join(_table(compared)))
     return "\n\n".join(blocks) + "\n"
 

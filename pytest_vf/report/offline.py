@@ -8,7 +8,7 @@ from pytest_vf.errors import ConfigError
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.folder import RunFolder, read_summary
 from pytest_vf.records.summary import Summary
-from pytest_vf.report.gates import Case
+from pytest_vf.report.case import Case
 from pytest_vf.report.pairing import baseline_for
 from pytest_vf.report.tally import Tally
 from pytest_vf.report.text import count

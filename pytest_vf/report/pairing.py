@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-import numpy as np
-
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.summary import CellSummary, Summary
-from pytest_vf.stats.intervals import Floats
+from pytest_vf.stats import Floats
 
 _SAME = 1e-9
 
@@ -65,6 +63,8 @@ class Pairing:
 
     @property
     def differences(self) -> Floats:
+        import numpy as np
+
         return np.array(list(self.by_task.values()), dtype=np.float64)
 
     @property

@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean, median
 from typing import Self
 
-import numpy as np
-
-from pytest_vf.records.episode import Cell, Episode
+from pytest_vf.records.episode import Cell, Episode, usage_under_test
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import CellSummary, Range, TaskScores
 from pytest_vf.records.trace import Usage
@@ -61,8 +59,7 @@ class Tally:
             )
             self._tool_errors += trace.tool_errors
         if episode.reward is not None:
-            usage = Usage.total(trace.usage for trace in episode.traces if trace.under_test and trace.calls)
-            if usage and self.cell.variant:
+            if self.cell.variant and (usage := usage_under_test(episode)):
                 task.tokens.append(usage.input_tokens + usage.output_tokens)
             self._latencies.append(episode.timing.run)
             self._truncated += any(trace.truncated and trace.under_test for trace in episode.traces)
@@ -75,8 +72,7 @@ class Tally:
 
     def summary(self) -> CellSummary:
         tasks = dict(sorted(self._tasks.items()))
-        scored = np.array([len(task.scored) for task in tasks.values()], dtype=np.int64)
-        solved = np.array([task.solved for task in tasks.values()], dtype=np.int64)
+        counts = [(len(task.scored), task.solved) for task in tasks.values()]
         means = [fmean(task.scored) for task in tasks.values() if task.scored]
         episodes = sum(len(task.rewards) for task in tasks.values())
         low, high = self.reward_range
@@ -84,18 +80,18 @@ class Tally:
             **self.cell._asdict(),
             tasks=len(tasks),
             episodes=episodes,
-            solved=int(solved.sum()),
-            errors=episodes - int(scored.sum()),
+            solved=sum(solved for _, solved in counts),
+            errors=episodes - sum(scored for scored, _ in counts),
             missing=self.selected - episodes,
             truncated=self._truncated,
             partial=self.partial,
             chosen=self.chosen,
             mean=fmean(means) if means else None,
-            ci=mean_interval(np.array(means), low, high) if means else None,
+            ci=mean_interval(means, low, high) if means else None,
             mean_range=(self._mean_with_errors_at(low), self._mean_with_errors_at(high)) if tasks else None,
             reward_range=self.reward_range,
-            pass_at={str(k): rate for k, rate in pass_at(scored, solved).items()},
-            pass_all={str(k): rate for k, rate in pass_all(scored, solved).items()},
+            pass_at={str(k): rate for k, rate in pass_at(counts).items()},
+            pass_all={str(k): rate for k, rate in pass_all(counts).items()},
             metrics=self._metrics(),
             usage=self._usage.get(None),
             role_usage={role: self._usage[role] for role in sorted(filter(None, self._usage))},

@@ -1,25 +1,24 @@
 """An interval for the mean of bounded scores."""
 
 import math
-from statistics import NormalDist
-
-import numpy as np
-from numpy.typing import NDArray
-
-Floats = NDArray[np.float64]
+from collections.abc import Sequence
+from statistics import NormalDist, fmean
 
 
-def mean_interval(scores: Floats, low: float, high: float, confidence: float = 0.95) -> tuple[float, float]:
+def mean_interval(
+    scores: Sequence[float], low: float, high: float, confidence: float = 0.95
+) -> tuple[float, float]:
     """Wilson's interval, narrowed as far as the scores vary less than pass-or-fail ones would.
 
     For scores that are all `low` or `high` it is exactly Wilson's.
     """
     z = NormalDist().inv_cdf(0.5 + confidence / 2)
-    unit = (scores - low) / (high - low)
-    count, mean = len(unit), min(1.0, max(0.0, float(unit.mean())))
+    unit = [(score - low) / (high - low) for score in scores]
+    count, mean = len(unit), min(1.0, max(0.0, fmean(unit)))
     # The doubt stands for outcomes too rare to have been seen, so that equal scores never give zero width.
     doubt = z * z / 2
-    share_of_variance = (float(((unit - mean) ** 2).sum()) + doubt) / (count * mean * (1 - mean) + doubt)
+    squares = math.fsum((score - mean) ** 2 for score in unit)
+    share_of_variance = (squares + doubt) / (count * mean * (1 - mean) + doubt)
     pull = z * z * share_of_variance / count
     centre = (mean + pull / 2) / (1 + pull)
     half = math.sqrt(pull * (mean * (1 - mean) + pull / 4)) / (1 + pull)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from statistics import NormalDist
 
-from pytest_vf.stats.intervals import Floats
+from pytest_vf.stats import Floats
 
 _POWER = 0.8
 _T_QUANTILES = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365)  # beyond these a series is close enough

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pytest_vf.stats.intervals import Floats
+from pytest_vf.stats import Floats
 
 EARLY_SHARE = 0.2
 """The part of alpha that early stopping spends. The final test gets the rest."""

@@ -23,7 +23,9 @@ def container(new, model, options):
         return
     stream = events(*wire.WRITERS["responses"](Reply("echoed"), 0)[1]).text
     serve = ["python3", "-c", (PROGRAMS / "canned_model.py").read_text(), str(PORT), stream]
-    server = subprocess.check_output([docker, "run", "-d", "--network=none", IMAGE, *serve], text=True).strip()
+    server = subprocess.check_output(
+        [docker, "run", "-d", "--network=none", IMAGE, *serve], text=True
+    ).strip()
     ours, bare = [], []
     try:
         for _ in range(options.rounds):
@@ -51,7 +53,9 @@ def _episodes(trial, model):
 
 def _by_hand(trial, docker, server):
     wheel = codex.Codex.wheel
-    [program] = (path for path in cache_folder().glob(f"{wheel.package}-{wheel.version}-linux-*") if path.is_dir())
+    [program] = (
+        path for path in cache_folder().glob(f"{wheel.package}-{wheel.version}-linux-*") if path.is_dir()
+    )
     config = codex.CONFIG.format(model='"scripted"', origin=f"http://127.0.0.1:{PORT}", instructions="")
     script = f'mkdir $CODEX_HOME && echo "$0" >$CODEX_HOME/config.toml && exec /codex/{wheel.executable} "$@"'
     flags = f"--rm --network=container:{server} -w /workspace -e CODEX_HOME=/home/codex -e VF_KEY=dummy"

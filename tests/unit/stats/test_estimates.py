@@ -17,7 +17,7 @@ def test_binary_scores_give_wilsons_interval(right, expected):
 
 @given(st.lists(st.floats(-2, 3), min_size=1, max_size=30))
 def test_an_interval_holds_the_mean_and_has_width(scores):
-    low, high = mean_interval(np.array(scores), -2, 3)
+    low, high = mean_interval(scores, -2, 3)
     assert -2 - 1e-9 <= low <= fmean(scores) + 1e-9 <= high + 2e-9 <= 3 + 3e-9
     assert high - low > 1e-3
 
@@ -29,23 +29,23 @@ def test_coverage(tasks, a, b, rollouts):
     random = np.random.default_rng(0)
     scores = random.beta(a, b, (1000, tasks))
     scores = random.binomial(rollouts, scores) / rollouts if rollouts else scores
-    intervals = [mean_interval(row, 0, 1) for row in scores]
+    intervals = [mean_interval(row, 0, 1) for row in scores.tolist()]
     assert fmean(low <= a / (a + b) <= high for low, high in intervals) >= 0.93
 
 
 def test_known_pass_rates():
-    counts = np.array([10]), np.array([3])
-    assert [pass_at(*counts)[2], pass_at(*counts)[5], pass_all(*counts)[2]] == pytest.approx(
+    counts = [(10, 3)]
+    assert [pass_at(counts)[2], pass_at(counts)[5], pass_all(counts)[2]] == pytest.approx(
         [0.5333, 0.9167, 0.0667], abs=1e-4
     )
 
 
 @given(st.lists(st.lists(st.booleans(), min_size=1, max_size=6), min_size=1, max_size=4))
 def test_pass_rates_equal_a_count_of_all_subsets(tasks):
-    counts = np.array([len(task) for task in tasks]), np.array([sum(task) for task in tasks])
+    counts = [(len(task), sum(task)) for task in tasks]
     for estimate, rule in ((pass_at, any), (pass_all, all)):
         counted = {
             k: fmean(fmean(map(rule, combinations(task, k))) for task in tasks if len(task) >= k)
             for k in range(1, max(map(len, tasks)) + 1)
         }
-        assert estimate(*counts) == pytest.approx(counted)
+        assert estimate(counts) == pytest.approx(counted)

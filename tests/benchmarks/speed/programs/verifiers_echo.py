@@ -1,4 +1,4 @@
-"""The workload, for verifiers. The harness runs in its process, which spares it a program for each episode."""
+"""The workload, for verifiers. A harness in its own process spares it a program for each episode."""
 
 import aiohttp
 import verifiers.v1 as vf

@@ -1,0 +1,45 @@
+"""The cells of one run, compared in pairs."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+from pytest_vf.records.summary import CellSummary
+from pytest_vf.report.pairing import Pairing
+from pytest_vf.report.table import short_label
+from pytest_vf.stats.paired import paired_bounds, t_interval
+
+_MOST_CELLS_FOR_ALL_PAIRS = 6
+
+
+def comparisons(cells: Sequence[CellSummary]) -> list[dict[str, str]]:
+    """A row for each pair of cells of one taskset. Errors are left out here; the table shows them."""
+    rows, with_tokens = [], any(cell.task_tokens for cell in cells)
+    for taskset in dict.fromkeys(cell.taskset for cell in cells):
+        siblings = [cell for cell in cells if cell.taskset == taskset]
+        for old, new in combinations(siblings, 2):
+            pairing = Pairing.of(old, new, allow_changed=False, errors_at=None)
+            if pairing.by_task and (old is siblings[0] or len(siblings) <= _MOST_CELLS_FOR_ALL_PAIRS):
+                low, high = paired_bounds(pairing.differences, pairing.span, 0.025)
+                rows.append(
+                    {
+                        "from": short_label(old.cell, cells),
+                        "to": short_label(new.cell, cells),
+                        "tasks": str(len(pairing.by_task)),
+                        "difference": f"{pairing.differences.mean():+.3f}",
+                        "95% interval": f"{low:+.3f} to {high:+.3f}",
+                        "lost": str(len(pairing.lost)),
+                        "gained": str(len(pairing.gained)),
+                        **({"tokens (95% interval)": _token_change(old, new)} if with_tokens else {}),
+                    }
+                )
+    return rows
+
+
+def _token_change(old: CellSummary, new: CellSummary) -> str:
+    import numpy as np
+
+    both = sorted(old.task_tokens.keys() & new.task_tokens.keys())
+    changes = np.array([new.task_tokens[task] - old.task_tokens[task] for task in both])
+    if (bounds := t_interval(changes)) is None:
+        return f"{changes[0]:+,.0f}" if both else "-"
+    return f"{changes.mean():+,.0f} ({bounds[0]:+,.0f} to {bounds[1]:+,.0f})"
