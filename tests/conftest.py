@@ -25,7 +25,10 @@ def project(pytester, monkeypatch):
             and name != "VF_DATA_DIR"
         ):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:hypothesispytest -p no:anyio -p no:asyncio")
+    monkeypatch.setenv(
+        "PYTEST_ADDOPTS",
+        "-p no:hypothesispytest -p no:anyio -p no:asyncio -p no:platformdirs -p no:huggingface_hub",
+    )
     monkeypatch.setenv("HOME", HOME)  # pytester moves it, and every test would fetch the agents again
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     monkeypatch.setenv("COLUMNS", "200")

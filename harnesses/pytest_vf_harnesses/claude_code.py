@@ -5,10 +5,9 @@ from pathlib import PurePosixPath
 from shlex import join, quote
 
 import pytest_vf as vf
-from pytest_vf.agents.files import Entry
 from pytest_vf.dialects.messages_blocks import write_parts
 from pytest_vf.records.messages import MCP_NAME, Json
-from pytest_vf_harnesses.programs import Packaged, Wheel
+from pytest_vf_harnesses.programs import Packaged, Wheel, launch_with_texts
 
 _ENV = {
     "IS_SANDBOX": "1",  # or it refuses to skip its permission prompts as root
@@ -63,8 +62,7 @@ class ClaudeCode(Packaged):
             "message": {"role": "user", "content": write_parts(messages[-1].parts)},
         }
         prompt["client_composed"] = True  # or it would run /commands and pull in @files
-        texts = {"prompt": json.dumps(prompt) + "\n", "system": session.system_prompt or ""}
-        await session.runtime.put([Entry.of_text(home / name, text) for name, text in texts.items()])
+        texts = {home / "prompt": json.dumps(prompt) + "\n", home / "system": session.system_prompt or ""}
         command = [self.executable(session), *_FLAGS, f"--model={session.model}"]
         command += [f"--append-system-prompt-file={home / 'system'}"] if session.system_prompt else []
         if url := await session.mcp_url():
@@ -75,6 +73,9 @@ class ClaudeCode(Packaged):
         command += ["--continue"] if session.turn else []
         env = {"ANTHROPIC_BASE_URL": origin, "ANTHROPIC_API_KEY": key, "CLAUDE_CONFIG_DIR": str(home)}
         env |= {f"ANTHROPIC_DEFAULT_{size}_MODEL": session.model for size in ("HAIKU", "SONNET", "OPUS")}
-        await session.launch(
-            f"{_NEEDS_BASH}; exec {join(command)} < {quote(str(home / 'prompt'))}", _ENV | env
+        await launch_with_texts(
+            session,
+            texts,
+            f"{{ {_NEEDS_BASH}; }} && exec {join(command)} < {quote(str(home / 'prompt'))}",
+            _ENV | env,
         )

@@ -5,9 +5,8 @@ from pathlib import PurePosixPath
 from shlex import join, quote
 
 import pytest_vf as vf
-from pytest_vf.agents.files import Entry
 from pytest_vf.records.messages import MCP_NAME
-from pytest_vf_harnesses.programs import Packaged, Wheel, image_files
+from pytest_vf_harnesses.programs import Packaged, Wheel, image_files, launch_with_texts
 
 CONFIG = """\
 model = {model}
@@ -78,13 +77,13 @@ class Codex(Packaged):
             config += _TOOLS.format(name=MCP_NAME, url=url)
         await session.install_skills(home / "skills")
         images = image_files(messages[-1], home / f"image-{session.turn}")
-        texts = {"config.toml": config, "prompt": messages[-1].text}
-        await session.runtime.put(
-            [*(Entry.of_text(home / name, text) for name, text in texts.items()), *images]
-        )
+        if images:
+            await session.runtime.put(images)
         command = [self.executable(session), "exec", *(["resume", "--last"] if session.turn else []), *FLAGS]
         command += [f"--image={image.path}" for image in images]
-        await session.launch(
+        await launch_with_texts(
+            session,
+            {home / "config.toml": config, home / "prompt": messages[-1].text},
             f"exec {join(command)} -- - < {quote(str(home / 'prompt'))}",
             {"CODEX_HOME": str(home), "VF_KEY": key},
         )

@@ -12,6 +12,7 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from shlex import join, quote
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -24,6 +25,7 @@ from pytest_vf.config.secrets import public_url
 from pytest_vf.records.messages import split_data_url
 from pytest_vf.threads import once
 
+_LONGEST_VARIABLE = 30_000
 _progress = logging.getLogger("pytest_vf.progress")
 
 
@@ -77,6 +79,21 @@ def image_files(message: vf.Message, stem: PurePosixPath) -> list[Entry]:
         name = f"{stem.name}-{number}{mimetypes.guess_extension(inline[0]) or ''}"
         files.append(Entry(stem.with_name(name), base64.b64decode(inline[1])))
     return files
+
+
+async def launch_with_texts(
+    session: vf.Session, texts: Mapping[PurePosixPath, str], command: str, env: Mapping[str, str]
+) -> None:
+    """Write files first. Short ones travel in variables: a copy into a container takes 60 ms."""
+    steps, carried = [], {}
+    for number, (path, text) in enumerate(texts.items()):
+        if len(text) > _LONGEST_VARIABLE or "\0" in text or not text.isascii():  # which a locale could alter
+            await session.runtime.write(path, text)
+        else:
+            carried[name := f"VF_TEXT_{number}"] = text
+            steps += [join(["mkdir", "-p", str(path.parent)]), f'printf %s "${name}" >{quote(str(path))}']
+            steps += [f"unset {name}"]
+    await session.launch(" && ".join([*steps, command]), {**env, **carried})
 
 
 def _own_copy(path: Path) -> Path:

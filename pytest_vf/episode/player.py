@@ -1,7 +1,8 @@
 """The three things that can be done with a job: play it, rescore it and validate it."""
 
+import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from pytest_vf.records.episode import Episode
 from pytest_vf.tasks.hooks import Hook
 
 Fixtures = Mapping[str, Any]
+_STARTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,14 @@ class Outcome:
     fatal: bool = False
 
 
+@dataclass
 class Player(Shared):
+    starting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_STARTS_AT_ONCE))
+    """Episodes that start together would step together, and none would call its model until all could."""
+
     async def play(self, job: Job, fixtures: Fixtures, timeout: float | None = None) -> Outcome:
+        async with self.starting:
+            await asyncio.sleep(0)
         models = [partial(self.upstreams.for_role, job, rollout, None) for rollout in job.rollouts]
         plays = [
             Play(self, job, rollout, fixtures, own) for rollout, own in zip(job.rollouts, models, strict=True)

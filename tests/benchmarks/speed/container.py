@@ -26,15 +26,25 @@ def container(new, model, options):
     server = subprocess.check_output(
         [docker, "run", "-d", "--network=none", IMAGE, *serve], text=True
     ).strip()
-    ours, bare = [], []
+    ours, bare, namespace = [], [], []
     try:
         for _ in range(options.rounds):
             ours += _episodes(_with_engine(new()), model)
             bare += [_by_hand(_with_engine(new()), docker, server) for _ in range(EPISODES)][1:]
+            namespace += [_own_network(_with_engine(new()), docker, server) for _ in range(EPISODES)]
     finally:
         subprocess.run([docker, "rm", "--force", server], capture_output=True, check=True)
-    print(f"  docker run {median(bare) * 1000:.0f} ms, an episode {median(ours) * 1000:.0f} ms")
-    judged("wall", median(ours) / median(bare), 1.3, "×")
+    episode, joined, own = (median(times) * 1000 for times in (ours, bare, namespace))
+    print(f"  an episode {episode:.0f} ms; docker run {joined:.0f} ms, and {own:.0f} ms for its own network")
+    print(f"  against a container that joins another's network: {episode / joined:.2f}×")
+    judged("wall", episode / (joined + own), 1.3, "×")
+
+
+def _own_network(trial, docker, server):
+    """What the bare Codex is spared, since it joins the model's container to reach it."""
+    networks = ("none", f"container:{server}")
+    own, joined = (trial.run(docker, "run", "--rm", f"--network={name}", IMAGE, "true") for name in networks)
+    return own.wall - joined.wall
 
 
 def _with_engine(trial):
