@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pytest_vf.agents.agent import Agent as Agent
+    from pytest_vf.agents.files import Entry as Entry
     from pytest_vf.agents.harness import Harness as Harness
     from pytest_vf.agents.process import Process as Process
     from pytest_vf.agents.prompts import image as image
+    from pytest_vf.agents.runtime import Platform as Platform
     from pytest_vf.agents.runtime import Runtime as Runtime
     from pytest_vf.agents.sandbox import Sandbox as Sandbox
     from pytest_vf.agents.session import Session as Session
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from pytest_vf.records.messages import Message as Message
     from pytest_vf.records.runs import load_run as load_run
     from pytest_vf.records.trace import Trace as Trace
+    from pytest_vf.records.wire import load_samples as load_samples
     from pytest_vf.serve.client import Client as Client
     from pytest_vf.tasks import judges as judges
     from pytest_vf.tasks import scoring as scoring
@@ -44,11 +47,13 @@ else:
         "Agent": "agents.agent",
         "Client": "serve.client",
         "DataError": "errors",
+        "Entry": "agents.files",
         "Episode": "records.episode",
         "Fault": "errors",
         "Harness": "agents.harness",
         "McpServer": "tasks.mcp",
         "Message": "records.messages",
+        "Platform": "agents.runtime",
         "Process": "agents.process",
         "Request": "dialects.base",
         "Response": "dialects.base",
@@ -67,6 +72,7 @@ else:
         "intercept": "tasks.marks",
         "judges": "tasks.judges",
         "load_run": "records.runs",
+        "load_samples": "records.wire",
         "metric": "tasks.marks",
         "reward": "tasks.marks",
         "scoring": "tasks.scoring",

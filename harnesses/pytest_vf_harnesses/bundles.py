@@ -1,23 +1,20 @@
 """Agents that need Node or Python. Each is installed once, with its interpreter, in a movable folder."""
 
-import logging
 import os
 import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
-
-from pydantic import Field
+from typing import ClassVar, Literal
 
 import pytest_vf as vf
 from pytest_vf.agents.runtime import Platform
 from pytest_vf.config.base import Table, validate
 from pytest_vf.config.secrets import public_url
+from pytest_vf.notices import notices
 from pytest_vf.threads import once
-from pytest_vf_harnesses.programs import cache_folder
+from pytest_vf_harnesses.programs import Pinned, cache_folder
 
-_progress = logging.getLogger("pytest_vf.progress")
 _INTERPRETERS = {"npm": ("nodejs=24",), "pip": ("python=3.12", "pip")}
 _NO_INSTALLER = "It needs micromamba, mamba or conda on the PATH, to get its interpreter from conda-forge."
 
@@ -36,13 +33,10 @@ class Bundle:
         )
 
 
-class Bundled(vf.Harness):
-    runs_commands = True
-    bundle: ClassVar[Bundle]
+class Bundled(Pinned):
+    """Its `path` is a conda environment that holds the agent."""
 
-    version: Annotated[str, Field(pattern=r"^\d[\w.]*$")] | None = None
-    path: Path | None = None
-    """A conda environment of your own that holds the agent, built for the runtime's platform."""
+    bundle: ClassVar[Bundle]
 
     @classmethod
     def diagnose(cls, keys: Table) -> str:
@@ -78,7 +72,7 @@ def install(bundle: Bundle, version: str) -> Path:
     target = bundle.folder(version)
     with FileLock(f"{target}.lock"):
         if not target.exists():
-            _progress.info("installing %s %s", bundle.package, version)
+            notices.info("installing %s %s", bundle.package, version)
             draft = target.with_name(f"{target.name}.part")
             shutil.rmtree(draft, ignore_errors=True)
             try:
@@ -94,18 +88,8 @@ def _fill(prefix: Path, bundle: Bundle, version: str) -> None:
     if (conda := _conda()) is None:
         raise OSError(_NO_INSTALLER)
     packages = (*_INTERPRETERS[bundle.installer], *bundle.tools)
-    _run(
-        prefix,
-        conda,
-        "create",
-        "--yes",
-        "--prefix",
-        prefix,
-        "--override-channels",
-        "-c",
-        "conda-forge",
-        *packages,
-    )
+    channel = ("--override-channels", "-c", "conda-forge")
+    _run(prefix, conda, "create", "--yes", "--prefix", prefix, *channel, *packages)
     if bundle.installer == "npm":
         options = ("--global", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", prefix)
         _run(prefix, "npm", "install", *options, f"{bundle.package}@{version}")

@@ -7,7 +7,8 @@ from shlex import join, quote
 import pytest_vf as vf
 from pytest_vf.dialects.messages_blocks import write_parts
 from pytest_vf.records.messages import MCP_NAME, Json
-from pytest_vf_harnesses.programs import Packaged, Wheel, launch_with_texts
+from pytest_vf_harnesses.inputs import launch_with_texts
+from pytest_vf_harnesses.programs import Packaged, Wheel
 
 _ENV = {
     "IS_SANDBOX": "1",  # or it refuses to skip its permission prompts as root

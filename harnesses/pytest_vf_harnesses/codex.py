@@ -1,12 +1,13 @@
 """OpenAI's Codex CLI."""
 
-import json
 from pathlib import PurePosixPath
 from shlex import join, quote
 
 import pytest_vf as vf
+from pytest_vf.config.files import toml_string
 from pytest_vf.records.messages import MCP_NAME
-from pytest_vf_harnesses.programs import Packaged, Wheel, image_files, launch_with_texts
+from pytest_vf_harnesses.inputs import image_files, launch_with_texts
+from pytest_vf_harnesses.programs import Packaged, Wheel
 
 CONFIG = """\
 model = {model}
@@ -71,8 +72,8 @@ class Codex(Packaged):
         origin, key = await session.endpoint()
         home = PurePosixPath(session.runtime.scratch, f"codex-{session.number}")
         system = session.system_prompt
-        instructions = f"developer_instructions = {_toml(system)}" if system else ""
-        config = CONFIG.format(model=_toml(session.model), origin=origin, instructions=instructions)
+        instructions = f"developer_instructions = {toml_string(system)}" if system else ""
+        config = CONFIG.format(model=toml_string(session.model), origin=origin, instructions=instructions)
         if url := await session.mcp_url():
             config += _TOOLS.format(name=MCP_NAME, url=url)
         await session.install_skills(home / "skills")
@@ -87,7 +88,3 @@ class Codex(Packaged):
             f"exec {join(command)} -- - < {quote(str(home / 'prompt'))}",
             {"CODEX_HOME": str(home), "VF_KEY": key},
         )
-
-
-def _toml(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

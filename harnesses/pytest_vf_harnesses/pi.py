@@ -8,7 +8,7 @@ import pytest_vf as vf
 from pytest_vf.agents.files import Entry
 from pytest_vf.records.messages import MCP_NAME
 from pytest_vf_harnesses.bundles import Bundle, Bundled
-from pytest_vf_harnesses.programs import image_files
+from pytest_vf_harnesses.inputs import image_files
 
 
 class Pi(Bundled):

@@ -97,10 +97,8 @@ class Agent:
         elif task.prompt is None:
             raise ValueError("the task has no prompt")
         else:
-            prompt, system_prompt = (
-                task.prompt,
-                task.system_prompt if system_prompt is None else system_prompt,
-            )
+            prompt = task.prompt
+            system_prompt = task.system_prompt if system_prompt is None else system_prompt
         async with self.chat(system_prompt=system_prompt, tools=tools, timeout=timeout) as chat:
             await chat.say(prompt)
         return chat.trace

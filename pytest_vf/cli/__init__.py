@@ -3,7 +3,7 @@
 import os
 import sys
 from argparse import ArgumentParser
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from pytest_vf.errors import ConfigError, DataError, Fault
@@ -11,6 +11,7 @@ from pytest_vf.report.text import printable
 
 _USAGE, _INTERRUPTED = 4, 2  # as pytest has them
 _RUN = "a run's folder (default: the latest)"
+_AddCommand = Callable[[str, str], ArgumentParser]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -45,6 +46,13 @@ def _parser() -> ArgumentParser:
     def command(name: str, text: str) -> ArgumentParser:
         return commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
 
+    _commands_on_runs(command)
+    _commands_on_evals(command)
+    _commands_that_call_a_model(command)
+    return parser
+
+
+def _commands_on_runs(command: _AddCommand) -> None:
     view = command("view", "make an HTML report of a run, and open it")
     view.add_argument("run", nargs="?", metavar="RUN", help=_RUN)
     view.add_argument("--baseline", metavar="RUN", help="a run folder or a summary to compare with")
@@ -78,6 +86,8 @@ def _parser() -> ArgumentParser:
     )
     export.add_argument("--min-reward", type=float, metavar="X", help="default for sft: only solved episodes")
 
+
+def _commands_on_evals(command: _AddCommand) -> None:
     init = command("init", "write a starter eval that passes at once")
     init.add_argument("folder", metavar="NAME", help="the folder to make")
     init.add_argument("--tool", action="store_true", help="with a tool")
@@ -95,6 +105,8 @@ def _parser() -> ArgumentParser:
     )
     review.add_argument("--json", action="store_true", help="print the findings as JSON")
 
+
+def _commands_that_call_a_model(command: _AddCommand) -> None:
     doctor = command("doctor", "say what works here, and how to mend what does not")
 
     serve = command("serve", "play a taskset's episodes for a trainer, over HTTP")
@@ -121,4 +133,3 @@ def _parser() -> ArgumentParser:
         calling.add_argument("--base-url", metavar="URL", help="as --vf-base-url")
         calling.add_argument("--config", metavar="FILE", help="as --vf-config")
         calling.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="as --vf-set")
-    return parser

@@ -8,10 +8,10 @@ from itertools import chain
 from pathlib import Path
 
 from pytest_vf.cli.output import write_file
-from pytest_vf.episode.job import reaches
 from pytest_vf.errors import ConfigError
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.runs import find_run
+from pytest_vf.records.tolerance import reaches
 from pytest_vf.report import exports
 from pytest_vf.report.table import label
 

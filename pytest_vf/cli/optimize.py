@@ -1,13 +1,13 @@
 """`vf optimize`"""
 
 import asyncio
-import json
 import sys
 from argparse import Namespace
 from pathlib import Path
 
 from pytest_vf.cli.output import write_file
 from pytest_vf.cli.settings import config_of, require
+from pytest_vf.config.files import toml_string
 from pytest_vf.errors import ConfigError
 from pytest_vf.models.providers import HOW_TO_NAME, find_endpoint
 from pytest_vf.models.remote import Remote
@@ -45,5 +45,5 @@ def main(arguments: Namespace) -> None:
     if low <= 0:
         print("That does not show that the new prompt is better.")
     if arguments.out:
-        text = json.dumps(found.prompt, ensure_ascii=False).replace("\x7f", "\\u007f")
-        write_file(Path(arguments.out), [f"system_prompt = {text}\n".encode(errors="replace")])
+        line = f"system_prompt = {toml_string(found.prompt)}\n"
+        write_file(Path(arguments.out), [line.encode(errors="replace")])

@@ -29,10 +29,8 @@ def _row(folder: RunFolder) -> table.Row:
         summary, started = summary_of(folder), datetime.fromisoformat(folder.config()["started"])
     except (ConfigError, DataError):
         return row | {"state": "unreadable"}
-    cells, gates = (
-        summary.cells,
-        sorted(summary.gates, key=lambda gate: (not gate.fails, gate.verdict == "pass")),
-    )
+    cells = summary.cells
+    gates = sorted(summary.gates, key=lambda gate: (not gate.fails, gate.verdict == "pass"))
     return row | {
         "started": f"{started.astimezone():%Y-%m-%d %H:%M}",
         "taskset": _one_or_count((cell.taskset for cell in cells), "taskset"),

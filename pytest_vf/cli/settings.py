@@ -15,9 +15,7 @@ def config_of(arguments: Namespace) -> Config:
     flags = {key: value for key in ("model", "base_url") if (value := getattr(arguments, key))}
     file, pyproject = arguments.config or os.environ.get("VF_CONFIG"), Path("pyproject.toml")
     flags = merge(from_assignments(arguments.set), flags)
-    return read_layers(
-        flags, os.environ, Path(file) if file else None, pyproject if pyproject.exists() else None
-    ).resolve()
+    return read_layers(flags, os.environ, Path(file) if file else None, pyproject).resolve()
 
 
 def require(module: str) -> None:

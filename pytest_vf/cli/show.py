@@ -50,7 +50,7 @@ def print_summary(summary: Summary) -> None:
 def _print_worst(summary: Summary) -> None:
     scores = [(name, task.rewards, cell) for cell in summary.cells for name, task in cell.scores.items()]
     short = [(name, rewards) for name, rewards, cell in scores if set(rewards) != {cell.reward_range[1]}]
-    short.sort(key=lambda task: (None not in task[1], min(filter(None, task[1]), default=0)))
+    short.sort(key=lambda task: (None not in task[1], min(reward or 0 for reward in task[1])))
     if names := list(dict.fromkeys(one_line(name) for name, _ in short)):
         print(f"\nLowest: {', '.join(names[:_NAMED_TASKS])}. For a transcript, add a task's id.")
 

@@ -1,6 +1,7 @@
-"""Reading the text files that users hand us."""
+"""The text files that users hand us, and those that we hand back."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -17,3 +18,18 @@ def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
         raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}") from None
+
+
+def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
+    """Or not at all."""
+    draft = path.with_name(f"{path.name}.part")
+    try:
+        with draft.open("wb") as file:
+            file.writelines(pieces)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def toml_string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

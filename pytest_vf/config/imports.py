@@ -35,13 +35,18 @@ def load_object(spec: str, folder: Path) -> Any:
 
 @cache
 def module_at(path: Path) -> ModuleType:
-    spec = spec_from_file_location(f"vf_{path.stem}_{crc32(bytes(path)):08x}", path)
+    try:
+        return run_as_module(path, f"vf_{path.stem}")
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"Importing {path} raised {describe(error)}") from None
+
+
+def run_as_module(path: Path, stem: str) -> ModuleType:
+    """Under a name that no file of another folder has."""
+    spec = spec_from_file_location(f"{stem}_{crc32(bytes(path)):08x}", path)
     assert spec
     assert spec.loader
     sys.path.insert(0, str(path.parent))  # for its neighbours, as when it is run as a script
     module = sys.modules[spec.name] = module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except (Exception, SystemExit) as error:
-        raise ConfigError(f"Importing {path} raised {describe(error)}") from None
+    spec.loader.exec_module(module)
     return module

@@ -55,7 +55,7 @@ class Layers(NamedTuple):
 def read_layers(
     flags: Table, environ: Mapping[str, str], file: Path | None, pyproject: Path | None
 ) -> Layers:
-    project = _read_toml(pyproject).get("tool", {}).get("vf", {}) if pyproject else {}
+    project = _read_toml(pyproject).get("tool", {}).get("vf", {}) if pyproject and pyproject.is_file() else {}
     table = _read_toml(file) if file else {}
     return Layers(
         _checked(f"{pyproject} [tool.vf]", project),

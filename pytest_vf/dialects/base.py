@@ -156,3 +156,17 @@ def result_parts(result: Message) -> list[Json]:
     if not result.is_error:
         return result.parts
     return [text_part(f"Error: {result.text}"), *(part for part in result.parts if part["type"] != "text")]
+
+
+def read_openai_usage(usage: Json | None, read: str, written: str) -> Usage | None:
+    """OpenAI's two dialects differ only in what they call the two counts."""
+    if not usage or usage.get(read) is None or usage.get(written) is None:
+        return None
+    details = usage.get(f"{read}_details") or {}
+    return Usage(
+        input_tokens=usage[read],
+        output_tokens=usage[written],
+        cached_tokens=details.get("cached_tokens"),
+        cache_write_tokens=details.get("cache_write_tokens"),
+        reasoning_tokens=(usage.get(f"{written}_details") or {}).get("reasoning_tokens"),
+    )

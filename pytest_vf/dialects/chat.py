@@ -18,6 +18,7 @@ from pytest_vf.dialects.base import (
     as_json_text,
     present,
     raise_if_error,
+    read_openai_usage,
     result_parts,
 )
 from pytest_vf.records.messages import Content, Json, Message, Tool, ToolCall, simplest, text_part
@@ -261,17 +262,9 @@ def _read_token_ids(body: Json, choice: Json) -> tuple[list[int], list[int]] | N
 
 
 def _read_usage(usage: Json | None) -> Usage | None:
-    if not usage or usage.get("prompt_tokens") is None or usage.get("completion_tokens") is None:
-        return None
-    read = usage.get("prompt_tokens_details") or {}
-    return Usage(
-        input_tokens=usage["prompt_tokens"],
-        output_tokens=usage["completion_tokens"],
-        cached_tokens=read.get("cached_tokens"),
-        cache_write_tokens=read.get("cache_write_tokens"),
-        reasoning_tokens=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
-        cost=_read_cost(usage),
-    )
+    if counted := read_openai_usage(usage, "prompt_tokens", "completion_tokens"):
+        counted.cost = _read_cost(usage or {})
+    return counted
 
 
 def _read_cost(usage: Json) -> float | None:

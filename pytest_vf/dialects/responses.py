@@ -15,6 +15,7 @@ from pytest_vf.dialects.base import (
     as_json_text,
     present,
     raise_if_error,
+    read_openai_usage,
 )
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.trace import Usage
@@ -104,7 +105,12 @@ class Responses(Dialect):
         if status == "incomplete":
             filtered = (body.get("incomplete_details") or {}).get("reason") == "content_filter"
             reason = "content_filter" if filtered else "length"
-        return Response(message, reason, _read_usage(body.get("usage")), native=Native(self.name, body))
+        return Response(
+            message,
+            reason,
+            read_openai_usage(body.get("usage"), "input_tokens", "output_tokens"),
+            native=Native(self.name, body),
+        )
 
     def write_response(self, response: Response, request: Json) -> Json:
         reply = response.message
@@ -156,19 +162,6 @@ def _read_format(wanted: Json | None) -> Json | None:
         return None
     schema = {name: value for name, value in wanted.items() if name != "type"}
     return present(type=wanted["type"], json_schema=schema or None)
-
-
-def _read_usage(usage: Json | None) -> Usage | None:
-    if not usage or usage.get("input_tokens") is None or usage.get("output_tokens") is None:
-        return None
-    read = usage.get("input_tokens_details") or {}
-    return Usage(
-        input_tokens=usage["input_tokens"],
-        output_tokens=usage["output_tokens"],
-        cached_tokens=read.get("cached_tokens"),
-        cache_write_tokens=read.get("cache_write_tokens"),
-        reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
-    )
 
 
 def _write_usage(usage: Usage) -> Json:

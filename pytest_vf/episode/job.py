@@ -12,6 +12,7 @@ from pytest_vf.config.settings import Config, RewardSettings
 from pytest_vf.episode.roles import Place, Role, layered
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records.episode import Cell
+from pytest_vf.records.tolerance import reaches
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hook, Hooks, hooks_of
 from pytest_vf.tasks.task import Task, folder_of
 from pytest_vf.tasks.taskset import Taskset
@@ -125,8 +126,3 @@ def default_runtimes(taskset: Taskset, harness: str, tasks: list[Task], config: 
     # Only the user can let commands reach the host.
     safe = (name if runtime_class(name).isolated else "docker" for name in taskset.runtimes)
     return list(dict.fromkeys(safe)) or ["docker"]
-
-
-def reaches(value: float, target: float) -> bool:
-    """A weighted sum of floats may fall a rounding error short."""
-    return value >= target - 1e-9 * max(1, abs(target))

@@ -56,10 +56,8 @@ class Player(Shared):
 
     async def validate(self, job: Job, fixtures: Fixtures, timeout: float | None = None) -> Outcome:
         script, left_out = Script(), needing_a_model(job.hooks)
-        solving, idle = (
-            Play(self, job, 0, fixtures, script.solving),
-            Play(self, job, 1, fixtures, script.idle),
-        )
+        solving = Play(self, job, 0, fixtures, script.solving)
+        idle = Play(self, job, 1, fixtures, script.idle)
         solving.before_run = script.solve
         for play in (solving, idle):
             play.left_out = left_out

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from pytest_vf.config.secrets import redact
 from pytest_vf.episode.calling import as_metrics, as_score
 from pytest_vf.episode.cast import Cast
-from pytest_vf.episode.job import Job, reaches
+from pytest_vf.episode.job import Job
 from pytest_vf.errors import Fault
 from pytest_vf.records.episode import Episode, Error, Phase, Score
+from pytest_vf.records.tolerance import reaches
 from pytest_vf.records.trace import Trace
 from pytest_vf.tasks.hooks import Hook
 

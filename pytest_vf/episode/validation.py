@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from pytest_vf.episode.cast import Cast
-from pytest_vf.episode.job import Job, reaches
+from pytest_vf.episode.job import Job
 from pytest_vf.episode.roles import Role
 from pytest_vf.errors import Fault
 from pytest_vf.models.replay import Scripted
 from pytest_vf.models.upstream import Upstream
 from pytest_vf.records.episode import Episode
+from pytest_vf.records.tolerance import reaches
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hook, Hooks
 
 _STAND_IN = "(no model)"

@@ -1,7 +1,6 @@
 """A model behind an HTTP endpoint. All retries happen here."""
 
 import asyncio
-import logging
 import random
 import re
 import time
@@ -19,13 +18,13 @@ from pytest_vf.models.prices import cost_of
 from pytest_vf.models.providers import Endpoint
 from pytest_vf.models.throttle import Pace, Throttle, Timetable
 from pytest_vf.models.upstream import Position, Upstream
+from pytest_vf.notices import notices
 from pytest_vf.records.messages import Json
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.5, 30.0
 _CONVERSATION = ("messages", "input", "system", "instructions", "tools", "tool_choice", "parallel_tool_calls")
 _NEW_NAME = re.compile(r"use .?max_completion_tokens.? instead", re.IGNORECASE)
 _SAMPLING = re.compile(r"\b(temperature|top_p|reasoning_effort|stop|max_tokens)\b")
-_progress = logging.getLogger("pytest_vf.progress")
 _jitter = random.Random()  # tasks may seed the global generator
 
 
@@ -90,9 +89,8 @@ class Remote(Upstream):
         failures, waited = 0, 0.0
         for attempt in count(1):
             if dialect.name == "chat" and self._wants_completion_tokens and "max_tokens" in body:
-                body["max_completion_tokens"] = body.pop(
-                    "max_tokens"
-                )  # many other servers know only the old name
+                # Not for every server: many know only the old name.
+                body["max_completion_tokens"] = body.pop("max_tokens")
             try:
                 response = await self._attempt(dialect, body, headers, is_retry=attempt > 1)
                 break
@@ -124,7 +122,7 @@ class Remote(Upstream):
             except Failure as failure:
                 if failure.kind is Kind.RATE_LIMITED:
                     self._throttle.refused(min(failure.retry_after, PATIENCE))
-                    _progress.info("%s is rate limited, so the run slows down", self.name)
+                    notices.info("%s is rate limited, so the run slows down", self.name)
                 raise
             self._throttle.answered()
         response.seconds = time.monotonic() - start

@@ -41,9 +41,8 @@ class Throttle:
 
     def answered(self) -> None:
         self._streak = max(self._streak, 0) + 1
-        self.limit += (
-            1 if self._streak > 2 * self.limit else _STEP_UP
-        )  # after a calm spell it doubles each round
+        is_calm = self._streak > 2 * self.limit  # and then it doubles each round
+        self.limit += 1 if is_calm else _STEP_UP
 
     def refused(self, retry_after: float) -> None:
         self._streak = min(self._streak, 0) - 1

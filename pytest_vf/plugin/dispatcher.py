@@ -98,9 +98,8 @@ class Dispatcher:
     def _grant(self) -> None:
         for line in self._lines.values():
             while line and (line[0] in self._out_of_turn or line[0] in self.finished):
-                if (
-                    window := self._out_of_turn.pop(nodeid := line.popleft(), None)
-                ) and nodeid not in self.finished:
+                window = self._out_of_turn.pop(nodeid := line.popleft(), None)
+                if window and nodeid not in self.finished:
                     self._queue(nodeid, window)
         for nodeid, window in () if self._last_word else self._slots.grants():
             if self._plan.items[nodeid].cell in self._ended_cells:

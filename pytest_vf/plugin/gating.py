@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_vf.episode.job import reaches
 from pytest_vf.errors import ConfigError
 from pytest_vf.plugin import commands, options
 from pytest_vf.plugin.plan import Plan, PlannedCell
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import read_summary
 from pytest_vf.records.summary import CellSummary
+from pytest_vf.records.tolerance import reaches
 from pytest_vf.report.case import Case
 from pytest_vf.report.pairing import baseline_for, comparable, span_of
 from pytest_vf.report.table import label

@@ -7,8 +7,9 @@ from contextvars import ContextVar
 
 import pytest
 
+from pytest_vf.notices import notices
+
 _KEPT_LINES = 200
-_PROGRESS = logging.getLogger("pytest_vf.progress")
 _lines: ContextVar[deque[str] | None] = ContextVar("vf_log", default=None)
 
 
@@ -20,11 +21,11 @@ def start_log() -> deque[str]:
 
 
 class EpisodeLogs(logging.Handler):
-    def __init__(self, config: pytest.Config, on_progress: Callable[[str], None]) -> None:
+    def __init__(self, config: pytest.Config, on_notice: Callable[[str], None]) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(levelname)-8s %(name)s: %(message)s"))
-        self._on_progress = on_progress
-        _PROGRESS.setLevel(logging.INFO)
+        self._on_notice = on_notice
+        notices.setLevel(logging.INFO)
         logging.getLogger().addHandler(self)
         config.add_cleanup(lambda: logging.getLogger().removeHandler(self))
         if plugin := config.pluginmanager.getplugin("logging-plugin"):
@@ -33,8 +34,8 @@ class EpisodeLogs(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            if record.name == _PROGRESS.name:
-                self._on_progress(record.getMessage())
+            if record.name == notices.name:
+                self._on_notice(record.getMessage())
             elif (lines := _lines.get()) is not None:
                 lines.append(self.format(record))
         except Exception:  # as in every handler: a bad log call is not the caller's end

@@ -3,10 +3,8 @@
 import re
 import sys
 from collections.abc import Iterable
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from zlib import crc32
 
 import pytest
 
@@ -43,19 +41,16 @@ class TasksetModule(pytest.Module):
             raise self.CollectError(str(error)) from None
 
     def _getobj(self) -> ModuleType:
+        from pytest_vf.config.imports import run_as_module
+
         folder = self.path.parent
         if (folder / "__init__.py").exists():
             return super()._getobj()  # type: ignore[no-untyped-call, no-any-return]
-        _put_first(folder, self.config.stash.setdefault(_FOLDERS, set()))
-        spec = spec_from_file_location(f"{self.path.stem}_{crc32(bytes(self.path)):08x}", self.path)
-        assert spec
-        assert spec.loader
-        module = sys.modules[spec.name] = module_from_spec(spec)
-        spec.loader.exec_module(module)
-        return module
+        _forget_namesakes(folder, self.config.stash.setdefault(_FOLDERS, set()))
+        return run_as_module(self.path, self.path.stem)
 
 
-def _put_first(folder: Path, earlier: set[Path]) -> None:
+def _forget_namesakes(folder: Path, earlier: set[Path]) -> None:
     """Make `import helpers` find this folder's file, and not one that another taskset imported."""
     siblings = {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()}
     for name, module in list(sys.modules.items()):
@@ -65,4 +60,3 @@ def _put_first(folder: Path, earlier: set[Path]) -> None:
             if any(Path(file).with_suffix("").is_relative_to(home) for home in homes):
                 del sys.modules[name]
     earlier.add(folder)
-    sys.path.insert(0, str(folder))

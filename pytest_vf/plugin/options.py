@@ -84,12 +84,7 @@ def _read_layers(config: pytest.Config) -> "Layers":
 
     file = config.getoption("vf_config") or os.environ.get("VF_CONFIG")
     pyproject = config.rootpath / "pyproject.toml"
-    found = read_layers(
-        _from_flags(config),
-        os.environ,
-        path_of(config, file) if file else None,
-        pyproject if pyproject.is_file() else None,
-    )
+    found = read_layers(_from_flags(config), os.environ, path_of(config, file) if file else None, pyproject)
     settings = found.resolve()
     if earlier := settings.resume or settings.rescore:
         given = RunFolder(path_of(config, earlier)).config()["given"]

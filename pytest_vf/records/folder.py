@@ -12,7 +12,7 @@ from typing import Any, Self, TextIO
 from pydantic import ValidationError
 
 from pytest_vf.config.base import M, explain
-from pytest_vf.config.files import open_text
+from pytest_vf.config.files import open_text, write_whole
 from pytest_vf.config.secrets import redact
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records.episode import FORMAT, Cell, Episode
@@ -125,13 +125,7 @@ class RunFolder:
             raise ConfigError(f"Cannot write the run to {self.path}: {error.strerror}") from None
 
     def _replace(self, name: str, lines: Iterable[str]) -> None:
-        draft = self.path / f"{name}.part"
-        try:
-            with draft.open("w", encoding="utf-8") as file:
-                file.writelines(f"{line}\n" for line in lines)
-            draft.replace(self.path / name)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_whole(self.path / name, (f"{line}\n".encode() for line in lines))
 
 
 def read_summary(path: Path) -> Summary:

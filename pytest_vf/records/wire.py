@@ -1,7 +1,8 @@
 """msgpack with numpy arrays: exact, and never pickled."""
 
 from collections.abc import Iterator
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
 import msgpack
 import numpy as np
@@ -24,8 +25,10 @@ def unpack(data: bytes) -> Any:
     return msgpack.unpackb(data, ext_hook=_decode, unicode_errors=_TEXT)
 
 
-def unpack_all(file: IO[bytes]) -> Iterator[Any]:
-    yield from msgpack.Unpacker(file, ext_hook=_decode, unicode_errors=_TEXT, max_buffer_size=0)
+def load_samples(path: str | Path) -> Iterator[Json]:
+    """What `vf export --as msgpack` wrote, one sample at a time."""
+    with Path(path).open("rb") as file:
+        yield from msgpack.Unpacker(file, ext_hook=_decode, unicode_errors=_TEXT, max_buffer_size=0)
 
 
 def to_wire(episode: Episode) -> Json:

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from pytest_vf.episode.job import reaches
 from pytest_vf.records.summary import Gate, Verdict
+from pytest_vf.records.tolerance import reaches
 from pytest_vf.report.case import Case
 from pytest_vf.report.pairing import Pairing
 from pytest_vf.report.text import count

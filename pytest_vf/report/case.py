@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pytest_vf.config.rules import Rules
-from pytest_vf.episode.job import reaches
 from pytest_vf.records.summary import CellSummary, Gate, Verdict
+from pytest_vf.records.tolerance import reaches
 from pytest_vf.report.pairing import Pairing
 from pytest_vf.report.text import count
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from pytest_vf.episode.job import reaches
 from pytest_vf.records.summary import Gate
+from pytest_vf.records.tolerance import reaches
 from pytest_vf.report.case import Case
 from pytest_vf.report.pairing import Pairing
 from pytest_vf.stats.paired import paired_bounds

@@ -94,10 +94,8 @@ class Catalog:
             return (await self.player.play(job, {})).episodes
 
     def _axes_of(self, taskset: Taskset) -> tuple[str, str]:
-        tasks, harness = (
-            list(self.tasks[taskset.name].values()),
-            (self.config.harness or taskset.harnesses or ["null"])[0],
-        )
+        tasks = list(self.tasks[taskset.name].values())
+        harness = (self.config.harness or taskset.harnesses or ["null"])[0]
         runtime = (self.config.runtime or default_runtimes(taskset, harness, tasks, self.config))[0]
         stage = Stage(Cell(taskset.name, "", harness, runtime, None), self.config, taskset)
         for kind in set(map(type, tasks)):
@@ -131,9 +129,8 @@ def _tasksets_in(path: Path, config: Config) -> list[Taskset]:
         cls for _, cls in inspect.getmembers(module, inspect.isclass) if cls.__module__ == module.__name__
     ]
     loading = [cls for cls in classes if issubclass(cls, Taskset) and cls.load is not Taskset.load]
-    if not (
-        tasksets := [knobs.build(cls, config, None) for cls in loading if not cls.__name__.startswith("_")]
-    ):
+    tasksets = [knobs.build(cls, config, None) for cls in loading if not cls.__name__.startswith("_")]
+    if not tasksets:
         raise ConfigError(f"{file} defines no taskset.")
     if strays := config.taskset.keys() - {name for cls in loading for name in cls.model_fields}:
         raise ConfigError(f"taskset.{min(strays)} fits no taskset of {file}.")

@@ -1,20 +1,19 @@
 """A container for each episode, from Apptainer, as clusters have it."""
 
 import hashlib
-import logging
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 import pytest_vf as vf
 from pytest_vf.agents.runtime import Platform
+from pytest_vf.notices import notices
 from pytest_vf.threads import in_thread, once
 from pytest_vf_runtimes import janitor
 from pytest_vf_runtimes.stewarded import Stewarded, refusal_of
 
 DEFAULT_IMAGE = "python:3.12-slim"
 _PASSED_ON = ("APPTAINERENV_", "SINGULARITYENV_", "APPTAINER_BIND", "SINGULARITY_BIND", "APPTAINER_MOUNT")
-_progress = logging.getLogger("pytest_vf.progress")
 
 
 class Apptainer(Stewarded):
@@ -87,7 +86,7 @@ def _image_for(name: str) -> Path:
     cached = user_cache_path("pytest-vf") / "images" / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.sif"
     with FileLock(f"{cached}.lock"):
         if not cached.exists():
-            _progress.info("pulling %s", name)
+            notices.info("pulling %s", name)
             source = name if "://" in name or name.startswith(("docker-", "oci")) else f"docker://{name}"
             Apptainer.call("build", "--force", draft := cached.with_suffix(".part"), source)
             draft.rename(cached)

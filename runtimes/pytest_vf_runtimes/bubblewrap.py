@@ -67,9 +67,8 @@ class Bubblewrap(Stewarded):
             shown.append("/etc/resolv.conf")
         for path in shown:
             argv += ["--ro-bind-try", path, path]
-        if any(
-            Path(path) in Path.cwd().parents for path in shown
-        ):  # as in /usr/src/app: it holds the answers
+        # A project in /usr/src/app would be shown too, with its answers.
+        if any(Path(path) in Path.cwd().parents for path in shown):
             argv += ["--tmpfs", str(Path.cwd())]
         for inside, source in mounts.items():
             argv += ["--ro-bind", str(source), inside]

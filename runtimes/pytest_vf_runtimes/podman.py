@@ -1,7 +1,6 @@
 """A container for each episode, from Podman's command, with no daemon."""
 
 import json
-import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,11 +8,11 @@ from typing import Any
 
 import pytest_vf as vf
 from pytest_vf.agents.runtime import Platform
+from pytest_vf.notices import notices
 from pytest_vf.threads import once
 from pytest_vf_runtimes.stewarded import Stewarded, refusal_of
 
 DEFAULT_IMAGE = "docker.io/library/python:3.12-slim"
-_progress = logging.getLogger("pytest_vf.progress")
 
 
 class Podman(Stewarded):
@@ -62,12 +61,12 @@ def _pull(name: str | None) -> Any:
     name = name or DEFAULT_IMAGE
     with suppress(vf.Fault):
         return _inspect(name)
-    _progress.info("pulling %s", name)
+    notices.info("pulling %s", name)
     return _inspect(Podman.call("pull", "--quiet", name))
 
 
 def _build(dockerfile: Path) -> Any:
-    _progress.info("building %s", dockerfile)
+    notices.info("building %s", dockerfile)
     return _inspect(
         Podman.call("build", "--quiet", "--layers", "--file", dockerfile, dockerfile.parent).split()[-1]
     )

@@ -16,7 +16,7 @@ def call(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_a_fresh_install(project, model, tmp_path, source):
     if source == "wheel":
         call(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", REPO)

@@ -10,7 +10,6 @@ import psutil
 import pytest
 
 import pytest_vf as vf
-from pytest_vf.records import wire
 from support.model_server import never
 from support.project import REPO
 from support.servers import listening
@@ -26,8 +25,7 @@ async def run(self, agent):
 
 def samples_in(project):
     project.vf("export", "--as=msgpack", "--out=samples")
-    with (project.path / "samples").open("rb") as file:
-        return list(wire.unpack_all(file))
+    return list(vf.load_samples(project.path / "samples"))
 
 
 def by_character(call, text, style="vllm"):

@@ -51,9 +51,7 @@ def get(container: str, path: PurePosixPath) -> list[Entry]:
     try:
         chunks, stat = api().get_archive(container, str(path), chunk_size=_CHUNK)
     except APIError as error:
-        api().inspect_container(
-            container
-        )  # a lost container is a fault, and must not pass for a missing file
+        api().inspect_container(container)  # a lost container must not pass for a missing file
         reason = str(error.explanation).lower()
         if error.status_code == 404 or "not a directory" in reason or "too many links" in reason:
             raise not_found(path) from None

@@ -1,7 +1,6 @@
 """Pulls or builds an image, once for all workers."""
 
 import hashlib
-import logging
 import time
 from collections import deque
 from pathlib import Path
@@ -9,9 +8,9 @@ from typing import NamedTuple
 
 import pytest_vf as vf
 from pytest_vf.agents.runtime import Platform
+from pytest_vf.notices import notices
 from pytest_vf_runtimes.docker.engine import across_workers, api, faults
 
-_progress = logging.getLogger("pytest_vf.progress")
 _SECONDS_BETWEEN_NOTES = 5
 
 
@@ -27,7 +26,7 @@ def pull(name: str) -> Image:
     with faults(f"Cannot pull the image {name}", fatal=True), across_workers(_short_hash(name.encode())):
         if found := inspect(name):
             return found
-        _progress.info("pulling %s", name)
+        notices.info("pulling %s", name)
         received: dict[str, int] = {}
         noted = time.monotonic()
         for event in api().pull(name, stream=True, decode=True):
@@ -37,7 +36,7 @@ def pull(name: str) -> Image:
                 received[event["id"]] = event["progressDetail"].get("current", 0)
             if time.monotonic() > noted + _SECONDS_BETWEEN_NOTES:
                 noted = time.monotonic()
-                _progress.info("pulling %s: %d MB so far", name, sum(received.values()) // 10**6)
+                notices.info("pulling %s: %d MB so far", name, sum(received.values()) // 10**6)
         return _existing(name)
 
 
@@ -50,7 +49,7 @@ def build(dockerfile: Path) -> Image:
     with faults(f"Cannot build {dockerfile}", fatal=True), across_workers(digest):
         if found := inspect(tag):
             return found
-        _progress.info("building %s", dockerfile)
+        notices.info("building %s", dockerfile)
         output: deque[str] = deque(maxlen=30)
         folder = str(dockerfile.parent.resolve())
         for event in api().build(

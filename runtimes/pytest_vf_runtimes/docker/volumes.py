@@ -1,10 +1,10 @@
 """Copies an agent's program into a named volume, once, since the engine may not share our disk."""
 
 import hashlib
-import logging
 from pathlib import Path, PurePosixPath
 
 from pytest_vf.agents.files import Entry, entries_of
+from pytest_vf.notices import notices
 from pytest_vf.threads import once
 from pytest_vf_runtimes import janitor
 from pytest_vf_runtimes.docker import archives
@@ -12,7 +12,6 @@ from pytest_vf_runtimes.docker.engine import OWNER_LABEL, across_workers, api, f
 
 MOUNT = PurePosixPath("/opt/vf")
 _COMPLETE = MOUNT / ".complete"
-_progress = logging.getLogger("pytest_vf.progress")
 _lenders: dict[Path, str] = {}
 
 
@@ -37,7 +36,7 @@ def _fill(program: Path, image: str) -> str:
         try:
             archives.get(holder["Id"], _COMPLETE)
         except FileNotFoundError:
-            _progress.info("copying %s to the engine", program.name)
+            notices.info("copying %s to the engine", program.name)
             archives.put(holder["Id"], [*entries, Entry(_COMPLETE, b"")], (0, 0))
         finally:
             remove_container(holder["Id"])

@@ -88,7 +88,7 @@ async def test_a_cancelled_start_leaves_no_container():
 
 
 async def test_a_dockerfile_is_built_once(start, tmp_path, caplog):
-    caplog.set_level(logging.INFO, "pytest_vf.progress")
+    caplog.set_level(logging.INFO, "pytest_vf.notices")
     (tmp_path / "word").write_text(word := secrets.token_hex())
     (tmp_path / "Dockerfile").write_text(
         f"FROM {sandboxes.BUSYBOX}\nWORKDIR /app\nCOPY word .\nENTRYPOINT false"
@@ -99,7 +99,7 @@ async def test_a_dockerfile_is_built_once(start, tmp_path, caplog):
 
 
 async def test_an_image_is_pulled_once_from_a_registry(start, caplog):
-    caplog.set_level(logging.INFO, "pytest_vf.progress")
+    caplog.set_level(logging.INFO, "pytest_vf.notices")
     base = sandboxes.engine().images.get(sandboxes.BUSYBOX)
     holder = sandboxes.engine().containers.create(base.id, "true")
     layer = b"".join(holder.export())
