@@ -9,6 +9,7 @@ from support.model_server import ModelServer
 from support.project import DATA, REPO, Project
 
 pytest_plugins = ["pytester"]
+collect_ignore = ["stored"]
 IN_CI = bool(os.environ.get("CI"))
 HOME = str(Path.home())
 

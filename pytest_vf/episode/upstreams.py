@@ -102,9 +102,10 @@ def _is_replay(model: str | None) -> bool:
 def _recalled(role: Role, takes: list[Take], live: Callable[[], Upstream] | None) -> Upstream:
     """A judge that is named reuses only its own replies."""
     if live is None:
-        return Recalled(takes[0].model if takes else "replay", takes, None)
+        return Recalled(takes[0].name if takes else "replay", takes, None)
     now = (role.model, role.config.sampling.model_dump(exclude_defaults=True))
-    return Recalled(split_name(role.model or "")[1], (take for take in takes if take.made_by == now), live)
+    own = (take for take in takes if (take.model, take.sampling) == now)
+    return Recalled(split_name(role.model or "")[1], own, live)
 
 
 def _replay(source: str, stage: Stage) -> Upstream:

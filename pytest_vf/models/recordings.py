@@ -29,14 +29,18 @@ class Take:
 
     hash: str | None
     replies: list[Response]
-    limit: str | None = None
+    limit: str | None
     """The limit that ended the recorded run. It ends the replay at the same turn."""
-    model: str = "replay"
-    """As agents were told it."""
-    requests: list[str] | None = None
+    requests: list[str] | None
     """For a judge: the `request_key` that each reply answered."""
-    made_by: tuple[str, Json] | None = None
-    """The model and its sampling."""
+    model: str
+    sampling: Json
+
+    @property
+    def name(self) -> str:
+        """The model, as agents were told it."""
+        scheme, name = split_name(self.model)
+        return "replay" if scheme == "replay" else name
 
 
 Takes = dict[tuple[str, int, str, int], Take]
@@ -56,6 +60,8 @@ class _Row(BaseModel):
     hash: str | None = None
     limit: str | None = None
     requests: list[str] | None = None
+    model: str = "replay:"
+    sampling: Json = {}
 
 
 def from_path(path: Path, cell: Cell) -> Takes:
@@ -80,7 +86,7 @@ def from_rows(rows: Iterable[tuple[str, Any]], cell: Cell) -> Takes:
             key = (row.task, row.rollout, row.agent, row.trace)
             if key in takes:
                 raise DataError(f"{place}: task {row.task}, rollout {row.rollout} is recorded twice")
-            takes[key] = Take(row.hash, replies, row.limit, requests=row.requests)
+            takes[key] = Take(row.hash, replies, row.limit, row.requests, row.model, row.sampling)
     return takes
 
 
@@ -117,15 +123,14 @@ def takes_of(episode: Episode) -> Takes:
     takes: Takes = {}
     for at, trace in enumerate(episode.traces):
         number = sum(earlier.agent == trace.agent for earlier in episode.traces[:at])
-        scheme, name = split_name(trace.model)
         asked = (trace.path_to(trace.nodes[call.node].parent) for call in trace.calls)
         takes[episode.task.id, episode.rollout, trace.agent, number] = Take(
             episode.task.hash,
             _replies_of(trace),
             trace.stop_condition if trace.stop_condition in LIMITS else None,
-            "replay" if scheme == "replay" else name,
             list(map(request_key, asked)) if trace.grades else None,
-            (trace.model, trace.sampling),
+            trace.model,
+            trace.sampling,
         )
     return takes
 

@@ -18,7 +18,7 @@ class Replay(Upstream):
         self._source = source
         self._takes = takes
         # As it was named then, so that an agent offers the tools that it offered then.
-        self.name = next((take.model for key, take in takes.items() if key[2] == "agent"), "replay")
+        self.name = next((take.name for key, take in takes.items() if key[2] == "agent"), "replay")
 
     def takes_for(self, task: str, rollout: int, role: str) -> list[Take]:
         found = (self._takes.get((task, rollout, role, number)) for number in count())

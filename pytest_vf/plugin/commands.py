@@ -17,7 +17,7 @@ _TURNED_OFF = {"baseline": "", "min_reward": "", "early_stop": "false", "out": "
 
 
 def selection(config: pytest.Config) -> list[str]:
-    words = list(config.args)
+    words = [word for word in config.args if word != str(config.invocation_params.dir)]  # pytest's default
     for flag, name in (("-k", "keyword"), ("-m", "markexpr")):
         words += [flag, config.getoption(name)] if config.getoption(name) else []
     return words

@@ -48,7 +48,9 @@ class Terminal:
         settings = self._reporter.settings
         for cell in plan.cells:
             kind = "rescore" if settings.rescore else "replay" if cell.model.startswith("replay:") else None
-            unplayed = f" (a {kind}: no model is called)" if kind else ""
+            others = any(not model.startswith("replay:") for model in cell.live_models)
+            called = "only other roles' models may be" if others else "no model is"
+            unplayed = f" (a {kind}: {called} called)" if kind else ""
             self.note(f"{table.label(cell.cell)}: {count(cell.episodes, 'episode')}{unplayed}")
         if settings.resume:
             self.note(f"resuming {settings.resume}: {count(self._to_play, 'episode')} left to play")

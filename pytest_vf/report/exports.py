@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from statistics import fmean
 
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Request
+from pytest_vf.dialects.base import Request, present
 from pytest_vf.models.recordings import takes_of
 from pytest_vf.records import wire
 from pytest_vf.records.episode import Cell, Episode, usage_under_test
@@ -38,11 +38,9 @@ def as_recording(episodes: Episodes) -> Iterator[str]:
                 _wire([r.message])["messages"][0] | {"finish_reason": r.finish_reason} for r in take.replies
             ]
             place = {"taskset": episode.taskset, "task": task, "hash": take.hash, "rollout": rollout}
-            rest = {"agent": agent, "trace": trace, "limit": take.limit, "requests": take.requests}
-            yield (
-                json.dumps(place | {k: v for k, v in rest.items() if v is not None} | {"replies": replies})
-                + "\n"
-            )
+            role = {"agent": agent, "trace": trace, "model": take.model}
+            rest = present(sampling=take.sampling or None, limit=take.limit, requests=take.requests)
+            yield json.dumps(place | role | rest | {"replies": replies}) + "\n"
 
 
 def as_sft(episodes: Episodes) -> Iterator[str]:

@@ -1,8 +1,13 @@
-"""A suite with no eval in it must not notice the plugin."""
+"""A suite with no eval in it must not notice the plugin, and a run must keep no more than it needs."""
 
+import gc
 import re
+import sys
+import weakref
 
 import pytest
+
+from support.episodes import Echo, play
 
 WATCH = """
 import sys
@@ -30,3 +35,24 @@ def test_no_file_output_socket_or_heavy_import(project, workers):
 
     assert observe("-p", "no:vf") == observe()
     assert not (project.path / "noticed").exists()
+
+
+def test_a_run_that_compares_nothing_loads_no_numpy_and_restores_the_collector(project, model):
+    project.echoes(2)
+    script = f"""
+import gc, sys, pytest
+before = gc.get_threshold()
+assert pytest.main({list(model.flags)}) == 0
+assert (gc.get_threshold(), gc.get_freeze_count()) == (before, 0)
+print("loaded:", {{"numpy", "openai", "mcp", "docker"}} & set(sys.modules))
+"""
+    assert "loaded: set()" in project.run(command=[sys.executable, "-c", script]).out
+
+
+async def test_a_played_episode_is_freed_without_the_cycle_collector(model):
+    gc.disable()
+    try:
+        trace = weakref.ref((await play(Echo(prompt="hi"), model)).traces[0])
+        assert trace() is None
+    finally:
+        gc.enable()

@@ -181,3 +181,30 @@ def test_a_rerun_plugin_replays_only_errors(project, model):
         ("t0", "solved"),
         ("t1", "unsolved"),
     ]
+
+
+SKIPS_OF_THE_THIRD = {
+    "hook": """
+        def pytest_runtest_setup(item):
+            if "t2" in item.name:
+                pytest.skip()
+    """,
+    "fixture": """
+        @pytest.fixture(autouse=True)
+        def guard(request):
+            if "t2" in request.node.name:
+                pytest.skip()
+    """,
+    "mark": """
+        def pytest_collection_modifyitems(items):
+            items[2].add_marker(pytest.mark.skipif(True, reason="no"))
+    """,
+}
+
+
+@pytest.mark.parametrize("way", SKIPS_OF_THE_THIRD)
+def test_a_skipped_episode_costs_no_call(project, model, way):
+    project.echoes(4)
+    project.write("conftest.py", f"        import pytest{SKIPS_OF_THE_THIRD[way]}")
+    assert project.run(*model.flags).cell["missing"] == 1
+    assert sorted(call.prompt for call in model.calls) == ["0", "1", "3"]

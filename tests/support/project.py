@@ -112,9 +112,14 @@ class Project:
     def finish(self, process, timeout=240):
         out, _ = process.communicate(timeout=timeout)
         print(out)
+        folders = self.note_runs()
+        return Run(process.returncode, out, folders.pop() if folders else None)
+
+    def note_runs(self):
+        """The run folders that are new since the last look."""
         folders = {file.parent for file in self.path.rglob("episodes.jsonl")} - self._seen
         self._seen |= folders
-        return Run(process.returncode, out, folders.pop() if folders else None)
+        return folders
 
     def run(self, *args, code=0, **options):
         run = self.finish(self.start(*args, **options))
