@@ -42,7 +42,7 @@ def _fingerprint(cls: type, function: Callable[..., Any]) -> str:
     while pending:
         code = inspect.unwrap(pending.pop())
         tree = _syntax_of(code)
-        pieces.add(ast.unparse(tree) if tree else code.__qualname__)
+        pieces.add(digest(_shape(tree)) if tree else code.__qualname__)
         for name, value in _references(code, tree, cls):
             value = value.fget if isinstance(value, property) else getattr(value, "__func__", value)
             value = inspect.unwrap(value) if callable(value) else value
@@ -72,6 +72,18 @@ def _syntax_of(code: Any) -> ast.AST | None:
         elif isinstance(node, ast.arg):
             node.annotation = None
     return tree
+
+
+def _shape(node: Any) -> Any:
+    """The same under every Python. `ast.dump` and `ast.unparse` are not, and a baseline travels."""
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if isinstance(node, ast.JoinedStr):  # some versions add empty pieces
+        return ["f", *(shape for shape in _shape(node.values) if shape != "''")]
+    if isinstance(node, ast.AST):
+        fields = {name: _shape(value) for name, value in ast.iter_fields(node) if value not in (None, [])}
+        return [type(node).__name__, fields]
+    return list(map(_shape, node)) if isinstance(node, list) else node
 
 
 def _references(code: Any, tree: ast.AST | None, cls: type) -> Iterator[tuple[str, Any]]:

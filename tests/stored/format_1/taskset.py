@@ -19,7 +19,7 @@ class Count(vf.Task):
 
     @vf.reward(weight=0.25)
     async def said_so(self, trace: vf.Trace, judge: vf.Agent) -> float:
-        return await vf.judges.reference(judge, self.prompt, trace.last_reply, str(self.goal))
+        return await vf.judges.reference(judge, self.prompt, trace.last_reply, f"{self.goal:d}")
 
     @vf.metric
     def calls(self, trace: vf.Trace) -> int:
