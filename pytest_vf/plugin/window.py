@@ -14,6 +14,7 @@ from typing import Any
 import pytest
 
 from pytest_vf.config.settings import Config
+from pytest_vf.episode.descriptors import make_room_for
 from pytest_vf.episode.job import Job
 from pytest_vf.episode.player import Player
 from pytest_vf.plugin import private
@@ -48,6 +49,7 @@ class Window:
     ) -> None:
         self._session, self._jobs, self._plan, self._rescore = session, jobs, plan, rescore
         self._size: float = settings.concurrency
+        make_room_for(settings.concurrency)
         self._player = Player(let_through=(pytest.skip.Exception, pytest.exit.Exception))
         self._bookings = Bookings(lambda message: self._inbox.put(message))
         self._player.upstreams.pace = self._bookings.pace

@@ -13,6 +13,7 @@ from pydantic import Field
 from pytest_vf.config.base import Settings, Table, merge, validate
 from pytest_vf.config.imports import module_at
 from pytest_vf.config.settings import Config, default_sandboxes
+from pytest_vf.episode.descriptors import make_room_for
 from pytest_vf.episode.job import Job, Stage, default_runtimes
 from pytest_vf.episode.knobs import Knobs
 from pytest_vf.episode.player import Player
@@ -41,6 +42,7 @@ class Catalog:
     def __init__(self, path: Path, config: Config) -> None:
         if len(config.harness) > 1 or len(config.runtime) > 1 or config.variant:
             raise ConfigError("One harness and one runtime are served, and no variant.")
+        make_room_for(config.concurrency)
         self.config, self.player = config, Player()
         self.tasksets = {taskset.name: taskset for taskset in _tasksets_in(path, config)}
         self.tasks = {

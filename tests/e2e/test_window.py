@@ -1,6 +1,7 @@
 """Many episodes at once, under one cap, whatever happens to the workers."""
 
 import asyncio
+import sys
 
 import pytest
 
@@ -129,3 +130,21 @@ def test_an_error_shows_its_own_log_alone(project, model):
     assert "The reward 'broken' raised ZeroDivisionError" in run.out
     assert "return 1 / int(self.prompt)" in run.out
     assert [f"log of t{n}" in run.out for n in range(3)] == [True, False, False]
+
+
+def test_a_low_limit_on_open_files_does_not_cap_the_window(project, model):
+    async def once_all_have_called(call):
+        while len(model.calls) < 200:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        return call.prompt
+
+    project.echoes(200)
+    model.script = once_all_have_called
+    flags = [
+        *model.flags,
+        "--vf-concurrency=200",
+        "--vf-set=provider.retries=0",
+        "--vf-set=provider.timeout=30",
+    ]
+    command = ["sh", "-c", 'ulimit -Sn 100 && exec "$@"', "sh", sys.executable, "-m", "pytest", *flags]
+    assert project.run(command=command).cell["solved"] == 200

@@ -1,0 +1,16 @@
+"""Each episode in flight holds sockets, and the usual limit on open files is 1,024, or 256 on macOS."""
+
+import resource
+from contextlib import suppress
+
+_FOR_EACH_EPISODE, _FOR_THE_REST = 8, 256
+
+
+def make_room_for(episodes: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = episodes * _FOR_EACH_EPISODE + _FOR_THE_REST
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):  # macOS has a cap of its own below the hard limit
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
