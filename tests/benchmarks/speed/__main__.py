@@ -10,10 +10,12 @@ from pathlib import Path
 
 from benchmarks.speed.container import container
 from benchmarks.speed.measuring import Trial
-from benchmarks.speed.targets import interception, length, scale, startup, width, workload
+from benchmarks.speed.targets import interception, length, scale, startup, unrelated, width, workload
 from support.model_server import ModelServer
 
-TARGETS = {f.__name__: f for f in (workload, scale, width, length, interception, container, startup)}
+TARGETS = {
+    f.__name__: f for f in (workload, scale, width, length, interception, container, startup, unrelated)
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("targets", nargs="*", metavar="TARGET", help=", ".join(TARGETS))

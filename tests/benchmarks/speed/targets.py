@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 from functools import partial
+from statistics import median
 
 from benchmarks.speed import contenders
 from benchmarks.speed.measuring import PROGRAMS, PYTEST, in_turn, judged
@@ -88,19 +89,23 @@ def interception(new, model, options):
 
 
 def startup(new, model, options):
-    """Whole runs of next to nothing"""
+    """A whole run of one episode"""
+    turns = {
+        "empty": lambda: new().run(*PYTEST, "-p", "no:vf", allowed=(5,)),
+        "episode": lambda: new().play(model, 1),
+    }
+    empty, episode = (cost.wall for cost in in_turn(options.rounds * 10, turns).values())
+    print(f"  an empty run {empty * 1000:.0f} ms, one episode {episode * 1000:.0f} ms")
+    judged("wall", episode / empty, 3, "×")
+
+
+def unrelated(new, model, options):
+    """A run of one plain test"""
     plain = new()
     (plain.folder / "test_plain.py").write_text("def test_plain(): pass")
-    costs = in_turn(
-        options.rounds * 10,
-        {
-            "an empty run": lambda: new().run(*PYTEST, "-p", "no:vf", allowed=(5,)),
-            "one episode": lambda: new().play(model, 1),
-            "one test without the plugin": lambda: plain.run(*PYTEST, "-p", "no:vf"),
-            "with it": lambda: plain.run(*PYTEST),
-        },
-    )
-    print("  " + ", ".join(f"{name} {cost.wall * 1000:.0f} ms" for name, cost in costs.items()))
-    empty, episode, without, with_it = (cost.wall for cost in costs.values())
-    judged("one episode", episode / empty, 3, "×")
-    judged("added to an unrelated run", (with_it / without - 1) * 100, 5, "%")
+    choices = [(), ("-p", "no:vf"), ("--disable-plugin-autoload",)]
+    # The effect is far smaller than the drift between runs, so each run is set against its neighbour.
+    rounds = [[plain.run(*PYTEST, *flags).wall for flags in choices] for _ in range(options.rounds * 40)]
+    with_it, without, bare = (median(column) * 1000 for column in zip(*rounds, strict=True))
+    print(f"  {with_it:.0f} ms; {without:.0f} ms without the plugin; {bare:.0f} ms with no plugins at all")
+    judged("added", (median(ours / theirs for ours, theirs, _ in rounds) - 1) * 100, 5, "%")
