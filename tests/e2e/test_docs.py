@@ -28,6 +28,23 @@ def openai(model, monkeypatch):
     return model
 
 
+def test_the_readmes_output_is_what_its_eval_prints(project, openai):
+    command, *shown = blocks("README.md", "console")[0].splitlines()
+    project.write("taskset.py", blocks("README.md", "python")[0])
+    project.write("tasks.jsonl", re.search(r"`({.*})`", PAGES[0].read_text())[1])
+    with (project.path / "tasks.jsonl").open("a") as tasks:
+        tasks.write('\n{"question": "How many hours are in 13 days?", "answer": 312}')
+    openai.plays("42")
+    printed = project.run(*command.replace("local:", "openai:").split()[2:]).out
+
+    def words(text):
+        """In any order, since the table's layout follows the terminal's width."""
+        return set(re.sub(r"[\d.]+s|vf-runs/\S+|=+|local:|openai:", " ", text).split())
+
+    tokens = "109"  # the scripted model counts its own
+    assert words("\n".join(shown)) - words(printed) == {tokens}
+
+
 EVALS = blocks("docs/writing-evals.md", "python")
 
 
