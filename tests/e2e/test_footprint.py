@@ -8,6 +8,7 @@ import weakref
 import pytest
 
 from support.episodes import Echo, play
+from support.project import wait_until
 
 WATCH = """
 import sys
@@ -53,6 +54,6 @@ async def test_a_played_episode_is_freed_without_the_cycle_collector(model):
     gc.disable()
     try:
         trace = weakref.ref((await play(Echo(prompt="hi"), model)).traces[0])
-        assert trace() is None
+        assert wait_until(lambda: trace() is None, 10)  # the reward's thread lets go just after it answers
     finally:
         gc.enable()
