@@ -37,7 +37,7 @@ class Relay:
         self._servers: list[asyncio.Server] = []
         self._own_numbers = count(1 << 31)  # clear of those that the inside gives out
         self._sending = asyncio.Lock()
-        self.stderr = b""
+        self._stderr = b""
         self._pump = asyncio.create_task(self._from_inside())
 
     async def listen_for(self, port: int) -> int:
@@ -59,7 +59,11 @@ class Relay:
     async def while_alive(self, awaited: asyncio.Future[Any]) -> None:
         await asyncio.wait([awaited, self._pump], return_when=asyncio.FIRST_COMPLETED)
         if not awaited.done():
-            raise vf.Fault("runtime", "The relay in the sandbox has ended.")
+            raise vf.Fault("runtime", f"The relay in the sandbox has ended. {self.last_words}".strip())
+
+    @property
+    def last_words(self) -> str:
+        return self._stderr.decode(errors="replace").strip()
 
     async def close(self) -> None:
         for server in self._servers:
@@ -91,7 +95,7 @@ class Relay:
                 if piece[0] == "stdout":
                     received += piece[1]
                 else:
-                    self.stderr = (self.stderr + piece[1])[-1500:]
+                    self._stderr = (self._stderr + piece[1])[-1500:]
                 while len(received) >= HEADER.size:
                     kind, number, size = HEADER.unpack_from(received)
                     if size > CHUNK:

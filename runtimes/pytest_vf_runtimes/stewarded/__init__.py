@@ -77,7 +77,7 @@ class Stewarded(vf.Runtime):
         try:
             await asyncio.wait_for(self._steward.ready(), _START_SECONDS)
         except vf.Fault:
-            said = self._steward.stderr.decode(errors="replace").strip()
+            said = self._steward.last_words
             problem = f"{self.launcher} did not start a sandbox, whose image needs sh and python3: {said}"
             raise vf.Fault("runtime", problem, fatal=self.sandbox.image is None) from None
         return list(mounts)

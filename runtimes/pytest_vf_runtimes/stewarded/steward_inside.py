@@ -9,6 +9,7 @@ import json
 import os
 import selectors
 import signal
+import subprocess
 import sys
 from contextlib import suppress
 
@@ -21,7 +22,7 @@ _PR_SET_DUMPABLE = 4
 class Steward(Inside):
     def __init__(self) -> None:
         super().__init__()
-        self.numbers: dict[int, int] = {}
+        self.children: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}
         self.outputs: dict[int, dict[int, int]] = {}
         self.inputs: dict[int, tuple[int, list[bytes]]] = {}
         woken, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -42,17 +43,23 @@ class Steward(Inside):
 
     def spawn(self, number: int, argv: list[str], env: dict[str, str]) -> None:
         (stdin, feeder), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
-        moves = [(os.POSIX_SPAWN_DUP2, pipe, at) for at, pipe in enumerate((stdin, stdout, stderr))]
-        defaults = (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ)
         self.inputs[number], self.outputs[number] = (feeder, []), {out: STDOUT, err: STDERR}
         for pipe in (feeder, out, err):
             os.set_blocking(pipe, False)
         for pipe in (out, err):
             self.selector.register(pipe, selectors.EVENT_READ, (self.forward, (number, pipe)))
         try:
-            variables = {**os.environ, **env}
-            pid = os.posix_spawnp("sh", argv, variables, file_actions=moves, setsid=True, setsigdef=defaults)
-            self.numbers[pid] = number
+            # Not posix_spawn, which cannot start a session on conda's builds of Python.
+            child = subprocess.Popen(
+                argv,
+                executable="/bin/sh",
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                env={**os.environ, **env},
+                start_new_session=True,
+            )
+            self.children[child.pid] = number, child
         except (OSError, ValueError) as error:
             self.send(STDERR, number, str(error).encode())
             self.end(number, 126)
@@ -101,9 +108,11 @@ class Steward(Inside):
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, status = ended
-                if pid in self.numbers:
+                if pid in self.children:
+                    number, child = self.children.pop(pid)
                     code = os.WEXITSTATUS(status) if os.WIFEXITED(status) else 128 + os.WTERMSIG(status)
-                    self.end(self.numbers.pop(pid), code)
+                    child.returncode = code  # or Popen would wait for that id again
+                    self.end(number, code)
 
     def end(self, number: int, code: int) -> None:
         for pipe, kind in self.outputs.pop(number).items():
@@ -116,7 +125,7 @@ class Steward(Inside):
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, lambda *_: None)  # commands would inherit SIG_IGN
     with suppress(ImportError):  # so that no command can open our streams through /proc
         import ctypes
 
