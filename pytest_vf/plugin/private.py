@@ -1,11 +1,14 @@
 """All that we need from the private parts of pytest and its plugins. A test guards each use."""
 
+import os
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import pytest
+
+_CURRENT_TEST = "PYTEST_CURRENT_TEST"
 
 
 def fixture_scopes(item: Any) -> dict[str, str]:
@@ -19,6 +22,26 @@ def forget_fixtures(item: Any) -> None:
 
 def tear_down_for(session: pytest.Session, nextitem: pytest.Item | None) -> None:
     session._setupstate.teardown_exact(nextitem)
+
+
+def keep_the_variable_of_the_current_test(config: pytest.Config) -> None:
+    """pytest deletes it after each item: a KeyError for any episode that is then copying os.environ."""
+    from _pytest import runner
+
+    original = runner._update_current_test_var
+
+    def update(item: pytest.Item, when: Any) -> None:
+        if when:
+            original(item, when)
+        else:
+            os.environ[_CURRENT_TEST] = ""
+
+    def undo() -> None:
+        runner._update_current_test_var = original
+        os.environ.pop(_CURRENT_TEST, None)
+
+    runner._update_current_test_var = update
+    config.add_cleanup(undo)
 
 
 def count_as(terminal: Any, category: str, report: pytest.TestReport) -> None:

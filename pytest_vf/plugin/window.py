@@ -50,6 +50,7 @@ class Window:
         self._session, self._jobs, self._plan, self._rescore = session, jobs, plan, rescore
         self._size: float = settings.concurrency
         make_room_for(settings.concurrency)
+        private.keep_the_variable_of_the_current_test(session.config)
         self._player = Player(let_through=(pytest.skip.Exception, pytest.exit.Exception))
         self._bookings = Bookings(lambda message: self._inbox.put(message))
         self._player.upstreams.pace = self._bookings.pace

@@ -1,6 +1,7 @@
 """Many episodes at once, under one cap, whatever happens to the workers."""
 
 import asyncio
+import os
 import sys
 
 import pytest
@@ -148,3 +149,20 @@ def test_a_low_limit_on_open_files_does_not_cap_the_window(project, model):
     ]
     command = ["sh", "-c", 'ulimit -Sn 100 && exec "$@"', "sh", sys.executable, "-m", "pytest", *flags]
     assert project.run(command=command).cell["solved"] == 200
+
+
+def test_hooks_can_read_the_environment_while_pytest_moves_between_items(project, model):
+    reading = """
+    @vf.metric
+    def variables(self):
+        import os, time
+        return len([(time.sleep(0.0001), value) for value in os.environ.values()])
+    """
+    project.echoes(200, task=reading)
+    script = f"""
+import os, pytest
+assert pytest.main({list(model.flags)}) == 0
+assert "PYTEST_CURRENT_TEST" not in os.environ
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    assert project.run(command=[sys.executable, "-c", script], env=environment).cell["solved"] == 200
