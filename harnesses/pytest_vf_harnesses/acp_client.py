@@ -56,9 +56,10 @@ async def _wait_for_tools(session: vf.Session) -> None:
     """Some agents fetch them in the background, and would make their first request without them."""
     for _ in range(_TOOL_SECONDS * 2):
         if not session.lacks_tools:
-            return
+            break
         await asyncio.sleep(0.5)
-        await asyncio.sleep(0 if session.lacks_tools else 1)  # for it to take them in
+    if session.tools:
+        await asyncio.sleep(1)  # for it to take them in, even if it fetched them before the session opened
 
 
 class _Conversation:

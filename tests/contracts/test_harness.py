@@ -1,5 +1,6 @@
 """What every harness promises, checked on the real programs in containers with no network."""
 
+import asyncio
 import json
 
 import pytest
@@ -8,6 +9,7 @@ import pytest_vf as vf
 from pytest_vf.agents.registry import harness_class, installed
 from pytest_vf.config.imports import load_object
 from pytest_vf.interception import server
+from pytest_vf_harnesses import acp_client
 from support import sandboxes
 from support.agents import BY_PROTOCOL, CONVERSING, SHELL_TOOLS, finish, params, play_in, shell
 from support.episodes import Echo
@@ -287,7 +289,18 @@ async def test_two_programs_share_one_runtime(model):
 
 
 @pytest.mark.slow
-async def test_opencode_has_the_tasks_tools_in_its_code_mode_from_the_first_request(model):
+@pytest.mark.parametrize("fetched_early", [False, True])
+async def test_opencode_has_the_tasks_tools_in_its_code_mode_from_the_first_request(
+    model, monkeypatch, fetched_early
+):
+    wait_for_tools = acp_client._wait_for_tools
+
+    async def once_they_are_fetched(session):
+        while fetched_early and session.lacks_tools:  # noqa: ASYNC110
+            await asyncio.sleep(0.001)
+        await wait_for_tools(session)
+
+    monkeypatch.setattr(acp_client, "_wait_for_tools", once_they_are_fetched)
     model.plays(Reply(calls=[("execute", {"code": "return await tools.vf.add({n: 2})"})]), "Done.")
     episode = await play_in("acp", Counter(), model)
     assert "Add to the total." in json.dumps(model.calls[0].body)
