@@ -1,24 +1,32 @@
 """Training samples: one for each branch of a trace whose tokens were captured."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from statistics import fmean
 
 import numpy as np
 
-from pytest_vf.records.episode import Episode
+from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import PER_TOKEN, Node, Trace
 
+GroupMeans = dict[tuple[Cell, str], float]
 
-def set_advantages(group: Sequence[Episode]) -> None:
-    """Give each sampled token its episode's reward less the mean of the group's. Errors take no part."""
-    rewards = [episode.reward for episode in group if episode.reward is not None]
-    for episode in group:
+
+def group_means(episodes: Iterable[Episode]) -> GroupMeans:
+    """The mean reward of each task in each cell. Errors take no part."""
+    rewards = defaultdict(list)
+    for episode in episodes:
         if episode.reward is not None:
-            set_advantage(episode, episode.reward - fmean(rewards))
+            rewards[episode.cell, episode.task.id].append(episode.reward)
+    return {group: fmean(found) for group, found in rewards.items()}
 
 
-def set_advantage(episode: Episode, advantage: float) -> None:
+def set_advantages(episode: Episode, means: GroupMeans) -> None:
+    """Give each sampled token its episode's reward less the mean of its group."""
+    if episode.reward is None:
+        return
+    advantage = episode.reward - means[episode.cell, episode.task.id]
     for node in (node for trace in episode.traces if trace.trained for node in trace.nodes):
         if node.mask is not None:
             node.advantages = [advantage] * sum(node.mask)

@@ -11,6 +11,7 @@ from pytest_vf.records.episode import Episode
 from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import PER_TOKEN
 
+MEDIA_TYPE = "application/msgpack"
 _ARRAY, _BIG_INTEGER = 1, 2
 _DTYPES = {"token_ids": np.int64, "mask": np.bool_, **dict.fromkeys(PER_TOKEN, np.float64)}
 _TEXT = "surrogatepass"  # a model can write half of a pair

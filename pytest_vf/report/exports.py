@@ -3,17 +3,15 @@
 import csv
 import io
 import json
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from statistics import fmean
 
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Request, present
 from pytest_vf.models.recordings import takes_of
 from pytest_vf.records import wire
-from pytest_vf.records.episode import Cell, Episode, usage_under_test
+from pytest_vf.records.episode import Episode, usage_under_test
 from pytest_vf.records.messages import Json, Message
-from pytest_vf.records.samples import samples_of, set_advantage
+from pytest_vf.records.samples import group_means, samples_of, set_advantages
 from pytest_vf.records.trace import Trace
 from pytest_vf.report.profile import numbers_of
 from pytest_vf.report.text import printable
@@ -54,13 +52,10 @@ def as_sft(episodes: Episodes) -> Iterator[str]:
 
 def as_msgpack(episodes: Episodes, whole_groups: Iterable[Episode]) -> Iterator[bytes]:
     """Advantages come from `whole_groups`, so that leaving episodes out does not shift them."""
-    rewards: dict[tuple[Cell, str], list[float]] = defaultdict(list)
-    for episode in whole_groups:
-        rewards[episode.cell, episode.task.id] += [] if episode.reward is None else [episode.reward]
+    means = group_means(whole_groups)
     for episode in episodes():
-        if episode.reward is not None:
-            set_advantage(episode, episode.reward - fmean(rewards[episode.cell, episode.task.id]))
-            yield from map(wire.pack, samples_of(episode))
+        set_advantages(episode, means)
+        yield from map(wire.pack, samples_of(episode))
 
 
 def _last_replies(trace: Trace) -> list[int]:

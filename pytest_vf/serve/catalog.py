@@ -21,7 +21,7 @@ from pytest_vf.errors import ConfigError, suggest
 from pytest_vf.models.providers import split_name
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.messages import Json
-from pytest_vf.records.samples import set_advantages
+from pytest_vf.records.samples import group_means, set_advantages
 from pytest_vf.tasks.loader import select
 from pytest_vf.tasks.taskset import Taskset
 
@@ -85,7 +85,9 @@ class Catalog:
             plays = [group.create_task(self._in_slot(job)) for job in self.jobs_for(order, overrides)]
         episodes = [episode for play in plays for episode in play.result()]
         if order.n > 1:
-            set_advantages(episodes)
+            means = group_means(episodes)
+            for episode in episodes:
+                set_advantages(episode, means)
         return episodes
 
     async def close(self) -> None:

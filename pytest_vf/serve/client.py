@@ -22,7 +22,7 @@ class Client:
     def __init__(self, url: str, *, token: str | None = None) -> None:
         self._url = url.rstrip("/")
         self._headers = {
-            "Content-Type": "application/msgpack",
+            "Content-Type": wire.MEDIA_TYPE,
             **({"Authorization": f"Bearer {token}"} if token else {}),
         }
 

@@ -14,7 +14,6 @@ from pytest_vf.records import wire
 from pytest_vf.records.messages import Json
 from pytest_vf.serve.catalog import Catalog, Order
 
-MEDIA_TYPE = "application/msgpack"
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 Play = Callable[[Order], Awaitable[list[Json]]]
 _WAITING_PER_SLOT = 4
@@ -54,11 +53,11 @@ class Server:
         return web.json_response({"status": "ok", "episodes": self._accepted})
 
     async def _info(self, request: web.Request) -> web.Response:
-        return web.Response(body=wire.pack(self._catalog.info()), content_type=MEDIA_TYPE)
+        return web.Response(body=wire.pack(self._catalog.info()), content_type=wire.MEDIA_TYPE)
 
     async def _run(self, is_group: bool, request: web.Request) -> web.Response:
-        if request.content_type != MEDIA_TYPE:  # which a web page cannot send unasked
-            return _refusal(415, f"Send {MEDIA_TYPE}.")
+        if request.content_type != wire.MEDIA_TYPE:  # which a web page cannot send unasked
+            return _refusal(415, f"Send {wire.MEDIA_TYPE}.")
         try:
             order = validate(Order, wire.unpack(await request.read()))
             if order.n > 1 and not is_group:
@@ -77,7 +76,7 @@ class Server:
             return _refusal(500, str(fault))
         finally:
             self._accepted -= order.n
-        return web.Response(body=wire.pack({"episodes": episodes}), content_type=MEDIA_TYPE)
+        return web.Response(body=wire.pack({"episodes": episodes}), content_type=wire.MEDIA_TYPE)
 
 
 def _without_keys(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Intervals and pass rates: pure functions over numpy arrays."""
+"""Intervals, pass rates and paired tests, as pure functions."""
 
 from typing import TYPE_CHECKING, TypeAlias
 

@@ -3,7 +3,6 @@
 import argparse
 import os
 import platform
-import resource
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 from benchmarks.speed.container import container
 from benchmarks.speed.measuring import Trial
 from benchmarks.speed.targets import interception, length, scale, startup, unrelated, width, workload
+from pytest_vf.episode.descriptors import make_room_for
 from support.model_server import ModelServer
 
 TARGETS = {
@@ -25,8 +25,7 @@ options = parser.parse_args()
 if unknown := set(options.targets) - set(TARGETS):
     parser.error(f"no target {min(unknown)!r}. Known: {', '.join(TARGETS)}")
 
-most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))  # a socket for each call in flight
+make_room_for(2048)  # for the model's server and the bare client, at the greatest width
 print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}")
 for name in options.targets or TARGETS:
     print(f"\n{name}: {TARGETS[name].__doc__}", flush=True)

@@ -9,10 +9,10 @@ from statistics import median
 from benchmarks.speed.measuring import PROGRAMS, judged
 from pytest_vf_harnesses import codex
 from pytest_vf_harnesses.programs import cache_folder
-from support import wire
+from support import sandboxes, wire
 from support.model_server import Reply, events
 
-IMAGE, PORT, EPISODES = "vf-test-python", 8000, 6
+IMAGE, PORT, EPISODES = sandboxes.PYTHON, 8000, 6
 
 
 def container(new, model, options):
@@ -54,7 +54,7 @@ def _with_engine(trial):
 
 
 def _episodes(trial, model):
-    flags = ("-m", "docker and codex", f"--vf-set=runtimes.docker.image={IMAGE}", "--vf-concurrency=1")
+    flags = ("-m", "docker and codex", sandboxes.IMAGE_FLAG, "--vf-concurrency=1")
     trial.play(model, EPISODES, *flags, "--vf-dialect=responses")
     assert trial.cell["solved"] == EPISODES
     times = [json.loads(line)["timing"]["total"] for line in trial.records.read_text().splitlines()]
