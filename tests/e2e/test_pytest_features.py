@@ -1,5 +1,6 @@
 """Episodes are plain pytest items, with and without xdist."""
 
+import asyncio
 import os
 import signal
 import xml.etree.ElementTree as ET
@@ -77,6 +78,7 @@ def test_exitfirst_ends_episodes_in_flight_before_their_fixtures(project, model,
         task="""
         async def run(self, agent, ledger):
             ledger.add(self.id)
+            open(f"began-{self.id}", "w").close()
             try:
                 await agent.run(self)
             finally:
@@ -86,7 +88,11 @@ def test_exitfirst_ends_episodes_in_flight_before_their_fixtures(project, model,
     project.write(
         "conftest.py",
         """
-        import pathlib, pytest
+        import pathlib, pytest, time
+        def pytest_runtest_setup(item):
+            # Or the other worker may fill every slot with calls that never end, before t1 has one.
+            while "t0-" not in item.name and "t1-" not in item.name and not pathlib.Path("began-t1").exists():
+                time.sleep(0.01)
         @pytest.fixture(scope="session")
         def ledger():
             playing = set()
@@ -95,7 +101,13 @@ def test_exitfirst_ends_episodes_in_flight_before_their_fixtures(project, model,
                 pathlib.Path("torn-down-early").touch()
         """,
     )
-    model.script = lambda call: error(400) if call.prompt == "1" else never(call)
+
+    async def script(call):
+        while len(model.calls) < 8:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        return error(400) if call.prompt == "1" else await never(call)
+
+    model.script = script
     run = project.run(*flags, "-x", "--vf-concurrency=8", code=None)
     assert run.code in (1, 2)  # xdist calls -x an interruption
     assert list(run.by_task) == ["t1"]
