@@ -1,5 +1,6 @@
 """Files in and out of a container, as the tar streams that the engine takes and gives."""
 
+import errno
 import io
 import tarfile
 import time
@@ -65,7 +66,10 @@ def get(container: str, path: PurePosixPath) -> list[Entry]:
             archive.write(chunk)
             check_size(path, archive.tell() - _CHUNK, 1)
     archive.seek(0)
-    return _entries(archive, path)
+    try:
+        return _entries(archive, path)
+    except tarfile.ReadError:  # the engine cuts the archive short when a file's size changes under it
+        raise OSError(errno.EIO, "It changed while it was read", str(path)) from None
 
 
 def _entries(archive: io.BytesIO, path: PurePosixPath) -> list[Entry]:

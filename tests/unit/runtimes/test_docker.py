@@ -76,6 +76,18 @@ async def test_a_container_killed_from_outside_is_a_fault(start):
         await runtime.read("begun")
 
 
+async def test_a_file_that_shrinks_under_a_read_is_named(start):
+    runtime = await start()
+    await runtime.run("touch log; (while :; do head -c 5000000 /dev/zero > log; done) >/dev/null 2>&1 &")
+
+    async def read_until_it_fails():
+        while True:
+            await runtime.read("log")
+
+    with pytest.raises(OSError, match=r"changed while it was read.*/log"):
+        await read_until_it_fails()
+
+
 async def test_a_cancelled_start_leaves_no_container():
     client = sandboxes.engine()
     runtime = Docker(DockerSettings(image=sandboxes.BUSYBOX))
