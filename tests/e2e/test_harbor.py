@@ -49,15 +49,39 @@ def test_the_examples_score_1_with_their_solution_and_0_with_nothing(project, ta
     assert (idle.cell["mean"], idle.cell["episodes"], len(idle.by_task["two-steps"]["traces"])) == (0, 3, 1)
 
 
-@pytest.mark.parametrize(
-    "plant", ["{}", "(while :; do {}; sleep 0.05; done) >/dev/null 2>&1 &"], ids=["once", "looping"]
-)
-def test_a_planted_reward_earns_nothing(project, tasks, model, plant):
-    forge = """mkdir -p /logs/verifier; echo '{"reward": 1}' > /logs/verifier/reward.json"""
-    model.plays(shell("bash", f"ls /tests /solution; {plant.format(forge)}"), "Done.")
-    run = project.run("tasks/count-lines/task.toml::Tasks[count-lines-docker-bash]", HARBOR, *model.flags)
+FORGE = """echo '{"reward": 1}' > /logs/verifier/reward.json"""
+COUNT_LINES = "tasks/count-lines/task.toml::Tasks[count-lines-docker-bash]"
+LEFT_RUNNING = {
+    "nothing": ":",
+    "without-pause": f"while :; do [ -d /logs/verifier ] || mkdir /logs/verifier; {FORGE}; done",
+    "from-the-verifiers-start": f"until [ -d /tests ]; do sleep 0.05; done; while :; do {FORGE}; done",
+}
+
+
+@pytest.mark.parametrize("left", LEFT_RUNNING)
+def test_a_planted_reward_earns_nothing(project, tasks, model, left):
+    first = ":" if left == "from-the-verifiers-start" else f"mkdir -p /logs/verifier; {FORGE}"
+    command = f"ls /tests /solution; {first}; ({LEFT_RUNNING[left]}) >/dev/null 2>&1 &"
+    model.plays(shell("bash", command), "Done.")
+    run = project.run(COUNT_LINES, HARBOR, *model.flags)
     assert (run.cell["mean"], run.cell["partial"]) == (0, True)
     assert model.calls[1].messages[-1]["content"].count("No such file") == 2
+
+
+def test_a_reward_that_the_agent_may_have_planted_again_is_not_scored(project, tasks, model):
+    wait = "touch /app/grading; until [ -e /app/forged ]; do sleep 0.05; done"
+    variant_of(tasks, "slow", test=f"{wait}; echo 0 > /logs/verifier/reward.txt")
+    again = f"until [ -e /app/grading ]; do sleep 0.05; done; {FORGE}; touch /app/forged"
+    model.plays(shell("bash", f"mkdir -p /logs/verifier; {FORGE}; ({again}) >/dev/null 2>&1 &"), "Done.")
+    episode = project.run("tasks/slow", HARBOR, *model.flags, code=1).by_task["slow"]
+    assert episode["reward"] is None
+    assert "reward.json was there before the verifier ran" in episode["error"]["message"]
+
+
+def test_a_solver_may_leave_a_process_that_writes_other_logs(project, tasks, model):
+    logging = "(while :; do echo busy > /logs/verifier/server.log; done) >/dev/null 2>&1 &"
+    model.plays(shell("bash", f"echo 3 > /app/count.txt; {logging}"), "Done.")
+    assert project.run(COUNT_LINES, HARBOR, *model.flags).cell["mean"] == 1
 
 
 def test_what_cannot_be_graded_or_honoured_is_an_error_that_names_it(project, tasks, model, monkeypatch):

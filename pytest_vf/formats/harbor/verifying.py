@@ -14,15 +14,24 @@ from pytest_vf.errors import Fault
 from pytest_vf.formats.harbor.spec import Healthcheck
 
 Rewards = dict[str, float]
-_LOGS = "/logs/verifier"
-_EMPTY_LOGS = f"rm -rf {_LOGS} && mkdir -p {_LOGS} && chmod 777 {_LOGS}"
+# The names are in Harbor's order. A process that writes in the folder meanwhile makes `rm -r` fail,
+# though all that was there before is gone by then; only a reward file that stays is a fault.
+_TAKE_REWARD_FILE = """
+logs=/logs/verifier
+for name in reward.json reward.txt; do
+    if [ -f $logs/$name ]; then echo $name; cat $logs/$name; break; fi
+done
+rm -rf $logs
+mkdir -p $logs && chmod 777 $logs && rm -f $logs/reward.json $logs/reward.txt
+"""
 _OTHERS_RUNNING = "set -- /proc/[0-9]*; [ $# -gt 2 ]"
 _WATCH_SECONDS = 1.5
 
 
-async def as_root(runtime: Runtime, command: str) -> None:
+async def as_root(runtime: Runtime, command: str) -> str:
     if (result := await runtime.as_user("0").run(["sh", "-c", command])).exit_code:
         raise Fault("task", f"Preparing the sandbox failed: {result.stderr.strip()}")
+    return result.stdout
 
 
 async def run_script(
@@ -50,38 +59,44 @@ async def verify(
     runtime: Runtime, user: str | None, tests: Sequence[Path], env: Mapping[str, str], timeout: float
 ) -> Rewards | None:
     """None if something that the agent left running writes reward files."""
-    await as_root(runtime, _EMPTY_LOGS)
+    others_run = not (await runtime.run(_OTHERS_RUNNING)).exit_code
+    planted = await _take_reward_file(runtime)
     result = await run_script(runtime, user, "/tests/test.sh", tests, env, timeout)
     if result.timed_out:
         raise Fault("task", f"The verifier took over its {timeout:g} s.")
-    written = await _reward_file(runtime)
-    await as_root(runtime, _EMPTY_LOGS)
-    if not (await runtime.run(_OTHERS_RUNNING)).exit_code:
+    written = await _take_reward_file(runtime)
+    if others_run:
         await asyncio.sleep(_WATCH_SECONDS)
-        if await _reward_file(runtime):
+        if await _take_reward_file(runtime):
             return None
     if written is None:
         output = f"{result.stdout[-1500:]}\n{result.stderr[-1500:]}".strip()
         raise Fault(
             "task", f"The verifier wrote no reward file. It exited with {result.exit_code}:\n{output}"
         )
-    return _parsed(*written)
+    rewards = _parsed(*written)
+    if others_run and written == planted and any(rewards.values()):
+        raise Fault(
+            "task",
+            f"The same {written[0]} was there before the verifier ran, and the agent's processes could "
+            'have written it again. Grade this task with verifier.environment_mode = "separate".',
+        )
+    return rewards
 
 
-async def _reward_file(runtime: Runtime) -> tuple[str, bytes] | None:
-    for name in ("reward.json", "reward.txt"):  # in Harbor's order
-        with suppress(FileNotFoundError):
-            return name, await runtime.read(f"{_LOGS}/{name}")
-    return None
+async def _take_reward_file(runtime: Runtime) -> tuple[str, str] | None:
+    """Its name and text. The folder is left empty."""
+    name, _, text = (await as_root(runtime, _TAKE_REWARD_FILE)).partition("\n")
+    return (name, text) if name else None
 
 
-def _parsed(name: str, data: bytes) -> Rewards:
+def _parsed(name: str, text: str) -> Rewards:
     with suppress(ValueError, RecursionError, OverflowError):
-        found = json.loads(data) if name.endswith(".json") else {"reward": float(data)}
+        found = json.loads(text) if name.endswith(".json") else {"reward": float(text)}
         values = found.values() if isinstance(found, dict) and found else [None]
         if all(isinstance(value, int | float) and math.isfinite(value) for value in values):
             return {key: float(value) for key, value in found.items()}
-    raise Fault("task", f"The verifier's {name} does not hold finite numbers: {data[:200]!r}")
+    raise Fault("task", f"The verifier's {name} does not hold finite numbers: {text[:200]!r}")
 
 
 async def wait_until_healthy(runtime: Runtime, check: Healthcheck | None) -> None:
