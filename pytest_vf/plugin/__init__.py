@@ -16,20 +16,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    if early_config.known_args_namespace.vf_format:  # a task's tests/conftest.py is meant for its sandbox
-        early_config.known_args_namespace.noconftest = True
+    given = early_config.known_args_namespace
+    if options.format_of(early_config, given):  # a task's tests/conftest.py is meant for its sandbox
+        given.noconftest = True
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
-    if options.may_name_a_format(session.config):
-        from pytest_vf.errors import ConfigError, DataError
+    if name := options.format_of(session.config, session.config.option):
         from pytest_vf.plugin.formats import Finder
 
-        try:
-            if name := options.layers(session.config).resolve().format:
-                session.config.pluginmanager.register(Finder(name))
-        except (ConfigError, DataError) as error:
-            raise pytest.UsageError(str(error)) from None
+        session.config.pluginmanager.register(Finder(name))
 
 
 def pytest_configure(config: pytest.Config) -> None:

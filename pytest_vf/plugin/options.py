@@ -1,6 +1,8 @@
 """The command-line flags. Each is the config key of the same name, which checks its value."""
 
 import os
+import re
+from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -55,14 +57,20 @@ def add_to(parser: pytest.Parser) -> None:
 
 def layers(config: pytest.Config) -> "Layers":
     if _LAYERS not in config.stash:
-        config.stash[_LAYERS] = _read_layers(config)
+        config.stash[_LAYERS] = _read_layers(config, config.option)
     return config.stash[_LAYERS]
 
 
-def may_name_a_format(config: pytest.Config) -> bool:
-    """Known without reading any file, which an unrelated suite must not pay for."""
-    flags = ("vf_format", "vf_config", "vf_resume", "vf_rescore")
-    return any(config.getoption(flag) or os.environ.get(flag.upper()) for flag in flags)
+def format_of(config: pytest.Config, given: Namespace) -> str | None:
+    """`given` holds the flags, since this is asked before pytest has put them on its config."""
+    if not _may_name_a_format(config, given):
+        return None
+    from pytest_vf.errors import ConfigError, DataError
+
+    try:
+        return _read_layers(config, given).resolve().format
+    except (ConfigError, DataError) as error:
+        raise pytest.UsageError(str(error)) from None
 
 
 def path_of(config: pytest.Config, text: str) -> Path:
@@ -78,27 +86,39 @@ def spelled(key: str, value: str) -> str:
     return f"{_flag(key)}={value}" if key in _SINGLE or key in _REPEATABLE else f"--vf-set={key}={value}"
 
 
-def _read_layers(config: pytest.Config) -> "Layers":
+def _may_name_a_format(config: pytest.Config, given: Namespace) -> bool:
+    """Known without importing the settings, which an unrelated suite must not pay for."""
+    flags = ("vf_format", "vf_config", "vf_resume", "vf_rescore")
+    if any(getattr(given, flag) or os.environ.get(flag.upper()) for flag in flags):
+        return True
+    if any(assignment.strip().startswith("format") for assignment in given.vf_set or ()):
+        return True
+    pyproject = config.rootpath / "pyproject.toml"
+    text = pyproject.read_bytes() if pyproject.is_file() else b""
+    return b"vf" in text and bool(re.search(rb"""format["']?\s*=\s*["']+(harbor|nemo_gym|skills)""", text))
+
+
+def _read_layers(config: pytest.Config, given: Namespace) -> "Layers":
     from pytest_vf.config.sources import read_layers
     from pytest_vf.records.folder import RunFolder
 
-    file = config.getoption("vf_config") or os.environ.get("VF_CONFIG")
+    file = given.vf_config or os.environ.get("VF_CONFIG")
     pyproject = config.rootpath / "pyproject.toml"
-    found = read_layers(_from_flags(config), os.environ, path_of(config, file) if file else None, pyproject)
+    found = read_layers(_from_flags(given), os.environ, path_of(config, file) if file else None, pyproject)
     settings = found.resolve()
     if earlier := settings.resume or settings.rescore:
-        given = RunFolder(path_of(config, earlier)).config()["given"]
-        return found.inheriting(given, earlier, with_gates=bool(settings.resume))
+        kept = RunFolder(path_of(config, earlier)).config()["given"]
+        return found.inheriting(kept, earlier, with_gates=bool(settings.resume))
     return found
 
 
-def _from_flags(config: pytest.Config) -> dict[str, Any]:
+def _from_flags(given: Namespace) -> dict[str, Any]:
     from pytest_vf.config.base import merge
     from pytest_vf.config.sources import from_assignments
 
-    given = {key: config.getoption(_flag(key)) for key in (*_REPEATABLE, *_SINGLE, *_SWITCHES)}
-    assigned = from_assignments(config.getoption("vf_set") or [])
-    return merge(assigned, {key: value or None for key, value in given.items() if value is not None})
+    flags = {key: getattr(given, f"vf_{key}") for key in (*_REPEATABLE, *_SINGLE, *_SWITCHES)}
+    assigned = from_assignments(given.vf_set or [])
+    return merge(assigned, {key: value or None for key, value in flags.items() if value is not None})
 
 
 def _flag(key: str) -> str:

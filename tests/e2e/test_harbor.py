@@ -11,6 +11,7 @@ from support.model_server import Reply
 from support.project import REPO
 
 HARBOR = "--vf-format=harbor"
+COUNT_LINES = "tasks/count-lines/task.toml::Tasks[count-lines-docker-bash]"
 
 
 @pytest.fixture
@@ -49,8 +50,17 @@ def test_the_examples_score_1_with_their_solution_and_0_with_nothing(project, ta
     assert (idle.cell["mean"], idle.cell["episodes"], len(idle.by_task["two-steps"]["traces"])) == (0, 3, 1)
 
 
+@pytest.mark.parametrize("source", ["flag", "set", "variable", "file", "pyproject"])
+def test_no_conftest_runs_on_the_host_wherever_the_format_is_named(project, source, monkeypatch):
+    shutil.copytree(REPO / "environments/harbor_tasks", project.path / "tasks")
+    project.write("tasks/count-lines/tests/conftest.py", "raise SystemExit('imported on the host')")
+    project.write("pyproject.toml" if source == "pyproject" else "own.toml", "[tool.vf]\nformat = 'harbor'")
+    monkeypatch.setenv("VF_FORMAT", "harbor" if source == "variable" else "")
+    flags = {"flag": [HARBOR], "set": ["--vf-set=format=harbor"], "file": ["--vf-config=own.toml"]}
+    assert COUNT_LINES in project.run("tasks/count-lines", "--co", "-q", *flags.get(source, [])).out
+
+
 FORGE = """echo '{"reward": 1}' > /logs/verifier/reward.json"""
-COUNT_LINES = "tasks/count-lines/task.toml::Tasks[count-lines-docker-bash]"
 LEFT_RUNNING = {
     "nothing": ":",
     "without-pause": f"while :; do [ -d /logs/verifier ] || mkdir /logs/verifier; {FORGE}; done",
