@@ -2,6 +2,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy  # noqa: F401 - pytester unloads what a test imports, and numpy cannot be loaded twice
 import pytest
 from hypothesis import HealthCheck, settings
 

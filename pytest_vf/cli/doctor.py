@@ -10,7 +10,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 
 from pytest_vf.agents.registry import harness_class, installed
-from pytest_vf.cli.settings import config_of
+from pytest_vf.cli.settings import layers_of
 from pytest_vf.config.secrets import public_url, redact
 from pytest_vf.config.settings import Config, Provider, Sampling
 from pytest_vf.dialects.base import Request
@@ -25,7 +25,7 @@ from pytest_vf.report.text import duration, printable
 
 def main(arguments: Namespace) -> int:
     """Exits with 1 only if something that the config or the flags ask for does not work."""
-    config = config_of(arguments)
+    config = layers_of(arguments).resolve()
     print(
         f"pytest-vf {version('pytest-vf')}, pytest {version('pytest')}, Python {platform.python_version()}\n"
     )

@@ -5,14 +5,14 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from pytest_vf.cli.catalogs import catalog_of
 from pytest_vf.cli.output import write_file
-from pytest_vf.cli.settings import config_of, require
+from pytest_vf.cli.settings import require
 from pytest_vf.config.files import toml_string
 from pytest_vf.errors import ConfigError
 from pytest_vf.models.providers import HOW_TO_NAME, find_endpoint
 from pytest_vf.models.remote import Remote
 from pytest_vf.report.text import clip, count, one_line, printable
-from pytest_vf.serve.catalog import Catalog
 from pytest_vf.stats.paired import paired_bounds
 
 
@@ -20,10 +20,10 @@ def main(arguments: Namespace) -> None:
     require("gepa")
     from pytest_vf.serve.optimizing import Optimizer
 
-    config = config_of(arguments)
+    catalog = catalog_of(arguments)
+    config = catalog.config
     if len(config.model) != 1:
         raise ConfigError(f"Name one model:\n{HOW_TO_NAME.replace('--vf-', '--')}")
-    catalog = Catalog(Path(arguments.path), config)
     reflector = Remote(
         find_endpoint(arguments.reflection_model or config.model[0], config), config.provider, config.price
     )

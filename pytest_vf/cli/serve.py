@@ -11,7 +11,8 @@ from pathlib import Path
 
 from aiohttp import web
 
-from pytest_vf.cli.settings import config_of, require
+from pytest_vf.cli.catalogs import catalog_of
+from pytest_vf.cli.settings import require
 from pytest_vf.errors import ConfigError
 from pytest_vf.serve.catalog import Catalog
 from pytest_vf.serve.server import LOOPBACK, Play, Server, play_here
@@ -25,8 +26,8 @@ def main(arguments: Namespace) -> None:
         raise ConfigError(
             "Beyond loopback a token is needed. Put one in a variable, and name that with --token-env."
         )
-    path, config = Path(arguments.path), config_of(arguments)
-    catalog = Catalog(path, config)
+    catalog = catalog_of(arguments)
+    path, config = Path(arguments.path), catalog.config
     family = socket.AF_INET6 if ":" in arguments.host else socket.AF_INET
     with ExitStack() as stack:
         listener = stack.enter_context(

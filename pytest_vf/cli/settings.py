@@ -6,16 +6,15 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_vf.config.base import merge
-from pytest_vf.config.settings import Config
-from pytest_vf.config.sources import from_assignments, read_layers
+from pytest_vf.config.sources import Layers, from_assignments, read_layers
 from pytest_vf.errors import ConfigError
 
 
-def config_of(arguments: Namespace) -> Config:
+def layers_of(arguments: Namespace) -> Layers:
     flags = {key: value for key in ("model", "base_url") if (value := getattr(arguments, key))}
     file, pyproject = arguments.config or os.environ.get("VF_CONFIG"), Path("pyproject.toml")
     flags = merge(from_assignments(arguments.set), flags)
-    return read_layers(flags, os.environ, Path(file) if file else None, pyproject).resolve()
+    return read_layers(flags, os.environ, Path(file) if file else None, pyproject)
 
 
 def require(module: str) -> None:

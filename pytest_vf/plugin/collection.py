@@ -1,6 +1,5 @@
 """Collects tasksets, checks the selection, and hands it to the window."""
 
-import inspect
 from collections.abc import Generator
 from functools import cached_property
 from typing import Self
@@ -23,6 +22,7 @@ from pytest_vf.plugin.switchboard import channel_of, done_at_start
 from pytest_vf.plugin.window import Window
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.report.text import printable
+from pytest_vf.tasks.finding import is_offered, same_name
 from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.scorer import reward_code
 from pytest_vf.tasks.taskset import Taskset
@@ -52,9 +52,11 @@ class Collection:
         return Axes(options.layers(self._config).resolve(), self._config.getoption("markexpr"))
 
     def collect(self, module: pytest.Module, name: str, cls: type[Taskset]) -> list[pytest.Item]:
-        if self._problem or not _is_collected(module, name, cls):
+        if self._problem or not isinstance(module, pytest.Module):
             return []
         try:
+            if not is_offered(module.obj, name, cls):
+                return []
             jobs = self._jobs(module, name, cls)
             return make_items(module, name, cls, jobs, self._markers) if jobs else []
         except ConfigError as error:
@@ -82,10 +84,7 @@ class Collection:
         stage = offer.stage
         cls, other = self._owners.setdefault(stage.cell.taskset, (type(stage.taskset), owner))
         if cls is not type(stage.taskset):
-            raise DataError(
-                f"{'::'.join(owner)} and {'::'.join(other)} are both named {stage.cell.taskset!r}. "
-                'Give one a name of its own: name: str = "..."'
-            )
+            raise same_name("::".join(owner), "::".join(other), stage.cell.taskset)
         if stage in self._offered:
             return
         by_class = {type(job.task): job for job in offer.jobs.values()}
@@ -196,18 +195,6 @@ def _without(
     session.config.hook.pytest_deselected(items=[item for item in jobs if item.nodeid in nodeids])
     session.items[:] = [item for item in session.items if item.nodeid not in nodeids]
     return {item: job for item, job in jobs.items() if item.nodeid not in nodeids}
-
-
-def _is_collected(module: pytest.Module, name: str, cls: type[Taskset]) -> bool:
-    if not isinstance(module, pytest.Module) or cls.__module__ != module.obj.__name__:
-        return False
-    if name.startswith("_") or inspect.isabstract(cls) or not vars(cls).get("__test__", True):
-        return False
-    if name != cls.__name__ and getattr(module.obj, cls.__name__, None) is cls:  # an alias
-        return False
-    if cls.load is Taskset.load and not cls.__subclasses__():
-        raise module.CollectError(f"{name} has no `load` method.")
-    return cls.load is not Taskset.load
 
 
 def _asked_for(module: pytest.Module, name: str) -> tuple[bool, list[str]]:

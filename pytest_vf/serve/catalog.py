@@ -1,7 +1,6 @@
 """The tasks of one file, played on request."""
 
 import asyncio
-import inspect
 import json
 from contextlib import nullcontext
 from functools import lru_cache
@@ -22,6 +21,7 @@ from pytest_vf.models.providers import split_name
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.messages import Json
 from pytest_vf.records.samples import group_means, set_advantages
+from pytest_vf.tasks.finding import same_name, tasksets_of
 from pytest_vf.tasks.loader import select
 from pytest_vf.tasks.taskset import Taskset
 
@@ -43,8 +43,8 @@ class Catalog:
         if len(config.harness) > 1 or len(config.runtime) > 1 or config.variant:
             raise ConfigError("One harness and one runtime are served, and no variant.")
         make_room_for(config.concurrency)
-        self.config, self.player = config, Player()
-        self.tasksets = {taskset.name: taskset for taskset in _tasksets_in(path, config)}
+        self.config, self.player, self.knobs = config, Player(), Knobs()
+        self.tasksets = _tasksets_in(path, config, self.knobs)
         self.tasks = {
             name: {task.id: task for task in select(taskset, config.tasks, config.seed).tasks}
             for name, taskset in self.tasksets.items()
@@ -102,11 +102,14 @@ class Catalog:
         harness = (self.config.harness or taskset.harnesses or ["null"])[0]
         runtime = (self.config.runtime or default_runtimes(taskset, harness, tasks, self.config))[0]
         stage = Stage(Cell(taskset.name, "", harness, runtime, None), self.config, taskset)
-        for kind in set(map(type, tasks)):
-            if fixtures := stage.hooks_of(kind).fixtures:
+        jobs = [Job(stage, task, (0,)) for task in {type(task): task for task in tasks}.values()]
+        for job in jobs:
+            job.check()
+            if fixtures := job.hooks.fixtures:
                 raise ConfigError(
                     f"{taskset.name} needs the pytest fixture {min(fixtures)!r}, so only pytest can run it."
                 )
+        self.knobs.notice_hooks(stage, [job.hooks for job in jobs])
         return harness, runtime
 
     def _model_for(self, asked: str | None, taskset: Taskset) -> str:
@@ -125,17 +128,14 @@ class Catalog:
         return Stage(Cell(name, model, *self._axes[name], None), config, self.tasksets[name])
 
 
-def _tasksets_in(path: Path, config: Config) -> list[Taskset]:
+def _tasksets_in(path: Path, config: Config, knobs: Knobs) -> dict[str, Taskset]:
     if not (file := path / "taskset.py" if path.is_dir() else path).is_file():
         raise ConfigError(f"There is no file {file}.")
-    module, knobs = module_at(file.resolve()), Knobs()
-    classes = [
-        cls for _, cls in inspect.getmembers(module, inspect.isclass) if cls.__module__ == module.__name__
-    ]
-    loading = [cls for cls in classes if issubclass(cls, Taskset) and cls.load is not Taskset.load]
-    tasksets = [knobs.build(cls, config, None) for cls in loading if not cls.__name__.startswith("_")]
+    tasksets: dict[str, Taskset] = {}
+    for cls in tasksets_of(module_at(file.resolve())):
+        taskset = knobs.build(cls, config, None)
+        if (other := tasksets.setdefault(taskset.name, taskset)) is not taskset:
+            raise same_name(cls.__name__, type(other).__name__, taskset.name)
     if not tasksets:
         raise ConfigError(f"{file} defines no taskset.")
-    if strays := config.taskset.keys() - {name for cls in loading for name in cls.model_fields}:
-        raise ConfigError(f"taskset.{min(strays)} fits no taskset of {file}.")
     return tasksets

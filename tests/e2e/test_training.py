@@ -159,6 +159,32 @@ async def test_a_request_needs_the_token_and_chooses_no_address(project, model, 
     assert "pytest fixture" in project.vf("serve", ".", code=4)
 
 
+@pytest.mark.parametrize(
+    ("assignment", "hint"),
+    [
+        ("rewards.corect.weight=0", "correct"),
+        ("tasksets.Echos.solved_at=1", "Echoes"),
+        ("agents.jduge.model=m", "fits no taskset"),
+        ("taskset.solved_at=2", "its highest reward is 1"),
+    ],
+)
+def test_serve_refuses_the_config_that_pytest_refuses(project, model, assignment, hint):
+    project.echoes(1)
+    assert hint in project.run(*model.flags, f"--vf-set={assignment}", code=4).out
+    assert hint in project.vf("serve", ".", f"--set={assignment}", code=4)
+
+
+async def test_serve_finds_the_tasksets_that_pytest_finds(project):
+    path = project.echoes(1)
+    source = path.read_text() + "\nAlias = Echoes\nclass Off(Echoes): __test__ = False\n"
+    path.write_text(source)
+    with served(project, ".") as (url, _):
+        async with vf.Client(url) as client:
+            assert list((await client.info())["tasksets"]) == ["Echoes"]
+    path.write_text(source + "class Twin(Echoes): name: str = 'Echoes'")
+    assert "Twin and Echoes are both named" in project.vf("serve", ".", code=4)
+
+
 def test_optimize_finds_the_instruction_and_shows_no_held_out_task(project, model):
     path = project.echoes(90)
     path.write_text(path.read_text().replace("prompt=str(n)", "prompt=f'<{n}>', system_prompt='Be nice.'"))

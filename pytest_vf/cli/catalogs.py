@@ -1,0 +1,17 @@
+"""The tasks of the commands that play episodes without pytest."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from pytest_vf.cli.settings import layers_of
+from pytest_vf.report.text import printable
+from pytest_vf.serve.catalog import Catalog
+
+
+def catalog_of(arguments: Namespace) -> Catalog:
+    layers = layers_of(arguments)
+    catalog = Catalog(Path(arguments.path), layers.resolve())
+    for note in catalog.knobs.unused(catalog.config, layers.flags):
+        print(printable(note), file=sys.stderr)
+    return catalog
