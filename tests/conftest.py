@@ -1,26 +1,25 @@
 import os
 import shutil
-from pathlib import Path
 
-import numpy  # noqa: F401 - pytester unloads what a test imports, and numpy cannot be loaded twice
 import pytest
 from hypothesis import HealthCheck, settings
 
 from support.model_server import ModelServer
 from support.project import DATA, REPO, Project
 
-pytest_plugins = ["pytester"]
 collect_ignore = ["stored"]
 IN_CI = bool(os.environ.get("CI"))
-HOME = str(Path.home())
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 
 
 @pytest.fixture
-def project(pytester, monkeypatch):
-    """An empty folder in which to run real pytest, with none of this machine's keys or settings."""
+def project(tmp_path_factory, monkeypatch):
+    """An empty folder in which to run real pytest, with none of this machine's keys or settings.
+
+    Not pytester, which unloads the modules that a test was the first to import.
+    """
     for name in list(os.environ):
         if (
             name.startswith(("VF_", "OPENAI_", "ANTHROPIC_", "GITHUB_", "PYTEST_XDIST"))
@@ -31,12 +30,14 @@ def project(pytester, monkeypatch):
         "PYTEST_ADDOPTS",
         "-p no:hypothesispytest -p no:anyio -p no:asyncio -p no:platformdirs -p no:huggingface_hub",
     )
-    monkeypatch.setenv("HOME", HOME)  # pytester moves it, and every test would fetch the agents again
+    monkeypatch.setenv("PYTEST_DEBUG_TEMPROOT", str(tmp_path_factory.mktemp("inner")))
+    monkeypatch.setenv("PY_COLORS", "0")
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.delenv("CI", raising=False)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each run compiles the package anew
-    project = Project(pytester)
+    project = Project(tmp_path_factory.mktemp("project"))
+    monkeypatch.chdir(project.path)
     yield project
     project.end_processes()
 

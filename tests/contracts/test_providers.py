@@ -60,12 +60,12 @@ async def test_a_program_sees_no_fault_and_a_full_context_is_scored(model, diale
     assert [call.attempts for call in trace.calls] == [len(FAULTS) + 1]
 
 
-@pytest.mark.parametrize("headers", [{"retry_after": 1}, {"retry_after_ms": 1000}])
+@pytest.mark.parametrize("headers", [{"retry_after": 2}, {"retry_after_ms": 2000}])
 async def test_no_retry_comes_before_the_header_allows_and_the_wait_is_not_the_agents(model, headers):
     model.plays(lambda _: error(429, **headers), "ok")
-    episode = await play(Echo(prompt="ok"), model, limits={"timeout": 0.7})
+    episode = await play(Echo(prompt="ok"), model, limits={"timeout": 1.5})
     assert (episode.status, episode.traces[0].truncated) == ("solved", False)
-    assert model.calls[1].time - model.calls[0].time >= 1
+    assert model.calls[1].time - model.calls[0].time >= 2
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,8 @@ async def test_no_retry_comes_before_the_header_allows_and_the_wait_is_not_the_a
 )
 async def test_what_is_retried(model, failure, calls):
     model.plays(failure)
-    episode = await play(Echo(prompt="ok"), model, provider={"retries": 2, "timeout": 0.5})
+    provider = {"retries": 2, "timeout": 1 if failure is never else 60}
+    episode = await play(Echo(prompt="ok"), model, provider=provider)
     assert (episode.error.kind, len(model.calls)) == ("provider", calls)
 
 

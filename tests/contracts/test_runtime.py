@@ -140,10 +140,10 @@ async def test_a_timeout_kills_the_whole_tree_and_nothing_else(runtime):
     doomed, spared = unique_seconds(), unique_seconds()
     await runtime.run(f"sleep {spared} >/dev/null 2>&1 &")
     escapes = f"(setsid sleep {doomed} &); (env -i sleep {doomed} &); setsid env -i sleep {doomed} &"
-    result = await runtime.run(f"echo begun; {escapes} sleep 2; touch late", timeout=1)
+    late = "until [ -e go ]; do sleep 0.05; done; touch late"
+    result = await runtime.run(f"echo begun; {escapes} {late}", timeout=2)
     assert (result.timed_out, result.exit_code, result.stdout) == (True, 124, "begun\n")
-    await asyncio.sleep(1.5)
-    listing = (await runtime.run("ls; cat /proc/[0-9]*/cmdline")).stdout
+    listing = (await runtime.run("touch go; sleep 0.5; ls; cat /proc/[0-9]*/cmdline")).stdout
     assert "late" not in listing.splitlines()
     assert (f"sleep\0{doomed}" in listing, f"sleep\0{spared}" in listing) == (False, True)
 

@@ -9,20 +9,24 @@ import pytest
 from support.model_server import Reply
 
 
-@pytest.mark.parametrize("workers", ["0", "2"])
-def test_the_cap_is_reached_and_never_passed(project, model, workers):
-    project.echoes(1024)
+def answer_once_full(model, in_flight, latency):
+    """The first replies wait for the window to fill, so that a slow machine cannot fail a test."""
     full = asyncio.Event()
 
     async def script(call):
-        # The first replies wait for the window to fill, so that a slow machine cannot fail the test.
-        if model.in_flight == 256:
+        if model.in_flight == in_flight:
             full.set()
         await full.wait()
-        await asyncio.sleep(1)
+        await asyncio.sleep(latency)
         return call.prompt
 
     model.script = script
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_the_cap_is_reached_and_never_passed(project, model, workers):
+    project.echoes(1024)
+    answer_once_full(model, 256, latency=1)
     run = project.run(*model.flags, "-n", workers, "--vf-concurrency=256", "-q")
     assert (model.peak, len(model.calls), run.cell["solved"]) == (256, 1024, 1024)
     assert run.cell["usage"]["input_tokens"] == 10240
@@ -30,7 +34,7 @@ def test_the_cap_is_reached_and_never_passed(project, model, workers):
 
 def test_episodes_with_a_runtime_have_their_own_cap(project, model):
     project.echoes(12, task="async def setup(self, runtime): pass")
-    model.latency = 0.3
+    answer_once_full(model, 3, latency=0.3)
     project.run(*model.flags, "-n", "2", "-m", "subprocess", "--vf-sandboxes=3")
     assert model.peak == 3
 

@@ -70,8 +70,8 @@ class Run:
 
 
 class Project:
-    def __init__(self, pytester):
-        self.path = pytester.path
+    def __init__(self, path):
+        self.path = path
         self._started = []
         self._seen = set()
 

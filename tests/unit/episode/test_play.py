@@ -76,8 +76,8 @@ async def test_a_stop_hook_is_named_in_the_trace(model):
 
 
 async def test_waiting_for_the_model_is_not_on_the_agents_clock(model):
-    model.latency = 0.6
-    episode = await play(Echo(prompt="x"), model, limits={"timeout": 0.3})
+    model.latency = 1.5
+    episode = await play(Echo(prompt="x"), model, limits={"timeout": 1})
     assert (episode.status, episode.traces[0].stop_condition) == ("solved", "done")
 
 

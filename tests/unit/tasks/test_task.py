@@ -68,22 +68,21 @@ def test_an_unknown_keyword_is_refused():
         Problem(prompt="a", anser="b")
 
 
-def test_the_scorer_follows_code_and_helpers_but_not_comments(pytester):
+def test_the_scorer_follows_code_and_helpers_but_not_comments(project, monkeypatch):
     def scorer(name, limit, note):
-        pytester.makepyfile(
-            **{
-                name: f"""
-                import pytest_vf as vf
-                LIMIT = {limit}
-                def short(text): return len(text) < LIMIT
-                class Brief(vf.Task):
-                    @vf.reward
-                    def brief(self, trace):
-                        return short(trace.last_reply)  # {note}
-                """
-            }
+        project.write(
+            f"{name}.py",
+            f"""
+            import pytest_vf as vf
+            LIMIT = {limit}
+            def short(text): return len(text) < LIMIT
+            class Brief(vf.Task):
+                @vf.reward
+                def brief(self, trace):
+                    return short(trace.last_reply)  # {note}
+            """,
         )
-        pytester.syspathinsert()
+        monkeypatch.syspath_prepend(project.path)
         return reward_code([hooks_of(__import__(name).Brief)])
 
     assert scorer("one", 5, "a") == scorer("two", 5, "b") != scorer("three", 6, "a")
