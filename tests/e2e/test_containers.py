@@ -6,6 +6,7 @@ import secrets
 import shutil
 import signal
 import socket
+import struct
 import tempfile
 from pathlib import Path
 
@@ -154,30 +155,54 @@ def test_a_signal_leaves_nothing_and_spares_another_run(project, model, runtime,
     wait_until(lambda: not holders(spared))
 
 
-def test_an_engine_over_tcp(engine, project, model, monkeypatch):
-    """Nothing may rest on the engine's socket being a local file."""
+@pytest.fixture
+def over_tcp(engine, model, monkeypatch):
+    """The engine behind a proxy, which cuts a connection once it has carried RESET-NOW or CLOSE-NOW."""
     path = engine.api._custom_adapter.socket_path
 
-    async def carry(reader, writer):
+    async def carry(reader, writer, cuts=False):
         while data := await reader.read(1 << 16):
             writer.write(data)
             await writer.drain()
-        writer.write_eof()
+            if cuts and b"CLOSE-NOW" in data:
+                break
+            if cuts and b"RESET-NOW" in data:
+                linger = struct.pack("ii", 1, 0)
+                writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+                return writer.transport.abort()
+        return writer.write_eof()
 
     held = []  # a task that waits on a half-closed connection would be collected
 
     async def forward(reader, writer):
         held.append(asyncio.current_task())
         far_reader, far_writer = await asyncio.open_unix_connection(path)
-        await asyncio.gather(carry(reader, far_writer), carry(far_reader, writer), return_exceptions=True)
+        both_ways = carry(reader, far_writer), carry(far_reader, writer, cuts=True)
+        await asyncio.gather(*both_ways, return_exceptions=True)
         writer.close()
         far_writer.close()
 
     listener = socket.create_server(("127.0.0.1", 0))
     monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{listener.getsockname()[1]}")
     proxy = model.call(asyncio.start_server(forward, sock=listener))
+    yield
+    proxy.get_loop().call_soon_threadsafe(proxy.close)
+
+
+def test_an_engine_over_tcp(over_tcp, project, model):
+    """Nothing may rest on the engine's socket being a local file."""
     project.echoes(2)
-    try:
-        assert project.run(*model.flags, "-m", "codex", IMAGE_FLAG).cell["solved"] == 2
-    finally:
-        proxy.get_loop().call_soon_threadsafe(proxy.close)
+    assert project.run(*model.flags, "-m", "codex", IMAGE_FLAG).cell["solved"] == 2
+
+
+@pytest.mark.parametrize(("cut", "then"), [("CLOSE", "sleep 600"), ("RESET", "seq 1000000")])
+def test_output_that_a_broken_connection_cut_short_is_not_scored(over_tcp, project, model, cut, then):
+    task = f"""
+        @vf.reward
+        async def correct(self, runtime):
+            return "passed" in (await runtime.run("printf %s-NOW {cut}; {then}; echo passed")).stdout
+    """
+    project.echoes(1, task=task)
+    episode = project.run(*model.flags, IMAGE_FLAG, code=1).by_task["t0"]
+    assert (episode["reward"], episode["error"]["kind"]) == (None, "runtime")
+    assert "connection to the engine broke" in episode["error"]["message"]

@@ -24,6 +24,9 @@ class Attached:
         self._buffer = bytearray()
         self._writing = asyncio.Lock()
         self.closed = False
+        self.ended = False
+        """The other side has stopped sending."""
+        self.was_reset = False
 
     async def read(self) -> tuple[Stream, bytes] | None:
         if not await self._fill(_HEADER.size):
@@ -44,8 +47,9 @@ class Attached:
                 await readable([self._socket.fileno()])
                 continue
             except OSError:
-                return False
+                data, self.was_reset = b"", not self.closed
             if not data:
+                self.ended = not self.closed
                 return False
             self._buffer += data
         return True

@@ -25,6 +25,7 @@ class DockerProcess(vf.Process):
         self._container, self._id, self._streams, self._tag = container, exec_id, streams, tag
         self._user = user
         self._first_output: bytes | None = None
+        self._was_fed = False
 
     @classmethod
     async def start(
@@ -51,6 +52,7 @@ class DockerProcess(vf.Process):
         return piece
 
     async def write(self, data: bytes) -> None:
+        self._was_fed = True
         await self._streams.write(data)
 
     async def close_stdin(self) -> None:
@@ -72,11 +74,15 @@ class DockerProcess(vf.Process):
             state = await engine.call(engine.api().exec_inspect, self._id)
             if state["ExitCode"] is not None and not state["Running"]:
                 break
+            if self._streams.ended:  # the engine notes a command's end before it closes the streams
+                raise _cut_off()
             await asyncio.sleep(min(0.01 * attempt, 0.5))
         self._streams.close()
         if state["ExitCode"] and not state["Pid"]:  # which must not pass for the command's own exit code
             reason = (self._first_output or b"").decode(errors="replace").strip()
             raise vf.Fault("runtime", f"The engine could not start a command. {reason}".strip())
+        if self._streams.was_reset and not self._was_fed:  # unread input resets a sound connection too
+            raise _cut_off()
         return int(state["ExitCode"])
 
     async def _run_script(self, script: str, *args: str) -> int:
@@ -90,3 +96,7 @@ class DockerProcess(vf.Process):
                 return await process._exit_code()
         except TimeoutError:
             raise vf.Fault("runtime", "The container has stopped answering.") from None
+
+
+def _cut_off() -> vf.Fault:
+    return vf.Fault("runtime", "The connection to the engine broke while a command ran.")
