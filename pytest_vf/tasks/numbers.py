@@ -37,14 +37,20 @@ _LATEX = [
     (re.compile(r"\\[dt]?frac(?:\{(-?[\d.,]+)\}|(\d))(?:\{([\d.,]+)\}|(\d))"), r"\1\2/\3\4"),
     (re.compile("[\u2212\u2013]"), "-"),
 ]
+_NOT_PLAIN = re.compile(  # of a text whose number has been replaced by 0
+    r"""\\(?!boxed)[a-z] | [π√∛<>≤≥±!^] | (?<![a-z])(?:pi|sqrt)\b | 0[²³]
+    | [(/-][\s$€£¥]*0 | 0\s*-\s*\Z  # in a ledger, (3) and 3- are negative""",
+    re.VERBOSE,
+)
+_ROOT = re.compile(r"(?:sqrt|√)[({ ]*\Z")
 _LOOK_AHEAD = 400
 _LONGEST_NUMBER = 1000
 
 
-def parse(text: str) -> set[Fraction]:
-    """The readings of a text that is one number, with its signs and units; empty if it is not."""
-    numbers = list(_NUMBER.finditer(_plain(text)))
-    return _readings(numbers[0]) if len(numbers) == 1 else set()
+def gold(answer: str) -> set[Fraction]:
+    """The readings of a gold answer; empty unless it is beyond doubt one number, with its sign and units."""
+    text = _plain(answer)
+    return set() if _NOT_PLAIN.search(_NUMBER.sub("0", text)) else _only_number(text)
 
 
 def final_answer(reply: str) -> set[Fraction]:
@@ -67,13 +73,18 @@ def _plain(text: str) -> str:
     return text
 
 
+def _only_number(text: str) -> set[Fraction]:
+    numbers = list(_NUMBER.finditer(text))
+    return _readings(numbers[0]) if len(numbers) == 1 else set()
+
+
 def _boxed(rest: str) -> set[Fraction]:
     depth = 1
     for end, character in enumerate(rest):
         depth += {"{": 1, "}": -1}.get(character, 0)
         if depth == 0:
             value = rest[:end].rpartition("=")[2]
-            return set() if re.search(r"[\\π√<>]", value) else parse(value)
+            return set() if re.search(r"[\\π√<>]|sqrt", value) else _only_number(value)
     return set()
 
 
@@ -94,7 +105,9 @@ def _last_number(text: str) -> set[Fraction]:
         r"[^\W\d]\^\{?\Z", text[max(0, numbers[-1].start() - 3) : numbers[-1].start()]
     ):
         numbers.pop()  # the power of a unit, as in cm^2
-    return _readings(numbers[-1]) if numbers else set()
+    if not numbers or _ROOT.search(text, max(0, numbers[-1].start() - 8), numbers[-1].start()):
+        return set()
+    return _readings(numbers[-1])
 
 
 def _readings(number: re.Match[str]) -> set[Fraction]:

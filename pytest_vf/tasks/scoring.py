@@ -25,9 +25,9 @@ def same_number(reply: str, answer: str | float) -> bool:
     The reply's answer follows its last marker (`####`, `\\boxed{}`, `A:`, "answer is", "Answer:"),
     or else is its last number.
     """
-    expected = numbers.parse(str(answer))
+    expected = numbers.gold(str(answer))
     if not expected:
-        raise ValueError(f"the gold answer {answer!r} is not one number")
+        raise ValueError(f"the gold answer {answer!r} is not one number. Write it plainly, as in -1234.5")
     return max(expected, key=abs) in numbers.final_answer(_without_thoughts(reply))
 
 

@@ -52,9 +52,38 @@ def test_another_number(reply, answer):
     assert not same_number(reply, answer)
 
 
-def test_a_gold_answer_that_is_no_number_is_an_error():
+@pytest.mark.parametrize(
+    "answer",
+    ["three", "(3)", "($3)", "3-", "- 3", "#DIV/0!", r"\sqrt{3}", "√3", r"3\pi", "3pi", "x/3", "x < 3", "3²"],
+)
+def test_a_gold_answer_that_is_no_plain_number_is_an_error(answer):
     with pytest.raises(ValueError, match="not one number"):
-        same_number("3", "three")
+        same_number("3", answer)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "$3",
+        "3 km/h",
+        "3 (apples)",
+        "x = 3",
+        "#### 3",
+        r"\boxed{3}",
+        r"3^\circ",
+        "3 cm²",
+        "6/2",
+        "0.3e1",
+        "3 pies",
+    ],
+)
+def test_a_gold_answer_may_have_marks_and_units(answer):
+    assert same_number("3", answer)
+
+
+@pytest.mark.parametrize("reply", [r"The answer is \sqrt{3}", "It is sqrt(3).", r"\boxed{sqrt(3)}", "√3"])
+def test_a_root_is_not_the_number_under_it(reply):
+    assert not same_number(reply, 3)
 
 
 @given(
