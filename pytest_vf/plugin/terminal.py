@@ -39,6 +39,7 @@ class Terminal:
         self._progress = Progress(config)
         self._notes: set[str] = set()
         self._causes: dict[str, str] = {}
+        self._cause_of_line: dict[str, str] = {}
         config.pluginmanager.register(self)
 
     def begin(self, notes: list[str]) -> None:
@@ -70,9 +71,10 @@ class Terminal:
         self._progress.add(episode)
         self._rescored.add(episode)
         if episode.error:
-            self._causes[report.nodeid] = episode.error.message.partition("\n")[0].replace(
-                episode.task.id, ""
-            )
+            # A task's id is no part of a cause, but a line may also hold one by chance, as 127.0.0.1 does.
+            line = episode.error.message.partition("\n")[0]
+            cause = self._cause_of_line.setdefault(line, line.replace(episode.task.id, ""))
+            self._causes[report.nodeid] = cause
 
     def show_progress(self, nodeid: str) -> None:
         self._ended += len(self._reporter.plan.items[nodeid].rollouts)

@@ -72,7 +72,7 @@ def test_commands_reach_the_host_only_when_the_user_says(project):
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_without_an_engine(project, model, monkeypatch, workers):
     project.echoes(50)
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{project.path}/absent")
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{project.path}/absent-t1-t4")  # two ids, by chance
     run = project.run(*model.flags, "-m", "codex", "-n", workers, "-rN", code=1)
     assert run.out.count("No Docker engine answers") == 1
     assert not model.calls
