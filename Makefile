@@ -10,13 +10,13 @@ demo: $(VENV)/has-local
 	$(BIN)/pytest environments/gsm8k --vf-config=configs/demo.toml
 
 test: $(VENV)/has-dev
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(BIN)/pytest -n 2 --dist=worksteal -m "not slow"
 
 # Also needs podman, apptainer and micromamba. The two packages below want other versions of ours.
 test-all: $(VENV)/has-dev $(OTHERS)/nemo-gym $(OTHERS)/torch
 	$(INSTALL) --editable '.[ray]'
 	NEMO_GYM_PYTHON=$(OTHERS)/nemo-gym/bin/python \
-	TORCH_PYTHON=$(OTHERS)/torch/bin/python $(BIN)/pytest -n 2
+	TORCH_PYTHON=$(OTHERS)/torch/bin/python $(BIN)/pytest -n 2 --dist=worksteal
 
 $(OTHERS)/nemo-gym:
 	micromamba create --quiet --yes --prefix $@ -c conda-forge python=3.12 pip

@@ -32,6 +32,7 @@ def fix_bug(project):
     return project
 
 
+@pytest.mark.slow
 def test_each_agent_fixes_each_bug(engine, fix_bug):
     run = fix_bug.run("-m", AGENTS, "-n", "2", IMAGE_FLAG)
     assert [(cell["harness"], cell["solved"]) for cell in run.summary["cells"]] == [

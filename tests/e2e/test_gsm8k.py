@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from support.project import DATA, REPO
 
 SOLVED = {"6b_finetuning": 286, "175b_finetuning": 458, "6b_verification": 515, "175b_verification": 742}
@@ -15,6 +17,7 @@ def test_every_verdict_equals_the_published_label(with_gsm8k):
     assert [cell["solved"] for cell in run.summary["cells"]] == list(SOLVED.values())
 
 
+@pytest.mark.slow
 def test_the_default_under_eight_workers(with_gsm8k):
     run = with_gsm8k.run("-n", "8")
     assert (run.cell["solved"], len(run.episodes)) == (742, 1319)

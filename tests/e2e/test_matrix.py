@@ -11,6 +11,7 @@ from support import sandboxes
 from support.project import REPO, wait_until
 
 
+@pytest.mark.slow
 def test_two_runtimes_by_three_harnesses(project):
     sandboxes.engine(), sandboxes.program("bwrap"), sandboxes.program("micromamba")
     shutil.copytree(REPO / "environments/fix_bug", project.path / "fix_bug")
@@ -90,7 +91,7 @@ def hosts(with_gsm8k, tmp_path):
         yield home, others, gateways
 
 
-@pytest.mark.parametrize("cut", [False, True])
+@pytest.mark.parametrize("cut", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_gsm8k_over_two_hosts(with_gsm8k, hosts, cut):
     home, others, gateways = hosts
     command = [sys.executable, "-m", "pytest", "environments/gsm8k", "--dist=load", *gateways, "--vf-out=run"]
