@@ -8,27 +8,27 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pytest_vf.agents.agent import Agent as Agent
-    from pytest_vf.agents.files import Entry as Entry
     from pytest_vf.agents.harness import Harness as Harness
-    from pytest_vf.agents.process import Process as Process
     from pytest_vf.agents.prompts import image as image
-    from pytest_vf.agents.runtime import Platform as Platform
-    from pytest_vf.agents.runtime import Runtime as Runtime
-    from pytest_vf.agents.sandbox import Sandbox as Sandbox
     from pytest_vf.agents.session import Session as Session
     from pytest_vf.dialects.base import Request as Request
     from pytest_vf.dialects.base import Response as Response
     from pytest_vf.errors import DataError as DataError
     from pytest_vf.errors import Fault as Fault
+    from pytest_vf.grading import judges as judges
+    from pytest_vf.grading import scoring as scoring
     from pytest_vf.interception.toolbox import ToolError as ToolError
     from pytest_vf.records.episode import Episode as Episode
     from pytest_vf.records.messages import Message as Message
     from pytest_vf.records.runs import load_run as load_run
     from pytest_vf.records.trace import Trace as Trace
     from pytest_vf.records.wire import load_samples as load_samples
+    from pytest_vf.sandbox.files import Entry as Entry
+    from pytest_vf.sandbox.process import Process as Process
+    from pytest_vf.sandbox.runtime import Platform as Platform
+    from pytest_vf.sandbox.runtime import Runtime as Runtime
+    from pytest_vf.sandbox.settings import Sandbox as Sandbox
     from pytest_vf.serve.client import Client as Client
-    from pytest_vf.tasks import judges as judges
-    from pytest_vf.tasks import scoring as scoring
     from pytest_vf.tasks.downloads import download as download
     from pytest_vf.tasks.marks import group_reward as group_reward
     from pytest_vf.tasks.marks import intercept as intercept
@@ -47,18 +47,18 @@ else:
         "Agent": "agents.agent",
         "Client": "serve.client",
         "DataError": "errors",
-        "Entry": "agents.files",
+        "Entry": "sandbox.files",
         "Episode": "records.episode",
         "Fault": "errors",
         "Harness": "agents.harness",
         "McpServer": "tasks.mcp",
         "Message": "records.messages",
-        "Platform": "agents.runtime",
-        "Process": "agents.process",
+        "Platform": "sandbox.runtime",
+        "Process": "sandbox.process",
         "Request": "dialects.base",
         "Response": "dialects.base",
-        "Runtime": "agents.runtime",
-        "Sandbox": "agents.sandbox",
+        "Runtime": "sandbox.runtime",
+        "Sandbox": "sandbox.settings",
         "Session": "agents.session",
         "Task": "tasks.task",
         "Taskset": "tasks.taskset",
@@ -70,12 +70,12 @@ else:
         "group_reward": "tasks.marks",
         "image": "agents.prompts",
         "intercept": "tasks.marks",
-        "judges": "tasks.judges",
+        "judges": "grading.judges",
         "load_run": "records.runs",
         "load_samples": "records.wire",
         "metric": "tasks.marks",
         "reward": "tasks.marks",
-        "scoring": "tasks.scoring",
+        "scoring": "grading.scoring",
         "simulate_user": "tasks.plays",
         "stop": "tasks.marks",
         "tool": "tasks.marks",

@@ -8,8 +8,8 @@ import acp
 from acp import schema
 
 import pytest_vf as vf
-from pytest_vf.agents.lines import JsonLines
 from pytest_vf.records.messages import MCP_NAME, split_data_url
+from pytest_vf.sandbox.lines import JsonLines
 
 _TOOL_SECONDS = 10
 

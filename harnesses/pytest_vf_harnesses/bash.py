@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 import pytest_vf as vf
 from pytest_vf.config.base import Count, Seconds
 from pytest_vf.interception.toolbox import LocalTool, ToolError
-from pytest_vf.report.text import clip
+from pytest_vf.text import clip
 
 _SHELL = "Run a command with bash, or sh if there is none. Each call starts anew in the working folder."
 _EDIT = (

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 import pytest_vf as vf
-from pytest_vf.agents.runtime import Platform
 from pytest_vf.config.base import Table, validate
 from pytest_vf.config.secrets import public_url
 from pytest_vf.notices import notices
+from pytest_vf.sandbox.runtime import Platform
 from pytest_vf.threads import once
 from pytest_vf_harnesses.programs import Pinned, cache_folder
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 import pytest_vf as vf
-from pytest_vf.agents.runtime import Platform
+from pytest_vf.sandbox.runtime import Platform
 
 Words = Annotated[
     list[str], Field(min_length=1), BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)

@@ -5,8 +5,8 @@ from pathlib import PurePosixPath
 from shlex import join, quote
 
 import pytest_vf as vf
-from pytest_vf.agents.files import Entry
 from pytest_vf.records.messages import MCP_NAME
+from pytest_vf.sandbox.files import Entry
 from pytest_vf_harnesses.bundles import Bundle, Bundled
 from pytest_vf_harnesses.inputs import image_files
 

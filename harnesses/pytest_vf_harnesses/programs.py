@@ -14,10 +14,10 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 import pytest_vf as vf
-from pytest_vf.agents.runtime import Platform
 from pytest_vf.config.base import Table, validate
 from pytest_vf.config.secrets import public_url
 from pytest_vf.notices import notices
+from pytest_vf.sandbox.runtime import Platform
 from pytest_vf.threads import once
 
 

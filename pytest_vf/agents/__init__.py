@@ -1,1 +1,1 @@
-"""Agents, and the interfaces that harnesses and runtimes implement."""
+"""Agents, and the interface that harnesses implement."""

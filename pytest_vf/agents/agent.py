@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from pytest_vf.agents.harness import Harness
 from pytest_vf.agents.prompts import Prompt, to_messages, wrap
-from pytest_vf.agents.runtime import Runtime
 from pytest_vf.agents.session import Session
 from pytest_vf.config.settings import AgentSettings
 from pytest_vf.errors import Fault, Stopped, describe
@@ -18,6 +17,7 @@ from pytest_vf.interception.pipeline import Pipeline
 from pytest_vf.interception.toolbox import LocalTool, Toolbox
 from pytest_vf.records.messages import Message
 from pytest_vf.records.trace import Trace
+from pytest_vf.sandbox.runtime import Runtime
 
 if TYPE_CHECKING:
     from pytest_vf.interception.server import Server
@@ -32,14 +32,13 @@ class Prompted(Protocol):
     def system_prompt(self) -> str | None: ...
 
 
-class Doorway:
+class LazyServer:
     """The process's interception server, started when a program first needs it."""
 
     def __init__(self) -> None:
         self._server: Server | None = None
 
-    @property
-    def server(self) -> "Server":
+    def get(self) -> "Server":
         if self._server is None:
             from pytest_vf.interception.server import Server
 
@@ -52,13 +51,13 @@ class Doorway:
 
 
 @dataclass
-class Casting:
+class AgentParts:
     """What an episode puts behind a role."""
 
     task: Prompted
     settings: AgentSettings
     harness: Harness
-    doorway: Doorway
+    server: LazyServer
     open_pipeline: Callable[[float | None], tuple[Pipeline, int]]
     """Starts a trace, and gives its number in the episode."""
     tools: Callable[[Trace, Runtime | None], list[LocalTool]]
@@ -71,17 +70,17 @@ class Casting:
 class Agent:
     """Each `run` or `chat` is a new conversation, with a trace and limits of its own."""
 
-    def __init__(self, casting: Casting) -> None:
-        self._casting = casting
+    def __init__(self, parts: AgentParts) -> None:
+        self._parts = parts
 
     @property
     def runtime(self) -> Runtime | None:
         """Where its commands run. None if its harness runs none."""
-        return self._casting.runtime if self._casting.harness.runs_commands else None
+        return self._parts.runtime if self._parts.harness.runs_commands else None
 
     def within(self, runtime: Runtime) -> "Agent":
         """This agent in a runtime that `fresh` has made from its own."""
-        return Agent(replace(self._casting, runtime=runtime))
+        return Agent(replace(self._parts, runtime=runtime))
 
     async def run(
         self,
@@ -111,28 +110,28 @@ class Agent:
 
         By default only the main role gets the task's system prompt and tools.
         """
-        cast = self._casting
-        pipeline, number = cast.open_pipeline(timeout)
-        with_tools = cast.is_main if tools is None else tools
-        toolbox = Toolbox(cast.tools(pipeline.trace, cast.runtime) if with_tools else [])
-        program = cast.runtime.programs[cast.program] if cast.runtime and cast.program else None
+        parts = self._parts
+        pipeline, number = parts.open_pipeline(timeout)
+        with_tools = parts.is_main if tools is None else tools
+        toolbox = Toolbox(parts.tools(pipeline.trace, parts.runtime) if with_tools else [])
+        program = parts.runtime.programs[parts.program] if parts.runtime and parts.program else None
         async with AsyncExitStack() as stack:
-            door = partial(self._open_door, pipeline, toolbox, stack)
+            open_endpoint = partial(self._open_endpoint, pipeline, toolbox, stack)
             system_prompt = self._system_prompt(system_prompt)
             session = Session(
                 pipeline,
                 self.runtime,
-                door,
+                open_endpoint,
                 toolbox,
-                cast.skills,
-                cast.task,
+                parts.skills,
+                parts.task,
                 program,
                 system_prompt,
                 number,
                 stack,
             )
             try:
-                yield Chat(cast.harness, session, pipeline, cast.settings.prompt_template)
+                yield Chat(parts.harness, session, pipeline, parts.settings.prompt_template)
             except Stopped as stopped:
                 if stopped is not pipeline.reason:
                     raise  # it belongs to an enclosing chat
@@ -141,15 +140,17 @@ class Agent:
 
     def _system_prompt(self, asked: str | None) -> str | None:
         """Config replaces the main role's. It adds to another's, which may hold a persona."""
-        cast, configured = self._casting, self._casting.settings.system_prompt
-        if not cast.is_main:
+        parts, configured = self._parts, self._parts.settings.system_prompt
+        if not parts.is_main:
             return "\n\n".join(filter(None, (asked, configured))) or None
-        return next((text for text in (configured, asked, cast.task.system_prompt) if text is not None), None)
+        return next(
+            (text for text in (configured, asked, parts.task.system_prompt) if text is not None), None
+        )
 
-    async def _open_door(
+    async def _open_endpoint(
         self, pipeline: Pipeline, toolbox: Toolbox, stack: AsyncExitStack
     ) -> tuple[int, str]:
-        server = self._casting.doorway.server
+        server = self._parts.server.get()
         return server.port, await stack.enter_async_context(server.admit(pipeline, toolbox))
 
 

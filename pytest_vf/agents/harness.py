@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import ClassVar
 
-from pytest_vf.agents.runtime import Platform
 from pytest_vf.agents.session import Session
 from pytest_vf.config.base import Settings, Table
 from pytest_vf.records.messages import Message
+from pytest_vf.sandbox.runtime import Platform
 
 
 class Harness(Settings, ABC):

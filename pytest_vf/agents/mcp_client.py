@@ -14,10 +14,10 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
-from pytest_vf.agents.lines import JsonLines
 from pytest_vf.errors import Fault
 from pytest_vf.interception.toolbox import LocalTool, ToolError
 from pytest_vf.records.messages import Content, Json, Tool, image_part, simplest, text_part
+from pytest_vf.sandbox.lines import JsonLines
 
 _START_SECONDS, _DAY = 60, 86400
 _MODELS_MISTAKES = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)

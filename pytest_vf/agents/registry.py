@@ -7,9 +7,9 @@ from typing import Literal
 
 from pytest_vf.agents.function import harness_of
 from pytest_vf.agents.harness import Harness
-from pytest_vf.agents.runtime import Runtime
 from pytest_vf.config.imports import is_spec, load_object
 from pytest_vf.errors import ConfigError, suggest
+from pytest_vf.sandbox.runtime import Runtime
 
 Axis = Literal["harness", "runtime"]
 _GROUPS = {"harness": "pytest_vf.harnesses", "runtime": "pytest_vf.runtimes"}

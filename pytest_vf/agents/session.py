@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pytest_vf.agents.files import entries_of
-from pytest_vf.agents.process import Result
-from pytest_vf.agents.runtime import Runtime
 from pytest_vf.dialects.base import Request
 from pytest_vf.errors import Fault
 from pytest_vf.interception.pipeline import Pipeline
 from pytest_vf.interception.toolbox import LocalTool, Toolbox
 from pytest_vf.records.messages import Message, Tool, ToolCall
+from pytest_vf.sandbox.files import entries_of
+from pytest_vf.sandbox.process import Result
+from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.threads import in_thread
 
 _SHOWN_OUTPUT = 2000
@@ -25,7 +25,7 @@ class Session:
 
     _pipeline: Pipeline
     _runtime: Runtime | None
-    _open_door: Callable[[], Awaitable[tuple[int, str]]]
+    _open_endpoint: Callable[[], Awaitable[tuple[int, str]]]
     _toolbox: Toolbox
     _skills: Sequence[Path]
     task: Any
@@ -41,7 +41,7 @@ class Session:
     """Whatever else a harness keeps from turn to turn."""
     history: list[Message] = field(default_factory=list)
     """For a harness that keeps the conversation in this process."""
-    _door: tuple[int, str] | None = None
+    _endpoint: tuple[int, str] | None = None
 
     @property
     def model(self) -> str:
@@ -90,9 +90,9 @@ class Session:
 
         The origin is for use inside the runtime, unless `on_host` or the harness runs no commands.
         """
-        if self._door is None:
-            self._door = await self._open_door()
-        port, secret = self._door
+        if self._endpoint is None:
+            self._endpoint = await self._open_endpoint()
+        port, secret = self._endpoint
         port = await self._runtime.reach(port) if self._runtime and not on_host else port
         return f"http://127.0.0.1:{port}", secret
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from pytest_vf.errors import ConfigError, DataError, Fault
-from pytest_vf.report.text import printable
+from pytest_vf.text import printable
 
 _USAGE, _INTERRUPTED = 4, 2  # as pytest has them
 _RUN = "a run's folder (default: the latest)"

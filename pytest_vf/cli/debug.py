@@ -10,8 +10,8 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from pytest_vf.agents.runtime import Runtime
-from pytest_vf.plugin.debugging import in_runtime_of
+from pytest_vf.plugin.play.debugging import in_runtime_of
+from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.threads import in_thread
 
 _SHELL = "command -v bash >/dev/null && exec bash -i; exec sh -i"

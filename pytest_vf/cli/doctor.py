@@ -20,7 +20,7 @@ from pytest_vf.models.providers import find_endpoint, split_name
 from pytest_vf.models.remote import Remote
 from pytest_vf.models.upstream import Position
 from pytest_vf.records.messages import Message
-from pytest_vf.report.text import duration, printable
+from pytest_vf.text import duration, printable
 
 
 def main(arguments: Namespace) -> int:

@@ -12,8 +12,8 @@ from pytest_vf.config.files import toml_string
 from pytest_vf.errors import ConfigError
 from pytest_vf.models.providers import HOW_TO_NAME, find_endpoint
 from pytest_vf.models.remote import Remote
-from pytest_vf.report.text import clip, count, one_line, printable
 from pytest_vf.stats.paired import paired_bounds
+from pytest_vf.text import clip, count, one_line, printable
 
 
 def main(arguments: Namespace) -> None:

@@ -9,7 +9,7 @@ from pytest_vf.records.messages import Json
 from pytest_vf.records.runs import find_run
 from pytest_vf.report import table, verdicts
 from pytest_vf.report.profile import OUTCOMES, profile
-from pytest_vf.report.text import one_line
+from pytest_vf.text import one_line
 
 _WORDS = {
     "always": "always solved",

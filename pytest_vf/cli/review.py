@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_vf.cli.mistakes import Finding, find_mistakes
 from pytest_vf.errors import DataError
-from pytest_vf.report.text import count, one_line
+from pytest_vf.text import count, one_line
 
 _NOT_SOURCE = {"node_modules", "site-packages", "venv", "vf-runs", "__pycache__"}
 

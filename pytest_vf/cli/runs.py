@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from pytest_vf.errors import ConfigError, DataError
+from pytest_vf.gates.stored import summary_of
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.runs import list_runs
 from pytest_vf.report import table
-from pytest_vf.report.offline import summary_of
-from pytest_vf.report.text import count, one_line
+from pytest_vf.text import count, one_line
 
 _TEXTS = ("run", "started", "taskset", "model", "state")
 

@@ -5,14 +5,14 @@ import sys
 from argparse import Namespace
 
 from pytest_vf.errors import DataError, nearest
+from pytest_vf.gates.stored import summary_of
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.runs import find_run
 from pytest_vf.records.summary import Summary
 from pytest_vf.report import table, verdicts
 from pytest_vf.report.comparisons import comparisons
-from pytest_vf.report.offline import summary_of
-from pytest_vf.report.text import one_line
 from pytest_vf.report.transcript import whole_episode
+from pytest_vf.text import one_line
 
 _NAMED_TASKS = 8
 

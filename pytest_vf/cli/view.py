@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pytest_vf.cli.compare import gate_overrides, locate
 from pytest_vf.cli.output import write_file
+from pytest_vf.gates.judge import judge
+from pytest_vf.gates.stored import cells_against, summary_of
 from pytest_vf.records.runs import find_run
 from pytest_vf.report import html
-from pytest_vf.report.gates import judge
-from pytest_vf.report.offline import cases_against, summary_of
 
 
 def main(arguments: Namespace) -> None:
@@ -17,7 +17,7 @@ def main(arguments: Namespace) -> None:
     summary, cases, baseline = summary_of(folder), [], None
     if arguments.baseline:
         path, baseline = locate(arguments.baseline)
-        cases = cases_against(path, summary, folder, gate_overrides(arguments.set))
+        cases = cells_against(path, summary, folder, gate_overrides(arguments.set))
         summary.gates = judge(cases) + [gate for gate in summary.gates if gate.kind != "baseline"]
     out = Path(arguments.out or folder.path / "report.html")
     write_file(out, map(str.encode, html.render(folder, summary, cases, baseline)))

@@ -12,11 +12,11 @@ from typing import Any
 
 from pytest_vf.agents.agent import Agent
 from pytest_vf.errors import Fault, Stopped, describe
+from pytest_vf.grading.judges import Grade
 from pytest_vf.interception.meter import Abandoned
 from pytest_vf.records.episode import Score
 from pytest_vf.records.tolerance import reaches
 from pytest_vf.tasks.hooks import Hook
-from pytest_vf.tasks.judges import Grade
 from pytest_vf.tasks.task import Task
 from pytest_vf.threads import in_thread
 

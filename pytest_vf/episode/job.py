@@ -6,20 +6,20 @@ from pathlib import Path
 
 from pytest_vf.agents.prompts import to_messages
 from pytest_vf.agents.registry import runtime_class
-from pytest_vf.agents.sandbox import Sandbox
 from pytest_vf.config.base import validate
 from pytest_vf.config.settings import Config, RewardSettings
 from pytest_vf.episode.roles import Place, Role, layered
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.tolerance import reaches
+from pytest_vf.sandbox.settings import Sandbox
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hook, Hooks, hooks_of
 from pytest_vf.tasks.task import Task, folder_of
 from pytest_vf.tasks.taskset import Taskset
 from pytest_vf.tasks.tools import has_tools, tools_use_runtime
 
 
-class Stage:
+class ResolvedCell:
     """A cell with its parts looked up and their settings checked."""
 
     def __init__(self, cell: Cell, config: Config, taskset: Taskset) -> None:
@@ -45,7 +45,7 @@ class Stage:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Job:
-    stage: Stage
+    resolved: ResolvedCell
     task: Task
     rollouts: tuple[int, ...]
     """One, unless a group reward must see them together."""
@@ -55,17 +55,17 @@ class Job:
 
     @property
     def hooks(self) -> Hooks:
-        return self.stage.hooks_of(type(self.task))
+        return self.resolved.hooks_of(type(self.task))
 
     @property
     def roles(self) -> list[Role]:
-        return [self.stage.role(name) for name in (MAIN_ROLE, *self.hooks.roles)]
+        return [self.resolved.role(name) for name in (MAIN_ROLE, *self.hooks.roles)]
 
     @cached_property
     def shares_runtime(self) -> bool:
         """Whether anything uses the episode's runtime."""
         by_role = any(role.harness.runs_commands and not role.place for role in self.roles)
-        hooks = (hook for hook in self.hooks.all if hook.kind != "solve" or self.stage.config.validating)
+        hooks = (hook for hook in self.hooks.all if hook.kind != "solve" or self.resolved.config.validating)
         return by_role or any("runtime" in hook.parameters for hook in hooks) or tools_use_runtime(self.task)
 
     @property
@@ -74,7 +74,7 @@ class Job:
 
     def needs_runtime(self, hook: Hook) -> bool:
         return "runtime" in hook.parameters or any(
-            self.stage.role(n).harness.runs_commands for n in hook.roles
+            self.resolved.role(n).harness.runs_commands for n in hook.roles
         )
 
     def sandbox_in(self, place: Place) -> Sandbox:
@@ -91,36 +91,38 @@ class Job:
 
     @property
     def solved_at(self) -> float:
-        chosen, highest = self.stage.taskset.solved_at, self.hooks.reward_range[1]
+        chosen, highest = self.resolved.taskset.solved_at, self.hooks.reward_range[1]
         return highest if chosen is None else chosen
 
     def check(self) -> None:
         if not reaches(self.hooks.reward_range[1], self.solved_at):
             raise ConfigError(
-                f"{self.stage.cell.taskset} has solved_at = {self.solved_at:g}, "
+                f"{self.resolved.cell.taskset} has solved_at = {self.solved_at:g}, "
                 f"but its highest reward is {self.hooks.reward_range[1]:g}."
             )
 
     def obstacle(self) -> str | None:
         """Why this task cannot be played in this cell, if it cannot."""
-        stage, prompt, main = self.stage, self.task.prompt, self.stage.role(MAIN_ROLE)
-        if self.shares_runtime and (problem := stage.place.kind.cannot_provide(self.sandbox_in(stage.place))):
-            return f"the runtime {stage.cell.runtime} {problem}"
+        resolved, prompt, main = self.resolved, self.task.prompt, self.resolved.role(MAIN_ROLE)
+        if self.shares_runtime and (
+            problem := resolved.place.kind.cannot_provide(self.sandbox_in(resolved.place))
+        ):
+            return f"the runtime {resolved.cell.runtime} {problem}"
         if isinstance(prompt, list) and (problem := main.harness.cannot_take(to_messages(prompt))):
-            return f"the harness {stage.cell.harness} {problem}"
+            return f"the harness {resolved.cell.harness} {problem}"
         if has_tools(self.task) and not main.harness.can("tools"):
-            return f"the harness {stage.cell.harness} takes no tools"
+            return f"the harness {resolved.cell.harness} takes no tools"
         for role in self.roles:
             for skill in self.skills_of(role):
                 if not (skill / "SKILL.md").is_file():
                     raise DataError(f"{skill} is not a skill: it has no SKILL.md")
-                if not role.harness.can("skills") and not stage.config.validating:
+                if not role.harness.can("skills") and not resolved.config.validating:
                     return f"the harness {role.harness_name} takes no skills"
         return None
 
 
 def default_runtimes(taskset: Taskset, harness: str, tasks: list[Task], config: Config) -> list[str]:
-    trial = Stage(Cell(taskset.name, "", harness, "subprocess", None), config, taskset)
+    trial = ResolvedCell(Cell(taskset.name, "", harness, "subprocess", None), config, taskset)
     if not any(Job(trial, task, (0,)).shares_runtime for task in tasks):
         return list(dict.fromkeys(taskset.runtimes)) or ["subprocess"]
     # Only the user can let commands reach the host.

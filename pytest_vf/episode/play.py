@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any
 
-from pytest_vf.episode.cast import Cast, Models, Shared
+from pytest_vf.episode.context import EpisodeContext, Models, Shared
 from pytest_vf.episode.job import Job
 from pytest_vf.episode.scoring import fail, score
 from pytest_vf.episode.state import blank_episode, own_copy, record_state
@@ -21,7 +21,7 @@ class Play:
     ) -> None:
         self.episode = blank_episode(job, rollout)
         self.fatal = False
-        self.before_run: Callable[[Cast], Awaitable[None]] | None = None
+        self.before_run: Callable[[EpisodeContext], Awaitable[None]] | None = None
         self.left_out: Collection[Hook] = ()
         self._shared, self._job, self._fixtures, self._models = shared, job, fixtures, models
         self._task = job.task
@@ -48,17 +48,19 @@ class Play:
     async def _phases(self, stack: AsyncExitStack) -> None:
         with self._timed("setup"):
             self._task = own_copy(self._job.task)
-            cast = Cast(self._shared, self._job, self.episode, self._task, self._fixtures, self._models)
-            await cast.set_up(stack)
+            context = EpisodeContext(
+                self._shared, self._job, self.episode, self._task, self._fixtures, self._models
+            )
+            await context.set_up(stack)
         self._phase = "run"
         with self._timed("run"):
             if self.before_run:
-                await self.before_run(cast)
-            self._choose_main_trace(await cast.call(self._job.hooks.run))
+                await self.before_run(context)
+            self._choose_main_trace(await context.call(self._job.hooks.run))
         self._phase = "scoring"
         with self._timed("scoring"):
             record_state(self.episode, self._job.task, self._task)  # as a rescore must find it
-            await score(cast, left_out=self.left_out)
+            await score(context, left_out=self.left_out)
 
     def _choose_main_trace(self, returned: object) -> None:
         traces = list(enumerate(self.episode.traces))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from pytest_vf.episode.cast import Cast, Models, Shared
+from pytest_vf.episode.context import EpisodeContext, Models, Shared
 from pytest_vf.episode.job import Job
 from pytest_vf.episode.play import Play
 from pytest_vf.episode.rescore import rescore
@@ -71,7 +71,7 @@ class Player(Shared):
         return Outcome([solving.episode])
 
     async def close(self) -> None:
-        await self.doorway.close()
+        await self.server.close()
         await self.upstreams.close()
 
     async def _score_group(
@@ -84,5 +84,7 @@ class Player(Shared):
     ) -> None:
         if job.hooks.group_rewards and not all(episode.error for episode in episodes):
             await score_group(
-                Cast(self, job, episodes[0], own_copy(job.task), fixtures, models), episodes, left_out
+                EpisodeContext(self, job, episodes[0], own_copy(job.task), fixtures, models),
+                episodes,
+                left_out,
             )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pytest_vf.episode.cast import Cast, Models, Shared
+from pytest_vf.episode.context import EpisodeContext, Models, Shared
 from pytest_vf.episode.job import Job
 from pytest_vf.episode.scoring import fail, score
 from pytest_vf.episode.state import blank_episode, own_copy, restore_state
@@ -26,7 +26,7 @@ async def rescore(
     else:
         try:
             restore_state(task := own_copy(job.task), old)
-            await score(Cast(shared, job, episode, task, fixtures, models), old)
+            await score(EpisodeContext(shared, job, episode, task, fixtures, models), old)
         except Fault as fault:
             fail(episode, fault, "scoring")
     return episode

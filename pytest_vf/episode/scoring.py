@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from pytest_vf.config.secrets import redact
 from pytest_vf.episode.calling import as_metrics, as_score
-from pytest_vf.episode.cast import Cast
+from pytest_vf.episode.context import EpisodeContext
 from pytest_vf.episode.job import Job
 from pytest_vf.errors import Fault
 from pytest_vf.records.episode import Episode, Error, Phase, Score
@@ -15,24 +15,28 @@ from pytest_vf.records.trace import Trace
 from pytest_vf.tasks.hooks import Hook
 
 
-async def score(cast: Cast, old: Episode | None = None, left_out: Collection[Hook] = ()) -> None:
+async def score(context: EpisodeContext, old: Episode | None = None, left_out: Collection[Hook] = ()) -> None:
     """With `old`, this is a rescore, and what needs the runtime is taken from there."""
-    episode, job = cast.episode, cast.job
+    episode, job = context.episode, context.job
     faults: list[Fault] = []
     for hook in (hook for hook in job.hooks.rewards + job.hooks.metrics if hook not in left_out):
         with _noting(faults):
             if old and job.needs_runtime(hook):
                 _keep(hook, episode, old)
             elif hook.kind == "reward":
-                episode.rewards[hook.name] = as_score(hook, await cast.call(hook, trace=_main_trace(episode)))
+                episode.rewards[hook.name] = as_score(
+                    hook, await context.call(hook, trace=_main_trace(episode))
+                )
             else:
-                episode.metrics |= as_metrics(hook, await cast.call(hook, trace=_main_trace(episode)))
+                episode.metrics |= as_metrics(hook, await context.call(hook, trace=_main_trace(episode)))
     if faults:
         raise next((fault for fault in faults if fault.fatal), faults[0])
     _sum_up(episode, job)
 
 
-async def score_group(cast: Cast, episodes: Sequence[Episode], left_out: Collection[Hook] = ()) -> None:
+async def score_group(
+    context: EpisodeContext, episodes: Sequence[Episode], left_out: Collection[Hook] = ()
+) -> None:
     """A group is scored whole or not at all: without one member, the others' values would differ."""
     try:
         if broken := next((episode for episode in episodes if episode.error), None):
@@ -40,8 +44,8 @@ async def score_group(cast: Cast, episodes: Sequence[Episode], left_out: Collect
             cause = f"Rollout {broken.rollout} of its group has an error: {broken.error.message}"
             raise Fault(broken.error.kind, cause)
         traces = list(map(_main_trace, episodes))
-        for hook in (hook for hook in cast.job.hooks.group_rewards if hook not in left_out):
-            given = await cast.call(hook, episodes=list(episodes), traces=traces)
+        for hook in (hook for hook in context.job.hooks.group_rewards if hook not in left_out):
+            given = await context.call(hook, episodes=list(episodes), traces=traces)
             values = (
                 list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else []
             )
@@ -54,7 +58,7 @@ async def score_group(cast: Cast, episodes: Sequence[Episode], left_out: Collect
             fail(episode, fault, "scoring")
     else:
         for episode in episodes:
-            _sum_up(episode, cast.job)
+            _sum_up(episode, context.job)
 
 
 def fail(episode: Episode, fault: Fault, phase: Phase | None) -> None:

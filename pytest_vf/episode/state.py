@@ -15,7 +15,7 @@ from pytest_vf.tasks.task import Task
 def blank_episode(job: Job, rollout: int) -> Episode:
     record = TaskRecord(id=job.task.id, hash=job.task.hash, data=fields_of(job.task))
     timing = Timing(start=round(time.time(), 3))
-    return Episode(**job.stage.cell._asdict(), rollout=rollout, task=record, timing=timing)
+    return Episode(**job.resolved.cell._asdict(), rollout=rollout, task=record, timing=timing)
 
 
 def own_copy(task: Task) -> Task:

@@ -7,7 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from pytest_vf.config.settings import Config
-from pytest_vf.episode.job import Job, Stage
+from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.errors import ConfigError, DataError, Fault, suggest
 from pytest_vf.models.providers import Endpoint, find_endpoint, split_name
@@ -28,29 +28,29 @@ class Upstreams:
         self.pace: Pace | None = None
         self._remotes: dict[object, Upstream] = {}
 
-    def check(self, stage: Stage, role: Role) -> None:
+    def check(self, resolved: ResolvedCell, role: Role) -> None:
         """Find a missing model or key, or an unreadable recording, before anything is paid for."""
-        if role.model is None and not _is_replay(stage.cell.model):
+        if role.model is None and not _is_replay(resolved.cell.model):
             raise ConfigError(
-                f"{stage.cell.taskset} has the role {role.name!r}, which needs a model of its own:\n"
+                f"{resolved.cell.taskset} has the role {role.name!r}, which needs a model of its own:\n"
                 f"  --vf-set=agents.{role.name}.model=MODEL\n"
                 f"If it should share the model under test, set agents.{role.name}.self_play=true."
             )
-        may_be_called = role.under_test or not _is_replay(stage.cell.model)
+        may_be_called = role.under_test or not _is_replay(resolved.cell.model)
         if may_be_called and split_name(role.model or "")[0] != "local":
-            self._of(stage, role)
+            self._of(resolved, role)
 
     def for_role(self, job: Job, rollout: int, old: Episode | None, role: Role, grading: bool) -> Upstream:
         """`old` is the episode that is being rescored."""
-        stage = job.stage
+        resolved = job.resolved
         is_live = role.model is not None and not _is_replay(role.model)
-        live = partial(self._of_or_fault, stage, role) if is_live else None
+        live = partial(self._of_or_fault, resolved, role) if is_live else None
         if old is not None:  # what made its scoring fail must not be given again
             takes = [take for key, take in takes_of(old).items() if key[2] == role.name and not old.error]
             return _recalled(role, takes, None if role.under_test else live)
-        if live and not _is_replay(stage.cell.model):
+        if live and not _is_replay(resolved.cell.model):
             return live()
-        replay = self._of_or_fault(stage, role if _is_replay(role.model) else stage.role(MAIN_ROLE))
+        replay = self._of_or_fault(resolved, role if _is_replay(role.model) else resolved.role(MAIN_ROLE))
         assert isinstance(replay, Replay)
         takes = replay.takes_for(job.task.id, rollout, role.name)
         if grading and (live or any(take.requests is not None for take in takes)):
@@ -61,22 +61,22 @@ class Upstreams:
         for upstream in self._remotes.values():
             await upstream.close()
 
-    def _of(self, stage: Stage, role: Role) -> Upstream:
-        role = stage.role(MAIN_ROLE) if role.under_test and _is_replay(role.model) else role
+    def _of(self, resolved: ResolvedCell, role: Role) -> Upstream:
+        role = resolved.role(MAIN_ROLE) if role.under_test and _is_replay(role.model) else role
         if role not in self._connected:
             model = role.model or ""
             connected = (
-                _replay(split_name(model)[1], stage)
+                _replay(split_name(model)[1], resolved)
                 if _is_replay(model)
                 else self._remote(model, role.config)
             )
             self._connected[role] = connected
         return self._connected[role]
 
-    def _of_or_fault(self, stage: Stage, role: Role) -> Upstream:
+    def _of_or_fault(self, resolved: ResolvedCell, role: Role) -> Upstream:
         """Beside a recording a judge may never be called, so its key is not asked for sooner."""
         try:
-            return self._of(stage, role)
+            return self._of(resolved, role)
         except (ConfigError, DataError) as error:
             raise Fault("provider", str(error), fatal=True) from None
 
@@ -108,8 +108,8 @@ def _recalled(role: Role, takes: list[Take], live: Callable[[], Upstream] | None
     return Recalled(split_name(role.model or "")[1], own, live)
 
 
-def _replay(source: str, stage: Stage) -> Upstream:
-    taskset, cell = stage.taskset, stage.cell
+def _replay(source: str, resolved: ResolvedCell) -> Upstream:
+    taskset, cell = resolved.taskset, resolved.cell
     provided = taskset.recordings()
     is_default = source == taskset.default_recording
     recording = provided.get(source, source if is_default else None)

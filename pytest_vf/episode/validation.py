@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from pytest_vf.episode.cast import Cast
+from pytest_vf.episode.context import EpisodeContext
 from pytest_vf.episode.job import Job
 from pytest_vf.episode.roles import Role
 from pytest_vf.errors import Fault
@@ -23,11 +23,11 @@ class Script:
     def __init__(self) -> None:
         self._replies: dict[str, list[Any]] = {}
 
-    async def solve(self, cast: Cast) -> None:
-        given = await cast.call(cast.job.hooks.solve) if cast.job.hooks.solve else None
+    async def solve(self, context: EpisodeContext) -> None:
+        given = await context.call(context.job.hooks.solve) if context.job.hooks.solve else None
         by_role = given if isinstance(given, Mapping) else {MAIN_ROLE: given}
         for role, replies in by_role.items():
-            if role not in (MAIN_ROLE, *cast.job.hooks.roles):
+            if role not in (MAIN_ROLE, *context.job.hooks.roles):
                 raise Fault("task", f"solve gave replies for {role!r}, which is no role of this task.")
             replies = replies if isinstance(replies, list | tuple) else [] if replies is None else [replies]
             self._replies[role] = [reply if isinstance(reply, dict) else str(reply) for reply in replies]

@@ -11,7 +11,6 @@ from urllib.parse import quote
 from pydantic import Field, PrivateAttr
 
 from pytest_vf.agents.agent import Agent
-from pytest_vf.agents.runtime import Runtime
 from pytest_vf.config.secrets import public_url
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Request, Response, WireError, reading
@@ -21,6 +20,7 @@ from pytest_vf.interception.toolbox import LocalTool
 from pytest_vf.records.jsonl import read_jsonl
 from pytest_vf.records.messages import MCP_PREFIX, Json, Tool
 from pytest_vf.records.trace import Trace
+from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.tasks import marks
 from pytest_vf.tasks.task import Task
 from pytest_vf.tasks.tools import RemoteToolset

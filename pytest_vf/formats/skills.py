@@ -9,15 +9,16 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from pytest_vf.agents.agent import Agent
-from pytest_vf.agents.runtime import Runtime
 from pytest_vf.config.base import M, Names, Table, explain
 from pytest_vf.config.files import open_text
 from pytest_vf.errors import DataError, suggest
 from pytest_vf.formats.base import Format
 from pytest_vf.formats.yaml_files import parse_yaml, read_yaml
+from pytest_vf.grading import judges
 from pytest_vf.records.jsonl import parse_json
 from pytest_vf.records.trace import Trace
-from pytest_vf.tasks import judges, marks
+from pytest_vf.sandbox.runtime import Runtime
+from pytest_vf.tasks import marks
 from pytest_vf.tasks.task import Task
 
 _FRONT_MATTER = re.compile(r"\A---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)

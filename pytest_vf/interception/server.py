@@ -33,7 +33,7 @@ _Answer = asyncio.Task[Json | str]
 
 
 @dataclass
-class _Guest:
+class _Client:
     pipeline: Pipeline
     toolbox: Toolbox
     calls: set[asyncio.Task[Any]] = field(default_factory=set)
@@ -43,7 +43,7 @@ class _Guest:
 
 class Server:
     def __init__(self) -> None:
-        self._guests: dict[str, _Guest] = {}
+        self._clients: dict[str, _Client] = {}
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
         self.port: int = self._listener.getsockname()[1]
         app = web.Application(client_max_size=MAX_REQUEST_BYTES)
@@ -65,26 +65,26 @@ class Server:
         if toolbox.tools:  # slow enough to stall the loop, and to time an agent out
             await once(import_module, "pytest_vf.interception.mcp_server")
         secret = f"vf-{token_urlsafe(24)}"
-        guest = self._guests[secret] = _Guest(pipeline, toolbox)
+        client = self._clients[secret] = _Client(pipeline, toolbox)
         try:
             yield secret
         finally:
-            del self._guests[secret]
-            for call in guest.calls:
+            del self._clients[secret]
+            for call in client.calls:
                 call.cancel()
 
     async def _start(self) -> None:
         await self._runner.setup()
         await web.SockSite(self._runner, self._listener, backlog=4096).start()
 
-    def _guest_of(self, http: web.Request) -> _Guest | None:
+    def _client_of(self, http: web.Request) -> _Client | None:
         bearer = http.headers.get("authorization", "").partition(" ")[2]
-        return self._guests.get(bearer) or self._guests.get(http.headers.get("x-api-key", ""))
+        return self._clients.get(bearer) or self._clients.get(http.headers.get("x-api-key", ""))
 
     async def _count_tokens(self, http: web.Request) -> web.Response:
         """An estimate, since most models cannot be asked."""
         dialect = DIALECTS["messages"]
-        if self._guest_of(http) is None:
+        if self._client_of(http) is None:
             return _refusal(dialect, 401, _NO_EPISODE)
         try:
             with reading("the request"):
@@ -94,16 +94,16 @@ class Server:
         return web.json_response({"input_tokens": estimate_tokens(messages)})
 
     async def _serve_tools(self, http: web.Request) -> web.Response:
-        guest = self._guests.get(http.match_info["secret"])
-        if guest is None or not guest.toolbox.tools:
+        client = self._clients.get(http.match_info["secret"])
+        if client is None or not client.toolbox.tools:
             raise web.HTTPNotFound
         from pytest_vf.interception import mcp_server
 
-        return await mcp_server.respond(http, guest.toolbox, partial(_use_tool, guest))
+        return await mcp_server.respond(http, client.toolbox, partial(_use_tool, client))
 
     async def _handle(self, dialect: Dialect, http: web.Request) -> web.StreamResponse:
-        guest = self._guest_of(http)
-        if guest is None:
+        client = self._client_of(http)
+        if client is None:
             return _refusal(dialect, 401, _NO_EPISODE)
         try:
             if (http.content_length or 0) > MAX_REQUEST_BYTES:
@@ -112,15 +112,15 @@ class Server:
             with reading("the request"):
                 request = dialect.read_request(shallow(json.loads(raw)))
         except web.HTTPRequestEntityTooLarge:
-            return _reject(guest, dialect, 413, f"it is over the limit of {MAX_REQUEST_BYTES >> 20} MiB")
+            return _reject(client, dialect, 413, f"it is over the limit of {MAX_REQUEST_BYTES >> 20} MiB")
         except WireError as error:
-            return _reject(guest, dialect, 400, str(error))
+            return _reject(client, dialect, 400, str(error))
         assert request.native
         request.native.headers = {
             name: http.headers[name] for name in _RELAYED_HEADERS if name in http.headers
         }
-        answer = _earlier_answer(guest, http, raw) or _start_call(guest, dialect, request)
-        guest.last = (raw, answer)
+        answer = _earlier_answer(client, http, raw) or _start_call(client, dialect, request)
+        client.last = (raw, answer)
         try:
             if request.stream:
                 return await _stream(dialect, http, answer, request.native.body)
@@ -128,23 +128,23 @@ class Server:
             body = _outcome(answer)
             return _refusal(dialect, _ENDED, body) if isinstance(body, str) else web.json_response(body)
         except (asyncio.CancelledError, ConnectionError):
-            guest.undelivered[raw] = answer
+            client.undelivered[raw] = answer
             raise
 
 
-def _earlier_answer(guest: _Guest, http: web.Request, raw: bytes) -> _Answer | None:
+def _earlier_answer(client: _Client, http: web.Request, raw: bytes) -> _Answer | None:
     """A resent request is one turn. An agent that samples one prompt twice gets two."""
-    if answer := guest.undelivered.pop(raw, None):
+    if answer := client.undelivered.pop(raw, None):
         return answer
     is_retry = http.headers.get("x-stainless-retry-count", "0") != "0"
-    return guest.last[1] if is_retry and guest.last and guest.last[0] == raw else None
+    return client.last[1] if is_retry and client.last and client.last[0] == raw else None
 
 
-def _start_call(guest: _Guest, dialect: Dialect, request: Request) -> _Answer:
+def _start_call(client: _Client, dialect: Dialect, request: Request) -> _Answer:
     async def call() -> Json | str:
         assert request.native
         try:
-            response = await guest.pipeline.call(request)
+            response = await client.pipeline.call(request)
             if response.native and response.native.dialect == dialect.name:
                 return response.native.body
             return dialect.write_response(response, request.native.body)
@@ -153,28 +153,28 @@ def _start_call(guest: _Guest, dialect: Dialect, request: Request) -> _Answer:
         except Stopped as stopped:
             return f"The episode has ended: {stopped.condition}."
         except BaseException as error:
-            guest.pipeline.end(error)
+            client.pipeline.end(error)
             return "The episode has ended with an error."  # its details are not for the sandbox
 
     answer = asyncio.create_task(call())
-    guest.calls.add(answer)
-    answer.add_done_callback(guest.calls.discard)
+    client.calls.add(answer)
+    answer.add_done_callback(client.calls.discard)
     return answer
 
 
-async def _use_tool(guest: _Guest, call: ToolCall) -> Message:
+async def _use_tool(client: _Client, call: ToolCall) -> Message:
     async def use() -> Message | None:
         try:
-            guest.pipeline.raise_if_ended()
-            return await guest.toolbox.answer(call)
+            client.pipeline.raise_if_ended()
+            return await client.toolbox.answer(call)
         except asyncio.CancelledError:
             raise
         except BaseException as error:
-            guest.pipeline.end(error)
+            client.pipeline.end(error)
             return None
 
-    guest.calls.add(work := asyncio.create_task(use()))
-    work.add_done_callback(guest.calls.discard)
+    client.calls.add(work := asyncio.create_task(use()))
+    work.add_done_callback(client.calls.discard)
     await asyncio.wait([work])
     result = None if work.cancelled() else work.result()
     return result or Message(role="tool", content="The episode has ended.", is_error=True)
@@ -204,8 +204,8 @@ async def _stream(dialect: Dialect, http: web.Request, answer: _Answer, request:
     return stream
 
 
-def _reject(guest: _Guest, dialect: Dialect, status: int, problem: str) -> web.Response:
-    guest.pipeline.end(Fault("harness", f"The agent sent a request that cannot be served: {problem}"))
+def _reject(client: _Client, dialect: Dialect, status: int, problem: str) -> web.Response:
+    client.pipeline.end(Fault("harness", f"The agent sent a request that cannot be served: {problem}"))
     return _refusal(dialect, status, problem)
 
 

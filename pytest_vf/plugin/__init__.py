@@ -6,8 +6,10 @@ from typing import Any
 
 import pytest
 
-from pytest_vf.plugin import garbage, modules, options
-from pytest_vf.plugin.switchboard import Switchboard
+from pytest_vf.plugin import options
+from pytest_vf.plugin.collect import modules
+from pytest_vf.plugin.play import garbage
+from pytest_vf.plugin.xdist.bridge import XdistBridge
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -23,7 +25,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     if name := options.format_of(session.config, session.config.option):
-        from pytest_vf.plugin.formats import Finder
+        from pytest_vf.plugin.collect.formats import Finder
 
         session.config.pluginmanager.register(Finder(name))
 
@@ -32,18 +34,18 @@ def pytest_configure(config: pytest.Config) -> None:
     garbage.prepare(config)
     config.addinivalue_line("markers", "vf_strict: fail each unsolved episode of this taskset (pytest-vf)")
     if options.gate_flags(config) and not hasattr(config, "workerinput"):
-        from pytest_vf.plugin.unjudged import Unjudged
+        from pytest_vf.plugin.output.unjudged import Unjudged
 
         config.pluginmanager.register(Unjudged())
     if config.getoption("markers"):
-        from pytest_vf.plugin.markers import Markers
+        from pytest_vf.plugin.collect.markers import Markers
 
         Markers(config)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(config: pytest.Config, specs: list[Any]) -> None:
-    config.pluginmanager.register(Switchboard(config))
+    config.pluginmanager.register(XdistBridge(config))
     if any(not spec.popen or spec.chdir for spec in specs):
         from pytest_vf.plugin.private import let_paths_reach_remote_workers
 
@@ -64,6 +66,6 @@ def pytest_pycollect_makeitem(collector: pytest.Module, name: str, obj: Any) -> 
     loaded = sys.modules.get("pytest_vf.tasks.taskset")
     if loaded is None or not isinstance(obj, type) or loaded.Taskset not in obj.__mro__:
         return None
-    from pytest_vf.plugin.collection import Collection
+    from pytest_vf.plugin.collect.collection import Collection
 
     return Collection.of(collector.config).collect(collector, name, obj)

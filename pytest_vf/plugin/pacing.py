@@ -6,7 +6,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from itertools import count
 
-from pytest_vf.plugin.switchboard import Message
+from pytest_vf.plugin.xdist.bridge import Message
 
 
 class Bookings:

@@ -1,1 +1,1 @@
-"""From episodes to summaries, tables and transcripts."""
+"""Shows results as tables, pages, transcripts and exports. It decides nothing."""

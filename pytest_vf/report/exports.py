@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Request, present
+from pytest_vf.grading.judges import text_of
 from pytest_vf.models.recordings import takes_of
 from pytest_vf.records import wire
 from pytest_vf.records.episode import Episode, usage_under_test
@@ -14,8 +15,7 @@ from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.samples import group_means, samples_of, set_advantages
 from pytest_vf.records.trace import Trace
 from pytest_vf.report.profile import numbers_of
-from pytest_vf.report.text import printable
-from pytest_vf.tasks.judges import text_of
+from pytest_vf.text import printable
 
 Episodes = Callable[[], Iterable[Episode]]
 """Gives the episodes anew each time, so that they need not fit in memory."""

@@ -12,16 +12,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from statistics import fmean
 
+from pytest_vf.gates.cell import GatedCell
+from pytest_vf.gates.pairing import task_score
 from pytest_vf.records.episode import Cell, Episode, usage_under_test
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.messages import Json
 from pytest_vf.records.summary import CellSummary, Gate, Summary
 from pytest_vf.records.trace import PER_TOKEN
 from pytest_vf.report import table, verdicts
-from pytest_vf.report.case import Case
 from pytest_vf.report.comparisons import comparisons
 from pytest_vf.report.exports import prompt_of, reply_of
-from pytest_vf.report.pairing import task_score
 from pytest_vf.stats.intervals import mean_interval
 
 _SCRIPTS = (
@@ -77,7 +77,7 @@ class _Chunks:
 
 
 def render(
-    folder: RunFolder, summary: Summary, cases: Sequence[Case], baseline: RunFolder | None
+    folder: RunFolder, summary: Summary, cases: Sequence[GatedCell], baseline: RunFolder | None
 ) -> Iterator[str]:
     """`cases` pair the cells with a baseline's. `baseline` is None if that is only a summary."""
     chunks, olds = _Chunks(), {case.cell.cell: case for case in cases if case.old}
@@ -144,7 +144,7 @@ def _cell(
     row: table.Row,
     summary: Summary,
     index: dict[str, list[Json]],
-    case: Case | None,
+    case: GatedCell | None,
     before: Index,
 ) -> Json:
     old = case.old if case else None

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.summary import CellSummary
 from pytest_vf.records.trace import Usage
-from pytest_vf.report.text import count, duration, one_line
+from pytest_vf.text import count, duration, one_line
 
 Row = dict[str, str]
 _UNKNOWN = "-"

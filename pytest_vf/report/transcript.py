@@ -8,7 +8,7 @@ from pytest_vf.records.episode import Episode
 from pytest_vf.records.messages import Message
 from pytest_vf.records.trace import Trace
 from pytest_vf.report.table import label
-from pytest_vf.report.text import clip, count, one_line, printable
+from pytest_vf.text import clip, count, one_line, printable
 
 _FIRST, _LAST = 3, 12
 _MESSAGE_LENGTH = 1200

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_vf.records.summary import CellSummary, Gate
 from pytest_vf.report.table import short_label
-from pytest_vf.report.text import count, one_line
+from pytest_vf.text import count, one_line
 
 _NAMED_TASKS = 8
 

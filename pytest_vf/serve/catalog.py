@@ -13,9 +13,9 @@ from pytest_vf.config.base import Settings, Table, merge, validate
 from pytest_vf.config.imports import module_at
 from pytest_vf.config.settings import Config, default_sandboxes
 from pytest_vf.episode.descriptors import make_room_for
-from pytest_vf.episode.job import Job, Stage, default_runtimes
-from pytest_vf.episode.knobs import Knobs
+from pytest_vf.episode.job import Job, ResolvedCell, default_runtimes
 from pytest_vf.episode.player import Player
+from pytest_vf.episode.tasksets import TasksetBuilder
 from pytest_vf.errors import ConfigError, suggest
 from pytest_vf.models.providers import split_name
 from pytest_vf.records.episode import Cell, Episode
@@ -43,8 +43,8 @@ class Catalog:
         if len(config.harness) > 1 or len(config.runtime) > 1 or config.variant:
             raise ConfigError("One harness and one runtime are served, and no variant.")
         make_room_for(config.concurrency)
-        self.config, self.player, self.knobs = config, Player(), Knobs()
-        self.tasksets = _tasksets_in(path, config, self.knobs)
+        self.config, self.player, self.builder = config, Player(), TasksetBuilder()
+        self.tasksets = _tasksets_in(path, config, self.builder)
         self.tasks = {
             name: {task.id: task for task in select(taskset, config.tasks, config.seed).tasks}
             for name, taskset in self.tasksets.items()
@@ -70,14 +70,14 @@ class Catalog:
         if "extra" in order.sampling:  # through a gateway, such fields can name another address
             raise ConfigError("sampling.extra can be set only where the server is started.")
         keys = json.dumps({"sampling": order.sampling, **(overrides or {})}, sort_keys=True, default=repr)
-        stage = self._stage(name, self._model_for(order.model, self.tasksets[name]), keys)
-        together = bool(stage.hooks_of(type(task)).group_rewards)
+        resolved = self._stage(name, self._model_for(order.model, self.tasksets[name]), keys)
+        together = bool(resolved.hooks_of(type(task)).group_rewards)
         groups = [tuple(range(order.n))] if together else [(rollout,) for rollout in range(order.n)]
-        jobs = [Job(stage, task, rollouts) for rollouts in groups]
+        jobs = [Job(resolved, task, rollouts) for rollouts in groups]
         if obstacle := jobs[0].obstacle():
             raise ConfigError(f"Task {task.id} cannot be played: {obstacle}.")
         for role in jobs[0].roles:
-            self.player.upstreams.check(stage, role)
+            self.player.upstreams.check(resolved, role)
         return jobs
 
     async def play(self, order: Order, overrides: Table | None = None) -> list[Episode]:
@@ -101,15 +101,15 @@ class Catalog:
         tasks = list(self.tasks[taskset.name].values())
         harness = (self.config.harness or taskset.harnesses or ["null"])[0]
         runtime = (self.config.runtime or default_runtimes(taskset, harness, tasks, self.config))[0]
-        stage = Stage(Cell(taskset.name, "", harness, runtime, None), self.config, taskset)
-        jobs = [Job(stage, task, (0,)) for task in {type(task): task for task in tasks}.values()]
+        resolved = ResolvedCell(Cell(taskset.name, "", harness, runtime, None), self.config, taskset)
+        jobs = [Job(resolved, task, (0,)) for task in {type(task): task for task in tasks}.values()]
         for job in jobs:
             job.check()
             if fixtures := job.hooks.fixtures:
                 raise ConfigError(
                     f"{taskset.name} needs the pytest fixture {min(fixtures)!r}, so only pytest can run it."
                 )
-        self.knobs.notice_hooks(stage, [job.hooks for job in jobs])
+        self.builder.notice_hooks(resolved, [job.hooks for job in jobs])
         return harness, runtime
 
     def _model_for(self, asked: str | None, taskset: Taskset) -> str:
@@ -123,17 +123,17 @@ class Catalog:
             raise ConfigError("A local: model is for pytest alone. Serve it, and name its address.")
         return model
 
-    def _make_stage(self, name: str, model: str, keys: str) -> Stage:
+    def _make_stage(self, name: str, model: str, keys: str) -> ResolvedCell:
         config = validate(Config, merge(self.config.model_dump(by_alias=True), json.loads(keys)))
-        return Stage(Cell(name, model, *self._axes[name], None), config, self.tasksets[name])
+        return ResolvedCell(Cell(name, model, *self._axes[name], None), config, self.tasksets[name])
 
 
-def _tasksets_in(path: Path, config: Config, knobs: Knobs) -> dict[str, Taskset]:
+def _tasksets_in(path: Path, config: Config, builder: TasksetBuilder) -> dict[str, Taskset]:
     if not (file := path / "taskset.py" if path.is_dir() else path).is_file():
         raise ConfigError(f"There is no file {file}.")
     tasksets: dict[str, Taskset] = {}
     for cls in tasksets_of(module_at(file.resolve())):
-        taskset = knobs.build(cls, config, None)
+        taskset = builder.build(cls, config, None)
         if (other := tasksets.setdefault(taskset.name, taskset)) is not taskset:
             raise same_name(cls.__name__, type(other).__name__, taskset.name)
     if not tasksets:

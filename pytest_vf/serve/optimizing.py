@@ -11,12 +11,12 @@ import numpy as np
 from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects.base import Request
 from pytest_vf.errors import ConfigError, Fault
+from pytest_vf.grading.judges import text_of
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.serve.catalog import Catalog, Order
 from pytest_vf.tasks.identity import digest
-from pytest_vf.tasks.judges import text_of
 
 _MINIBATCH = 3
 _PART = "system_prompt"

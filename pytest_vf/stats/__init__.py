@@ -1,4 +1,4 @@
-"""Intervals, pass rates and paired tests, as pure functions."""
+"""Intervals, pass rates, paired tests, and the summary of a cell."""
 
 from typing import TYPE_CHECKING, TypeAlias
 

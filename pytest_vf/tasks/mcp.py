@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 from pydantic import field_serializer, model_validator
 
-from pytest_vf.agents.lines import JsonLines
-from pytest_vf.agents.runtime import Runtime
 from pytest_vf.config.secrets import public_url, remember
 from pytest_vf.errors import Fault
 from pytest_vf.interception.toolbox import LocalTool
+from pytest_vf.sandbox.lines import JsonLines
+from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.tasks.tools import RemoteToolset
 from pytest_vf.threads import once
 

@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack
 
 from pytest_vf.agents.agent import Agent
 from pytest_vf.errors import Fault
+from pytest_vf.grading.judges import ask_for_verdict, tagged, text_of
 from pytest_vf.records.trace import Trace
-from pytest_vf.tasks.judges import ask_for_verdict, tagged, text_of
 from pytest_vf.tasks.task import Task
 from pytest_vf.tasks.tools import has_tools
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import BaseModel, ConfigDict, PrivateAttr, field_validator
 
 from pytest_vf.agents.prompts import Prompt, to_messages
-from pytest_vf.agents.sandbox import Sandbox
 from pytest_vf.errors import DataError
+from pytest_vf.sandbox.settings import Sandbox
 from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.rows import read_models
 

@@ -19,11 +19,11 @@ from pydantic import (
 )
 
 from pytest_vf.agents.prompts import as_parts
-from pytest_vf.agents.runtime import Runtime
 from pytest_vf.errors import DataError
 from pytest_vf.interception.toolbox import LocalTool, schema_of
 from pytest_vf.records.messages import MCP_PREFIX, Content
 from pytest_vf.records.trace import Trace
+from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.tasks.identity import to_json_value
 from pytest_vf.tasks.marks import is_async, marks_of, method_of
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import pytest_vf as vf
-from pytest_vf.agents.runtime import Platform
+from pytest_vf.sandbox.runtime import Platform
 from pytest_vf.threads import once
 from pytest_vf_runtimes.stewarded import Stewarded, refusal_of
 

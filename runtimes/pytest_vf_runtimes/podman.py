@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import pytest_vf as vf
-from pytest_vf.agents.runtime import Platform
 from pytest_vf.notices import notices
+from pytest_vf.sandbox.runtime import Platform
 from pytest_vf.threads import once
 from pytest_vf_runtimes.stewarded import Stewarded, refusal_of
 

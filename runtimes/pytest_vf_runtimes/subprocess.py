@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from secrets import token_hex
 
 import pytest_vf as vf
-from pytest_vf.agents.files import Entry, check_size, entries_of, write_entries
-from pytest_vf.agents.runtime import Platform
+from pytest_vf.sandbox.files import Entry, check_size, entries_of, write_entries
+from pytest_vf.sandbox.runtime import Platform
 from pytest_vf.threads import in_thread
 from pytest_vf_runtimes import janitor
 from pytest_vf_runtimes.host_process import HostProcess

@@ -10,8 +10,8 @@ import aiohttp
 import psutil
 import pytest
 
-from pytest_vf.agents import process
 from pytest_vf.agents.registry import installed, runtime_class
+from pytest_vf.sandbox import process
 from support import sandboxes
 
 SETTINGS = {

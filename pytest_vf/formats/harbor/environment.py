@@ -10,11 +10,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
-from pytest_vf.agents.sandbox import Sandbox, Service
 from pytest_vf.config import secrets
 from pytest_vf.errors import DataError
 from pytest_vf.formats.harbor.spec import Environment, refusals
 from pytest_vf.formats.yaml_files import read_yaml
+from pytest_vf.sandbox.settings import Sandbox, Service
 
 COMPOSE = "docker-compose.yaml"
 _VARIABLE = re.compile(r"\$\{([^}:]+)(?::-([^}]*))?\}")

@@ -5,11 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_vf.agents.sandbox import Network, Sandbox
 from pytest_vf.config.files import open_text
 from pytest_vf.errors import DataError
 from pytest_vf.formats.harbor.environment import is_defined_in, resolved, sandbox_of
 from pytest_vf.formats.harbor.spec import AgentPhase, Spec, Step, Verifier
+from pytest_vf.sandbox.settings import Network, Sandbox
 
 _CANARY = re.compile(r"\A([ \t]*(<!--.*canary.*-->|#.*canary.*)[ \t]*\n)*([ \t]*\n)*", re.IGNORECASE)
 

@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import Field
 
 from pytest_vf.agents.agent import Agent
-from pytest_vf.agents.runtime import Runtime
 from pytest_vf.errors import Fault
 from pytest_vf.formats.harbor.spec import Spec
 from pytest_vf.formats.harbor.stages import Stage
 from pytest_vf.formats.harbor.verifying import Rewards, as_root, run_script, verify, wait_until_healthy
+from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.tasks import marks
 from pytest_vf.tasks.mcp import McpServer
 from pytest_vf.tasks.task import Task

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_vf.agents.process import Result
-from pytest_vf.agents.runtime import Runtime
 from pytest_vf.errors import Fault
 from pytest_vf.formats.harbor.spec import Healthcheck
+from pytest_vf.sandbox.process import Result
+from pytest_vf.sandbox.runtime import Runtime
 
 Rewards = dict[str, float]
 # The names are in Harbor's order. A process that writes in the folder meanwhile makes `rm -r` fail,

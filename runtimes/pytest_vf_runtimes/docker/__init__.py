@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 import pytest_vf as vf
-from pytest_vf.agents.files import Entry
-from pytest_vf.agents.runtime import Platform
-from pytest_vf.agents.sandbox import Service
+from pytest_vf.sandbox.files import Entry
+from pytest_vf.sandbox.runtime import Platform
+from pytest_vf.sandbox.settings import Service
 from pytest_vf.threads import once
 from pytest_vf_runtimes.docker import archives, engine, images, volumes
 from pytest_vf_runtimes.docker.container import Container

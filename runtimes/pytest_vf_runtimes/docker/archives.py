@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path, PurePosixPath
 
-from pytest_vf.agents.files import Entry, check_size, not_found
+from pytest_vf.sandbox.files import Entry, check_size, not_found
 from pytest_vf_runtimes.docker.engine import api
 
 _CHUNK = 1 << 20

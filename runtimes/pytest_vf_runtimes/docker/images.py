@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest_vf as vf
-from pytest_vf.agents.runtime import Platform
 from pytest_vf.notices import notices
+from pytest_vf.sandbox.runtime import Platform
 from pytest_vf_runtimes.docker.engine import across_workers, api, faults
 
 _SECONDS_BETWEEN_NOTES = 5

@@ -3,8 +3,8 @@
 import hashlib
 from pathlib import Path, PurePosixPath
 
-from pytest_vf.agents.files import Entry, entries_of
 from pytest_vf.notices import notices
+from pytest_vf.sandbox.files import Entry, entries_of
 from pytest_vf.threads import once
 from pytest_vf_runtimes import janitor
 from pytest_vf_runtimes.docker import archives

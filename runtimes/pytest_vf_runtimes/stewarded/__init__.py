@@ -15,9 +15,9 @@ from secrets import token_hex
 from typing import ClassVar
 
 import pytest_vf as vf
-from pytest_vf.agents.files import Entry, check_size
-from pytest_vf.agents.process import gather
-from pytest_vf.agents.runtime import Platform
+from pytest_vf.sandbox.files import Entry, check_size
+from pytest_vf.sandbox.process import gather
+from pytest_vf.sandbox.runtime import Platform
 from pytest_vf.threads import in_thread
 from pytest_vf_runtimes import janitor, relay_inside
 from pytest_vf_runtimes.host_process import HostProcess

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_vf.plugin.markers import names_in
-from pytest_vf.plugin.nodeids import EpisodeId, readings
+from pytest_vf.plugin.collect.markers import names_in
+from pytest_vf.run.nodeids import EpisodeId, readings
 
 pieces = st.lists(
     st.sampled_from(["a", "-", "-r1", "+", "%", "\\", "\xe9", "]", "::", "-docker-null"]), min_size=1

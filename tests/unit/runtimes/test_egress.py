@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 import pytest_vf as vf
-from pytest_vf.agents.egress import Egress, is_listed
+from pytest_vf.sandbox.egress import Egress, is_listed
 from support import sandboxes
 from support.episodes import Echo, play
 

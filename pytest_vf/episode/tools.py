@@ -1,0 +1,56 @@
+"""One episode's tools, bound to its own copy of the task."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel
+
+from pytest_vf.config import secrets
+from pytest_vf.episode.calling import invoke
+from pytest_vf.errors import Fault, describe
+from pytest_vf.interception.toolbox import LocalTool, ToolError
+from pytest_vf.records.messages import Content
+from pytest_vf.records.trace import Trace
+from pytest_vf.sandbox.runtime import Runtime
+from pytest_vf.tasks.task import Task
+from pytest_vf.tasks.tools import RemoteToolset, ToolMethod, as_content, owners_of, tools_of
+
+_log = logging.getLogger(__name__)
+
+
+class EpisodeTools:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._outside: list[LocalTool] = []
+        self._one_at_a_time = asyncio.Lock()  # agents call tools in parallel, and the tools share state
+
+    async def connect(self, runtime: Runtime | None, stack: AsyncExitStack) -> None:
+        for server in owners_of(self._task):
+            if isinstance(server, RemoteToolset):
+                self._outside += await server.connect(runtime, stack)
+
+    def tools(self, trace: Trace, runtime: Runtime | None) -> list[LocalTool]:
+        own = [
+            LocalTool.typed(m.name, m.description, m.parameters, partial(self._use, owner, m, trace, runtime))
+            for owner in owners_of(self._task)
+            for m in tools_of(type(owner))
+        ]
+        return own + self._outside
+
+    async def _use(
+        self, owner: BaseModel, method: ToolMethod, trace: Trace, runtime: Runtime | None, values: Any
+    ) -> Content:
+        given = {name: trace if kind is Trace else runtime for name, kind in method.given.items()}
+        try:
+            async with self._one_at_a_time:
+                function = partial(method.function, owner)
+                return as_content(await invoke(function, method.is_async, method.arguments(values) | given))
+        except (Fault, ToolError):
+            raise
+        except Exception as error:
+            trace.tool_errors += 1
+            _log.warning("The tool %s raised %s", method.name, describe(error))
+            raise ToolError(secrets.redact(f"{type(error).__name__}: {error}")) from None

@@ -1,0 +1,1 @@
+"""Decides whether a run passes. `judge.judge` is the one way in."""

@@ -1,0 +1,93 @@
+"""The verdict on each cell that has a baseline."""
+
+from dataclasses import replace
+
+from pytest_vf.gates.cell import GatedCell
+from pytest_vf.gates.pairing import Pairing
+from pytest_vf.records.summary import Gate, Verdict
+from pytest_vf.records.tolerance import reaches
+from pytest_vf.stats.paired import detectable_drop, holm_levels, paired_bounds, tasks_to_decide
+from pytest_vf.stats.sequential import EARLY_SHARE, sequential_bounds
+from pytest_vf.text import count
+
+
+def against_baselines(cells: list[GatedCell]) -> list[Gate]:
+    levels = _levels(cells)
+    return [_against_baseline(gated, levels.get(id(gated), 0)) for gated in cells]
+
+
+def _levels(cells: list[GatedCell]) -> dict[int, float]:
+    """Cells share alpha. One that ended early keeps its part, which is more cautious than Holm."""
+    tested = [
+        (gated, gated.pairing)
+        for gated in cells
+        if gated.pairing and gated.pairing.by_task and not gated.early
+    ]
+    samples = [(pairing.differences, pairing.span) for _, pairing in tested]
+    levels = {}
+    for index, (gated, _) in enumerate(tested):
+        alpha = gated.rules.gate.alpha * (1 - EARLY_SHARE * gated.rules.early_stop) * len(tested) / len(cells)
+        levels[id(gated)] = holm_levels(samples, alpha)[index]
+    return levels
+
+
+def _against_baseline(gated: GatedCell, level: float) -> Gate:
+    pairing, settings = gated.pairing, gated.rules.gate
+    if pairing is None or not pairing.by_task:
+        unpaired = (
+            "No task pairs with one of the baseline."
+            if pairing
+            else "No cell of the baseline pairs with this."
+        )
+        return gated.gate(
+            "baseline", "incomplete", gated.gap or unpaired, changed_tasks=pairing and pairing.changed
+        )
+    if gated.early:
+        pairing, level = replace(pairing, by_task=gated.early.by_task), gated.early.alpha
+    differences = pairing.differences
+    low, high = (sequential_bounds if gated.early else paired_bounds)(differences, pairing.span, level)
+    verdict: Verdict
+    if gap := gated.gap or _too_little_paired(gated, pairing):
+        verdict, reason = "incomplete", gap
+    elif low > -settings.margin:
+        verdict, reason = "pass", f"A drop of {settings.margin:g} or more is ruled out."
+    elif high < 0:
+        verdict, reason = "regressed", "The drop is larger than chance explains."
+    else:
+        needed = tasks_to_decide(differences, pairing.span, level, settings.margin)
+        advice = (
+            f"About {needed:,} tasks like these would decide it." if needed else "A larger gate.margin would."
+        )
+        verdict, reason = "inconclusive", f"This run can neither show a drop nor rule one out. {advice}"
+    return gated.gate(
+        "baseline",
+        verdict,
+        reason,
+        delta=float(differences.mean()),
+        ci=(low, high),
+        alpha=level,
+        paired=len(differences),
+        stopped_early=gated.early is not None,
+        detectable=None if gated.early else detectable_drop(differences, pairing.span, level),
+        lost=len(pairing.lost),
+        gained=len(pairing.gained),
+        lost_tasks=pairing.lost,
+        gained_tasks=pairing.gained,
+        changed_tasks=pairing.changed,
+    )
+
+
+def _too_little_paired(gated: GatedCell, pairing: Pairing) -> str | None:
+    assert gated.old
+    if gated.early:  # its coverage was checked before it was allowed to decide
+        return None
+    # Choosing a part excuses the tasks that were left out, but not those that were played and do not pair.
+    whole = (
+        len(gated.old.scores.keys() & gated.cell.scores.keys())
+        if gated.cell.chosen
+        else len(gated.old.scores)
+    )
+    if reaches(len(pairing.by_task), gated.rules.gate.min_coverage * whole):
+        return None
+    needed = f"gate.min_coverage is {gated.rules.gate.min_coverage:g}"
+    return f"Only {len(pairing.by_task):,} of the baseline's {count(whole, 'task')} pair, and {needed}."

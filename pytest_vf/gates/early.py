@@ -1,0 +1,60 @@
+"""Decides a baseline gate before the run ends, if the evidence allows."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from pytest_vf.config.rules import Rules
+from pytest_vf.gates.pairing import task_score
+from pytest_vf.records.episode import Episode
+from pytest_vf.records.summary import Range
+from pytest_vf.stats.sequential import EARLY_SHARE, Bet
+
+
+class EarlyTest:
+    """Takes tasks in their planned order, never as they end: quick episodes are not a fair sample."""
+
+    def __init__(
+        self,
+        planned: Sequence[str],
+        before: Mapping[str, float],
+        rules: Rules,
+        ranges: tuple[Range, float],
+        cells: int,
+    ) -> None:
+        """`planned` has a task's id once for each rollout. `ranges` are the reward's, and the span."""
+        self.alpha = rules.gate.alpha * EARLY_SHARE / cells
+        self.by_task: dict[str, float] = {}
+        self.decided = False
+        self._before, self._rules = before, rules
+        self._rollouts = Counter(planned)
+        self._queue = deque(task for task in self._rollouts if task in before)
+        self._rewards: dict[str, list[float | None]] = defaultdict(list)
+        self._episodes = self._errors = 0
+        (self._worst, _), span = ranges
+        self._on_drop, self._on_no_drop = Bet(0, span), Bet(rules.gate.margin, span)
+
+    def add(self, episode: Episode) -> None:
+        self._episodes += 1
+        self._errors += episode.reward is None
+        self._rewards[episode.task.id].append(episode.reward)
+        while (
+            not self.decided
+            and self._queue
+            and len(self._rewards[self._queue[0]]) == self._rollouts[self._queue[0]]
+        ):
+            task = self._queue.popleft()
+            after = task_score(self._rewards.pop(task), self._worst)
+            assert after is not None
+            self.by_task[task] = after - self._before[task]
+            self._weigh(self.by_task[task])
+
+    def _weigh(self, difference: float) -> None:
+        self._on_drop.add(np.array([difference]))
+        self._on_no_drop.add(np.array([-difference]))
+        if self._queue and self._errors <= self._rules.gate.max_error_rate * self._episodes:
+            passes = self._on_no_drop.has_won(self.alpha)
+            self.decided = (
+                not self._rules.needs_every_episode if passes else self._on_drop.has_won(self.alpha)
+            )

@@ -1,0 +1,1 @@
+"""Ready-made ways to grade a reply: scorers and judges."""

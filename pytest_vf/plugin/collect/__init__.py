@@ -1,0 +1,1 @@
+"""Turns tasksets into pytest items."""

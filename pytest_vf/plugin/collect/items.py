@@ -1,0 +1,86 @@
+"""Episodes as the parameter sets of one test function, which is what `--lf` and xdist understand."""
+
+import inspect
+from collections.abc import Mapping
+from contextlib import suppress
+from types import FunctionType
+from typing import Any
+
+import pytest
+
+from pytest_vf.episode.job import Job
+from pytest_vf.errors import DataError, nearest
+from pytest_vf.plugin import private
+from pytest_vf.plugin.collect.markers import Markers
+
+PARAMETER = "vf_job"
+
+
+def job_of(item: pytest.Item | None) -> Job | None:
+    callspec = getattr(item, "callspec", None)
+    job = callspec.params.get(PARAMETER) if callspec else None
+    return job if isinstance(job, Job) else None
+
+
+def make_items(
+    module: pytest.Module, name: str, cls: type, jobs: Mapping[str, Job], markers: Markers
+) -> list[pytest.Item]:
+    fixtures = sorted({fixture for job in jobs.values() for fixture in job.hooks.fixtures})
+    params = [pytest.param(job, id=text, marks=_marks(job, markers)) for text, job in jobs.items()]
+    function = _function_at(cls, name)
+    function.pytestmark = _class_marks(cls)
+    function = pytest.mark.parametrize(PARAMETER, params)(function)
+    function = pytest.mark.usefixtures(*fixtures)(function) if fixtures else function
+    setattr(module.obj, name, function)  # pytest looks the function up by name
+    try:
+        items = module.ihook.pytest_pycollect_makeitem(collector=module, name=name, obj=function)
+    finally:
+        setattr(module.obj, name, cls)
+    if [item.name for item in items] != [f"{name}[{text}]" for text in jobs]:
+        raise DataError(f"{name} cannot be parametrized by a mark or a fixture. Use variants or rollouts.")
+    _check_fixtures(items[0], name, fixtures)
+    file, line, _ = items[0].location
+    for item in items:  # pytest would work out the same place for each
+        vars(item)["location"] = (file, line, item.name)
+    return list(items)
+
+
+def _template(vf_job: Job) -> None:
+    raise AssertionError("The window plays episodes; this function only gives them a place in pytest.")
+
+
+def _function_at(cls: type, name: str) -> Any:
+    """A function that pytest takes to be defined where the class is."""
+    code = _template.__code__.replace(co_name=name, co_qualname=name)
+    with suppress(OSError, TypeError):
+        code = code.replace(co_filename=inspect.getfile(cls), co_firstlineno=inspect.getsourcelines(cls)[1])
+    function: Any = FunctionType(code, globals())
+    function.__test__, function.__doc__, function.__module__ = True, cls.__doc__, cls.__module__
+    return function
+
+
+def _class_marks(cls: type) -> list[Any]:
+    found = [vars(base).get("pytestmark", []) for base in cls.__mro__]
+    return [mark for marks in found for mark in (marks if isinstance(marks, list) else [marks])]
+
+
+def _marks(job: Job, markers: Markers) -> list[pytest.MarkDecorator]:
+    obstacle = job.obstacle()
+    return markers.of(job) + ([pytest.mark.skip(reason=obstacle)] if obstacle else [])
+
+
+def _check_fixtures(item: pytest.Item, name: str, fixtures: list[str]) -> None:
+    scopes = private.fixture_scopes(item)
+    for fixture in fixtures:
+        if fixture not in scopes:
+            near = nearest(fixture, ["trace", "episode", "runtime", "agent"])
+            hint = f" Did you mean {near!r}?" if near else " If it is a role, annotate it as vf.Agent."
+            raise DataError(
+                f"A hook of {name}'s tasks asks for {fixture!r}, and no fixture has that name.{hint}"
+            )
+    for fixture in (name for mark in item.iter_markers("usefixtures") for name in mark.args):
+        if scopes.get(fixture) in ("function", "class"):
+            raise DataError(
+                f"{name} uses the {scopes[fixture]}-scoped fixture {fixture!r}, which would be torn down "
+                'before its episode runs. Give it scope="session" or scope="module".'
+            )

@@ -1,0 +1,70 @@
+"""Sets one collected task up, with its fixtures, and plays nothing."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
+
+import pytest
+
+from pytest_vf.episode.context import EpisodeContext
+from pytest_vf.episode.job import Job
+from pytest_vf.episode.player import Player
+from pytest_vf.episode.state import blank_episode, own_copy
+from pytest_vf.errors import Fault
+from pytest_vf.plugin.collect.items import job_of
+from pytest_vf.plugin.play.logs import EpisodeLogs
+from pytest_vf.sandbox.runtime import Runtime
+from pytest_vf.text import one_line, printable
+
+Visit = Callable[[Runtime], Awaitable[int]]
+
+
+def in_runtime_of(nodeid: str, flags: Sequence[str], visit: Visit) -> int:
+    """Give the exit code of `visit`, or else pytest's."""
+    plugin = _Debugging(visit)
+    code = pytest.main([nodeid, *flags, "-qq", "-s", "-n0", "--no-header", "--disable-warnings"], [plugin])
+    return int(code) if plugin.code is None else plugin.code
+
+
+class _Debugging:
+    def __init__(self, visit: Visit) -> None:
+        self.code: int | None = None
+        self._visit = visit
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.option.setuponly = True  # so no run begins, and no model is needed
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        if session.testsfailed:
+            return None
+        jobs = [(item, job) for item in session.items if (job := job_of(item))]
+        if len({(job.resolved, job.task.id) for _, job in jobs}) != 1:
+            some = "".join(f"\n  {one_line(item.nodeid)}" for item, _ in jobs[:5])
+            raise pytest.UsageError(f"Name one task{', such as:' if some else ', by its node id.'}{some}")
+        item, job = jobs[0]
+        EpisodeLogs(session.config, print)
+        try:
+            item.ihook.pytest_runtest_setup(item=item)
+            fixtures = {name: getattr(item, "funcargs", {})[name] for name in job.hooks.fixtures}
+            self.code = asyncio.run(self._enter(job, fixtures))
+        except (Fault, pytest.skip.Exception) as error:
+            raise pytest.UsageError(printable(str(error))) from None
+        return True
+
+    async def _enter(self, job: Job, fixtures: Mapping[str, Any]) -> int:
+        if not job.shares_runtime:
+            raise pytest.UsageError(
+                "Nothing here uses a runtime. Name a harness that does, as in -docker-bash]."
+            )
+        player = Player()
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(player.close)
+            models = partial(player.upstreams.for_role, job, 0, None)
+            cast = EpisodeContext(player, job, blank_episode(job, 0), own_copy(job.task), fixtures, models)
+            await cast.set_up(stack)
+            assert cast.runtime
+            return await self._visit(cast.runtime)

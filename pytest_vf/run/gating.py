@@ -1,0 +1,98 @@
+"""A run's gates: their baselines before it starts, early stopping while it plays, and verdicts at its end."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING
+
+import pytest
+
+from pytest_vf.errors import ConfigError
+from pytest_vf.gates.cell import GatedCell
+from pytest_vf.gates.pairing import baseline_for, comparable, span_of
+from pytest_vf.plugin import options
+from pytest_vf.plugin.output import commands
+from pytest_vf.records.episode import Cell, Episode
+from pytest_vf.records.folder import read_summary
+from pytest_vf.records.summary import CellSummary
+from pytest_vf.records.tolerance import reaches
+from pytest_vf.report.table import label
+from pytest_vf.run.plan import Plan, PlannedCell
+from pytest_vf.text import count
+
+if TYPE_CHECKING:
+    from pytest_vf.gates.early import EarlyTest
+
+
+class Gating:
+    def __init__(self, config: pytest.Config, plan: Plan) -> None:
+        self.notes: list[str] = []
+        self._config, self._plan = config, plan
+        self._read = cache(read_summary)
+        self._old = {cell.cell: self._baseline_of(cell) for cell in plan.cells if cell.rules.baseline}
+        self._early = {cell.cell: test for cell in plan.cells if (test := self._early_test(cell))}
+        self._skipped: set[Cell] = set()
+
+    def add(self, episode: Episode) -> None:
+        if test := self._early.get(episode.cell):
+            test.add(episode)
+
+    def add_skip(self, cell: Cell) -> None:
+        self._skipped.add(cell)
+
+    def is_decided(self, cell: Cell) -> bool:
+        return cell in self._early and self._early[cell].decided
+
+    def cases(self, summaries: Sequence[CellSummary]) -> list[GatedCell]:
+        cases = []
+        for planned, summary in zip(self._plan.cells, summaries, strict=True):
+            cell = planned.cell
+            early = self._early[cell] if self.is_decided(cell) and cell not in self._skipped else None
+            cases.append(GatedCell(summary, planned.rules, self._old.get(cell), early))
+        return cases
+
+    def _baseline_of(self, cell: PlannedCell) -> CellSummary | None:
+        name = cell.rules.baseline or ""
+        path = options.path_of(self._config, name)
+        old = baseline_for(cell.cell, [other.cell for other in self._plan.cells], self._read(path))
+        if old is None:
+            theirs = "; ".join(label(other.cell) for other in self._read(path).cells)
+            self.notes.append(f"{label(cell.cell)} pairs with no cell of the baseline, which has: {theirs}")
+            return None
+        folder = name if path.is_dir() else "ITS_RUN_FOLDER"
+        if old.missing:
+            raise ConfigError(
+                f"The baseline {name} lacks {count(old.missing, 'episode')} of {old.taskset}. Finish it:\n"
+                f"  {commands.with_flags(self._config, f'--vf-resume={folder}', '--vf-set=early_stop=false')}"
+            )
+        if old.scorer != cell.scorer and not cell.rules.gate.allow_other_scorer:
+            rescore = commands.with_flags(
+                self._config, f"--vf-rescore={folder}", "--vf-baseline=", "--vf-out=NEW"
+            )
+            raise ConfigError(
+                f"The baseline {name} was not scored as {cell.taskset} is now. Rescore it:\n"
+                f"  {rescore}\n"
+                "If the change cannot affect a score, add --vf-set=gate.allow_other_scorer=true."
+            )
+        if added := len(self._hashes(cell).keys() - old.scores.keys()):
+            self.notes.append(
+                f"the baseline lacks {count(added, 'task')} of {cell.taskset}, so it cannot judge them"
+            )
+        return old
+
+    def _hashes(self, cell: PlannedCell) -> dict[str, str]:
+        return {e.task: e.hash for e in self._plan.items.values() if self._plan.cells[e.cell] is cell}
+
+    def _early_test(self, cell: PlannedCell) -> "EarlyTest | None":
+        old, settings = self._old.get(cell.cell), cell.rules.gate
+        if old is None or not cell.rules.early_stop:
+            return None
+        from pytest_vf.gates.early import EarlyTest
+
+        hashes = self._hashes(cell)
+        before = comparable(old, hashes, settings.allow_changed)
+        whole = len(old.scores.keys() & hashes.keys()) if cell.chosen else len(old.scores)
+        if not reaches(len(before), settings.min_coverage * whole):
+            return None
+        planned = [task for owner, task, _ in self._plan.episodes_of(self._plan.items) if owner == cell.cell]
+        ranges = cell.reward_range, span_of(old.reward_range, cell.reward_range)
+        return EarlyTest(planned, before, cell.rules, ranges, cells=len(self._old))

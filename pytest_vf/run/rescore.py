@@ -1,0 +1,65 @@
+"""Matches today's tasks with an earlier run's episodes, which are then scored without being played."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import pytest
+
+from pytest_vf.episode.job import Job
+from pytest_vf.errors import ConfigError
+from pytest_vf.records.episode import Cell, Episode
+from pytest_vf.records.folder import RunFolder
+from pytest_vf.report.table import label
+from pytest_vf.tasks.identity import digest
+
+
+class Rescore:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.cells = folder.cells()
+        self._by_id: dict[tuple[Cell, str, int], int] = {}
+        self._by_prompt: dict[tuple[Cell, str, int], dict[str, int]] = defaultdict(dict)
+        self._offsets: dict[Job, list[int]] = {}
+        for offset, episode in folder.located():
+            self._by_id[episode.cell, episode.task.id, episode.rollout] = offset
+            if prompt := episode.task.data.get("prompt"):
+                self._by_prompt[episode.cell, digest(prompt), episode.rollout][episode.task.id] = offset
+
+    def match(self, jobs: dict[pytest.Item, Job]) -> set[str]:
+        """Give the node ids that the earlier run did not select. What it left unfinished is skipped."""
+        present = {job.task.id for job in jobs.values()}
+        for job in jobs.values():
+            offsets = [
+                at for rollout in job.rollouts if (at := self._find(job, rollout, present)) is not None
+            ]
+            if len(offsets) == len(job.rollouts):
+                self._offsets[job] = offsets
+        if not self._offsets:
+            cells = "; ".join(map(label, self.cells))
+            raise ConfigError(
+                f"No episode of {self.folder.path} is among those selected. Its cells are: {cells}"
+            )
+        absent = [item for item, job in jobs.items() if job not in self._offsets]
+        if self.folder.is_complete():
+            return {item.nodeid for item in absent}
+        for item in absent:
+            item.add_marker(pytest.mark.skip(reason=f"{self.folder.path} did not play it"))
+        return set()
+
+    def episodes_of(self, job: Job) -> list[Episode]:
+        return list(map(self.folder.episode_at, self._offsets[job]))
+
+    def kept_code(self, cell: Cell, jobs: Iterable[Job]) -> dict[str, str]:
+        """For each reward that keeps its old score, the fingerprint of the code that gave that score."""
+        old = self.cells[cell].reward_code if cell in self.cells else {}
+        names = (hook.name for job in jobs for hook in job.hooks.rewards if job.needs_runtime(hook))
+        return {name: old.get(name, "") for name in names}
+
+    def _find(self, job: Job, rollout: int, present: set[str]) -> int | None:
+        cell, task = job.resolved.cell, job.task
+        if (cell, task.id, rollout) in self._by_id:
+            return self._by_id[cell, task.id, rollout]
+        # Correcting a gold answer changes an id that comes from the hash.
+        alike = self._by_prompt.get((cell, digest(task.prompt), rollout), {})
+        orphans = [offset for name, offset in alike.items() if name not in present]
+        return orphans[0] if len(orphans) == 1 else None

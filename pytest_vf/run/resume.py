@@ -1,0 +1,57 @@
+"""Checks that a run may go on in an earlier one's folder, and finds what is left to play."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pytest_vf.errors import ConfigError
+from pytest_vf.records.episode import Cell
+from pytest_vf.records.folder import RunFolder
+from pytest_vf.records.stored import StoredCell
+from pytest_vf.report.table import label
+from pytest_vf.run.plan import Plan
+
+
+def find_done(plan: Plan, folder: RunFolder) -> list[str]:
+    if folder.config()["config"].get("rescore"):
+        raise ConfigError(
+            f"{folder.path} is a rescore. Resume the run that it came from, and rescore that again."
+        )
+    if differences := list(_differences(plan, folder.cells())):
+        raise ConfigError(
+            f"Cannot resume {folder.path}: its episodes and the new ones would not be of one kind.\n"
+            + "".join(f"  {line}\n" for line in differences)
+            + f"It was selected by: pytest {folder.config()['selected_by']}\n"
+            "Undo the change, or leave out --vf-resume to start a new run."
+        )
+    scored = {(e.cell, e.task.id, e.rollout) for e in folder.episodes() if e.status != "error"}
+    return [nodeid for nodeid in plan.items if scored.issuperset(plan.episodes_of([nodeid]))]
+
+
+def _differences(plan: Plan, stored: dict[Cell, StoredCell]) -> Iterator[str]:
+    planned = {cell.cell: cell for cell in plan.cells}
+    if planned.keys() != stored.keys():
+        for axis in Cell._fields:
+            was, now = ({getattr(cell, axis) or "none" for cell in cells} for cells in (stored, planned))
+            if was != now:
+                yield f"{axis} was {', '.join(sorted(was))}, and is now {', '.join(sorted(now))}"
+        yield "its cells are: " + "; ".join(map(label, stored))
+        return
+    for cell, new in planned.items():
+        old = stored[cell]
+        yield from (f"{cell.taskset}: {line}" for line in _changed_keys(old.settings, new.settings))
+        if old.selection != new.selection:
+            yield f"{cell.taskset}: other tasks or rollouts are selected"
+        elif old.content != new.content:
+            yield f"{cell.taskset}: the content of some tasks has changed"
+        if old.scorer != new.scorer:
+            yield f"{cell.taskset}: a reward or a role has changed (--vf-rescore applies new rewards)"
+
+
+def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        # A key that only one side has may be one that an upgrade added.
+        free_form = key.endswith((".extra", ".env"))
+        for name in sorted(old.keys() | new.keys() if free_form else old.keys() & new.keys()):
+            yield from _changed_keys(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+    elif old != new:
+        yield f"{key} was {old!r}, and is now {new!r}"

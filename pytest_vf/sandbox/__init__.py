@@ -1,0 +1,1 @@
+"""The base of every runtime: processes, files and the network policy."""

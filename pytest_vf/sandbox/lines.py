@@ -1,0 +1,43 @@
+"""A process that speaks JSON a line at a time, as MCP and ACP programs do."""
+
+import json
+from contextlib import suppress
+
+from pytest_vf.records.messages import Json
+from pytest_vf.sandbox.process import Process
+
+_LONGEST_LINE = 64 << 20
+_KEPT_STDERR = 2000
+
+
+class JsonLines:
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self._pending = bytearray()
+        self._stderr = b""
+
+    @property
+    def stderr(self) -> str:
+        return self._stderr.decode(errors="replace").strip()
+
+    async def send(self, message: Json) -> None:
+        await self._process.write(json.dumps(message).encode() + b"\n")
+
+    async def receive(self) -> Json | None:
+        """None once the process has ended. Lines that are no message, such as banners, are passed over."""
+        while True:
+            while end := self._pending.find(b"\n") + 1:
+                line = self._pending[:end]
+                del self._pending[:end]
+                with suppress(ValueError, RecursionError):
+                    if isinstance(message := json.loads(line), dict):
+                        return message
+            if len(self._pending) > _LONGEST_LINE or (piece := await self._process.read()) is None:
+                return None
+            if piece[0] == "stdout":
+                self._pending += piece[1]
+            else:
+                self._stderr = (self._stderr + piece[1])[-_KEPT_STDERR:]
+
+    async def close(self) -> None:
+        await self._process.close_stdin()

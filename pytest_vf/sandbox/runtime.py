@@ -1,0 +1,234 @@
+"""Where commands run."""
+
+import asyncio
+import errno
+import logging
+import platform
+import posixpath
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from secrets import token_hex
+from typing import ClassVar, NamedTuple, Self
+
+from pytest_vf.errors import Fault, describe
+from pytest_vf.sandbox.egress import Egress
+from pytest_vf.sandbox.files import Entry, entries_of, not_found, write_entries
+from pytest_vf.sandbox.process import Process, Result, gather
+from pytest_vf.sandbox.settings import Network, Sandbox
+from pytest_vf.threads import in_thread
+
+_LONGEST_ARGUMENT = 100_000  # Linux refuses one over 128 KiB
+
+
+class Platform(NamedTuple):
+    system: str
+    """`linux` or `darwin`."""
+    machine: str
+    """`x86_64` or `aarch64`."""
+
+    @classmethod
+    def named(cls, system: str, machine: str) -> "Platform":
+        return cls(system, {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine))
+
+    @classmethod
+    def of_host(cls) -> "Platform":
+        return cls.named(sys.platform, platform.machine())
+
+
+class Runtime(ABC):
+    """One episode's machine. A subclass implements the abstract methods; tasks use the others."""
+
+    Settings: ClassVar[type[Sandbox]] = Sandbox
+    isolated: ClassVar[bool] = True
+    """False if commands reach the host. Such a runtime is used for them only when the user names it."""
+
+    workdir: str
+    scratch: str
+    """A folder outside the working folder, for a harness's own files."""
+    image_workdir: str | None = None
+    image_entrypoint: Sequence[str] = ()
+    """What the image says. The entrypoint is not run."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self.programs: dict[Path, str] = {}
+        self.on_connection: Callable[[str, bool], None] = lambda host, allowed: None
+        self._egress: Egress | None = None
+        self._proxy_variables: dict[str, str] = {}
+
+    @classmethod
+    def cannot_provide(cls, sandbox: Sandbox) -> str | None:
+        """Why tasks that ask for this sandbox are skipped, if they are."""
+        return None
+
+    def diagnose(self) -> str:
+        """For `vf doctor`: its state, or a `Fault` that says how to mend it. Fetches nothing."""
+        return "installed" if self.isolated else "ready; it is no sandbox"
+
+    @abstractmethod
+    async def prepare(self) -> Platform:
+        """Do what many episodes can share, such as pulling an image."""
+
+    @abstractmethod
+    async def start(self, programs: Sequence[Path] = ()) -> list[str]:
+        """Set `workdir` and `scratch`. Offer the host's `programs`, and give their paths inside."""
+
+    @abstractmethod
+    async def stop(self) -> None:
+        """Leave nothing behind. Called even if `start` failed or was cancelled."""
+
+    @abstractmethod
+    async def start_process(self, argv: Sequence[str], env: Mapping[str, str]) -> Process:
+        """In the working folder, with `env` on top of the sandbox's variables."""
+
+    @abstractmethod
+    async def put(self, entries: Sequence[Entry]) -> None:
+        """Create these absolute paths and their parents, replacing what is there."""
+
+    @abstractmethod
+    async def get(self, path: PurePosixPath) -> list[Entry]:
+        """The file or folder at an absolute path, named from `.`, without the links inside it."""
+
+    @abstractmethod
+    async def reach(self, port: int) -> int:
+        """The port on the runtime's loopback that leads to this one on the host's."""
+
+    async def expose(self, port: int) -> int:
+        """The port on the host's loopback that leads to this one on the runtime's."""
+        raise Fault("runtime", f"{type(self).__name__} cannot expose a port.")
+
+    def as_user(self, user: str | None) -> Self:
+        """This runtime, with commands run as another user. None is the image's own."""
+        if user != self.sandbox.user and (self.sandbox.user or user not in ("0", "root")):
+            raise Fault("runtime", f"{type(self).__name__} cannot change the user of a running sandbox.")
+        return self
+
+    async def spawn(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None) -> Process:
+        return await self.start_process(argv, {**self._proxy_variables, **(env or {})})
+
+    async def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        timeout: float | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Result:
+        """Run a shell string or an argv list. At the timeout, it and all that it started are killed."""
+        if not isinstance(command, str):
+            argv = list(map(str, command))
+        elif len(command.encode(errors="replace")) > _LONGEST_ARGUMENT:
+            argv = ["sh", script := f"{self.scratch}/command-{token_hex(4)}.sh"]
+            await self.write(script, command)
+        else:
+            argv = ["sh", "-c", command]
+        if any("\0" in word for word in argv):
+            return Result(126, "", "a command cannot hold a NUL character\n")
+        argv = [word.encode(errors="replace").decode() for word in argv]
+        return await gather(await self.spawn(argv, env=env), timeout)
+
+    async def read(self, path: str | PurePosixPath) -> bytes:
+        entries = await self.get(self._absolute(path))
+        if not entries:
+            raise not_found(self._absolute(path))
+        if not isinstance(entries[0].data, bytes):
+            raise OSError(errno.EISDIR, "Is a directory", str(path))
+        return entries[0].data
+
+    async def write(self, path: str | PurePosixPath, data: str | bytes) -> None:
+        target = self._absolute(path)
+        await self.put([Entry.of_text(target, data) if isinstance(data, str) else Entry(target, data)])
+
+    async def upload(self, source: str | Path, path: str | PurePosixPath = ".") -> None:
+        """Copy a host file to `path`, or a host folder's contents into it."""
+        target = self._absolute(path)
+        if target == PurePosixPath(self.workdir) and await in_thread(Path(source).is_file):
+            target /= Path(source).name
+        await self.put(await in_thread(lambda: list(entries_of(Path(source), target))))
+
+    async def download(self, path: str | PurePosixPath, target: str | Path) -> None:
+        """Copy a file to the host path `target`, or a folder's contents into it."""
+        entries = await self.get(self._absolute(path))
+        if entries and entries[0].data is not None and await in_thread(Path(target).is_dir):
+            target = Path(target, PurePosixPath(path).name)
+        await in_thread(write_entries, entries, Path(target))
+
+    @asynccontextmanager
+    async def fresh(self, *paths: str | PurePosixPath, sandbox: Sandbox | None = None) -> AsyncIterator[Self]:
+        """A new runtime like this one, with copies of these files or folders and nothing else of it.
+
+        A path that does not exist is left out, as are the links inside a folder.
+        """
+
+        async def same_programs(platform: Platform) -> list[Path]:
+            return list(self.programs)
+
+        own = self.sandbox
+        if sandbox is not None:  # with nothing of this one's but what is particular to the kind of runtime
+            own = own.model_copy(update={name: getattr(sandbox, name) for name in Sandbox.model_fields})
+        async with type(self)(own).running(same_programs) as other:
+            other.on_connection = self.on_connection
+            await other.end_setup()
+            for path in paths:
+                with suppress(FileNotFoundError):
+                    await self.copy_to(other, path)
+            yield other
+
+    async def copy_to(self, other: "Runtime", path: str | PurePosixPath) -> None:
+        entries = await self.get(self._absolute(path))
+        await other.put([replace(entry, path=other._absolute(path) / entry.path) for entry in entries])
+
+    @asynccontextmanager
+    async def running(self, install: Callable[[Platform], Awaitable[Sequence[Path]]]) -> AsyncIterator[Self]:
+        try:
+            try:
+                programs = await install(await self._prepare_in_time())
+                self.programs = dict(zip(programs, await self.start(programs), strict=True))
+                await self.set_network(self.sandbox.setup_network or self.sandbox.network or "none")
+            except Fault:
+                raise
+            except Exception as error:
+                raise Fault("runtime", f"The runtime did not start: {describe(error)}") from None
+            yield self
+        finally:
+            if self._egress:
+                self._egress.close()
+            await self._stop_even_if_cancelled()
+
+    async def end_setup(self) -> None:
+        await self.set_network(self.sandbox.network or "none")
+
+    async def set_network(self, policy: Network) -> None:
+        """Connections that were opened under another policy are cut."""
+        if self.sandbox.is_wired and policy != "open":
+            raise Fault("runtime", "A sandbox whose network is open from the start cannot be limited.")
+        if self._egress:
+            self._egress.switch(policy)
+        elif self.isolated and not self.sandbox.is_wired and policy != "none":
+            self._egress = Egress(policy, lambda host, allowed: self.on_connection(host, allowed))
+            url = f"http://127.0.0.1:{await self.reach(await self._egress.listen())}"
+            own = ["127.0.0.1", "localhost", *(self.sandbox.services or ())]
+            variables = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(own)}
+            self._proxy_variables = variables | {name.upper(): value for name, value in variables.items()}
+
+    async def _prepare_in_time(self) -> Platform:
+        try:
+            return await asyncio.wait_for(self.prepare(), seconds := self.sandbox.prepare_timeout)
+        except TimeoutError:
+            raise Fault("runtime", f"The image was not ready in {seconds} s.") from None
+
+    async def _stop_even_if_cancelled(self) -> None:
+        stopping = asyncio.ensure_future(self.stop())
+        try:
+            await asyncio.shield(stopping)
+        except asyncio.CancelledError:
+            await asyncio.wait([stopping])
+            raise
+        except Exception as error:  # the score is already known, and sound
+            logging.getLogger(__name__).warning("The runtime did not stop cleanly: %s", error)
+
+    def _absolute(self, path: str | PurePosixPath) -> PurePosixPath:
+        return PurePosixPath(posixpath.normpath(posixpath.join(self.workdir, path)))
