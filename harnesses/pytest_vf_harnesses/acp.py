@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest_vf as vf
-from pytest_vf.sandbox.runtime import Platform
-from pytest_vf.threads import once
+from pytest_vf.extend import once
 from pytest_vf_harnesses.command import Words, sdk_variables
 
 
@@ -24,7 +23,7 @@ class Acp(vf.Harness):
     path: Path | None = None
     """A file or folder of the host that holds the program, unless the image does."""
 
-    async def install(self, platform: Platform) -> Path | None:
+    async def install(self, platform: vf.Platform) -> Path | None:
         return self.path and await once(Path.resolve, self.path.expanduser(), True)
 
     async def run_turn(self, session: vf.Session, messages: list[vf.Message]) -> None:

@@ -8,8 +8,7 @@ import acp
 from acp import schema
 
 import pytest_vf as vf
-from pytest_vf.records.messages import MCP_NAME, split_data_url
-from pytest_vf.sandbox.lines import JsonLines
+from pytest_vf.extend import JsonLines, split_data_url
 
 _TOOL_SECONDS = 10
 
@@ -84,7 +83,7 @@ class _Conversation:
         if url := await session.mcp_url():
             if not (able and able.mcp_capabilities and able.mcp_capabilities.http):
                 raise vf.Fault("harness", "This agent takes no MCP server over HTTP, and so no tools.")
-            servers.append(schema.HttpMcpServer(type="http", name=MCP_NAME, url=url, headers=[]))
+            servers.append(schema.HttpMcpServer(type="http", name=session.mcp_name, url=url, headers=[]))
         return (
             await self.connection.new_session(cwd=session.runtime.workdir, mcp_servers=servers, **self._meta)
         ).session_id

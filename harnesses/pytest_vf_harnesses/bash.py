@@ -7,9 +7,7 @@ from shlex import quote
 from pydantic import BaseModel, Field
 
 import pytest_vf as vf
-from pytest_vf.config.base import Count, Seconds
-from pytest_vf.interception.toolbox import LocalTool, ToolError
-from pytest_vf.text import clip
+from pytest_vf.extend import Count, LocalTool, Seconds, clip
 
 _SHELL = "Run a command with bash, or sh if there is none. Each call starts anew in the working folder."
 _EDIT = (
@@ -67,9 +65,9 @@ class Bash(vf.Harness):
         if call.old:
             before = await self._must(runtime, f"{{ {_PRINT}; }} < {quote(call.path)}")
             if "\0" in before or "\ufffd" in before:
-                raise ToolError(f"{call.path} is not UTF-8 text")
+                raise vf.ToolError(f"{call.path} is not UTF-8 text")
             if (found := before.count(call.old)) != 1:
-                raise ToolError(f"`old` occurs {found} times in {call.path}; it must occur once")
+                raise vf.ToolError(f"`old` occurs {found} times in {call.path}; it must occur once")
             text = before.replace(call.old, call.new)
         folder = quote(posixpath.dirname(call.path) or ".")
         await self._must(
@@ -80,7 +78,7 @@ class Bash(vf.Harness):
     async def _must(self, runtime: vf.Runtime, command: str) -> str:
         result = await runtime.run(command, timeout=self.command_timeout)
         if result.exit_code or result.truncated:
-            raise ToolError(
+            raise vf.ToolError(
                 "the file is too large" if result.truncated else result.stderr.strip() or "timed out"
             )
         return result.stdout

@@ -5,14 +5,10 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import pytest_vf as vf
-from pytest_vf.config.base import Table, validate
-from pytest_vf.config.secrets import public_url
-from pytest_vf.notices import notices
-from pytest_vf.sandbox.runtime import Platform
-from pytest_vf.threads import once
+from pytest_vf.extend import notices, once, public_url
 from pytest_vf_harnesses.programs import Pinned, cache_folder
 
 _INTERPRETERS = {"npm": ("nodejs=24",), "pip": ("python=3.12", "pip")}
@@ -29,7 +25,7 @@ class Bundle:
 
     def folder(self, version: str) -> Path:
         return cache_folder() / "-".join(
-            [self.package.strip("@").replace("/", "-"), version, *Platform.of_host()]
+            [self.package.strip("@").replace("/", "-"), version, *vf.Platform.of_host()]
         )
 
 
@@ -39,8 +35,8 @@ class Bundled(Pinned):
     bundle: ClassVar[Bundle]
 
     @classmethod
-    def diagnose(cls, keys: Table) -> str:
-        own = validate(cls, keys)
+    def diagnose(cls, keys: dict[str, Any]) -> str:
+        own = cls.from_config(keys)
         name = f"{cls.bundle.package} {(version := own.version or cls.bundle.version)}"
         if own.path or cls.bundle.folder(version).exists():
             return f"your own copy, {own.path}" if own.path else f"{name} is cached"
@@ -48,10 +44,10 @@ class Bundled(Pinned):
             raise vf.Fault("harness", _NO_INSTALLER)
         return f"{name} will be installed on first use"
 
-    async def install(self, platform: Platform) -> Path:
+    async def install(self, platform: vf.Platform) -> Path:
         if self.path:
             return await once(Path.resolve, self.path)
-        if platform != Platform.of_host():
+        if platform != vf.Platform.of_host():
             problem = f"{self.bundle.package} can be installed only for this machine's own platform."
             raise vf.Fault("harness", f"{problem} The harness's `path` names a copy of your own.", fatal=True)
         return await once(install, self.bundle, self.version or self.bundle.version)

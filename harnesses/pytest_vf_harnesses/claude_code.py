@@ -3,10 +3,10 @@
 import json
 from pathlib import PurePosixPath
 from shlex import join, quote
+from typing import Any
 
 import pytest_vf as vf
-from pytest_vf.dialects.messages_blocks import write_parts
-from pytest_vf.records.messages import MCP_NAME, Json
+from pytest_vf.extend import split_data_url
 from pytest_vf_harnesses.inputs import launch_with_texts
 from pytest_vf_harnesses.programs import Packaged, Wheel
 
@@ -58,9 +58,10 @@ class ClaudeCode(Packaged):
     async def run_turn(self, session: vf.Session, messages: list[vf.Message]) -> None:
         origin, key = await session.endpoint()
         home = PurePosixPath(session.runtime.scratch, f"claude-{session.number}")
-        prompt: Json = {
+        parts = [part for part in messages[-1].parts if part["type"] != "text" or part["text"].strip()]
+        prompt: dict[str, Any] = {
             "type": "user",
-            "message": {"role": "user", "content": write_parts(messages[-1].parts)},
+            "message": {"role": "user", "content": list(map(_block, parts))},
         }
         prompt["client_composed"] = True  # or it would run /commands and pull in @files
         texts = {home / "prompt": json.dumps(prompt) + "\n", home / "system": session.system_prompt or ""}
@@ -68,7 +69,7 @@ class ClaudeCode(Packaged):
         command += [f"--append-system-prompt-file={home / 'system'}"] if session.system_prompt else []
         if url := await session.mcp_url():
             command += [
-                "--mcp-config=" + json.dumps({"mcpServers": {MCP_NAME: {"type": "http", "url": url}}})
+                "--mcp-config=" + json.dumps({"mcpServers": {session.mcp_name: {"type": "http", "url": url}}})
             ]
         await session.install_skills(home / "skills")
         command += ["--continue"] if session.turn else []
@@ -80,3 +81,13 @@ class ClaudeCode(Packaged):
             f"{{ {_NEEDS_BASH}; }} && exec {join(command)} < {quote(str(home / 'prompt'))}",
             _ENV | env,
         )
+
+
+def _block(part: dict[str, Any]) -> dict[str, Any]:
+    if part["type"] == "text":
+        return {"type": "text", "text": part["text"]}
+    if part["type"] != "image_url":
+        raise vf.Fault("harness", f"Claude Code takes no content of type {part['type']}.")
+    inline = split_data_url(url := part["image_url"]["url"])
+    source = {"type": "base64", "media_type": inline[0], "data": inline[1]} if inline else None
+    return {"type": "image", "source": source or {"type": "url", "url": url}}

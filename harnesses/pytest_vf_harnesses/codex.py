@@ -1,11 +1,10 @@
 """OpenAI's Codex CLI."""
 
+import json
 from pathlib import PurePosixPath
 from shlex import join, quote
 
 import pytest_vf as vf
-from pytest_vf.config.files import toml_string
-from pytest_vf.records.messages import MCP_NAME
 from pytest_vf_harnesses.inputs import image_files, launch_with_texts
 from pytest_vf_harnesses.programs import Packaged, Wheel
 
@@ -72,10 +71,10 @@ class Codex(Packaged):
         origin, key = await session.endpoint()
         home = PurePosixPath(session.runtime.scratch, f"codex-{session.number}")
         system = session.system_prompt
-        instructions = f"developer_instructions = {toml_string(system)}" if system else ""
-        config = CONFIG.format(model=toml_string(session.model), origin=origin, instructions=instructions)
+        instructions = f"developer_instructions = {_quoted(system)}" if system else ""
+        config = CONFIG.format(model=_quoted(session.model), origin=origin, instructions=instructions)
         if url := await session.mcp_url():
-            config += _TOOLS.format(name=MCP_NAME, url=url)
+            config += _TOOLS.format(name=session.mcp_name, url=url)
         await session.install_skills(home / "skills")
         images = image_files(messages[-1], home / f"image-{session.turn}")
         if images:
@@ -88,3 +87,8 @@ class Codex(Packaged):
             f"exec {join(command)} -- - < {quote(str(home / 'prompt'))}",
             {"CODEX_HOME": str(home), "VF_KEY": key},
         )
+
+
+def _quoted(text: str) -> str:
+    """A JSON string is a TOML string, except that TOML forbids a bare DEL."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")

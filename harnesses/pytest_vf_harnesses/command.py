@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 import pytest_vf as vf
-from pytest_vf.sandbox.runtime import Platform
 
 Words = Annotated[
     list[str], Field(min_length=1), BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)
@@ -31,7 +30,7 @@ class Command(vf.Harness):
     def can(self, feature: str) -> bool:
         return feature == "tools" and self.tools
 
-    async def install(self, platform: Platform) -> Path | None:
+    async def install(self, platform: vf.Platform) -> Path | None:
         if self._program and not self._program.exists():
             raise vf.Fault("harness", f"harnesses.command.path does not exist: {self._program}", fatal=True)
         return self._program

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from shlex import join, quote
 
 import pytest_vf as vf
-from pytest_vf.records.messages import split_data_url
+from pytest_vf.extend import split_data_url
 
 _LONGEST_VARIABLE = 30_000
 

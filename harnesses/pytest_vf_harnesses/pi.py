@@ -5,8 +5,6 @@ from pathlib import PurePosixPath
 from shlex import join, quote
 
 import pytest_vf as vf
-from pytest_vf.records.messages import MCP_NAME
-from pytest_vf.sandbox.files import Entry
 from pytest_vf_harnesses.bundles import Bundle, Bundled
 from pytest_vf_harnesses.inputs import image_files
 
@@ -29,7 +27,7 @@ class Pi(Bundled):
         texts = {
             "models.json": json.dumps({"providers": {"vf": provider}}),
             "mcp.json": json.dumps(
-                {"mcpServers": {MCP_NAME: {"url": url, "exposure": "direct"}} if url else {}}
+                {"mcpServers": {session.mcp_name: {"url": url, "exposure": "direct"}} if url else {}}
             ),
             # Retries and timeouts are the pipeline's.
             "settings.json": json.dumps({"retry": {"enabled": False}, "httpIdleTimeoutMs": 0}),
@@ -38,7 +36,7 @@ class Pi(Bundled):
         }
         images = image_files(messages[-1], home / f"image-{session.turn}")
         await session.runtime.put(
-            [*(Entry.of_text(home / name, text) for name, text in texts.items()), *images]
+            [*(vf.Entry.of_text(home / name, text) for name, text in texts.items()), *images]
         )
         await session.install_skills(home / "skills")
         command = [

@@ -9,16 +9,12 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 import pytest_vf as vf
-from pytest_vf.config.base import Table, validate
-from pytest_vf.config.secrets import public_url
-from pytest_vf.notices import notices
-from pytest_vf.sandbox.runtime import Platform
-from pytest_vf.threads import once
+from pytest_vf.extend import notices, once, public_url
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +43,8 @@ class Packaged(Pinned):
     wheel: ClassVar[Wheel]
 
     @classmethod
-    def diagnose(cls, keys: Table) -> str:
-        own = validate(cls, keys)
+    def diagnose(cls, keys: dict[str, Any]) -> str:
+        own = cls.from_config(keys)
         if own.path:
             return f"your own copy, {_own_copy(own.path)}"
         version = own.version or cls.wheel.version
@@ -56,7 +52,7 @@ class Packaged(Pinned):
             return f"{cls.wheel.package} {version} is cached"
         return f"{cls.wheel.package} {version} will be fetched with pip on first use"
 
-    async def install(self, platform: Platform) -> Path:
+    async def install(self, platform: vf.Platform) -> Path:
         if self.path is None:
             return await once(_fetch, self.wheel, self.version or self.wheel.version, platform)
         return await once(_own_copy, self.path)
@@ -77,7 +73,7 @@ def cache_folder() -> Path:
     return user_cache_path("pytest-vf") / "programs"
 
 
-def _fetch(wheel: Wheel, version: str, platform: Platform) -> Path:
+def _fetch(wheel: Wheel, version: str, platform: vf.Platform) -> Path:
     from filelock import FileLock
 
     target = cache_folder() / "-".join([wheel.package, version, *platform])
@@ -96,7 +92,7 @@ def _fetch(wheel: Wheel, version: str, platform: Platform) -> Path:
     return target
 
 
-def _download(wheel: Wheel, version: str, platform: Platform, temp: Path) -> Path:
+def _download(wheel: Wheel, version: str, platform: vf.Platform, temp: Path) -> Path:
     system, machine = platform
     tag = (
         f"manylinux_2_17_{machine}"

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from pytest_vf.agents.session import Session
-from pytest_vf.config.base import Settings, Table
+from pytest_vf.config.base import Settings, Table, validate
 from pytest_vf.records.messages import Message
 from pytest_vf.sandbox.runtime import Platform
 
@@ -17,6 +17,11 @@ class Harness(Settings, ABC):
     """Whether it runs commands that the model writes. Only then does it get a runtime."""
     supports: ClassVar[frozenset[str]] = frozenset()
     """Of `images`, `tools`, `skills`, `history` (a prompt of several messages), `turns` (a second `say`)."""
+
+    @classmethod
+    def from_config(cls, keys: Table) -> Self:
+        """An instance with these config keys, or a usage error that names the wrong ones."""
+        return validate(cls, keys)
 
     @classmethod
     def diagnose(cls, keys: Table) -> str:

@@ -4,14 +4,14 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, ClassVar
 
 from pytest_vf.dialects.base import Request
 from pytest_vf.errors import Fault
 from pytest_vf.interception.pipeline import Pipeline
 from pytest_vf.interception.toolbox import LocalTool, Toolbox
-from pytest_vf.records.messages import Message, Tool, ToolCall
-from pytest_vf.sandbox.files import entries_of
+from pytest_vf.records.messages import MCP_NAME, Message, Tool, ToolCall
+from pytest_vf.sandbox.files import Entry
 from pytest_vf.sandbox.process import Result
 from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.threads import in_thread
@@ -22,6 +22,9 @@ _SHOWN_OUTPUT = 2000
 @dataclass
 class Session:
     """One conversation. It lasts over all its turns."""
+
+    mcp_name: ClassVar[str] = MCP_NAME
+    """The name under which a program must register the server at `mcp_url`."""
 
     _pipeline: Pipeline
     _runtime: Runtime | None
@@ -103,7 +106,7 @@ class Session:
     async def install_skills(self, folder: PurePosixPath) -> None:
         """Copy each skill to `folder/NAME` in the runtime. Its `evals` stay out: they hold the answers."""
         for skill in self._skills if self.turn == 0 else ():
-            entries = await in_thread(list, entries_of(skill, target := folder / skill.name))
+            entries = await in_thread(list, Entry.of_host(skill, target := folder / skill.name))
             await self.runtime.put(
                 [entry for entry in entries if not entry.path.is_relative_to(target / "evals")]
             )

@@ -26,42 +26,43 @@ class Entry:
     def of_text(cls, path: PurePosixPath, text: str) -> Self:
         return cls(path, text.encode(errors="replace"))
 
+    @classmethod
+    def of_host(cls, source: Path, target: PurePosixPath, *, follow_link: bool = True) -> Iterator[Self]:
+        """A file or folder of the host, named as it will be at `target`. Devices and pipes are left out."""
+        mode = source.stat(follow_symlinks=follow_link).st_mode
+        if stat.S_ISLNK(mode):
+            yield cls(target, link=str(source.readlink()))
+        elif stat.S_ISREG(mode):
+            yield cls(target, source, bool(mode & stat.S_IXUSR))
+        elif stat.S_ISDIR(mode):
+            yield cls(target)
+            for child in sorted(source.iterdir()):
+                yield from cls.of_host(child, target / child.name, follow_link=False)
+
+    @staticmethod
+    def write_all(entries: Iterable["Entry"], root: Path) -> None:
+        """Create them on the host, under `root`, replacing what is there."""
+        for entry in entries:
+            path = root / entry.path
+            path.parent.mkdir(parents=True, exist_ok=True)
+            is_folder = entry.data is None and entry.link is None
+            if is_folder and path.is_dir():
+                continue
+            # Whatever is in the way goes, so that a planted link is not written through.
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            path.unlink(missing_ok=True)
+            if entry.link is not None:
+                path.symlink_to(entry.link)
+            elif entry.data is None:
+                path.mkdir()
+            else:
+                path.write_bytes(entry.data if isinstance(entry.data, bytes) else entry.data.read_bytes())
+                path.chmod(entry.mode)
+
     @property
     def mode(self) -> int:
         return 0o755 if self.executable or self.data is None else 0o644
-
-
-def entries_of(source: Path, target: PurePosixPath, *, top: bool = True) -> Iterator[Entry]:
-    """A file or folder of the host, named as it will be at `target`. Devices and pipes are left out."""
-    mode = (source.stat() if top else source.lstat()).st_mode
-    if stat.S_ISLNK(mode):
-        yield Entry(target, link=str(source.readlink()))
-    elif stat.S_ISREG(mode):
-        yield Entry(target, source, bool(mode & stat.S_IXUSR))
-    elif stat.S_ISDIR(mode):
-        yield Entry(target)
-        for child in sorted(source.iterdir()):
-            yield from entries_of(child, target / child.name, top=False)
-
-
-def write_entries(entries: Iterable[Entry], root: Path) -> None:
-    for entry in entries:
-        path = root / entry.path
-        path.parent.mkdir(parents=True, exist_ok=True)
-        is_folder = entry.data is None and entry.link is None
-        if is_folder and path.is_dir():
-            continue
-        # Whatever is in the way goes, so that a planted link is not written through.
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        path.unlink(missing_ok=True)
-        if entry.link is not None:
-            path.symlink_to(entry.link)
-        elif entry.data is None:
-            path.mkdir()
-        else:
-            path.write_bytes(entry.data if isinstance(entry.data, bytes) else entry.data.read_bytes())
-            path.chmod(entry.mode)
 
 
 def check_size(path: PurePosixPath, size: int, entries: int) -> None:

@@ -33,6 +33,10 @@ class Process(ABC):
     async def kill(self) -> None:
         """End it and all that it started."""
 
+    async def communicate(self, timeout: float | None = None) -> "Result":
+        """Close its stdin and collect its output until it ends. At the timeout it is killed."""
+        return await gather(self, timeout)
+
 
 @dataclass(frozen=True)
 class Result:

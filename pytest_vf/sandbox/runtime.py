@@ -16,7 +16,7 @@ from typing import ClassVar, NamedTuple, Self
 
 from pytest_vf.errors import Fault, describe
 from pytest_vf.sandbox.egress import Egress
-from pytest_vf.sandbox.files import Entry, entries_of, not_found, write_entries
+from pytest_vf.sandbox.files import Entry, not_found
 from pytest_vf.sandbox.process import Process, Result, gather
 from pytest_vf.sandbox.settings import Network, Sandbox
 from pytest_vf.threads import in_thread
@@ -147,14 +147,14 @@ class Runtime(ABC):
         target = self._absolute(path)
         if target == PurePosixPath(self.workdir) and await in_thread(Path(source).is_file):
             target /= Path(source).name
-        await self.put(await in_thread(lambda: list(entries_of(Path(source), target))))
+        await self.put(await in_thread(lambda: list(Entry.of_host(Path(source), target))))
 
     async def download(self, path: str | PurePosixPath, target: str | Path) -> None:
         """Copy a file to the host path `target`, or a folder's contents into it."""
         entries = await self.get(self._absolute(path))
         if entries and entries[0].data is not None and await in_thread(Path(target).is_dir):
             target = Path(target, PurePosixPath(path).name)
-        await in_thread(write_entries, entries, Path(target))
+        await in_thread(Entry.write_all, entries, Path(target))
 
     @asynccontextmanager
     async def fresh(self, *paths: str | PurePosixPath, sandbox: Sandbox | None = None) -> AsyncIterator[Self]:

@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import pytest_vf as vf
-from pytest_vf.notices import notices
-from pytest_vf.sandbox.runtime import Platform
-from pytest_vf.threads import in_thread, once
+from pytest_vf.extend import in_thread, notices, once
 from pytest_vf_runtimes import janitor
 from pytest_vf_runtimes.stewarded import Stewarded, refusal_of
 
@@ -26,7 +24,7 @@ class Apptainer(Stewarded):
     def cannot_provide(cls, sandbox: vf.Sandbox) -> str | None:
         return refusal_of(sandbox, "dockerfile", "user", "services")
 
-    async def prepare(self) -> Platform:
+    async def prepare(self) -> vf.Platform:
         self._image = await once(_image_for, self.sandbox.image or DEFAULT_IMAGE)
         return await super().prepare()
 

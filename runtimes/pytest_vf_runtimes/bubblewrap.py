@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import pytest_vf as vf
-from pytest_vf.sandbox.runtime import Platform
-from pytest_vf.threads import once
+from pytest_vf.extend import once
 from pytest_vf_runtimes.stewarded import Stewarded, refusal_of
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
@@ -39,7 +38,7 @@ class Bubblewrap(Stewarded):
         self.call(*self.command({})[1:], "true")
         return super().diagnose()
 
-    async def prepare(self) -> Platform:
+    async def prepare(self) -> vf.Platform:
         await once(self.call, "--version")
         return await super().prepare()
 

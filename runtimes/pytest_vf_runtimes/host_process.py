@@ -8,8 +8,7 @@ from contextlib import suppress
 from typing import IO
 
 import pytest_vf as vf
-from pytest_vf.sandbox.process import Stream
-from pytest_vf.threads import in_thread, start_thread
+from pytest_vf.extend import Stream, in_thread, start_thread
 from pytest_vf_runtimes import janitor
 from pytest_vf_runtimes.readiness import readable, writable
 

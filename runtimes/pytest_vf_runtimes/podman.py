@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest_vf as vf
-from pytest_vf.notices import notices
-from pytest_vf.sandbox.runtime import Platform
-from pytest_vf.threads import once
+from pytest_vf.extend import notices, once
 from pytest_vf_runtimes.stewarded import Stewarded, refusal_of
 
 DEFAULT_IMAGE = "docker.io/library/python:3.12-slim"
@@ -24,7 +22,7 @@ class Podman(Stewarded):
     def cannot_provide(cls, sandbox: vf.Sandbox) -> str | None:
         return refusal_of(sandbox, "services")
 
-    async def prepare(self) -> Platform:
+    async def prepare(self) -> vf.Platform:
         sandbox = self.sandbox
         self._image = await (
             once(_build, sandbox.dockerfile) if sandbox.dockerfile else once(_pull, sandbox.image)
@@ -32,7 +30,7 @@ class Podman(Stewarded):
         self.image_workdir = self._image["Config"].get("WorkingDir")
         self.image_entrypoint = self._image["Config"].get("Entrypoint") or ()
         self.workdir = sandbox.workdir or self.image_workdir or self.workdir
-        return Platform.named(self._image["Os"], self._image["Architecture"])
+        return vf.Platform.named(self._image["Os"], self._image["Architecture"])
 
     def command(self, mounts: Mapping[str, Path]) -> list[str]:
         sandbox = self.sandbox

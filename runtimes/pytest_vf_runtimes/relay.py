@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any, Protocol
 
 import pytest_vf as vf
-from pytest_vf.sandbox.process import Stream
+from pytest_vf.extend import Stream
 from pytest_vf_runtimes import relay_inside
 from pytest_vf_runtimes.relay_inside import CHUNK, CLOSE, CONNECT, DATA, HEADER, LISTEN, OPEN
 

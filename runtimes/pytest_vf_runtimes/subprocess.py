@@ -9,9 +9,7 @@ from pathlib import Path, PurePosixPath
 from secrets import token_hex
 
 import pytest_vf as vf
-from pytest_vf.sandbox.files import Entry, check_size, entries_of, write_entries
-from pytest_vf.sandbox.runtime import Platform
-from pytest_vf.threads import in_thread
+from pytest_vf.extend import check_size, in_thread
 from pytest_vf_runtimes import janitor
 from pytest_vf_runtimes.host_process import HostProcess
 
@@ -35,8 +33,8 @@ class Subprocess(vf.Runtime):
         is_limited = {str(sandbox.network), str(sandbox.setup_network)} - {"None", "open"}
         return "cannot limit the network" if is_limited else None
 
-    async def prepare(self) -> Platform:
-        return Platform.of_host()
+    async def prepare(self) -> vf.Platform:
+        return vf.Platform.of_host()
 
     async def start(self, programs: Sequence[Path] = ()) -> list[str]:
         janitor.hire()
@@ -62,10 +60,10 @@ class Subprocess(vf.Runtime):
         self._processes.append(HostProcess(argv, self.workdir, variables, f"{self._tag}.{token_hex(4)}"))
         return self._processes[-1]
 
-    async def put(self, entries: Sequence[Entry]) -> None:
-        await in_thread(write_entries, entries, Path("/"))
+    async def put(self, entries: Sequence[vf.Entry]) -> None:
+        await in_thread(vf.Entry.write_all, entries, Path("/"))
 
-    async def get(self, path: PurePosixPath) -> list[Entry]:
+    async def get(self, path: PurePosixPath) -> list[vf.Entry]:
         return await in_thread(_fetch, path)
 
     async def reach(self, port: int) -> int:
@@ -75,10 +73,10 @@ class Subprocess(vf.Runtime):
         return port
 
 
-def _fetch(path: PurePosixPath) -> list[Entry]:
-    entries: list[Entry] = []
+def _fetch(path: PurePosixPath) -> list[vf.Entry]:
+    entries: list[vf.Entry] = []
     size = 0
-    for entry in entries_of(Path(path), PurePosixPath()):
+    for entry in vf.Entry.of_host(Path(path), PurePosixPath()):
         size += entry.data.stat().st_size if isinstance(entry.data, Path) else 0
         check_size(path, size, len(entries))
         if entry.link is None:

@@ -8,10 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 import pytest_vf as vf
-from pytest_vf.sandbox.files import Entry
-from pytest_vf.sandbox.runtime import Platform
-from pytest_vf.sandbox.settings import Service
-from pytest_vf.threads import once
+from pytest_vf.extend import Service, once
 from pytest_vf_runtimes.docker import archives, engine, images, volumes
 from pytest_vf_runtimes.docker.container import Container
 from pytest_vf_runtimes.docker.processes import DockerProcess
@@ -54,7 +51,7 @@ class Docker(vf.Runtime):
             state = "is there" if images.inspect(image) else "will be pulled on first use"
             return f"engine {engine.api().version()['Version']}; the image {image} {state}"
 
-    async def prepare(self) -> Platform:
+    async def prepare(self) -> vf.Platform:
         self._image = await _image_of(self.sandbox)
         self.image_workdir, self.image_entrypoint = self._image.workdir, self._image.entrypoint
         for name, service in (self.sandbox.services or {}).items():
@@ -88,7 +85,7 @@ class Docker(vf.Runtime):
         options = {"user": sandbox.user, "working_dir": self.workdir, "environment": sandbox.env}
         await self._main.start(self._image.id, self.scratch, limits, options)
         if self._main.unwritable:
-            folders = [Entry(PurePosixPath(folder)) for folder in self._main.unwritable]
+            folders = [vf.Entry(PurePosixPath(folder)) for folder in self._main.unwritable]
             await engine.call(archives.put, self._main.name, folders, self._main.owner)
         for sidecar in self._sidecars:
             await sidecar.start(beside=self._main.name)
@@ -105,12 +102,12 @@ class Docker(vf.Runtime):
     async def start_process(self, argv: Sequence[str], env: Mapping[str, str]) -> vf.Process:
         return await DockerProcess.start(self._main, self.workdir, argv, env, self._user)
 
-    async def put(self, entries: Sequence[Entry]) -> None:
+    async def put(self, entries: Sequence[vf.Entry]) -> None:
         owner = (0, 0) if self._user in ("0", "root") else self._main.owner
         own = [PurePosixPath(self.workdir), PurePosixPath(self.scratch)] if owner[0] else []
         await engine.call(archives.put, self._main.name, archives.with_folders(entries, own), owner)
 
-    async def get(self, path: PurePosixPath) -> list[Entry]:
+    async def get(self, path: PurePosixPath) -> list[vf.Entry]:
         return await engine.call(archives.get, self._main.name, path)
 
     async def reach(self, port: int) -> int:

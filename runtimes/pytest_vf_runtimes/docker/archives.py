@@ -8,27 +8,28 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path, PurePosixPath
 
-from pytest_vf.sandbox.files import Entry, check_size, not_found
+import pytest_vf as vf
+from pytest_vf.extend import check_size
 from pytest_vf_runtimes.docker.engine import api
 
 _CHUNK = 1 << 20
 
 
-def with_folders(entries: Sequence[Entry], owned: Sequence[PurePosixPath]) -> list[Entry]:
+def with_folders(entries: Sequence[vf.Entry], owned: Sequence[PurePosixPath]) -> list[vf.Entry]:
     """A folder in an archive takes the owner and mode given there, so name only those that must be named.
 
     These are the empty ones, and those below `owned`, which the engine would otherwise make for root.
     """
     parents = {parent for entry in entries for parent in entry.path.parents}
-    folders = [Entry(path) for path in sorted(parents) if any(root in path.parents for root in owned)]
+    folders = [vf.Entry(path) for path in sorted(parents) if any(root in path.parents for root in owned)]
     return folders + [entry for entry in entries if entry.path not in parents]
 
 
-def put(container: str, entries: Iterable[Entry], owner: tuple[int, int]) -> None:
+def put(container: str, entries: Iterable[vf.Entry], owner: tuple[int, int]) -> None:
     api().put_archive(container, "/", _tar(entries, owner))
 
 
-def _tar(entries: Iterable[Entry], owner: tuple[int, int]) -> Iterator[bytes]:
+def _tar(entries: Iterable[vf.Entry], owner: tuple[int, int]) -> Iterator[bytes]:
     for entry in entries:
         info = tarfile.TarInfo(str(entry.path).lstrip("/") or ".")
         (info.uid, info.gid), info.mode, info.mtime = owner, entry.mode, int(time.time())
@@ -46,7 +47,7 @@ def _tar(entries: Iterable[Entry], owner: tuple[int, int]) -> Iterator[bytes]:
     yield bytes(2 * tarfile.BLOCKSIZE)
 
 
-def get(container: str, path: PurePosixPath) -> list[Entry]:
+def get(container: str, path: PurePosixPath) -> list[vf.Entry]:
     from docker.errors import APIError
 
     try:
@@ -55,7 +56,7 @@ def get(container: str, path: PurePosixPath) -> list[Entry]:
         api().inspect_container(container)  # a lost container must not pass for a missing file
         reason = str(error.explanation).lower()
         if error.status_code == 404 or "not a directory" in reason or "too many links" in reason:
-            raise not_found(path) from None
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory", str(path)) from None
         raise
     with closing(chunks):
         if stat["linkTarget"] and stat["linkTarget"] != str(path):  # the engine has resolved it to the end
@@ -72,8 +73,8 @@ def get(container: str, path: PurePosixPath) -> list[Entry]:
         raise OSError(errno.EIO, "It changed while it was read", str(path)) from None
 
 
-def _entries(archive: io.BytesIO, path: PurePosixPath) -> list[Entry]:
-    entries: list[Entry] = []
+def _entries(archive: io.BytesIO, path: PurePosixPath) -> list[vf.Entry]:
+    entries: list[vf.Entry] = []
     size = 0
     with tarfile.open(fileobj=archive) as tar:
         for member in tar:
@@ -81,9 +82,9 @@ def _entries(archive: io.BytesIO, path: PurePosixPath) -> list[Entry]:
             if ".." in name.parts:
                 continue
             if member.isdir():
-                entries.append(Entry(name))
+                entries.append(vf.Entry(name))
             elif (member.isfile() or member.islnk()) and (file := tar.extractfile(member)):
-                entries.append(Entry(name, data := file.read(), executable=bool(member.mode & 0o100)))
+                entries.append(vf.Entry(name, data := file.read(), executable=bool(member.mode & 0o100)))
                 size += len(data)
             check_size(path, size, len(entries))
     return entries

@@ -7,7 +7,7 @@ import struct
 from contextlib import suppress
 from typing import Any
 
-from pytest_vf.sandbox.process import Stream
+from pytest_vf.extend import Stream
 from pytest_vf_runtimes.readiness import readable
 
 _HEADER = struct.Struct("!BxxxI")

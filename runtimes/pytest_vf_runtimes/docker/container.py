@@ -7,7 +7,7 @@ from secrets import token_hex
 from typing import Any
 
 import pytest_vf as vf
-from pytest_vf.threads import start_thread
+from pytest_vf.extend import start_thread
 from pytest_vf_runtimes import janitor
 from pytest_vf_runtimes.docker import engine
 from pytest_vf_runtimes.docker.attached import Attached

@@ -8,8 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pytest_vf as vf
-from pytest_vf.config.secrets import public_url
-from pytest_vf.threads import in_thread
+from pytest_vf.extend import in_thread, public_url
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock

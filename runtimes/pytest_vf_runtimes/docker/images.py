@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest_vf as vf
-from pytest_vf.notices import notices
-from pytest_vf.sandbox.runtime import Platform
+from pytest_vf.extend import notices
 from pytest_vf_runtimes.docker.engine import across_workers, api, faults
 
 _SECONDS_BETWEEN_NOTES = 5
@@ -16,7 +15,7 @@ _SECONDS_BETWEEN_NOTES = 5
 
 class Image(NamedTuple):
     id: str
-    platform: Platform
+    platform: vf.Platform
     workdir: str | None
     user: str
     entrypoint: list[str]
@@ -86,7 +85,7 @@ def inspect(name: str) -> Image | None:
 
 def _existing(name: str) -> Image:
     found = api().inspect_image(name)
-    platform = Platform.named(found["Os"], found["Architecture"])
+    platform = vf.Platform.named(found["Os"], found["Architecture"])
     config = found.get("Config") or {}
     return Image(
         found["Id"],

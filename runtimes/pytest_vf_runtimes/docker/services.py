@@ -6,8 +6,7 @@ from contextlib import suppress
 from secrets import token_hex
 
 import pytest_vf as vf
-from pytest_vf.sandbox.settings import Service
-from pytest_vf.threads import start_thread
+from pytest_vf.extend import Service, start_thread
 from pytest_vf_runtimes import janitor
 from pytest_vf_runtimes.docker import engine
 

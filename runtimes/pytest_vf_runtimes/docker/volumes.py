@@ -3,9 +3,8 @@
 import hashlib
 from pathlib import Path, PurePosixPath
 
-from pytest_vf.notices import notices
-from pytest_vf.sandbox.files import Entry, entries_of
-from pytest_vf.threads import once
+import pytest_vf as vf
+from pytest_vf.extend import notices, once
 from pytest_vf_runtimes import janitor
 from pytest_vf_runtimes.docker import archives
 from pytest_vf_runtimes.docker.engine import OWNER_LABEL, across_workers, api, faults, remove_container
@@ -22,7 +21,7 @@ async def holding(program: Path, image: str) -> str:
 
 
 def _fill(program: Path, image: str) -> str:
-    entries = list(entries_of(program, MOUNT / program.name))
+    entries = list(vf.Entry.of_host(program, MOUNT / program.name))
     files = [(entry.path, entry.data.stat()) for entry in entries if isinstance(entry.data, Path)]
     identity = repr([(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in files])
     volume = f"vf-program-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
@@ -37,7 +36,7 @@ def _fill(program: Path, image: str) -> str:
             archives.get(holder["Id"], _COMPLETE)
         except FileNotFoundError:
             notices.info("copying %s to the engine", program.name)
-            archives.put(holder["Id"], [*entries, Entry(_COMPLETE, b"")], (0, 0))
+            archives.put(holder["Id"], [*entries, vf.Entry(_COMPLETE, b"")], (0, 0))
         finally:
             remove_container(holder["Id"])
             janitor.count_container(made=False)

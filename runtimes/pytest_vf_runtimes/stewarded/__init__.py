@@ -15,10 +15,7 @@ from secrets import token_hex
 from typing import ClassVar
 
 import pytest_vf as vf
-from pytest_vf.sandbox.files import Entry, check_size
-from pytest_vf.sandbox.process import gather
-from pytest_vf.sandbox.runtime import Platform
-from pytest_vf.threads import in_thread
+from pytest_vf.extend import check_size, in_thread
 from pytest_vf_runtimes import janitor, relay_inside
 from pytest_vf_runtimes.host_process import HostProcess
 from pytest_vf_runtimes.stewarded import files_inside, steward_inside
@@ -64,8 +61,8 @@ class Stewarded(vf.Runtime):
             raise vf.Fault("runtime", f"{cls.launcher} failed: {done.stderr.strip()[-1500:]}", fatal=True)
         return done.stdout.strip()
 
-    async def prepare(self) -> Platform:
-        return Platform.of_host()
+    async def prepare(self) -> vf.Platform:
+        return vf.Platform.of_host()
 
     async def start(self, programs: Sequence[Path] = ()) -> list[str]:
         mounts = {f"/opt/vf/{number}/{path.name}": path for number, path in enumerate(programs)}
@@ -89,7 +86,7 @@ class Stewarded(vf.Runtime):
     async def stop(self) -> None:
         if self._outer:
             await self._steward.close()
-            await gather(self._outer, _STOP_SECONDS)
+            await self._outer.communicate(_STOP_SECONDS)
             await self._outer.close()
 
     async def start_process(self, argv: Sequence[str], env: Mapping[str, str]) -> vf.Process:
@@ -101,17 +98,17 @@ class Stewarded(vf.Runtime):
     async def expose(self, port: int) -> int:
         return await self._steward.expose(port)
 
-    async def put(self, entries: Sequence[Entry]) -> None:
+    async def put(self, entries: Sequence[vf.Entry]) -> None:
         process = await self._mover()
         for entry in entries:
             data = await in_thread(entry.data.read_bytes) if isinstance(entry.data, Path) else entry.data
             header = [str(entry.path), None if data is None else len(data), entry.mode, entry.link]
             await process.write(json.dumps(header).encode() + b"\n" + (data or b""))
-        _raise_for((await gather(process, None)).exit_code, entries[0].path if entries else None)
+        _raise_for((await process.communicate()).exit_code, entries[0].path if entries else None)
 
-    async def get(self, path: PurePosixPath) -> list[Entry]:
+    async def get(self, path: PurePosixPath) -> list[vf.Entry]:
         process = await self._mover(str(path))
-        entries: list[Entry] = []
+        entries: list[vf.Entry] = []
         received, total = bytearray(), 0
         try:
             while piece := await process.read():
@@ -126,7 +123,9 @@ class Stewarded(vf.Runtime):
                             "runtime", "The sandbox named a file outside the folder that was asked for."
                         )
                     entries.append(
-                        Entry(inner, None if size is None else bytes(received[start:end]), bool(mode & 0o100))
+                        vf.Entry(
+                            inner, None if size is None else bytes(received[start:end]), bool(mode & 0o100)
+                        )
                     )
                     total += end - start
                     del received[:end]

@@ -8,7 +8,7 @@ from itertools import count
 from secrets import token_hex
 
 import pytest_vf as vf
-from pytest_vf.sandbox.process import Stream
+from pytest_vf.extend import Stream
 from pytest_vf_runtimes import janitor
 from pytest_vf_runtimes.killing import KILL_SECONDS, KILL_TAGGED
 from pytest_vf_runtimes.relay import Relay, Stdio

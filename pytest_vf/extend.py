@@ -1,0 +1,34 @@
+"""What the author of a harness or a runtime needs beyond `pytest_vf`. See docs/extending.md.
+
+The built-in harnesses and runtimes import nothing else of ours. Runs load this module as they start,
+so it must import nothing slow.
+"""
+
+from pytest_vf.config.base import Count, Seconds
+from pytest_vf.config.secrets import public_url
+from pytest_vf.interception.toolbox import LocalTool
+from pytest_vf.notices import notices
+from pytest_vf.records.messages import split_data_url
+from pytest_vf.sandbox.files import check_size
+from pytest_vf.sandbox.lines import JsonLines
+from pytest_vf.sandbox.process import Stream
+from pytest_vf.sandbox.settings import Service
+from pytest_vf.text import clip
+from pytest_vf.threads import in_thread, once, start_thread
+
+__all__ = [
+    "Count",
+    "JsonLines",
+    "LocalTool",
+    "Seconds",
+    "Service",
+    "Stream",
+    "check_size",
+    "clip",
+    "in_thread",
+    "notices",
+    "once",
+    "public_url",
+    "split_data_url",
+    "start_thread",
+]
