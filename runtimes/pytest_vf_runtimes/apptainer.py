@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest_vf as vf
 from pytest_vf.extend import in_thread, notices, once
 from pytest_vf_runtimes import janitor
-from pytest_vf_runtimes.stewarded import Stewarded, refusal_of
+from pytest_vf_runtimes.stdio import StdioRuntime, refusal_of
 
 DEFAULT_IMAGE = "python:3.12-slim"
 _PASSED_ON = ("APPTAINERENV_", "SINGULARITYENV_", "APPTAINER_BIND", "SINGULARITY_BIND", "APPTAINER_MOUNT")
 
 
-class Apptainer(Stewarded):
+class Apptainer(StdioRuntime):
     launcher = "apptainer"
     scratch = "/tmp/.vf"
     _image: Path

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest_vf as vf
 from pytest_vf.extend import once
-from pytest_vf_runtimes.stewarded import Stewarded, refusal_of
+from pytest_vf_runtimes.stdio import StdioRuntime, refusal_of
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 # Not all of /etc, which holds secrets.
@@ -24,7 +24,7 @@ _CERTIFICATES = ("ssl/certs", "pki/tls/certs", "pki/ca-trust")
 _OWN_PYTHON = Path(sys.base_prefix).resolve()
 
 
-class Bubblewrap(Stewarded):
+class Bubblewrap(StdioRuntime):
     launcher = "bwrap"
     python = str(_OWN_PYTHON / "bin" / f"python3.{sys.version_info.minor}")
 

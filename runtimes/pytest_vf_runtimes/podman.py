@@ -8,12 +8,12 @@ from typing import Any
 
 import pytest_vf as vf
 from pytest_vf.extend import notices, once
-from pytest_vf_runtimes.stewarded import Stewarded, refusal_of
+from pytest_vf_runtimes.stdio import StdioRuntime, refusal_of
 
 DEFAULT_IMAGE = "docker.io/library/python:3.12-slim"
 
 
-class Podman(Stewarded):
+class Podman(StdioRuntime):
     launcher = "podman"
     scratch = "/tmp/.vf"
     _image: Any

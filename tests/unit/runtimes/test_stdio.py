@@ -1,4 +1,4 @@
-"""The steward by itself, as a process of the host."""
+"""`StdioRuntime` with no sandbox around it, as a process of the host."""
 
 import subprocess
 import sys
@@ -6,12 +6,12 @@ import sys
 import pytest
 
 import pytest_vf as vf
-from pytest_vf_runtimes.stewarded import Stewarded
+from pytest_vf_runtimes.stdio import StdioRuntime
 from support import sandboxes
 
 
 def started(folder, python=sys.executable):
-    class Unboxed(Stewarded):
+    class Unboxed(StdioRuntime):
         launcher, scratch = "env", str(folder / "scratch")
 
         def command(self, mounts):
@@ -30,10 +30,16 @@ async def test_commands_inherit_no_ignored_signal(tmp_path, signal, code):
         assert (await runtime.run(f"kill -{signal} $$")).exit_code == code
 
 
-async def test_a_steward_that_dies_is_quoted(tmp_path):
+async def test_a_first_process_that_dies_is_quoted(tmp_path):
     with pytest.raises(vf.Fault, match=r"(?s)has ended.*TypeError"):
         async with started(tmp_path) as runtime:
             await runtime.run("true", env={"NO_TEXT": None})
+
+
+def test_it_can_be_imported_as_stewarded():
+    from pytest_vf_runtimes.stewarded import Stewarded
+
+    assert Stewarded is StdioRuntime
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ READY, SPAWN, STDIN, STDOUT, STDERR, EXIT = range(16, 22)
 _PR_SET_DUMPABLE = 4
 
 
-class Steward(Inside):
+class CommandServer(Inside):
     def __init__(self) -> None:
         super().__init__()
         self.children: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}
@@ -132,9 +132,9 @@ def main() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0)
     for folder in sys.argv[3:]:
         os.makedirs(folder, exist_ok=True)  # noqa: PTH103 (pathlib is slow to import)
-    steward = Steward()
-    steward.send(READY, 0)
-    steward.run()
+    server = CommandServer()
+    server.send(READY, 0)
+    server.run()
 
 
 if __name__ == "__main__":

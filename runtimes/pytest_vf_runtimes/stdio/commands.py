@@ -1,4 +1,4 @@
-"""The host's end of the steward."""
+"""Runs commands in a sandbox, by sending them to its first process over the relay."""
 
 import asyncio
 import json
@@ -13,14 +13,14 @@ from pytest_vf_runtimes import janitor
 from pytest_vf_runtimes.killing import KILL_SECONDS, KILL_TAGGED
 from pytest_vf_runtimes.relay import Relay, Stdio
 from pytest_vf_runtimes.relay_inside import CHUNK
-from pytest_vf_runtimes.stewarded.steward_inside import EXIT, READY, SPAWN, STDERR, STDIN, STDOUT
+from pytest_vf_runtimes.stdio.commands_inside import EXIT, READY, SPAWN, STDERR, STDIN, STDOUT
 
 _LAUNCH = 'cd "$0" && exec "$@"'
 _STREAMS: dict[int, Stream] = {STDOUT: "stdout", STDERR: "stderr"}
 _UNREAD_PIECES = 1024
 
 
-class Steward(Relay):
+class CommandClient(Relay):
     def __init__(self, stdio: Stdio) -> None:
         self._commands: dict[int, Command] = {}
         self._numbers = count()
@@ -49,8 +49,8 @@ class Steward(Relay):
 
 
 class Command(vf.Process):
-    def __init__(self, steward: Steward, number: int, tag: str) -> None:
-        self._steward, self._number, self._tag = steward, number, tag
+    def __init__(self, client: CommandClient, number: int, tag: str) -> None:
+        self._client, self._number, self._tag = client, number, tag
         self._pieces: deque[tuple[Stream, bytes]] = deque()
         self._code: int | None = None
         self._killed = False
@@ -69,26 +69,26 @@ class Command(vf.Process):
 
     async def read(self) -> tuple[Stream, bytes] | None:
         while not self._pieces and self._code is None:
-            await self._steward.while_alive(self._news)
+            await self._client.while_alive(self._news)
         return self._pieces.popleft() if self._pieces else None
 
     async def write(self, data: bytes) -> None:
         for start in range(0, len(data), CHUNK):
-            await self._steward.send(STDIN, self._number, data[start : start + CHUNK])
+            await self._client.send(STDIN, self._number, data[start : start + CHUNK])
 
     async def close_stdin(self) -> None:
-        await self._steward.send(STDIN, self._number)
+        await self._client.send(STDIN, self._number)
 
     async def wait(self) -> int:
         while self._code is None:
-            await self._steward.while_alive(self._news)
+            await self._client.while_alive(self._news)
         return self._code
 
     async def kill(self) -> None:
         self._killed = True
         try:
             async with asyncio.timeout(KILL_SECONDS):
-                await (await self._steward.spawn("/", ["sh", "-c", KILL_TAGGED, "sh", self._tag], {})).wait()
+                await (await self._client.spawn("/", ["sh", "-c", KILL_TAGGED, "sh", self._tag], {})).wait()
         except TimeoutError:
             raise vf.Fault("runtime", "The sandbox has stopped answering.") from None
 

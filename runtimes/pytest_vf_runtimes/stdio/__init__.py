@@ -18,8 +18,8 @@ import pytest_vf as vf
 from pytest_vf.extend import check_size, in_thread
 from pytest_vf_runtimes import janitor, relay_inside
 from pytest_vf_runtimes.host_process import HostProcess
-from pytest_vf_runtimes.stewarded import files_inside, steward_inside
-from pytest_vf_runtimes.stewarded.commands import Steward
+from pytest_vf_runtimes.stdio import commands_inside, files_inside
+from pytest_vf_runtimes.stdio.commands import CommandClient
 
 _BOOT = (
     f"import sys; relay = sys.modules[{relay_inside.__name__!r}] = type(sys)('relay');"
@@ -29,13 +29,13 @@ _START_SECONDS, _STOP_SECONDS = 120, 30
 _source = cache(inspect.getsource)
 
 
-class Stewarded(vf.Runtime):
+class StdioRuntime(vf.Runtime):
     """A subclass says only how to run a command as the first process of a new sandbox."""
 
     launcher: ClassVar[str]
     python = "python3"
     scratch = "/.vf"
-    _steward: Steward
+    _command_client: CommandClient
 
     def __init__(self, sandbox: vf.Sandbox) -> None:
         super().__init__(sandbox)
@@ -66,15 +66,15 @@ class Stewarded(vf.Runtime):
 
     async def start(self, programs: Sequence[Path] = ()) -> list[str]:
         mounts = {f"/opt/vf/{number}/{path.name}": path for number, path in enumerate(programs)}
-        first = [self.python, "-I", "-S", "-c", _BOOT, _source(relay_inside), _source(steward_inside)]
+        first = [self.python, "-I", "-S", "-c", _BOOT, _source(relay_inside), _source(commands_inside)]
         argv = [*self.command(mounts), *first, self.workdir, self.scratch]
         # With no tag, since it ends by itself when our pipe closes, and must be left to clean up.
         self._outer = HostProcess(["env", "-u", janitor.TAG, *argv], "/", self.host_env(), token_hex(8))
-        self._steward = Steward(self._outer)
+        self._command_client = CommandClient(self._outer)
         try:
-            await asyncio.wait_for(self._steward.ready(), _START_SECONDS)
+            await asyncio.wait_for(self._command_client.ready(), _START_SECONDS)
         except vf.Fault:
-            said = self._steward.last_words
+            said = self._command_client.last_words
             problem = f"{self.launcher} did not start a sandbox, whose image needs sh and python3: {said}"
             raise vf.Fault("runtime", problem, fatal=self.sandbox.image is None) from None
         return list(mounts)
@@ -85,18 +85,18 @@ class Stewarded(vf.Runtime):
 
     async def stop(self) -> None:
         if self._outer:
-            await self._steward.close()
+            await self._command_client.close()
             await self._outer.communicate(_STOP_SECONDS)
             await self._outer.close()
 
     async def start_process(self, argv: Sequence[str], env: Mapping[str, str]) -> vf.Process:
-        return await self._steward.spawn(self.workdir, argv, {**self.sandbox.env, **env})
+        return await self._command_client.spawn(self.workdir, argv, {**self.sandbox.env, **env})
 
     async def reach(self, port: int) -> int:
-        return await self._steward.listen_for(port)
+        return await self._command_client.listen_for(port)
 
     async def expose(self, port: int) -> int:
-        return await self._steward.expose(port)
+        return await self._command_client.expose(port)
 
     async def put(self, entries: Sequence[vf.Entry]) -> None:
         process = await self._mover()
@@ -138,7 +138,7 @@ class Stewarded(vf.Runtime):
         return entries
 
     async def _mover(self, *arguments: str) -> vf.Process:
-        return await self._steward.spawn(
+        return await self._command_client.spawn(
             "/", [self.python, "-I", "-S", "-c", _source(files_inside), *arguments], {}
         )
 
