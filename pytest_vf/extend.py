@@ -1,8 +1,10 @@
-"""What the author of a harness or a runtime needs beyond `pytest_vf`. See docs/extending.md.
+"""What the author of a harness, a runtime or a format needs beyond `pytest_vf`. See docs/extending.md.
 
 The built-in harnesses and runtimes import nothing else of ours. Runs load this module as they start,
 so it must import nothing slow.
 """
+
+from typing import TYPE_CHECKING
 
 from pytest_vf.config.base import Count, Seconds
 from pytest_vf.config.secrets import public_url
@@ -18,6 +20,7 @@ from pytest_vf.threads import in_thread, once, start_thread
 
 __all__ = [
     "Count",
+    "Format",
     "JsonLines",
     "LocalTool",
     "Seconds",
@@ -32,3 +35,15 @@ __all__ = [
     "split_data_url",
     "start_thread",
 ]
+
+if TYPE_CHECKING:
+    from pytest_vf.formats.base import Format
+else:
+
+    def __getattr__(name):
+        """`Format` loads all that tasks need, which a harness or a runtime can do without."""
+        if name != "Format":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from pytest_vf.formats.base import Format
+
+        return Format

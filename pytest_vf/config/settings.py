@@ -111,7 +111,7 @@ class Config(Variant, Rules):
     harness: Names = []
     runtime: Names = []
     variant: Names = []
-    format: Literal["harbor", "nemo_gym", "skills"] | None = None
+    format: str | None = None
     tasks: Count | None = None
     seed: int | None = None
     rollouts: Count = 1

@@ -9,6 +9,8 @@ from pytest_vf.tasks.taskset import Taskset
 
 
 class Format(Taskset):
+    """A taskset that is read from another project's files. See docs/extending.md."""
+
     path: Path = Field(exclude=True)
     """From the file that defines a subclass. It is not recorded, so a run can be resumed elsewhere."""
 
@@ -18,12 +20,13 @@ class Format(Taskset):
         raise NotImplementedError
 
     @classmethod
-    def holds_no_more(cls, folder: Path) -> bool:
+    def skips_subfolders(cls, folder: Path) -> bool:
         """Whether the folders in this one are a task's own, and are not to be searched."""
         return False
 
     @classmethod
     def belongs_to(cls, task_id: str, file: Path) -> bool:
+        """Whether a task is collected under this file, when several files stand for one taskset."""
         return True
 
     @property

@@ -107,7 +107,7 @@ class Skills(Format):
         return {file.parent.name: {"path": file.parent}} if _evals_of(file.parent).exists() else {}
 
     @classmethod
-    def holds_no_more(cls, folder: Path) -> bool:
+    def skips_subfolders(cls, folder: Path) -> bool:
         return (folder / "SKILL.md").is_file()
 
     def load(self) -> Iterator[Case]:

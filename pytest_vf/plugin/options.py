@@ -1,7 +1,6 @@
 """The command-line flags. Each is the config key of the same name, which checks its value."""
 
 import os
-import re
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,7 +20,7 @@ _SINGLE = {
     "base_url": ("URL", "the server of a model given by its bare name"),
     "dialect": ("D", "that server's API: chat (default), responses or messages"),
     "api_key_env": ("VAR", "the variable that holds its key (default: OPENAI_API_KEY)"),
-    "format": ("F", "read the paths as tasks of harbor, nemo_gym or skills"),
+    "format": ("F", "read the paths as tasks of an installed format, such as harbor"),
     "tasks": ("N", "only the first N tasks of each taskset"),
     "seed": ("S", "shuffle the tasks first"),
     "rollouts": ("K", "episodes for each task (default: 1)"),
@@ -68,9 +67,13 @@ def format_of(config: pytest.Config, given: Namespace) -> str | None:
     from pytest_vf.errors import ConfigError, DataError
 
     try:
-        return _read_layers(config, given).resolve().format
+        if name := _read_layers(config, given).resolve().format:
+            from pytest_vf.formats.registry import format_class
+
+            format_class(name)  # so that a wrong name is a usage error
     except (ConfigError, DataError) as error:
         raise pytest.UsageError(str(error)) from None
+    return name
 
 
 def path_of(config: pytest.Config, text: str) -> Path:
@@ -95,7 +98,16 @@ def _may_name_a_format(config: pytest.Config, given: Namespace) -> bool:
         return True
     pyproject = config.rootpath / "pyproject.toml"
     text = pyproject.read_bytes() if pyproject.is_file() else b""
-    return b"vf" in text and bool(re.search(rb"""format["']?\s*=\s*["']+(harbor|nemo_gym|skills)""", text))
+    if b"vf" not in text or b"format" not in text:
+        return False
+    import tomllib
+
+    try:
+        return "format" in tomllib.loads(text.decode("utf-8-sig"))["tool"]["vf"]
+    except (KeyError, TypeError):
+        return False
+    except ValueError:  # reading the settings reports this, if the file is meant for us
+        return b"tool.vf" in text
 
 
 def _read_layers(config: pytest.Config, given: Namespace) -> "Layers":

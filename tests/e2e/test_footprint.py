@@ -27,6 +27,7 @@ def test_no_file_output_socket_or_heavy_import(project, workers):
     project.write("conftest.py", WATCH)
     project.write("test_plain.py", "class TestIt:\n    def test_plain(self): pass")
     project.write("taskset.py", "raise SystemExit('a file of another project')")
+    project.write("pyproject.toml", '[tool.vf]\nrollouts = 2\n[tool.ruff]\nformat = "harbor"')
     flags = ("-n", workers, "-p", "no:rerunfailures", "-p", "no:asyncio")
 
     def observe(*more):

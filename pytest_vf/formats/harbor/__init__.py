@@ -35,7 +35,7 @@ class Harbor(Format):
         return {root.name: {"path": root}} if file.name == "task.toml" else {}
 
     @classmethod
-    def holds_no_more(cls, folder: Path) -> bool:
+    def skips_subfolders(cls, folder: Path) -> bool:
         return (folder / "task.toml").is_file()
 
     @classmethod

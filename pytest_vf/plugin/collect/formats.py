@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,9 +11,8 @@ from pydantic import Field
 
 from pytest_vf.errors import DataError
 from pytest_vf.formats.base import Format
+from pytest_vf.formats.registry import format_class
 from pytest_vf.text import printable
-
-_CLASSES = {"harbor": "Harbor", "nemo_gym": "NemoGym", "skills": "Skills"}
 
 
 class FormatFile(pytest.Module):
@@ -38,7 +36,7 @@ class FormatFile(pytest.Module):
 
 class Finder:
     def __init__(self, name: str) -> None:
-        self._base: type[Format] = getattr(import_module(f"pytest_vf.formats.{name}"), _CLASSES[name])
+        self._base = format_class(name)
         self._made: dict[str, type[Format]] = {}
 
     def tasksets_in(self, file: Path) -> list[type[Format]]:
@@ -66,7 +64,7 @@ class Finder:
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         if collection_path.is_dir():
-            return self._base.holds_no_more(collection_path.parent) or None
+            return self._base.skips_subfolders(collection_path.parent) or None
         return collection_path.suffix == ".py" or None
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
