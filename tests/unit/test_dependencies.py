@@ -1,0 +1,47 @@
+"""A package that arrives only through another one may be dropped by it."""
+
+import ast
+import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+from support.project import REPO
+
+IMPORTED_ONLY_IF_THE_USER_HAS_IT = {"pytest_timeout"}
+
+
+def distribution_of(requirement):
+    return re.sub(r"[._]", "-", re.match(r"[\w.-]+", requirement)[0]).lower()
+
+
+def top_level_imports(file):
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def test_every_imported_package_is_declared():
+    config = tomllib.loads((REPO / "pyproject.toml").read_text())
+    extras = [extra for name, extra in config["project"]["optional-dependencies"].items() if name != "dev"]
+    declared = {
+        distribution_of(one) for group in (config["project"]["dependencies"], *extras) for one in group
+    }
+    folders = config["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    imported = {
+        name
+        for folder in folders
+        for file in (REPO / folder).rglob("*.py")
+        for name in top_level_imports(file)
+    }
+    imported -= {*sys.stdlib_module_names, *(Path(folder).name for folder in folders)}
+    assert "pydantic" in imported
+
+    providers = packages_distributions()  # an extra that is not installed is taken to be named as its module
+    undeclared = {
+        name for name in imported if declared.isdisjoint(map(distribution_of, providers.get(name, [name])))
+    }
+    assert undeclared == IMPORTED_ONLY_IF_THE_USER_HAS_IT
