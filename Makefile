@@ -4,7 +4,9 @@ BIN = $(VENV)/bin
 OTHERS = $(abspath $(VENV))/others
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-all lint bench
+PLUGIN_TESTS = $(patsubst %,tests/e2e/test_%.py,window pytest_features collection gates resume)
+
+.PHONY: demo test test-all test-versions test-oldest test-newest lint bench
 
 demo: $(VENV)/has-local
 	$(BIN)/pytest environments/gsm8k --vf-config=configs/demo.toml
@@ -13,10 +15,25 @@ test: $(VENV)/has-dev
 	$(BIN)/pytest -n 2 --dist=worksteal -m "not slow"
 
 # Also needs podman, apptainer and micromamba. The two packages below want other versions of ours.
-test-all: $(VENV)/has-dev $(OTHERS)/nemo-gym $(OTHERS)/torch
+test-all: $(VENV)/has-dev $(OTHERS)/nemo-gym $(OTHERS)/torch test-versions
 	$(INSTALL) --editable '.[ray]'
 	NEMO_GYM_PYTHON=$(OTHERS)/nemo-gym/bin/python \
 	TORCH_PYTHON=$(OTHERS)/torch/bin/python $(BIN)/pytest -n 2 --dist=worksteal
+
+# The plugin uses private names of pytest and xdist, so it is tested at both ends of their allowed ranges.
+test-versions: test-oldest test-newest
+
+test-oldest: VERSIONS = $(shell sed -nE 's/^ *"(pytest|pytest-xdist)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
+test-newest: VERSIONS = --upgrade pytest pytest-xdist
+test-oldest test-newest: test-%: $(OTHERS)/pytest-%
+	grep -vE '^(pytest|pluggy|execnet)' constraints.txt > $</constraints.txt
+	$</bin/python -m pip install --quiet --disable-pip-version-check --constraint $</constraints.txt \
+		--editable . $(VERSIONS) hypothesis pytest-asyncio pytest-rerunfailures pytest-timeout
+	$</bin/pytest --version
+	$</bin/pytest -n 2 --dist=worksteal $(PLUGIN_TESTS)
+
+$(OTHERS)/pytest-oldest $(OTHERS)/pytest-newest:
+	$(PYTHON) -m venv $@
 
 $(OTHERS)/nemo-gym:
 	micromamba create --quiet --yes --prefix $@ -c conda-forge python=3.12 pip
