@@ -3,16 +3,21 @@
 import asyncio
 import contextvars
 import threading
+import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from queue import Empty, SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
 _IDLE_SECONDS = 5
+_RETRY_PAUSES = (0.5, 2.0)
 _shared: dict[Hashable, Future[Any]] = {}
+_sharing = threading.Lock()
 _work: SimpleQueue[Callable[[], None]] = SimpleQueue()
 _idle = threading.Semaphore(0)
 
@@ -54,8 +59,21 @@ async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs)
 
 
 async def once(function: Callable[..., T], *args: Hashable) -> T:
-    """Like `in_thread`, but all callers with these arguments share one call, and its result or error."""
-    if (function, args) not in _shared:
-        _shared[function, args] = start_thread(function, *args)
-    result: T = await asyncio.wrap_future(_shared[function, args])
+    """Like `in_thread`, but all callers with these arguments share one call and its result.
+
+    The call is tried three times before those who wait get its error. The next caller then starts anew.
+    """
+    with _sharing:  # callers may be on the loops of different threads
+        call = _shared.get((function, args))
+        if call is None or (call.done() and call.exception() is not None):
+            call = _shared[function, args] = start_thread(_with_retries, function, *args)
+    result: T = await asyncio.wrap_future(call)  # a running call ignores a waiter's cancellation
     return result
+
+
+def _with_retries(function: Callable[..., T], *args: Hashable) -> T:
+    for pause in () if function is import_module else _RETRY_PAUSES:  # an import fails the same way again
+        with suppress(Exception):
+            return function(*args)
+        time.sleep(pause)
+    return function(*args)

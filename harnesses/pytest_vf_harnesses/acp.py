@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest_vf as vf
-from pytest_vf.extend import once
+from pytest_vf.extend import in_thread, once
 from pytest_vf_harnesses.command import Words, sdk_variables
 
 
@@ -24,7 +24,7 @@ class Acp(vf.Harness):
     """A file or folder of the host that holds the program, unless the image does."""
 
     async def install(self, platform: vf.Platform) -> Path | None:
-        return self.path and await once(Path.resolve, self.path.expanduser(), True)
+        return self.path and await in_thread(Path.resolve, self.path.expanduser(), True)
 
     async def run_turn(self, session: vf.Session, messages: list[vf.Message]) -> None:
         origin, key = await session.endpoint()

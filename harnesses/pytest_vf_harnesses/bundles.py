@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import pytest_vf as vf
-from pytest_vf.extend import notices, once, public_url
+from pytest_vf.extend import in_thread, notices, once, public_url
 from pytest_vf_harnesses.programs import Pinned, cache_folder
 
 _INTERPRETERS = {"npm": ("nodejs=24",), "pip": ("python=3.12", "pip")}
@@ -46,7 +46,7 @@ class Bundled(Pinned):
 
     async def install(self, platform: vf.Platform) -> Path:
         if self.path:
-            return await once(Path.resolve, self.path)
+            return await in_thread(Path.resolve, self.path)
         if platform != vf.Platform.of_host():
             problem = f"{self.bundle.package} can be installed only for this machine's own platform."
             raise vf.Fault("harness", f"{problem} The harness's `path` names a copy of your own.", fatal=True)
@@ -74,6 +74,7 @@ def install(bundle: Bundle, version: str) -> Path:
             try:
                 _fill(draft, bundle, version)
             except OSError as error:
+                shutil.rmtree(draft, ignore_errors=True)  # it may be what filled the disk
                 problem = f"Cannot install {bundle.package} {version}. {error}"
                 raise vf.Fault("harness", problem, fatal=True) from None
             draft.rename(target)

@@ -14,7 +14,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 
 import pytest_vf as vf
-from pytest_vf.extend import notices, once, public_url
+from pytest_vf.extend import in_thread, notices, once, public_url
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Packaged(Pinned):
     async def install(self, platform: vf.Platform) -> Path:
         if self.path is None:
             return await once(_fetch, self.wheel, self.version or self.wheel.version, platform)
-        return await once(_own_copy, self.path)
+        return await in_thread(_own_copy, self.path)
 
     def executable(self, session: vf.Session) -> str:
         return f"{session.program}" if self.path else f"{session.program}/{self.wheel.executable}"

@@ -8,11 +8,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Set
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from secrets import token_hex
 
@@ -22,25 +22,41 @@ TAG = "PYTEST_VF_PROCESS"
 """A variable that every process inherits: owner, runtime and command, joined by dots."""
 OWNER = token_hex(6)
 FOLDER_PREFIX = f".vf-{OWNER}-"  # pytest does not collect a folder whose name starts with a dot
+_lock = threading.RLock()
+_process: subprocess.Popen[bytes] | None = None
+_containers = 0
 
 
-@cache
 def hire() -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, OWNER, tempfile.gettempdir()],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
+    """Start the janitor, or another one if it has died."""
+    global _process
+    with _lock:
+        if _process is None or _process.poll() is not None:
+            if _process and _process.stdin:
+                _process.stdin.close()
+            _process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, OWNER, tempfile.gettempdir()],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            _send(_process, b"+" * _containers)
+        return _process
 
 
 def count_container(*, made: bool) -> None:
     """A running container removes itself when we die, but one that is not yet started would stay."""
-    pipe = hire().stdin
-    assert pipe
+    global _containers
+    with _lock:
+        _send(hire(), b"+" if made else b"-")
+        _containers += 1 if made else -1
+
+
+def _send(process: subprocess.Popen[bytes], data: bytes) -> None:
+    assert process.stdin
     with suppress(OSError):
-        os.write(pipe.fileno(), b"+" if made else b"-")
+        os.write(process.stdin.fileno(), data)
 
 
 def kill_tagged(tag: str, groups: Set[int] = frozenset()) -> None:

@@ -11,13 +11,15 @@ from pytest_vf_runtimes.docker.engine import OWNER_LABEL, across_workers, api, f
 
 MOUNT = PurePosixPath("/opt/vf")
 _COMPLETE = MOUNT / ".complete"
-_lenders: dict[Path, str] = {}
+_filled: dict[Path, str] = {}
 
 
 async def holding(program: Path, image: str) -> str:
     """The name of a volume with this program. Only a container can be copied into, and any image will do."""
     janitor.hire()
-    return await once(_fill, program, _lenders.setdefault(program, image))
+    if program not in _filled:  # an image that fails must not be tried for the episodes of another
+        _filled[program] = await once(_fill, program, image)
+    return _filled[program]
 
 
 def _fill(program: Path, image: str) -> str:

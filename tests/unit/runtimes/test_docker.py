@@ -14,7 +14,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 import pytest_vf as vf
-from pytest_vf_runtimes.docker import Docker, DockerSettings
+from pytest_vf_runtimes.docker import Docker, DockerSettings, volumes
 from support import sandboxes
 
 
@@ -108,6 +108,16 @@ async def test_a_dockerfile_is_built_once(start, tmp_path, caplog):
     runtimes = await asyncio.gather(*(start(dockerfile=tmp_path / "Dockerfile") for _ in range(2)))
     assert [await runtime.read("word") for runtime in runtimes] == [word.encode()] * 2
     assert caplog.text.count("building") == 1
+
+
+async def test_an_image_that_is_gone_does_not_keep_a_program_from_other_images(tmp_path):
+    engine = sandboxes.engine()
+    (program := tmp_path / "agent").write_text("echo hi")
+    with pytest.raises(vf.Fault, match="Cannot copy agent"):
+        await volumes.holding(program, "vf-test-gone")
+    volume = engine.volumes.get(await volumes.holding(program, sandboxes.BUSYBOX))
+    volume.remove()
+    assert volume.attrs["Labels"] == {"pytest-vf.program": "agent"}
 
 
 async def test_an_image_is_pulled_once_from_a_registry(start, caplog):
