@@ -6,9 +6,10 @@ from pytest_vf.config.base import Table, merge, validate
 from pytest_vf.config.rules import GateSettings, Rules
 from pytest_vf.errors import ConfigError
 from pytest_vf.gates.cell import GatedCell
-from pytest_vf.gates.pairing import baseline_for
+from pytest_vf.gates.pairing import baseline_for, comparable
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.folder import RunFolder, read_summary
+from pytest_vf.records.stored import scoring_change
 from pytest_vf.records.summary import Summary
 from pytest_vf.stats.tally import Tally
 from pytest_vf.text import count
@@ -42,9 +43,12 @@ def cells_against(
             raise ConfigError(
                 f"{baseline} lacks {count(old.missing, 'episode')}. Finish it with --vf-resume."
             )
-        if old and old.scorer != cell.scorer and not settings.allow_other_scorer:
+        hashes = {task: scores.hash for task, scores in cell.scores.items()}
+        change = old and scoring_change(old, cell, comparable(old, hashes, settings.allow_changed))
+        if change and not settings.allow_other_scorer:
             raise ConfigError(
-                f"The two runs of {cell.taskset} were scored differently. Use --vf-rescore on one.\n"
+                f"The two runs of {cell.taskset} were scored differently ({change}). "
+                "Use --vf-rescore on one.\n"
                 "If the change cannot affect a score, add --set gate.allow_other_scorer=true."
             )
         cells.append(GatedCell(cell, Rules(baseline=str(baseline), gate=settings), old))

@@ -9,6 +9,10 @@ from pytest_vf.records.trace import Usage
 
 Range = tuple[float, float]
 Verdict = Literal["pass", "regressed", "inconclusive", "incomplete", "failed"]
+RewardInputs = dict[str, dict[str, dict[str, str]]]
+"""By reward, by a name that it reads and by task id: a digest, or "" if that task has no such input."""
+OTHER_TASKS = ""
+"""Stands there for every task that is not listed."""
 
 
 class TaskScores(BaseModel):
@@ -45,6 +49,7 @@ class CellSummary(CellRecord):
     latency: float | None
     """The median length of a scored episode's run, in seconds."""
     scorer: str
+    reward_inputs: RewardInputs = {}
     scores: dict[str, TaskScores]
     task_tokens: dict[str, float] = {}
     """For a cell with a variant: each task's mean, where it is known."""

@@ -13,6 +13,7 @@ from pytest_vf.plugin import options
 from pytest_vf.plugin.output import commands
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import read_summary
+from pytest_vf.records.stored import scoring_change
 from pytest_vf.records.summary import CellSummary
 from pytest_vf.records.tolerance import reaches
 from pytest_vf.report.table import label
@@ -64,12 +65,13 @@ class Gating:
                 f"The baseline {name} lacks {count(old.missing, 'episode')} of {old.taskset}. Finish it:\n"
                 f"  {commands.with_flags(self._config, f'--vf-resume={folder}', '--vf-set=early_stop=false')}"
             )
-        if old.scorer != cell.scorer and not cell.rules.gate.allow_other_scorer:
+        change = scoring_change(old, cell, comparable(old, self._hashes(cell), cell.rules.gate.allow_changed))
+        if change and not cell.rules.gate.allow_other_scorer:
             rescore = commands.with_flags(
                 self._config, f"--vf-rescore={folder}", "--vf-baseline=", "--vf-out=NEW"
             )
             raise ConfigError(
-                f"The baseline {name} was not scored as {cell.taskset} is now. Rescore it:\n"
+                f"The baseline {name} was not scored as {cell.taskset} is now ({change}). Rescore it:\n"
                 f"  {rescore}\n"
                 "If the change cannot affect a score, add --vf-set=gate.allow_other_scorer=true."
             )

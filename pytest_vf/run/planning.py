@@ -20,6 +20,7 @@ from pytest_vf.run.rescore import Rescore
 from pytest_vf.tasks.fingerprint import scorer_of
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hooks
 from pytest_vf.tasks.identity import digest
+from pytest_vf.tasks.inputs import reward_inputs
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ def _cell(
     jobs = selected.values()
     lows, highs = zip(*{job.hooks.reward_range for job in jobs}, strict=True)
     code = offered.reward_code | (rescore.kept_code(resolved.cell, jobs) if rescore else {})
+    inputs = reward_inputs((job.task, job.hooks) for job in jobs)
+    inputs |= rescore.kept_inputs(resolved.cell, jobs) if rescore else {}
     roles = [
         resolved.role(name) for name in sorted({MAIN_ROLE}.union(*(hooks.roles for hooks in offered.hooks)))
     ]
@@ -85,6 +88,7 @@ def _cell(
         selection=selection_of(jobs),
         content=content_of(jobs),
         reward_code=code,
+        reward_inputs=inputs,
         roles=prints,
         scorer=scorer_of(offered.hooks, code, prints),
         live_models=[role.model for role in roles if role.model and not (rescore and role.under_test)],

@@ -9,6 +9,7 @@ from pytest_vf.episode.job import Job
 from pytest_vf.errors import ConfigError
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import RunFolder
+from pytest_vf.records.summary import RewardInputs
 from pytest_vf.report.table import label
 from pytest_vf.tasks.identity import digest
 
@@ -54,6 +55,10 @@ class Rescore:
         old = self.cells[cell].reward_code if cell in self.cells else {}
         names = (hook.name for job in jobs for hook in job.hooks.rewards if job.needs_runtime(hook))
         return {name: old.get(name, "") for name in names}
+
+    def kept_inputs(self, cell: Cell, jobs: Iterable[Job]) -> RewardInputs:
+        old = self.cells[cell].reward_inputs if cell in self.cells else {}
+        return {name: old.get(name, {}) for name in self.kept_code(cell, jobs)}
 
     def _find(self, job: Job, rollout: int, present: set[str]) -> int | None:
         cell, task = job.resolved.cell, job.task

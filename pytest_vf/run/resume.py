@@ -6,7 +6,7 @@ from typing import Any
 from pytest_vf.errors import ConfigError
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.folder import RunFolder
-from pytest_vf.records.stored import StoredCell
+from pytest_vf.records.stored import StoredCell, scoring_change
 from pytest_vf.report.table import label
 from pytest_vf.run.plan import Plan
 
@@ -43,8 +43,9 @@ def _differences(plan: Plan, stored: dict[Cell, StoredCell]) -> Iterator[str]:
             yield f"{cell.taskset}: other tasks or rollouts are selected"
         elif old.content != new.content:
             yield f"{cell.taskset}: the content of some tasks has changed"
-        if old.scorer != new.scorer:
-            yield f"{cell.taskset}: a reward or a role has changed (--vf-rescore applies new rewards)"
+        tasks = {item.task for item in plan.items.values() if plan.cells[item.cell] is new}
+        if change := scoring_change(old, new, tasks if old.selection == new.selection else ()):
+            yield f"{cell.taskset}: {change} (--vf-rescore applies new rewards)"
 
 
 def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Self
 
 from pytest_vf.records.episode import Cell, Episode, usage_under_test
 from pytest_vf.records.stored import StoredCell
-from pytest_vf.records.summary import CellSummary, Range, TaskScores
+from pytest_vf.records.summary import CellSummary, Range, RewardInputs, TaskScores
 from pytest_vf.records.trace import Usage
 from pytest_vf.stats.intervals import mean_interval
 from pytest_vf.stats.passk import pass_all, pass_at
@@ -36,6 +36,7 @@ class Tally:
     reward_range: Range
     scorer: str
     chosen: bool = False
+    reward_inputs: RewardInputs = field(default_factory=dict)
     _tasks: dict[str, _TaskTally] = field(default_factory=dict)
     _usage: dict[str | None, Usage | None] = field(default_factory=dict)
     """By role; None stands for the model under test."""
@@ -46,7 +47,15 @@ class Tally:
 
     @classmethod
     def of(cls, cell: StoredCell) -> Self:
-        return cls(cell.cell, cell.episodes, cell.partial, cell.reward_range, cell.scorer, cell.chosen)
+        return cls(
+            cell.cell,
+            cell.episodes,
+            cell.partial,
+            cell.reward_range,
+            cell.scorer,
+            cell.chosen,
+            cell.reward_inputs,
+        )
 
     def add(self, episode: Episode) -> None:
         task = self._tasks.setdefault(episode.task.id, _TaskTally(episode.task.hash))
@@ -99,6 +108,7 @@ class Tally:
             unanswered=self._unanswered,
             latency=round(median(self._latencies), 4) if self._latencies else None,
             scorer=self.scorer,
+            reward_inputs=self.reward_inputs,
             task_tokens={name: fmean(task.tokens) for name, task in tasks.items() if task.tokens},
             scores={
                 name: TaskScores(hash=task.hash, rewards=[task.rewards[n] for n in sorted(task.rewards)])

@@ -1,21 +1,21 @@
-"""A fingerprint of the reward code, so that scores from different graders are never compared."""
+"""A fingerprint of the reward code, so that scores from different graders are never compared.
+
+Baselines hold these values, so they must never change. `inputs` covers what they miss.
+"""
 
 import ast
 import inspect
 import re
 import sys
-import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from pytest_vf.tasks.hooks import Hooks
 from pytest_vf.tasks.identity import digest
-
-_MARKING = re.compile(r"(\w+\.)?(group_)?reward\b")  # weights and ranges are counted apart
+from pytest_vf.tasks.source import is_authors, shape_of, syntax_of
 
 
 def reward_code(kinds: Iterable[Hooks]) -> dict[str, str]:
@@ -23,7 +23,10 @@ def reward_code(kinds: Iterable[Hooks]) -> dict[str, str]:
     found = defaultdict(set)
     for hooks in kinds:
         for hook in hooks.all_rewards:
-            found[hook.name].add(_fingerprint(hooks.owner, hook.function))
+            has_code = hasattr(
+                inspect.unwrap(hook.function), "__qualname__"
+            )  # a partial or an object has none
+            found[hook.name].add(_fingerprint(hooks.owner, hook.function) if has_code else "")
     return {name: digest(prints) for name, prints in sorted(found.items())}
 
 
@@ -41,49 +44,18 @@ def _fingerprint(cls: type, function: Callable[..., Any]) -> str:
     seen = set(pending)
     while pending:
         code = inspect.unwrap(pending.pop())
-        tree = _syntax_of(code)
-        pieces.add(digest(_shape(tree)) if tree else code.__qualname__)
+        tree = syntax_of(code)
+        pieces.add(digest(shape_of(tree)) if tree else code.__qualname__)
         for name, value in _references(code, tree, cls):
             value = value.fget if isinstance(value, property) else getattr(value, "__func__", value)
             value = inspect.unwrap(value) if callable(value) else value
-            if (inspect.isfunction(value) or inspect.isclass(value)) and _is_authors(value):
+            if (inspect.isfunction(value) or inspect.isclass(value)) and is_authors(value):
                 if value not in seen and value not in cls.__mro__:
                     seen.add(value)
                     pending.append(value)
             elif _is_constant(value):
                 pieces.add(f"{name}={digest(_plain(value))}")
     return digest(sorted(pieces))
-
-
-def _syntax_of(code: Any) -> ast.AST | None:
-    """Without what cannot change a score: comments, layout, docstrings and annotations."""
-    try:
-        source = inspect.getsource(code)
-        tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else textwrap.dedent(source))
-    except (OSError, SyntaxError, TypeError):
-        return None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            if ast.get_docstring(node) is not None:
-                node.body = node.body[1:] or [ast.Pass()]
-            if not isinstance(node, ast.ClassDef):
-                node.returns = None
-                node.decorator_list = [d for d in node.decorator_list if not _MARKING.match(ast.unparse(d))]
-        elif isinstance(node, ast.arg):
-            node.annotation = None
-    return tree
-
-
-def _shape(node: Any) -> Any:
-    """The same under every Python. `ast.dump` and `ast.unparse` are not, and a baseline travels."""
-    if isinstance(node, ast.Constant):
-        return ascii(node.value)
-    if isinstance(node, ast.JoinedStr):  # some versions add empty pieces
-        return ["f", *(shape for shape in _shape(node.values) if shape != "''")]
-    if isinstance(node, ast.AST):
-        fields = {name: _shape(value) for name, value in ast.iter_fields(node) if value not in (None, [])}
-        return [type(node).__name__, fields]
-    return list(map(_shape, node)) if isinstance(node, list) else node
 
 
 def _references(code: Any, tree: ast.AST | None, cls: type) -> Iterator[tuple[str, Any]]:
@@ -99,23 +71,14 @@ def _references(code: Any, tree: ast.AST | None, cls: type) -> Iterator[tuple[st
                 yield from (
                     (node.attr, vars(base)[node.attr]) for base in cls.__mro__ if node.attr in vars(base)
                 )
-            elif isinstance(module := scope.get(owner), ModuleType) and _is_authors(module):
+            elif isinstance(module := scope.get(owner), ModuleType) and is_authors(module):
                 yield node.attr, getattr(module, node.attr, None)
 
 
-def _is_authors(value: Any) -> bool:
-    module = inspect.getmodule(value)
-    top = getattr(module, "__name__", "").partition(".")[0]
-    if top == "pytest_vf" or top in sys.stdlib_module_names:
-        return False
-    return not {"site-packages", "dist-packages"} & set(Path(getattr(module, "__file__", None) or "").parts)
-
-
-def _is_constant(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(map(_is_constant, value.items()))
-    if isinstance(value, list | tuple | set | frozenset):
-        return all(map(_is_constant, value))
+def _is_constant(value: Any, within: tuple[int, ...] = ()) -> bool:
+    if isinstance(value, dict | list | tuple | set | frozenset):
+        items, path = value.items() if isinstance(value, dict) else value, (*within, id(value))
+        return id(value) not in within and all(_is_constant(item, path) for item in items)
     return value is None or isinstance(value, str | bytes | int | float | re.Pattern)
 
 

@@ -12,6 +12,7 @@ from pytest_vf.episode.job import Job
 from pytest_vf.errors import DataError, nearest
 from pytest_vf.plugin import private
 from pytest_vf.plugin.collect.markers import Markers
+from pytest_vf.tasks.source import line_of
 
 PARAMETER = "vf_job"
 
@@ -53,7 +54,7 @@ def _function_at(cls: type, name: str) -> Any:
     """A function that pytest takes to be defined where the class is."""
     code = _template.__code__.replace(co_name=name, co_qualname=name)
     with suppress(OSError, TypeError):
-        code = code.replace(co_filename=inspect.getfile(cls), co_firstlineno=inspect.getsourcelines(cls)[1])
+        code = code.replace(co_filename=inspect.getfile(cls), co_firstlineno=line_of(cls))
     function: Any = FunctionType(code, globals())
     function.__test__, function.__doc__, function.__module__ = True, cls.__doc__, cls.__module__
     return function

@@ -1,0 +1,48 @@
+"""A change to what a reward reads keeps old scores apart from new ones."""
+
+import os
+
+TASK = """
+tolerance: float = 0.01
+words: frozenset = frozenset("abcdef")
+@vf.reward
+async def near(self, trace{more}):
+    return self.tolerance > 0.1 and bool(self.words)
+"""
+NAMED = "what a reward reads has changed: Echo.tolerance"
+
+
+def first_run(project, more=""):
+    project.echoes(task=TASK.format(more=more))
+    flags = (project.answers("a", range(4), 4), "--vf-runtime=subprocess")
+    project.run(*flags, "--vf-out=old", env=os.environ | {"PYTHONHASHSEED": "1"})
+    return flags
+
+
+def loosen(project):
+    path = project.path / "taskset.py"
+    path.write_text(path.read_text().replace("0.01", "0.5"))
+
+
+def test_a_changed_default_is_refused_until_the_run_is_rescored(project):
+    flags = first_run(project)
+    loosen(project)
+    refused = project.run(*flags, "--vf-baseline=old", code=4)
+    assert NAMED in refused.out
+    assert NAMED in project.run("--vf-resume=old", code=4).out
+    project.run(*flags, "--vf-out=loose")
+    assert NAMED in project.vf("compare", "old", "loose", code=4)
+    project.run(*refused.command("Rescore it:"))
+    assert project.run(*flags, "--vf-baseline=NEW").gate["delta"] == 0
+
+
+def test_a_part_under_xdist_and_another_hash_seed_pairs(project):
+    flags = (*first_run(project), "--vf-baseline=old", "--vf-tasks=2", "-n2")
+    assert project.run(*flags, env=os.environ | {"PYTHONHASHSEED": "2"}).gate["paired"] == 2
+
+
+def test_a_reward_that_keeps_its_old_score_keeps_its_old_inputs(project):
+    flags = first_run(project, ", runtime")
+    loosen(project)
+    project.run("--vf-rescore=old", "--vf-out=rescored")
+    assert NAMED in project.run(*flags, "--vf-baseline=rescored", code=4).out
