@@ -1,6 +1,7 @@
 """The verdict on each cell that has a baseline."""
 
 from dataclasses import replace
+from functools import cache, partial
 
 from pytest_vf.gates.cell import GatedCell
 from pytest_vf.gates.pairing import Pairing
@@ -23,11 +24,11 @@ def _levels(cells: list[GatedCell]) -> dict[int, float]:
         for gated in cells
         if gated.pairing and gated.pairing.by_task and not gated.early
     ]
-    samples = [(pairing.differences, pairing.span) for _, pairing in tested]
+    levels_at = cache(partial(holm_levels, [(pairing.differences, pairing.span) for _, pairing in tested]))
     levels = {}
     for index, (gated, _) in enumerate(tested):
         alpha = gated.rules.gate.alpha * (1 - EARLY_SHARE * gated.rules.early_stop) * len(tested) / len(cells)
-        levels[id(gated)] = holm_levels(samples, alpha)[index]
+        levels[id(gated)] = levels_at(alpha)[index]
     return levels
 
 
@@ -44,7 +45,7 @@ def _against_baseline(gated: GatedCell, level: float) -> Gate:
         )
     if gated.early:
         pairing, level = replace(pairing, by_task=gated.early.by_task), gated.early.alpha
-    differences = pairing.differences
+    differences, lost, gained = pairing.differences, pairing.lost, pairing.gained
     low, high = (sequential_bounds if gated.early else paired_bounds)(differences, pairing.span, level)
     verdict: Verdict
     if gap := gated.gap or _too_little_paired(gated, pairing):
@@ -69,10 +70,10 @@ def _against_baseline(gated: GatedCell, level: float) -> Gate:
         paired=len(differences),
         stopped_early=gated.early is not None,
         detectable=None if gated.early else detectable_drop(differences, pairing.span, level),
-        lost=len(pairing.lost),
-        gained=len(pairing.gained),
-        lost_tasks=pairing.lost,
-        gained_tasks=pairing.gained,
+        lost=len(lost),
+        gained=len(gained),
+        lost_tasks=lost,
+        gained_tasks=gained,
         changed_tasks=pairing.changed,
     )
 

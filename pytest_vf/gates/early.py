@@ -3,11 +3,8 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from pytest_vf.config.rules import Rules
 from pytest_vf.gates.pairing import task_score
-from pytest_vf.records.episode import Episode
 from pytest_vf.records.summary import Range
 from pytest_vf.stats.sequential import EARLY_SHARE, Bet
 
@@ -35,24 +32,25 @@ class EarlyTest:
         (self._worst, _), span = ranges
         self._on_drop, self._on_no_drop = Bet(0, span), Bet(rules.gate.margin, span)
 
-    def add(self, episode: Episode) -> None:
+    def add(self, task: str, reward: float | None) -> None:
+        """One episode. Its reward is None if it ended in an error."""
         self._episodes += 1
-        self._errors += episode.reward is None
-        self._rewards[episode.task.id].append(episode.reward)
+        self._errors += reward is None
+        self._rewards[task].append(reward)
         while (
             not self.decided
             and self._queue
             and len(self._rewards[self._queue[0]]) == self._rollouts[self._queue[0]]
         ):
-            task = self._queue.popleft()
-            after = task_score(self._rewards.pop(task), self._worst)
+            due = self._queue.popleft()
+            after = task_score(self._rewards.pop(due), self._worst)
             assert after is not None
-            self.by_task[task] = after - self._before[task]
-            self._weigh(self.by_task[task])
+            self.by_task[due] = after - self._before[due]
+            self._weigh(self.by_task[due])
 
     def _weigh(self, difference: float) -> None:
-        self._on_drop.add(np.array([difference]))
-        self._on_no_drop.add(np.array([-difference]))
+        self._on_drop.add(difference)
+        self._on_no_drop.add(-difference)
         if self._queue and self._errors <= self._rules.gate.max_error_rate * self._episodes:
             passes = self._on_no_drop.has_won(self.alpha)
             self.decided = (

@@ -1,8 +1,8 @@
 """Sets the tasks of two cells side by side."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.summary import CellSummary, Summary
@@ -22,7 +22,7 @@ def baseline_for(cell: Cell, run: Sequence[Cell], baseline: Summary) -> CellSumm
 def task_score(rewards: Sequence[float | None], errors_at: float | None) -> float | None:
     """The mean over a task's rollouts. Errors count as `errors_at`, or else not at all."""
     counted = [score for reward in rewards if (score := errors_at if reward is None else reward) is not None]
-    return fmean(counted) if counted else None
+    return math.fsum(counted) / len(counted) if counted else None
 
 
 def comparable(old: CellSummary, hashes: Mapping[str, str], allow_changed: bool) -> dict[str, float]:

@@ -35,7 +35,7 @@ class Gating:
 
     def add(self, episode: Episode) -> None:
         if test := self._early.get(episode.cell):
-            test.add(episode)
+            test.add(episode.task.id, episode.reward)
 
     def add_skip(self, cell: Cell) -> None:
         self._skipped.add(cell)

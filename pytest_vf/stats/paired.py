@@ -5,6 +5,7 @@ docs/statistics.md derives these, and gives their measured error rates.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from statistics import NormalDist
 
@@ -34,12 +35,15 @@ def holm_levels(samples: Sequence[tuple[Floats, float]], alpha: float) -> list[f
 def detectable_drop(differences: Floats, span: float, alpha: float) -> float | None:
     """The smallest drop that a run this large and this noisy would call a regression four times in five."""
     count, noise = len(differences), float(differences.var())
-    for drop in (span * step / 1000 for step in range(1, 1001)):
+
+    def is_caught(step: int) -> bool:
+        drop = span * step / 1000
         variance = max(noise, drop * (span - drop))  # tasks that are lost whole add noise of their own
         luck = NormalDist().inv_cdf(_POWER) * math.sqrt(variance / count)
-        if drop > _half_width(count, variance, span, alpha) + luck:
-            return drop
-    return None
+        return drop > _half_width(count, variance, span, alpha) + luck
+
+    step = bisect_left(range(1001), True, key=is_caught)  # the doubt grows more slowly than the drop
+    return span * step / 1000 if step <= 1000 else None
 
 
 def tasks_to_decide(differences: Floats, span: float, alpha: float, margin: float) -> int | None:

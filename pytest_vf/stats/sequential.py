@@ -1,12 +1,13 @@
 """Bounds that stay valid however often one looks, found by betting against each value of the mean."""
 
-import numpy as np
+import math
+from collections import Counter
 
 from pytest_vf.stats import Floats
 
 EARLY_SHARE = 0.2
 """The part of alpha that early stopping spends. The final test gets the rest."""
-_STAKES = np.array([0.03, 0.07, 0.15, 0.3, 0.5, 0.7, 0.9])
+_STAKES = (0.03, 0.07, 0.15, 0.3, 0.5, 0.7, 0.9)
 
 
 class Bet:
@@ -14,17 +15,22 @@ class Bet:
 
     def __init__(self, claim: float, span: float) -> None:
         self._claim, self._span = claim, span
-        self._log_wealth = np.zeros(len(_STAKES))
+        self._log_wealth = [0.0] * len(_STAKES)
 
-    def add(self, differences: Floats) -> None:
-        if self._claim < self._span:
-            gains = (self._claim - differences) / (self._span - self._claim)  # never below -1
-            self._log_wealth += np.log1p(np.outer(gains, _STAKES)).sum(axis=0)
+    def add(self, difference: float, times: int = 1) -> None:
+        if self._claim < self._span and difference != self._claim:
+            gain = (self._claim - difference) / (self._span - self._claim)  # never below -1
+            for index, stake in enumerate(_STAKES):
+                self._log_wealth[index] += times * math.log1p(gain * stake)
 
     def has_won(self, alpha: float) -> bool:
-        return self._claim >= self._span or bool(
-            np.logaddexp.reduce(self._log_wealth) >= np.log(len(_STAKES) / alpha)
-        )
+        if self._claim >= self._span:
+            return True
+        best, needed = max(self._log_wealth), -math.log(alpha)
+        if best < needed:  # then so is the mean over the stakes
+            return False
+        mean = sum(math.exp(wealth - best) for wealth in self._log_wealth) / len(_STAKES)
+        return best + math.log(mean) >= needed
 
 
 def sequential_bounds(differences: Floats, span: float, alpha: float) -> tuple[float, float]:
@@ -33,9 +39,10 @@ def sequential_bounds(differences: Floats, span: float, alpha: float) -> tuple[f
 
 
 def _upper(differences: Floats, span: float, alpha: float) -> float:
-    low, high = -span, span
+    low, high, counts = -span, span, Counter(differences.tolist())
     for _ in range(50):
         bet = Bet(middle := (low + high) / 2, span)
-        bet.add(differences)
+        for difference, times in counts.items():
+            bet.add(difference, times)
         low, high = (low, middle) if bet.has_won(alpha) else (middle, high)
     return high

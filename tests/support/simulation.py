@@ -1,13 +1,15 @@
-"""Seeded pairs of simulated models, judged by the gate's own statistics."""
+"""Seeded pairs of simulated models, judged by the gate itself."""
 
 from collections import Counter
 
 import numpy as np
 
-from pytest_vf.stats.paired import paired_bounds
-from pytest_vf.stats.sequential import EARLY_SHARE, Bet
-
-ALPHA, MARGIN = 0.05, 0.02
+from pytest_vf.config.rules import Rules
+from pytest_vf.gates.cell import GatedCell
+from pytest_vf.gates.early import EarlyTest
+from pytest_vf.gates.judge import judge
+from pytest_vf.gates.pairing import comparable
+from support.cells import cell_of
 
 
 def verdicts(tasks, rollouts, *, continuous=False, drop=0.0, early=False, trials=1000):
@@ -15,28 +17,27 @@ def verdicts(tasks, rollouts, *, continuous=False, drop=0.0, early=False, trials
     random = np.random.default_rng([tasks, rollouts, continuous])
     rates = random.beta(1.6, 0.4, (trials, tasks, 1)).clip(1e-6, 1 - 1e-6)
 
-    def scores(means):
+    def rewards(means):
         shape = (trials, tasks, rollouts)
         drawn = random.beta(4 * means, 4 * (1 - means), shape) if continuous else random.random(shape) < means
-        return drawn.mean(axis=2)
+        return (trial.tolist() for trial in drawn.astype(float))
 
-    differences = scores(rates * (1 - drop / 0.8)) - scores(rates)
-    counts = Counter((early and _early(row)) or _final(row, early) for row in differences)
-    return {name: counts[name] / trials for name in ("regressed", "pass", "inconclusive")}
-
-
-def _early(differences):
-    on_drop, on_no_drop = Bet(0, 1), Bet(MARGIN, 1)
-    for difference in differences[:-1, None]:
-        on_drop.add(difference)
-        on_no_drop.add(-difference)
-        if on_no_drop.has_won(ALPHA * EARLY_SHARE):
-            return "pass"
-        if on_drop.has_won(ALPHA * EARLY_SHARE):
-            return "regressed"
-    return None
+    rules = Rules(baseline="old", early_stop=early)
+    pairs = zip(rewards(rates * (1 - drop / 0.8)), rewards(rates), strict=True)
+    counts = Counter(judge([played(new, cell_of(old), rules)])[0].verdict for new, old in pairs)
+    return {name: counts[name] / trials for name in ("regressed", "pass", "inconclusive", "incomplete")}
 
 
-def _final(differences, early):
-    low, high = paired_bounds(differences, 1, ALPHA * (1 - EARLY_SHARE * early))
-    return "pass" if low > -MARGIN else "regressed" if high < 0 else "inconclusive"
+def played(rows, old, rules):
+    """The cell that a run leaves. `rows` has the rewards of each of the baseline's tasks, in order."""
+    if rules.early_stop:
+        by_task = dict(zip(old.scores, rows, strict=True))
+        planned = [task for task, row in by_task.items() for _ in row]
+        before = comparable(old, dict.fromkeys(by_task, "same"), allow_changed=False)
+        test = EarlyTest(planned, before, rules, (old.reward_range, 1), cells=1)
+        for done, (task, row) in enumerate(by_task.items(), 1):
+            for reward in row:
+                test.add(task, reward)
+            if test.decided:
+                return GatedCell(cell_of(rows[:done], missing=sum(map(len, rows[done:]))), rules, old, test)
+    return GatedCell(cell_of(rows), rules, old)

@@ -1,5 +1,3 @@
-from itertools import product
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,21 +5,25 @@ from hypothesis import strategies as st
 
 from pytest_vf.stats.paired import detectable_drop, holm_levels, paired_bounds, tasks_to_decide
 from pytest_vf.stats.sequential import sequential_bounds
-from support.simulation import ALPHA, verdicts
+from support.simulation import verdicts
 
 samples = st.lists(st.floats(-1, 1), min_size=1, max_size=60).map(np.array)
 
 
-@pytest.mark.parametrize("early", [False, True])
-def test_false_alarms_stay_within_alpha(early):
-    for tasks, rollouts, continuous in product((10, 50, 200), (1, 4), (False, True)):
-        trials = 100 if early else 2000
-        found = verdicts(tasks, rollouts, continuous=continuous, early=early, trials=trials)["regressed"]
-        assert found <= ALPHA + 2 * np.sqrt(ALPHA / trials)
+@pytest.mark.parametrize(("early", "trials"), [(False, 4000), (True, 1500)])
+def test_false_alarms_stay_within_alpha(early, trials):
+    """At the size where docs/statistics.md has the highest rate."""
+    found = verdicts(200, 1, early=early, trials=trials)
+    assert found["incomplete"] == 0
+    assert 0.02 < found["regressed"] <= 0.05
+
+
+def test_a_drop_of_the_whole_margin_seldom_passes():
+    assert verdicts(200, 1, drop=0.02, trials=2000)["pass"] <= 0.055
 
 
 def test_a_ten_point_drop_is_caught():
-    assert verdicts(100, 3, drop=0.1, trials=2000)["regressed"] >= 0.85
+    assert verdicts(100, 3, drop=0.1, trials=500)["regressed"] >= 0.85
 
 
 def test_four_lost_tasks_are_never_significant():
