@@ -14,6 +14,7 @@ from pytest_vf.agents.session import Session
 from pytest_vf.config.settings import AgentSettings
 from pytest_vf.errors import Fault, Stopped, describe
 from pytest_vf.interception.pipeline import Pipeline
+from pytest_vf.interception.screen import without_foreign_keys
 from pytest_vf.interception.toolbox import LocalTool, Toolbox
 from pytest_vf.records.messages import Message
 from pytest_vf.records.trace import Trace
@@ -167,6 +168,8 @@ class Chat:
         pipeline = self._pipeline
         pipeline.raise_if_ended()
         messages = to_messages(prompt)
+        if self._harness.runs_commands:  # the prompt may quote another role's reply
+            messages = without_foreign_keys(messages, getattr(self._session.task, "prompt", None))
         if self._session.turn == 0:
             messages = self._opening(messages)
         work = asyncio.create_task(self._take_turn(messages))

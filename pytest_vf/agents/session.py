@@ -73,7 +73,8 @@ class Session:
     async def complete(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Message:
         """Call the model directly, with the system prompt put first."""
         system = [Message(role="system", content=self.system_prompt)] if self.system_prompt else []
-        response = await self._pipeline.call(Request([*system, *messages], list(tools)))
+        call = self._pipeline.call_screened if self._runtime else self._pipeline.call
+        response = await call(Request([*system, *messages], list(tools)))
         return response.message
 
     async def converse(self, messages: Sequence[Message], own_tools: Sequence[LocalTool] = ()) -> None:
@@ -117,7 +118,7 @@ class Session:
 
     def conclude(self, answer: str) -> None:
         """For an agent whose answer is not the model's last message: make this the trace's `last_reply`."""
-        self._pipeline.trace.answer = answer
+        self._pipeline.trace.answer = self._pipeline.screen.restore_answer(answer)
 
     async def launch(self, command: str | Sequence[str], env: Mapping[str, str] | None = None) -> Result:
         """Run the agent's program for one turn. It must call the model, and exit with 0."""

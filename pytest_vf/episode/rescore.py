@@ -9,6 +9,7 @@ from pytest_vf.episode.scoring import fail, score
 from pytest_vf.episode.state import blank_episode, own_copy, restore_state
 from pytest_vf.errors import Fault
 from pytest_vf.records.episode import Episode, Previous
+from pytest_vf.records.redaction import WHY_NOT_AGAIN
 
 
 async def rescore(
@@ -18,7 +19,7 @@ async def rescore(
     taken = {name: getattr(old, name) for name in ("state", "unrecorded", "timing", "network", "main_trace")}
     episode = blank_episode(job, old.rollout).model_copy(update=taken)
     episode.traces = [trace for trace in old.traces if trace.grades is None or trace.grades in kept]
-    episode.previous = Previous(reward=old.reward)
+    episode.previous, episode.redacted = Previous(reward=old.reward), old.redacted
     if old.error and old.error.phase != "scoring":
         episode.error = old.error
     elif problem := _mismatch(job, episode, old):
@@ -34,6 +35,8 @@ async def rescore(
 
 def _mismatch(job: Job, new: Episode, old: Episode) -> str | None:
     """A corrected answer can be applied to an old reply. A new question cannot."""
+    if old.redacted and any(hook.grades and not job.needs_runtime(hook) for hook in job.hooks.all):
+        return f"The record {WHY_NOT_AGAIN}"
     if new.task.hash == old.task.hash:
         return None
     prompt = new.task.data["prompt"]

@@ -9,6 +9,7 @@ from pytest_vf.dialects.base import Request, Response
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.interception.clock import Clock
 from pytest_vf.interception.meter import Abandoned, Meter
+from pytest_vf.interception.screen import Screen
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.graph import Graph
 from pytest_vf.records.messages import Message
@@ -52,6 +53,7 @@ class Pipeline:
         self.model = upstream.name
         self.imposed_system_prompt: str | None = None
         self.captures_tokens = False
+        self.screen = Screen()
         self.clock = Clock(limits.timeout, lambda: self.end(Stopped("timeout")))
         self.ended: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         """Resolves to the reason why no more calls are answered."""
@@ -74,6 +76,10 @@ class Pipeline:
         except BaseException as error:  # the agent may swallow it, but the episode must not be scored
             self.end(error)
             raise self.ended.result() from None
+
+    async def call_screened(self, request: Request) -> Response:
+        """For an agent that must not get a key, even if the model says one."""
+        return self.screen.hide(request, await self.call(self.screen.restore_history(request)))
 
     def end(self, reason: BaseException) -> None:
         """The first reason stands: what follows it is its consequence."""

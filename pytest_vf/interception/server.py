@@ -144,7 +144,7 @@ def _start_call(client: _Client, dialect: Dialect, request: Request) -> _Answer:
     async def call() -> Json | str:
         assert request.native
         try:
-            response = await client.pipeline.call(request)
+            response = await client.pipeline.call_screened(request)
             if response.native and response.native.dialect == dialect.name:
                 return response.native.body
             return dialect.write_response(response, request.native.body)

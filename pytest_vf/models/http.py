@@ -6,7 +6,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
-from pytest_vf.config.secrets import redact
+from pytest_vf.config.secrets import redact_complaint
 from pytest_vf.dialects import DIALECTS, sse
 from pytest_vf.dialects.base import Dialect, Response, WireError, error_text, reading
 from pytest_vf.errors import ConfigError
@@ -91,7 +91,7 @@ async def _read(reply: aiohttp.ClientResponse) -> str:
         data += chunk
         if max(len(data), reply.content_length or 0) > MAX_REPLY_BYTES:
             raise Failure(Kind.REJECTED, f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB")
-    return redact(data.decode("utf-8-sig", errors="replace"))  # some servers echo the request's headers
+    return data.decode("utf-8-sig", errors="replace")
 
 
 def _parse(dialect: Dialect, text: str) -> Response:
@@ -118,4 +118,5 @@ def _complaint(text: str) -> str:
 
 
 def _brief(text: str) -> str:
-    return " ".join(redact(text[:10_000]).split())[:500]
+    """Some servers echo the request's headers."""
+    return " ".join(redact_complaint(text)[:10_000].split())[:500]

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from pytest_vf.config.base import explain
+from pytest_vf.config.secrets import HIDDEN
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Response, WireError, reading
 from pytest_vf.errors import DataError
@@ -35,6 +36,8 @@ class Take:
     """For a judge: the `request_key` that each reply answered."""
     model: str
     sampling: Json
+    redacted: bool = False
+    """Whether a key is hidden in the replies, or in what a judge was asked."""
 
     @property
     def name(self) -> str:
@@ -62,6 +65,7 @@ class _Row(BaseModel):
     requests: list[str] | None = None
     model: str = "replay:"
     sampling: Json = {}
+    redacted: bool = False
 
 
 def from_path(path: Path, cell: Cell) -> Takes:
@@ -86,7 +90,9 @@ def from_rows(rows: Iterable[tuple[str, Any]], cell: Cell) -> Takes:
             key = (row.task, row.rollout, row.agent, row.trace)
             if key in takes:
                 raise DataError(f"{place}: task {row.task}, rollout {row.rollout} is recorded twice")
-            takes[key] = Take(row.hash, replies, row.limit, row.requests, row.model, row.sampling)
+            takes[key] = Take(
+                row.hash, replies, row.limit, row.requests, row.model, row.sampling, row.redacted
+            )
     return takes
 
 
@@ -124,13 +130,15 @@ def takes_of(episode: Episode) -> Takes:
     for at, trace in enumerate(episode.traces):
         number = sum(earlier.agent == trace.agent for earlier in episode.traces[:at])
         asked = (trace.path_to(trace.nodes[call.node].parent) for call in trace.calls)
+        replies = _replies_of(trace)
         takes[episode.task.id, episode.rollout, trace.agent, number] = Take(
             episode.task.hash,
-            _replies_of(trace),
+            replies,
             trace.stop_condition if trace.stop_condition in LIMITS else None,
             list(map(request_key, asked)) if trace.grades else None,
             trace.model,
             trace.sampling,
+            episode.redacted and HIDDEN in repr(trace.nodes if trace.grades else replies),
         )
     return takes
 

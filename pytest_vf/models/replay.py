@@ -11,6 +11,7 @@ from pytest_vf.errors import Fault, Stopped
 from pytest_vf.models.recordings import Take, Takes, read_reply, request_key
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.messages import MCP_PREFIX, Json
+from pytest_vf.records.redaction import WHY_NOT_AGAIN
 
 
 class Replay(Upstream):
@@ -36,6 +37,8 @@ class Replay(Upstream):
             raise self._miss(f"has no trace {trace} for task {task}")
         if take.hash not in (None, task_hash):
             raise self._miss(f"was recorded before task {task} changed")
+        if take.redacted:
+            raise self._miss(f"cannot give task {task}: it {WHY_NOT_AGAIN}")
         if turn < len(take.replies):
             return _for_tools_of(request, take.replies[turn])
         if take.limit:
@@ -52,11 +55,15 @@ class Recalled(Upstream):
     def __init__(self, name: str, takes: Iterable[Take], live: Callable[[], Upstream] | None) -> None:
         self.name, self._live = name, live
         self._replies: dict[str, deque[Response]] = defaultdict(deque)
+        self._redacted = False
         for take in takes:
+            self._redacted |= take.redacted
             for key, reply in zip(take.requests or [], take.replies, strict=False):
                 self._replies[key].append(reply)
 
     async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
+        if self._redacted:
+            raise Fault("judge", f"The recording of {position.agent} {WHY_NOT_AGAIN}")
         if recorded := self._replies[request_key(request.messages)]:
             return recorded.popleft()
         if self._live is None:

@@ -94,6 +94,8 @@ class Episode(CellRecord):
     traces: list[Trace] = Field(default_factory=list)
     main_trace: int | None = None
     """The index of the trace that rewards got as `trace`."""
+    redacted: bool = False
+    """True if a key is hidden in `traces` or `state`, which are then not what the rewards saw."""
 
     def to_record(self, float_decimals: int | None = 4) -> dict[str, Any]:
         """The episode as JSON values, without tensors. Only per-token floats are rounded."""

@@ -13,17 +13,19 @@ from pydantic import ValidationError
 
 from pytest_vf.config.base import M, explain
 from pytest_vf.config.files import open_text, write_whole
-from pytest_vf.config.secrets import redact
+from pytest_vf.config.secrets import json_holds_key
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records.episode import FORMAT, Cell, Episode
 from pytest_vf.records.jsonl import parse_json
 from pytest_vf.records.messages import Json
+from pytest_vf.records.redaction import redact_record
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import Summary
 
 
 def to_line(episode: Episode) -> str:
-    return redact(_strict_json(episode.to_record()))
+    line = _strict_json(episode.to_record())
+    return _strict_json(redact_record(json.loads(line))) if json_holds_key(line) else line
 
 
 class RunFolder:

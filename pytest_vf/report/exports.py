@@ -38,6 +38,7 @@ def as_recording(episodes: Episodes) -> Iterator[str]:
             place = {"taskset": episode.taskset, "task": task, "hash": take.hash, "rollout": rollout}
             role = {"agent": agent, "trace": trace, "model": take.model}
             rest = present(sampling=take.sampling or None, limit=take.limit, requests=take.requests)
+            rest |= present(redacted=take.redacted or None)
             yield json.dumps(place | role | rest | {"replies": replies}) + "\n"
 
 

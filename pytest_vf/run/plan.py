@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from pytest_vf.config.secrets import public_config
+from pytest_vf.config.secrets import comparable_config
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.records.episode import Cell
@@ -56,7 +56,7 @@ def settings_of(resolved: ResolvedCell, roles: Iterable[Role]) -> Json:
         ),
         f"runtimes.{resolved.cell.runtime}": resolved.place.sandbox.model_dump(),
     }
-    public: Json = public_config(to_json_value(shaping, lenient=True))
+    public: Json = comparable_config(to_json_value(shaping, lenient=True))
     return public
 
 
@@ -66,8 +66,9 @@ def selection_of(jobs: Collection[Job]) -> str:
 
 def content_of(jobs: Collection[Job]) -> str:
     tasks = {job.task.id: job.task for job in jobs}
+    passed = {name for job in jobs for name in getattr(job.resolved.taskset, "pass_env", ())}
     boxes = {
-        name: task.sandbox and public_config(task.sandbox.model_dump(mode="json"))
+        name: task.sandbox and comparable_config(task.sandbox.model_dump(mode="json"), passed)
         for name, task in tasks.items()
     }
     return digest(

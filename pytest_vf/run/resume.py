@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from pytest_vf.config.secrets import could_be
 from pytest_vf.errors import ConfigError
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.folder import RunFolder
@@ -54,5 +55,5 @@ def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[str]:
         free_form = key.endswith((".extra", ".env"))
         for name in sorted(old.keys() | new.keys() if free_form else old.keys() & new.keys()):
             yield from _changed_keys(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-    elif old != new:
+    elif not could_be(old, new):
         yield f"{key} was {old!r}, and is now {new!r}"

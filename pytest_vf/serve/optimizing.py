@@ -8,6 +8,7 @@ from typing import Any
 import gepa
 import numpy as np
 
+from pytest_vf.config.secrets import redact
 from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects.base import Request
 from pytest_vf.errors import ConfigError, Fault
@@ -68,7 +69,7 @@ class Optimizer:
             training,
             validation,
             adapter=self,
-            reflection_lm=lambda prompt: self._runner.run(_reflect(reflector, prompt)),
+            reflection_lm=lambda prompt: redact(self._runner.run(_reflect(reflector, redact(prompt)))),
             reflection_minibatch_size=_MINIBATCH,
             perfect_score=high,
             stop_callbacks=lambda _: self._used > last_start,

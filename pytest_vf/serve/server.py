@@ -3,7 +3,6 @@
 import hmac
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
 
 from aiohttp import web
 
@@ -12,6 +11,7 @@ from pytest_vf.config.secrets import redact
 from pytest_vf.errors import ConfigError, DataError, Fault
 from pytest_vf.records import wire
 from pytest_vf.records.messages import Json
+from pytest_vf.records.redaction import redact_record
 from pytest_vf.serve.catalog import Catalog, Order
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -20,7 +20,7 @@ _WAITING_PER_SLOT = 4
 
 
 async def play_here(catalog: Catalog, order: Order) -> list[Json]:
-    return [_without_keys(wire.to_wire(episode)) for episode in await catalog.play(order)]
+    return [redact_record(wire.to_wire(episode)) for episode in await catalog.play(order)]
 
 
 class Server:
@@ -77,14 +77,6 @@ class Server:
         finally:
             self._accepted -= order.n
         return web.Response(body=wire.pack({"episodes": episodes}), content_type=wire.MEDIA_TYPE)
-
-
-def _without_keys(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_keys(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return list(map(_without_keys, value))
-    return redact(value) if isinstance(value, str) else value
 
 
 def _refusal(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 
 import pytest
 
+from pytest_vf.config.secrets import RedactingFormatter
 from pytest_vf.notices import notices
 
 _KEPT_LINES = 200
@@ -31,6 +32,8 @@ class EpisodeLogs(logging.Handler):
         if plugin := config.pluginmanager.getplugin("logging-plugin"):
             for handler in (plugin.caplog_handler, plugin.report_handler):
                 handler.addFilter(lambda _: _lines.get() is None)
+            for handler in (plugin.log_cli_handler, plugin.log_file_handler):
+                handler.setFormatter(RedactingFormatter(handler.formatter))
 
     def emit(self, record: logging.LogRecord) -> None:
         try:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from pytest_vf.config.secrets import redact
+from pytest_vf.config.secrets import keys_in, redact
 from pytest_vf.episode.job import Job
 from pytest_vf.episode.player import Outcome, Player
 from pytest_vf.episode.scoring import fail
@@ -35,7 +35,7 @@ class PendingEpisode:
     """None until the episode ends, and for ever if it is cancelled."""
     replayed: bool = False
     _span: tuple[float, float] | None = None
-    _log: Sequence[str] = ()
+    _log: Sequence[str] = field(default=(), repr=False)
 
     async def play(self, player: Player, fixtures: Mapping[str, Any], rescore: Rescore | None) -> None:
         if not self.slot.done() or self.slot.cancelled():
@@ -77,6 +77,8 @@ class PendingEpisode:
 
     def attach_to(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
         """Put the record on the report, which takes it to the controller."""
+        if report.failed and keys_in(text := report.longreprtext):  # --showlocals shows the replies
+            report.longrepr = redact(text)
         if call.when == "call" and self._span:
             report.start, report.stop = self._span
             report.duration = report.stop - report.start

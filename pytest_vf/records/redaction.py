@@ -1,0 +1,30 @@
+"""Hides keys in an episode's record. Its names, ids, hashes and numbers stay as they are."""
+
+from pytest_vf.config.secrets import redact_values
+from pytest_vf.records.messages import Json
+
+WHY_NOT_AGAIN = "holds [redacted] in place of a key that its rewards saw, so its score could differ."
+
+
+def redact_record(record: Json) -> Json:
+    """Changes what `to_record` or `to_wire` gave, in place."""
+    _hide(record["task"], "data")
+    for score in record["rewards"].values():
+        _hide(score, "reason")
+    for connections in record["network"]:
+        _hide(connections, "host")
+    if record["error"]:
+        _hide(record["error"], "message")
+    seen_by_rewards = [_hide(record, "state")]
+    for trace in record["traces"]:
+        _hide(trace, "sampling")
+        seen_by_rewards += [_hide(trace, "answer"), _hide(trace, "tools")]
+        seen_by_rewards += [_hide(node, "message") for node in trace["nodes"]]
+        seen_by_rewards += [_hide(c, name) for c in trace["calls"] for name in ("original", "finish_reason")]
+    record["redacted"] |= any(seen_by_rewards)
+    return record
+
+
+def _hide(table: Json, name: str) -> bool:
+    before, table[name] = table[name], redact_values(table[name])
+    return bool(before != table[name])
