@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pytest_vf.agents.session import Session as Session
     from pytest_vf.dialects.base import Request as Request
     from pytest_vf.dialects.base import Response as Response
+    from pytest_vf.errors import ConfigError as ConfigError
     from pytest_vf.errors import DataError as DataError
     from pytest_vf.errors import Fault as Fault
     from pytest_vf.grading import judges as judges
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from pytest_vf.records.runs import load_run as load_run
     from pytest_vf.records.trace import Trace as Trace
     from pytest_vf.records.wire import load_samples as load_samples
+    from pytest_vf.run.evaluate import evaluate as evaluate
+    from pytest_vf.run.evaluate import evaluate_async as evaluate_async
     from pytest_vf.sandbox.files import Entry as Entry
     from pytest_vf.sandbox.process import Process as Process
     from pytest_vf.sandbox.runtime import Platform as Platform
@@ -46,6 +49,7 @@ else:
     _HOMES = {
         "Agent": "agents.agent",
         "Client": "serve.client",
+        "ConfigError": "errors",
         "DataError": "errors",
         "Entry": "sandbox.files",
         "Episode": "records.episode",
@@ -67,6 +71,8 @@ else:
         "Trace": "records.trace",
         "best_of": "tasks.plays",
         "download": "tasks.downloads",
+        "evaluate": "run.evaluate",
+        "evaluate_async": "run.evaluate",
         "group_reward": "tasks.marks",
         "image": "agents.prompts",
         "intercept": "tasks.marks",

@@ -19,6 +19,7 @@ from pytest_vf.interception.toolbox import LocalTool, Toolbox
 from pytest_vf.records.messages import Message
 from pytest_vf.records.trace import Trace
 from pytest_vf.sandbox.runtime import Runtime
+from pytest_vf.timing.clock import HOOK_CLOCK, paused
 
 if TYPE_CHECKING:
     from pytest_vf.interception.server import Server
@@ -175,7 +176,7 @@ class Chat:
         work = asyncio.create_task(self._take_turn(messages))
         either: list[asyncio.Future[Any]] = [work, pipeline.ended]
         try:
-            with pipeline.clock.running():
+            with pipeline.clock.running(), paused(HOOK_CLOCK):
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             # Some agents retry whatever status they are refused with, so they are not asked to stop.
@@ -201,7 +202,7 @@ class Chat:
                 raise Fault("harness", "This harness takes no tools.")
             if self._session.turn and not self._harness.can("turns"):
                 raise Fault("harness", "This harness cannot continue a conversation.")
-            await self._harness.run_turn(self._session, messages)
+            await self._pipeline.clock.charging(self._harness.run_turn(self._session, messages))
             if len(calls) == calls_before:
                 raise Fault("harness", "The agent ended without a model call.")
         except asyncio.CancelledError:
@@ -214,4 +215,6 @@ class Chat:
             cut = _CUT_SHORT.get(calls[-1].finish_reason) if len(calls) > calls_before else None
             self._pipeline.end(Stopped(cut) if cut and fault.kind == "harness" else fault)
         except BaseException as error:
-            self._pipeline.end(Fault("harness", f"The harness raised {describe(error)}"))
+            broken = Fault("harness", f"The harness raised {describe(error)}")
+            broken.__cause__ = error
+            self._pipeline.end(broken)

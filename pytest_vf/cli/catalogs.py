@@ -1,17 +1,23 @@
 """The tasks of the commands that play episodes without pytest."""
 
 import sys
-from argparse import Namespace
 from pathlib import Path
 
-from pytest_vf.cli.settings import layers_of
+from pytest_vf.config.sources import Layers
+from pytest_vf.run.run import Observer
 from pytest_vf.serve.catalog import Catalog
 from pytest_vf.text import printable
 
 
-def catalog_of(arguments: Namespace) -> Catalog:
-    layers = layers_of(arguments)
-    catalog = Catalog(Path(arguments.path), layers.resolve())
-    for note in catalog.builder.unused(catalog.config, layers.flags):
-        print(printable(note), file=sys.stderr)
-    return catalog
+class _Notes(Observer):
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def note(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            print(printable(text), file=sys.stderr)
+
+
+def catalog_of(path: str, layers: Layers) -> Catalog:
+    return Catalog(Path(path), layers, _Notes())

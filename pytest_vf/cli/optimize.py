@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_vf.cli.catalogs import catalog_of
 from pytest_vf.cli.output import write_file
-from pytest_vf.cli.settings import require
+from pytest_vf.cli.settings import layers_of, require
 from pytest_vf.config.files import toml_string
 from pytest_vf.errors import ConfigError
 from pytest_vf.models.providers import HOW_TO_NAME, find_endpoint
@@ -20,7 +20,7 @@ def main(arguments: Namespace) -> None:
     require("gepa")
     from pytest_vf.serve.optimizing import Optimizer
 
-    catalog = catalog_of(arguments)
+    catalog = catalog_of(arguments.path, layers_of(arguments))
     config = catalog.config
     if len(config.model) != 1:
         raise ConfigError(f"Name one model:\n{HOW_TO_NAME.replace('--vf-', '--')}")
@@ -29,6 +29,7 @@ def main(arguments: Namespace) -> None:
     )
     with asyncio.Runner() as runner:
         try:
+            catalog.start()
             optimizer = Optimizer(
                 catalog, runner, lambda text: print(one_line(clip(text, 160)), file=sys.stderr)
             )

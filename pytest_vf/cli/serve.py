@@ -12,7 +12,7 @@ from pathlib import Path
 from aiohttp import web
 
 from pytest_vf.cli.catalogs import catalog_of
-from pytest_vf.cli.settings import require
+from pytest_vf.cli.settings import layers_of, require
 from pytest_vf.errors import ConfigError
 from pytest_vf.serve.catalog import Catalog
 from pytest_vf.serve.server import LOOPBACK, Play, Server, play_here
@@ -26,8 +26,7 @@ def main(arguments: Namespace) -> None:
         raise ConfigError(
             "Beyond loopback a token is needed. Put one in a variable, and name that with --token-env."
         )
-    catalog = catalog_of(arguments)
-    path, config = Path(arguments.path), catalog.config
+    catalog = catalog_of(arguments.path, layers := layers_of(arguments))
     family = socket.AF_INET6 if ":" in arguments.host else socket.AF_INET
     with ExitStack() as stack:
         listener = stack.enter_context(
@@ -38,11 +37,18 @@ def main(arguments: Namespace) -> None:
         if arguments.ray:
             require("ray")
             os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+            if any(model.startswith("local:") for model in catalog.models):
+                raise ConfigError("A local: model serves only this machine. Serve it, and use --base-url.")
             from pytest_vf.serve.pool import Pool
 
-            stack.callback((pool := Pool(arguments.ray, path, config, arguments.workers)).close)
+            stack.callback(
+                (pool := Pool(arguments.ray, Path(arguments.path), layers, arguments.workers)).close
+            )
             play, workers = pool.play, pool.most
-        asyncio.run(_serve(Server(catalog, play, token, config.concurrency * workers), catalog, listener))
+        stack.callback(catalog.run.close)
+        catalog.start()
+        server = Server(catalog, play, token, catalog.config.concurrency * workers)
+        asyncio.run(_serve(server, catalog, listener))
 
 
 async def _serve(server: Server, catalog: Catalog, listener: socket.socket) -> None:

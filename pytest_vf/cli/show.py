@@ -9,8 +9,7 @@ from pytest_vf.gates.stored import summary_of
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.runs import find_run
 from pytest_vf.records.summary import Summary
-from pytest_vf.report import table, verdicts
-from pytest_vf.report.comparisons import comparisons
+from pytest_vf.report import verdicts
 from pytest_vf.report.transcript import whole_episode
 from pytest_vf.text import one_line
 
@@ -35,16 +34,8 @@ def main(arguments: Namespace) -> None:
 
 
 def print_summary(summary: Summary) -> None:
-    lines = table.render(summary.cells, shutil.get_terminal_size().columns if sys.stdout.isatty() else None)
-    if pairs := comparisons(summary.cells):
-        lines += ["", *table.aligned(pairs, names=("from", "to"))]
-    for gate in summary.gates:
-        lines += [
-            "",
-            verdicts.headline(gate, summary.cells),
-            *(f"  {line}" for line in verdicts.details(gate)),
-        ]
-    print("\n".join(line.rstrip() for line in lines))
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    print("\n".join(verdicts.summary_lines(summary, width)))
 
 
 def _print_worst(summary: Summary) -> None:

@@ -117,6 +117,7 @@ class Config(Variant, Rules):
     rollouts: Count = 1
     concurrency: Count = 64
     sandboxes: Count | None = None
+    hook_timeout: Seconds | None = 1800
     budget_cost: Amount | None = None
     budget_tokens: Count | None = None
     out: str | None = None

@@ -53,7 +53,11 @@ class Layers(NamedTuple):
 
 
 def read_layers(
-    flags: Table, environ: Mapping[str, str], file: Path | None, pyproject: Path | None
+    flags: Table,
+    environ: Mapping[str, str],
+    file: Path | None,
+    pyproject: Path | None,
+    flags_from: str = "command line",
 ) -> Layers:
     project = _read_toml(pyproject).get("tool", {}).get("vf", {}) if pyproject and pyproject.is_file() else {}
     table = _read_toml(file) if file else {}
@@ -62,7 +66,7 @@ def read_layers(
         {},
         _checked(str(file), table.get("tool", {}).get("vf", table)),
         _checked("VF_* variables", _from_environ(environ)),
-        _checked("command line", flags),
+        _checked(flags_from, flags),
     )
 
 

@@ -1,93 +1,84 @@
-"""The agents of one episode, with their runtimes and tools."""
+"""What the hooks of one episode are given: its task, its agents and its runtime."""
 
+import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from weakref import proxy
 
 from pytest_vf.agents.agent import Agent, AgentParts, LazyServer
 from pytest_vf.config.settings import Limits
-from pytest_vf.episode.calling import Caller
+from pytest_vf.dialects.base import Request, Response
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.roles import Place, Role
-from pytest_vf.episode.tools import EpisodeTools
+from pytest_vf.episode.roles import Role
+from pytest_vf.episode.state import blank_episode
+from pytest_vf.episode.tools import EpisodeTools, invoke
 from pytest_vf.episode.upstreams import Upstreams
-from pytest_vf.episode.watching import TaskWatcher
-from pytest_vf.errors import Fault, Stopped
-from pytest_vf.interception.meter import Meter
+from pytest_vf.errors import Fault, Stopped, describe
+from pytest_vf.interception.meter import Abandoned, Meter
 from pytest_vf.interception.pipeline import Pipeline, Watcher
 from pytest_vf.models.upstream import Position, Upstream
-from pytest_vf.records.episode import Connections, Episode
-from pytest_vf.sandbox.runtime import Platform, Runtime
+from pytest_vf.records.episode import Connections, Phase
+from pytest_vf.records.trace import Trace
+from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hook
-from pytest_vf.tasks.task import Task
+from pytest_vf.timing.clock import HOOK_CLOCK, Clock, time_limit
 
-_MOST_HOSTS = 200
+T = TypeVar("T", Request, Response)
+Fixtures = Mapping[str, Any]
 Models = Callable[[Role, bool], Upstream]
 """Gives a role's model, for grading or for playing."""
+_MOST_HOSTS = 200
 
 
 @dataclass
 class Shared:
-    """What the episodes of one process have in common. Use it on one event loop."""
+    """What the episodes of one worker have in common. Use it on one event loop."""
 
     let_through: tuple[type[BaseException], ...] = ()
     """What a hook may raise to leave the episode unplayed, not broken."""
     upstreams: Upstreams = field(default_factory=Upstreams)
     server: LazyServer = field(default_factory=LazyServer)
     meter: Meter = field(default_factory=Meter)
+    running_hooks: dict[Clock | None, tuple[Hook, Job]] = field(default_factory=dict)
+
+    async def close(self) -> None:
+        await self.server.close()
+        await self.upstreams.close()
 
 
 class EpisodeContext:
     def __init__(
-        self,
-        shared: Shared,
-        job: Job,
-        episode: Episode,
-        task: Task,
-        fixtures: Mapping[str, Any],
-        models: Models,
+        self, shared: Shared, job: Job, rollout: int, fixtures: Fixtures, models: Models | None = None
     ) -> None:
-        self.job, self.episode, self.task = job, episode, task
-        agent_for = partial(
-            EpisodeContext._agent, proxy(self)
-        )  # in a cycle, the traces would outlive the episode
-        self.caller = Caller(task, {**fixtures, "episode": episode}, agent_for, shared.let_through)
-        self.tools = EpisodeTools(task)
+        self.job, self.episode = job, blank_episode(job, rollout)
+        self.task = job.task
+        """Replace it with the episode's own copy before calling a hook."""
+        self.phase: Phase = "setup"
+        self.fault: Fault | None = None
+        self.tools = EpisodeTools()
         self.runtime: Runtime | None = None
-        self._shared, self._models = shared, models
-        self._own_runtimes: dict[str, Runtime] = {}
-        self._programs: dict[str, Path] = {}
+        self.own_runtimes: dict[str, Runtime] = {}
+        self.programs: dict[str, Path] = {}
+        """These two are by role."""
+        self._shared, self._fixtures = shared, fixtures
+        self._models = models or partial(shared.upstreams.for_role, job, rollout, None)
         self._upstreams: dict[tuple[str, bool], Upstream] = {}
         self._pipelines: list[Pipeline] = []
-        self._is_set_up = False
 
-    async def set_up(self, stack: AsyncExitStack) -> None:
-        if self.task.refusal:
-            raise Fault("task", self.task.refusal)
-        working = [role for role in self.job.roles if role.harness.runs_commands]
-        if self.job.shares_runtime:
-            sharing = [role for role in working if role.place is None]
-            self.runtime = await self._start(self.job.resolved.place, sharing, stack)
-            self.caller.offered["runtime"] = self.runtime
-        for role in working:
-            if role.place:
-                self._own_runtimes[role.name] = await self._start(role.place, [role], stack)
-        if self.job.hooks.setup:
-            await self.call(self.job.hooks.setup)
-        await self.tools.connect(self.runtime, stack)
-        self._is_set_up = True
-        for runtime in filter(None, (self.runtime, *self._own_runtimes.values())):
-            await runtime.end_setup()
+    def for_group(self) -> "EpisodeContext":
+        """For the group rewards, whose judges' traces go into this episode."""
+        context = EpisodeContext(self._shared, self.job, self.episode.rollout, self._fixtures, self._models)
+        context.episode = self.episode
+        return context
 
     async def call(self, hook: Hook, **more: Any) -> Any:
         """A hook that catches an agent's fault must not turn it into a score."""
         first, value = len(self._pipelines), None
         try:
-            value = await self.caller.call(hook, **more)
+            value = await self.invoke(hook, **more)
         except Stopped:
             pass
         except Fault:
@@ -96,33 +87,48 @@ class EpisodeContext:
         self._raise_what_broke_a_trace(first)
         return value
 
+    async def invoke(self, hook: Hook, **more: Any) -> Any:
+        known = {**self._fixtures, "episode": self.episode, "runtime": self.runtime, **more}
+        known |= {role: self._agent(role, hook) for role in hook.roles}
+        known |= {} if hook.is_method else {"task": self.task}
+        function = partial(hook.function, self.task) if hook.is_method else hook.function
+        seconds, running = self.job.resolved.config.hook_timeout, self._shared.running_hooks
+        try:
+            async with time_limit(seconds, HOOK_CLOCK) as timer:
+                running[clock := HOOK_CLOCK.get()] = hook, self.job
+                try:
+                    value = await invoke(function, hook.is_async, {n: known[n] for n in hook.parameters})
+                finally:
+                    del running[clock]
+        except BaseException as error:  # even sys.exit(), which would end every episode in flight
+            if isinstance(error, (Fault, Stopped, Abandoned, *self._shared.let_through)):
+                raise
+            current = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and current and current.cancelling():
+                raise
+            if not timer.expired():
+                raise Fault("task", f"{hook} raised {describe(error)}") from error
+        if timer.expired():
+            raise Fault("task", f"{hook} did not return in {seconds:g} s. The limit is hook_timeout.")
+        return value
+
+    def note_connection(self, host: str, allowed: bool) -> None:
+        known = self.episode.network
+        host = host if len(known) < _MOST_HOSTS or any(entry.host == host for entry in known) else "(others)"
+        new = Connections(host=host, phase="setup" if self.phase == "setup" else "run", allowed=allowed)
+        entry = next((e for e in known if (e.host, e.phase, e.allowed) == (host, new.phase, allowed)), None)
+        if entry is None:
+            known.append(entry := new)
+        entry.count += 1
+
     def _raise_what_broke_a_trace(self, first: int) -> None:
         for pipeline in self._pipelines[first:]:
             reason, trace = pipeline.reason, pipeline.trace
             if isinstance(reason, Fault) and trace.agent != MAIN_ROLE:
                 kind = "judge" if trace.grades else reason.kind
-                raise Fault(kind, f"{trace.agent}: {reason}", fatal=reason.fatal)
+                raise Fault(kind, f"{trace.agent}: {reason}", fatal=reason.fatal) from reason.__cause__
             if reason is not None and not isinstance(reason, Stopped):
                 raise reason
-
-    async def _start(self, place: Place, roles: list[Role], stack: AsyncExitStack) -> Runtime:
-        async def install(platform: Platform) -> list[Path]:
-            found = {role.name: path for role in roles if (path := await role.harness.install(platform))}
-            self._programs |= found
-            return list(dict.fromkeys(found.values()))
-
-        runtime = place.kind(self.job.sandbox_in(place))
-        runtime.on_connection = self._note_connection
-        return await stack.enter_async_context(runtime.running(install))
-
-    def _note_connection(self, host: str, allowed: bool) -> None:
-        known = self.episode.network
-        host = host if len(known) < _MOST_HOSTS or any(entry.host == host for entry in known) else "(others)"
-        new = Connections(host=host, phase="run" if self._is_set_up else "setup", allowed=allowed)
-        entry = next((e for e in known if (e.host, e.phase, e.allowed) == (host, new.phase, allowed)), None)
-        if entry is None:
-            known.append(entry := new)
-        entry.count += 1
 
     def _agent(self, name: str, hook: Hook) -> Agent:
         role = self.job.resolved.role(name)
@@ -131,22 +137,24 @@ class EpisodeContext:
             settings=role.config,
             harness=role.harness,
             server=self._shared.server,
-            open_pipeline=partial(self._open_pipeline, role, hook),
-            tools=self.tools.tools,
+            open_pipeline=partial(self.open_pipeline, role, hook.name if hook.grades else None),
+            tools=partial(self.tools.of, self.task),
             is_main=name == MAIN_ROLE,
-            runtime=self._own_runtimes.get(name, self.runtime),
-            program=self._programs.get(name),
+            runtime=self.own_runtimes.get(name, self.runtime),
+            program=self.programs.get(name),
             skills=self.job.skills_of(role),
         )
         return Agent(parts)
 
-    def _open_pipeline(self, role: Role, hook: Hook, timeout: float | None) -> tuple[Pipeline, int]:
+    def open_pipeline(self, role: Role, grades: str | None, timeout: float | None) -> tuple[Pipeline, int]:
+        """Start a trace, and give its number in the episode."""
         task, traces, settings = self.job.task, self.episode.traces, role.config
-        if (key := (role.name, hook.grades)) not in self._upstreams:
-            self._upstreams[key] = self._models(role, hook.grades)
+        if (key := (role.name, bool(grades))) not in self._upstreams:
+            self._upstreams[key] = self._models(role, bool(grades))
         number = sum(trace.agent == role.name for trace in traces)
         position = Position(task.id, task.hash, self.episode.rollout, role.name, number)
-        watcher = TaskWatcher(self.job.hooks, self.caller) if role.name == MAIN_ROLE else Watcher()
+        # Through a proxy, since in a cycle the traces would outlive the episode.
+        watcher = _TaskWatcher(proxy(self)) if role.name == MAIN_ROLE else Watcher()
         limits = settings.limits
         if timeout is not None:  # the task's own replaces the default, but the user may be stricter
             is_default = limits.timeout in (None, Limits().timeout)
@@ -158,8 +166,46 @@ class EpisodeContext:
         trace = pipeline.trace
         trace.model, trace.under_test = role.model or self.episode.model, role.under_test
         trace.sampling = settings.sampling.model_dump(exclude_defaults=True)
-        trace.trained, pipeline.captures_tokens = role.trained, settings.capture_tokens
-        trace.grades = hook.name if hook.grades else None
+        trace.trained, trace.grades = role.trained, grades
+        pipeline.captures_tokens = settings.capture_tokens
         traces.append(trace)
         self._pipelines.append(pipeline)
         return pipeline, len(traces)
+
+
+class _TaskWatcher(Watcher):
+    """A task's stops and intercepts, as the pipeline calls them."""
+
+    def __init__(self, context: EpisodeContext) -> None:
+        self._context, self._hooks = context, context.job.hooks
+        self.rewrites = bool(self._hooks.intercepts)
+
+    async def stop_condition(self, trace: Trace) -> str | None:
+        for hook in self._hooks.stops:
+            if await self._context.invoke(hook, trace=trace):
+                return hook.name
+        return None
+
+    async def request(self, trace: Trace, request: Request) -> Request:
+        for hook in self._hooks.intercepts:
+            if "response" not in hook.parameters:
+                given = await self._context.invoke(hook, trace=trace, request=request)
+                request = _or_else(hook, given, request)
+        return request
+
+    async def response(self, trace: Trace, request: Request, response: Response) -> Response:
+        for hook in self._hooks.intercepts:
+            if "response" in hook.parameters:
+                given = await self._context.invoke(hook, trace=trace, request=request, response=response)
+                response = _or_else(hook, given, response)
+        return response
+
+
+def _or_else(hook: Hook, given: object, passed: T) -> T:
+    if given is None:
+        return passed
+    if isinstance(given, type(passed)):
+        return given
+    raise Fault(
+        "task", f"{hook} must give a vf.{type(passed).__name__}, or change it in place and give None."
+    )

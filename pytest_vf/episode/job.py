@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from pytest_vf.agents.harness import Harness
 from pytest_vf.agents.prompts import to_messages
 from pytest_vf.agents.registry import runtime_class
 from pytest_vf.config.base import validate
@@ -22,10 +23,13 @@ from pytest_vf.tasks.tools import has_tools, tools_use_runtime
 class ResolvedCell:
     """A cell with its parts looked up and their settings checked."""
 
-    def __init__(self, cell: Cell, config: Config, taskset: Taskset) -> None:
+    def __init__(
+        self, cell: Cell, config: Config, taskset: Taskset, harness: type[Harness] | None = None
+    ) -> None:
+        """`harness` is given where the cell's name for it cannot be looked up."""
         self.cell, self.config, self.taskset = cell, config, taskset
         self.place = Place.named(cell.runtime, config)
-        self._roles = {MAIN_ROLE: Role.main(cell, config, taskset)}
+        self._roles = {MAIN_ROLE: Role.main(cell, config, taskset, harness)}
         self._hooks: dict[type, Hooks] = {}
 
     def role(self, name: str) -> Role:
@@ -72,6 +76,14 @@ class Job:
     def holds_sandbox(self) -> bool:
         return self.shares_runtime or any(role.harness.runs_commands for role in self.roles)
 
+    @property
+    def image(self) -> str:
+        """What the task's own sandbox is made from, if it has one."""
+        if (own := self.task.sandbox) is None:
+            return ""
+        services = (one.image or one.dockerfile for one in (own.services or {}).values())
+        return " ".join(str(source or "") for source in (own.image or own.dockerfile, *services))
+
     def needs_runtime(self, hook: Hook) -> bool:
         return "runtime" in hook.parameters or any(
             self.resolved.role(n).harness.runs_commands for n in hook.roles
@@ -94,11 +106,24 @@ class Job:
         chosen, highest = self.resolved.taskset.solved_at, self.hooks.reward_range[1]
         return highest if chosen is None else chosen
 
+    @classmethod
+    def all_for(cls, resolved: ResolvedCell, task: Task, rollouts: int) -> list["Job"]:
+        if resolved.hooks_of(type(task)).group_rewards:
+            return [cls(resolved, task, tuple(range(rollouts)))]
+        return [cls(resolved, task, (rollout,)) for rollout in range(rollouts)]
+
     def check(self) -> None:
         if not reaches(self.hooks.reward_range[1], self.solved_at):
             raise ConfigError(
                 f"{self.resolved.cell.taskset} has solved_at = {self.solved_at:g}, "
                 f"but its highest reward is {self.hooks.reward_range[1]:g}."
+            )
+
+    def refuse_fixtures(self) -> None:
+        if fixtures := self.hooks.fixtures:
+            name = self.resolved.cell.taskset
+            raise ConfigError(
+                f"{name} needs the pytest fixture {min(fixtures)!r}, so only pytest can run it."
             )
 
     def obstacle(self) -> str | None:
@@ -121,8 +146,9 @@ class Job:
         return None
 
 
-def default_runtimes(taskset: Taskset, harness: str, tasks: list[Task], config: Config) -> list[str]:
-    trial = ResolvedCell(Cell(taskset.name, "", harness, "subprocess", None), config, taskset)
+def default_runtimes(trial: ResolvedCell, tasks: list[Task]) -> list[str]:
+    """`trial` is the cell with any runtime."""
+    taskset = trial.taskset
     if not any(Job(trial, task, (0,)).shares_runtime for task in tasks):
         return list(dict.fromkeys(taskset.runtimes)) or ["subprocess"]
     # Only the user can let commands reach the host.

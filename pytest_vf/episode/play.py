@@ -1,78 +1,188 @@
-"""One episode, from starting its runtime to its own rewards."""
+"""One episode from top to bottom: set up, run, score and clean up."""
 
-import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
-from pytest_vf.episode.context import EpisodeContext, Models, Shared
+from pytest_vf.episode.context import EpisodeContext, Fixtures, Shared
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.scoring import fail, score
+from pytest_vf.episode.roles import Place, Role
+from pytest_vf.episode.scoring import as_metrics, as_score, fail, main_trace, sum_up
 from pytest_vf.episode.state import blank_episode, own_copy, record_state
 from pytest_vf.errors import Fault, describe
-from pytest_vf.records.episode import Phase
+from pytest_vf.records.episode import Episode
+from pytest_vf.sandbox.runtime import Platform, Runtime
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hook
+from pytest_vf.timing.clock import EPISODE_CLOCK, time_limit
 
 
-class Play:
-    def __init__(
-        self, shared: Shared, job: Job, rollout: int, fixtures: Mapping[str, Any], models: Models
-    ) -> None:
-        self.episode = blank_episode(job, rollout)
-        self.fatal = False
-        self.before_run: Callable[[EpisodeContext], Awaitable[None]] | None = None
-        self.left_out: Collection[Hook] = ()
-        self._shared, self._job, self._fixtures, self._models = shared, job, fixtures, models
-        self._task = job.task
-        self._phase: Phase = "setup"
+@dataclass(frozen=True)
+class Outcome:
+    episodes: list[Episode]
+    fault: Fault | None = None
+    """What made one of them an error."""
 
-    async def through(self, timeout: float | None) -> None:
-        with self._timed("total"):
-            async with AsyncExitStack() as stack:
-                try:
-                    async with asyncio.timeout(timeout) as timer:
-                        await self._phases(stack)
-                except Fault as fault:
-                    self._fail(fault)
-                except Exception as error:
-                    expired = f"The episode took over {timeout} s (pytest-timeout)."
-                    self._fail(Fault("runner", expired if timer.expired() else describe(error)))
+    @classmethod
+    def of(cls, contexts: Sequence[EpisodeContext]) -> Self:
+        return cls([c.episode for c in contexts], next((c.fault for c in contexts if c.fault), None))
 
-    def _fail(self, fault: Fault) -> None:
-        if self._phase != "scoring":
-            record_state(self.episode, self._job.task, self._task)
-        self.fatal = fault.fatal
-        fail(self.episode, fault, self._phase)
+    @classmethod
+    def broken(cls, job: Job, fault: Fault) -> Self:
+        """For a job that could not be played at all."""
+        episodes = [blank_episode(job, rollout) for rollout in job.rollouts]
+        for episode in episodes:
+            fail(episode, fault, None)
+        return cls(episodes, fault)
 
-    async def _phases(self, stack: AsyncExitStack) -> None:
-        with self._timed("setup"):
-            self._task = own_copy(self._job.task)
-            context = EpisodeContext(
-                self._shared, self._job, self.episode, self._task, self._fixtures, self._models
-            )
-            await context.set_up(stack)
-        self._phase = "run"
-        with self._timed("run"):
-            if self.before_run:
-                await self.before_run(context)
-            self._choose_main_trace(await context.call(self._job.hooks.run))
-        self._phase = "scoring"
-        with self._timed("scoring"):
-            record_state(self.episode, self._job.task, self._task)  # as a rescore must find it
-            await score(context, left_out=self.left_out)
+    @property
+    def is_scored(self) -> bool:
+        return bool(self.episodes) and not any(episode.error for episode in self.episodes)
 
-    def _choose_main_trace(self, returned: object) -> None:
-        traces = list(enumerate(self.episode.traces))
-        own = [index for index, trace in traces if trace.agent == MAIN_ROLE]
-        if not own:
-            raise Fault("task", "run never ran the agent. Is an `await` missing?")
-        self.episode.main_trace = next((index for index, trace in traces if trace is returned), own[-1])
 
-    @contextmanager
-    def _timed(self, phase: str) -> Iterator[None]:
-        start = time.monotonic()
+async def play_job(shared: Shared, job: Job, fixtures: Fixtures, timeout: float | None = None) -> Outcome:
+    contexts = [EpisodeContext(shared, job, rollout, fixtures) for rollout in job.rollouts]
+    for context in contexts:  # in turn, since a group holds one slot
+        await play_episode(context, timeout)
+        if context.fault and context.fault.fatal:
+            return Outcome.of([context])
+    await score_group(contexts)
+    return Outcome.of(contexts)
+
+
+async def play_episode(
+    context: EpisodeContext,
+    timeout: float | None,
+    before_run: Callable[[EpisodeContext], Awaitable[None]] | None = None,
+    left_out: Collection[Hook] = (),
+) -> None:
+    """Any fault on the way ends the episode as an error. Leaving `cleanup` removes its runtimes."""
+    episode, job = context.episode, context.job
+    with _timed(episode, "total"):
+        async with AsyncExitStack() as cleanup:
+            try:
+                async with time_limit(timeout, EPISODE_CLOCK) as timer:
+                    with _timed(episode, "setup"):
+                        await set_up(context, cleanup)
+                    with _timed(episode, "run"):
+                        if before_run:
+                            await before_run(context)
+                        await _run(context)
+                    context.phase = "scoring"
+                    with _timed(episode, "scoring"):
+                        record_state(episode, job.task, context.task)  # as a rescore must find it
+                        await score(context, left_out)
+            except Exception as error:
+                expired = Fault("runner", f"The episode took over {timeout} s (pytest-timeout).")
+                context.fault = expired if timer.expired() else as_fault(error)
+                if context.phase != "scoring":
+                    record_state(episode, job.task, context.task)
+                fail(episode, context.fault, context.phase)
+
+
+async def set_up(context: EpisodeContext, cleanup: AsyncExitStack) -> None:
+    job = context.job
+    context.task = own_copy(job.task)
+    if context.task.refusal:
+        raise Fault("task", context.task.refusal)
+    working = [role for role in job.roles if role.harness.runs_commands]
+    if job.shares_runtime:
+        sharing = [role for role in working if role.place is None]
+        context.runtime = await _start_runtime(context, job.resolved.place, sharing, cleanup)
+    for role in working:
+        if role.place:
+            context.own_runtimes[role.name] = await _start_runtime(context, role.place, [role], cleanup)
+    if job.hooks.setup:
+        await context.call(job.hooks.setup)
+    await context.tools.connect(context.task, context.runtime, cleanup)
+    context.phase = "run"
+    for runtime in filter(None, (context.runtime, *context.own_runtimes.values())):
+        await runtime.end_setup()
+
+
+async def _start_runtime(
+    context: EpisodeContext, place: Place, roles: list[Role], cleanup: AsyncExitStack
+) -> Runtime:
+    async def install(platform: Platform) -> list[Path]:
+        found = {role.name: path for role in roles if (path := await role.harness.install(platform))}
+        context.programs |= found
+        return list(dict.fromkeys(found.values()))
+
+    runtime = place.kind(context.job.sandbox_in(place))
+    runtime.on_connection = context.note_connection
+    return await cleanup.enter_async_context(runtime.running(install))
+
+
+async def _run(context: EpisodeContext) -> None:
+    returned = await context.call(context.job.hooks.run)
+    traces = list(enumerate(context.episode.traces))
+    own = [index for index, trace in traces if trace.agent == MAIN_ROLE]
+    if not own:
+        raise Fault("task", "run never ran the agent. Is an `await` missing?")
+    context.episode.main_trace = next((index for index, trace in traces if trace is returned), own[-1])
+
+
+async def score(context: EpisodeContext, left_out: Collection[Hook] = ()) -> None:
+    episode, hooks = context.episode, context.job.hooks
+    faults: list[Fault] = []
+    for hook in (hook for hook in hooks.rewards + hooks.metrics if hook not in left_out):
         try:
-            yield
-        finally:
-            setattr(self.episode.timing, phase, round(time.monotonic() - start, 4))
+            value = await context.call(hook, trace=main_trace(episode))
+            if hook.kind == "reward":
+                episode.rewards[hook.name] = as_score(hook, value)
+            else:
+                episode.metrics |= as_metrics(hook, value)
+        except Fault as fault:  # the others still run: the runtime will be gone when this one is mended
+            faults.append(fault)
+    if faults:
+        raise next((fault for fault in faults if fault.fatal), faults[0])
+    sum_up(episode, context.job)
+
+
+async def score_group(contexts: Sequence[EpisodeContext], left_out: Collection[Hook] = ()) -> None:
+    """A group is scored whole or not at all: without one member, the others' values would differ."""
+    job, episodes = contexts[0].job, [context.episode for context in contexts]
+    if not job.hooks.group_rewards:
+        return
+    try:
+        for episode in episodes:
+            if error := episode.error:
+                raise Fault(
+                    error.kind, f"Rollout {episode.rollout} of its group has an error: {error.message}"
+                )
+        group, traces = contexts[0].for_group(), list(map(main_trace, episodes))
+        group.task = own_copy(job.task)
+        for hook in (hook for hook in job.hooks.group_rewards if hook not in left_out):
+            given = await group.call(hook, episodes=list(episodes), traces=traces)
+            is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+            if not is_list or len(values := list(given)) != len(episodes):
+                raise Fault("task", f"{hook} must give a list of {len(episodes)}: a value for each rollout.")
+            for episode, value in zip(episodes, values, strict=True):
+                episode.rewards[hook.name] = as_score(hook, value)
+    except Fault as fault:
+        contexts[-1].fault = contexts[-1].fault or fault
+        for episode in (episode for episode in episodes if not episode.error):
+            fail(episode, fault, "scoring")
+    else:
+        for episode in episodes:
+            sum_up(episode, job)
+
+
+def as_fault(error: BaseException) -> Fault:
+    """Whatever no boundary has claimed is a bug of ours."""
+    if isinstance(error, Fault):
+        return error
+    fault = Fault("runner", describe(error))
+    fault.__cause__ = error
+    return fault
+
+
+@contextmanager
+def _timed(episode: Episode, phase: str) -> Iterator[None]:
+    start = time.monotonic()
+    try:
+        yield
+    finally:
+        setattr(episode.timing, phase, round(time.monotonic() - start, 4))

@@ -1,36 +1,64 @@
-"""Scores a recorded episode with today's rewards. The model under test is not called."""
+"""Scores recorded episodes with today's rewards. The model under test is not called."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
-from pytest_vf.episode.context import EpisodeContext, Models, Shared
+from pytest_vf.episode.context import EpisodeContext, Fixtures, Shared
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.scoring import fail, score
-from pytest_vf.episode.state import blank_episode, own_copy, restore_state
+from pytest_vf.episode.play import Outcome, score, score_group
+from pytest_vf.episode.scoring import fail
+from pytest_vf.episode.state import own_copy, restore_state
 from pytest_vf.errors import Fault
-from pytest_vf.records.episode import Episode, Previous
+from pytest_vf.records.episode import Episode, Previous, Score
 from pytest_vf.records.redaction import WHY_NOT_AGAIN
+from pytest_vf.tasks.hooks import Hook
 
 
-async def rescore(
-    shared: Shared, job: Job, fixtures: Mapping[str, Any], old: Episode, models: Models
-) -> Episode:
-    kept = {hook.name for hook in job.hooks.all if hook.grades and job.needs_runtime(hook)}
-    taken = {name: getattr(old, name) for name in ("state", "unrecorded", "timing", "network", "main_trace")}
-    episode = blank_episode(job, old.rollout).model_copy(update=taken)
-    episode.traces = [trace for trace in old.traces if trace.grades is None or trace.grades in kept]
-    episode.previous, episode.redacted = Previous(reward=old.reward), old.redacted
+async def rescore_job(shared: Shared, job: Job, fixtures: Fixtures, olds: Sequence[Episode]) -> Outcome:
+    contexts = []
+    for old in olds:
+        models = partial(shared.upstreams.for_role, job, old.rollout, old)
+        contexts.append(EpisodeContext(shared, job, old.rollout, fixtures, models))
+        await _rescore(contexts[-1], old)
+    await score_group(contexts)
+    return Outcome.of(contexts)
+
+
+async def _rescore(context: EpisodeContext, old: Episode) -> None:
+    job, episode = context.job, context.episode
+    kept = [hook for hook in job.hooks.rewards + job.hooks.metrics if job.needs_runtime(hook)]
+    for name in ("state", "unrecorded", "timing", "network", "main_trace", "redacted"):
+        setattr(episode, name, getattr(old, name))
+    episode.traces = [trace for trace in old.traces if trace.grades in (None, *(hook.name for hook in kept))]
+    episode.previous = Previous(reward=old.reward)
     if old.error and old.error.phase != "scoring":
         episode.error = old.error
     elif problem := _mismatch(job, episode, old):
         fail(episode, Fault("task", f"{problem} Play the episode again."), "run")
     else:
         try:
-            restore_state(task := own_copy(job.task), old)
-            await score(EpisodeContext(shared, job, episode, task, fixtures, models), old)
+            context.task = own_copy(job.task)
+            restore_state(context.task, old)
+            for hook in kept:
+                _keep(hook, episode, old)
+            await score(context, left_out=kept)
         except Fault as fault:
+            context.fault = fault
             fail(episode, fault, "scoring")
-    return episode
+
+
+def _keep(hook: Hook, episode: Episode, old: Episode) -> None:
+    part = old.rewards.get(hook.name)
+    if hook.kind == "metric":
+        episode.metrics |= {n: value for n, value in old.metrics.items() if n.partition(".")[0] == hook.name}
+    elif part and hook.range[0] <= part.score <= hook.range[1]:
+        episode.rewards[hook.name] = Score(
+            score=part.score, weight=hook.weight, reason=part.reason, kept=True
+        )
+    else:
+        raise Fault(
+            "task", f"{hook} needs the runtime, and has no old score to keep. Play the episode again."
+        )
 
 
 def _mismatch(job: Job, new: Episode, old: Episode) -> str | None:

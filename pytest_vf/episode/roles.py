@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from pytest_vf.agents.harness import Harness
-from pytest_vf.agents.registry import harness_class, runtime_class
+from pytest_vf.agents.registry import harness_class, installed, runtime_class
 from pytest_vf.config.base import Table, merge, validate
 from pytest_vf.config.imports import is_spec
 from pytest_vf.config.settings import AgentSettings, Config, RoleSettings
@@ -51,9 +51,9 @@ class Role:
     trained: bool = True
 
     @classmethod
-    def main(cls, cell: Cell, config: Config, taskset: Taskset) -> Self:
-        named_by_user = cell.harness in config.harness
-        harness = build_harness(cell.harness, config, Path() if named_by_user else folder_of(type(taskset)))
+    def main(cls, cell: Cell, config: Config, taskset: Taskset, kind: type[Harness] | None) -> Self:
+        folder = Path() if cell.harness in config.harness else folder_of(type(taskset))
+        harness = build_harness(cell.harness, config, folder, kind)
         return cls(MAIN_ROLE, cell.model, True, config, cell.harness, harness)
 
     @classmethod
@@ -105,15 +105,24 @@ class Role:
 
     @property
     def _own_code(self) -> Table:
-        if not is_spec(self.harness_name):
+        if self.harness_name in installed("harness"):
             return {}
-        file = inspect.getfile(inspect.unwrap(getattr(type(self.harness), "function", type(self.harness))))
-        return {f"the code of {self.harness_name}": sha256(Path(file).read_bytes()).hexdigest()[:8]}
+        code = getattr(type(self.harness), "function", type(self.harness))
+        if is_spec(self.harness_name):
+            source = Path(inspect.getfile(inspect.unwrap(code))).read_bytes()
+        else:  # one that a script passed, and a script may hold the calls of `evaluate` too
+            try:
+                source = inspect.getsource(code).encode()
+            except (OSError, TypeError):
+                return {}
+        return {f"the code of {self.harness_name}": sha256(source).hexdigest()[:8]}
 
 
-def build_harness(name: str, config: Config, folder: Path) -> Harness:
+def build_harness(name: str, config: Config, folder: Path, kind: type[Harness] | None = None) -> Harness:
     key = name.rpartition(":")[2]  # `file.py:Own` is set under [harnesses.Own]
-    return validate(harness_class(name, folder), config.harnesses.get(key, {}), prefix=f"harnesses.{key}.")
+    return validate(
+        kind or harness_class(name, folder), config.harnesses.get(key, {}), prefix=f"harnesses.{key}."
+    )
 
 
 def layered(key: str, config: Config, taskset: Taskset) -> dict[str, Table]:

@@ -70,6 +70,15 @@ def _attributes(task: Task) -> dict[str, Any]:
 
 
 def _same(one: Any, other: Any) -> bool:
+    """An object with no `__eq__`, such as a grader, is compared by what a copy of it is made from."""
     with suppress(Exception):  # arrays, for one, give no plain answer
-        return bool(one == other)
+        if one == other:
+            return True
+        if type(one) is not type(other) or isinstance(one, str | bytes | int | float | set | frozenset):
+            return False
+        if type(one) in (list, tuple):
+            return len(one) == len(other) and all(map(_same, one, other))
+        if type(one) is dict:
+            return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+        return _same(one.__reduce_ex__(4), other.__reduce_ex__(4))
     return False

@@ -12,6 +12,8 @@ from pytest_vf.errors import ConfigError, nearest, suggest
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hooks
 from pytest_vf.tasks.taskset import Taskset
 
+Source = Taskset | type[Taskset]
+
 
 class TasksetBuilder:
     def __init__(self) -> None:
@@ -21,9 +23,12 @@ class TasksetBuilder:
         self._rewards: set[str] = set()
         self._harnesses = set(installed("harness"))
 
-    def notice(self, cls: type[Taskset]) -> str:
-        """Give the name under which config knows this class."""
-        name: str = cls.model_fields["name"].default or cls.__name__
+    def notice(self, source: Source) -> str:
+        """Give the name under which config knows this taskset."""
+        cls = class_of(source)
+        name: str = (
+            source.name if isinstance(source, Taskset) else cls.model_fields["name"].default
+        ) or cls.__name__
         self._names.add(name)
         self._fields.update(cls.model_fields)
         return name
@@ -43,18 +48,23 @@ class TasksetBuilder:
             resolved.role(name).harness_name.rpartition(":")[2] for name in (MAIN_ROLE, *roles)
         }
 
-    def build(self, cls: type[Taskset], config: Config, arm: str | None) -> Taskset:
-        name = self.notice(cls)
+    def build(self, source: Source, config: Config, arm: str | None) -> Taskset:
+        """The fields that were set on an instance win over config."""
+        cls, name = class_of(source), self.notice(source)
         values = {key: value for key, value in config.taskset.items() if key in cls.model_fields}
         own = table_for(name, config.tasksets)
         values = merge(values, {key: value for key, value in own.items() if not _is_rule(key, cls)})
+        if isinstance(source, Taskset):
+            values |= {key: getattr(source, key) for key in source.model_fields_set}
         taskset = validate(cls, merge(values, cls.arms[arm] if arm else {}), prefix=f"tasksets.{name}.")
+        if isinstance(source, Taskset):  # which keeps its private attributes
+            taskset = source.model_copy(update=dict(taskset))
         taskset.name = taskset.name or name
         return taskset
 
-    def rules(self, cls: type[Taskset], layers: Layers, variant: Table) -> Rules:
+    def rules(self, source: Source, layers: Layers, variant: Table) -> Rules:
         """Within one source a taskset's own key wins, but a stronger source wins over both."""
-        name = self.notice(cls)
+        cls, name = class_of(source), self.notice(source)
         found: Table = {}
         for layer in (*layers[:-1], variant, layers.flags):
             found = merge(found, {key: value for key, value in layer.items() if key in Rules.model_fields})
@@ -77,6 +87,10 @@ class TasksetBuilder:
             if key in flags.get(section, ()) or nearest(key, known, cutoff=0.8):
                 raise ConfigError(f"{section}.{key} fits no taskset of this run. {suggest(key, known)}")
             yield f"{section}.{key} fits no taskset of this run"
+
+
+def class_of(source: Source) -> type[Taskset]:
+    return type(source) if isinstance(source, Taskset) else source
 
 
 def _is_rule(key: str, cls: type[Taskset]) -> bool:

@@ -1,7 +1,9 @@
 """One episode's tools, bound to its own copy of the task."""
 
 import asyncio
+import inspect
 import logging
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
@@ -9,7 +11,6 @@ from typing import Any
 from pydantic import BaseModel
 
 from pytest_vf.config import secrets
-from pytest_vf.episode.calling import invoke
 from pytest_vf.errors import Fault, describe
 from pytest_vf.interception.toolbox import LocalTool, ToolError
 from pytest_vf.records.messages import Content
@@ -17,25 +18,32 @@ from pytest_vf.records.trace import Trace
 from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.tasks.task import Task
 from pytest_vf.tasks.tools import RemoteToolset, ToolMethod, as_content, owners_of, tools_of
+from pytest_vf.threads import in_thread
 
 _log = logging.getLogger(__name__)
 
 
+async def invoke(function: Callable[..., Any], is_async: bool, arguments: Mapping[str, Any]) -> Any:
+    if not is_async:
+        return await in_thread(partial(function, **arguments))
+    value = function(**arguments)
+    return await value if inspect.isawaitable(value) else value
+
+
 class EpisodeTools:
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self) -> None:
         self._outside: list[LocalTool] = []
         self._one_at_a_time = asyncio.Lock()  # agents call tools in parallel, and the tools share state
 
-    async def connect(self, runtime: Runtime | None, stack: AsyncExitStack) -> None:
-        for server in owners_of(self._task):
+    async def connect(self, task: Task, runtime: Runtime | None, stack: AsyncExitStack) -> None:
+        for server in owners_of(task):
             if isinstance(server, RemoteToolset):
                 self._outside += await server.connect(runtime, stack)
 
-    def tools(self, trace: Trace, runtime: Runtime | None) -> list[LocalTool]:
+    def of(self, task: Task, trace: Trace, runtime: Runtime | None) -> list[LocalTool]:
         own = [
             LocalTool.typed(m.name, m.description, m.parameters, partial(self._use, owner, m, trace, runtime))
-            for owner in owners_of(self._task)
+            for owner in owners_of(task)
             for m in tools_of(type(owner))
         ]
         return own + self._outside

@@ -4,9 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from pytest_vf.episode.context import EpisodeContext
+from pytest_vf.episode.context import EpisodeContext, Fixtures, Shared
 from pytest_vf.episode.job import Job
+from pytest_vf.episode.play import Outcome, play_episode, score_group
 from pytest_vf.episode.roles import Role
+from pytest_vf.episode.scoring import fail
 from pytest_vf.errors import Fault
 from pytest_vf.models.replay import Scripted
 from pytest_vf.models.upstream import Upstream
@@ -17,7 +19,21 @@ from pytest_vf.tasks.hooks import MAIN_ROLE, Hook, Hooks
 _STAND_IN = "(no model)"
 
 
-class Script:
+async def validate_job(shared: Shared, job: Job, fixtures: Fixtures, timeout: float | None) -> Outcome:
+    script, left_out = _Script(), needing_a_model(job.hooks)
+    solving = EpisodeContext(shared, job, 0, fixtures, script.solving)
+    idle = EpisodeContext(shared, job, 1, fixtures, script.idle)
+    await play_episode(solving, timeout, script.solve, left_out)
+    if not solving.episode.error:
+        await play_episode(idle, timeout, None, left_out)
+        if not idle.episode.error:
+            await score_group([solving, idle], left_out)
+        if problem := _problem_with(job, solving.episode, idle.episode):
+            fail(solving.episode, problem, None)
+    return Outcome.of([solving])
+
+
+class _Script:
     """What each role says: what `solve` returned, and otherwise nothing."""
 
     def __init__(self) -> None:
@@ -43,7 +59,7 @@ def needing_a_model(hooks: Hooks) -> list[Hook]:
     return [hook for hook in hooks.all if hook.grades and hook.roles]
 
 
-def problem_with(job: Job, solving: Episode, idle: Episode) -> Fault | None:
+def _problem_with(job: Job, solving: Episode, idle: Episode) -> Fault | None:
     """A reward that needs a model is taken to be right: at its best for `solve`, at its worst for nothing."""
     if solving.error or solving.reward is None:
         return None

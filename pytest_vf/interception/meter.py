@@ -1,7 +1,11 @@
-"""What a process's model calls use, for a budget that spans the run."""
+"""What a worker's model calls use, for a budget that spans the run."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
+
+SPENDER: ContextVar[str] = ContextVar("vf_spender", default="")
+"""The name under which the run knows the episode that is calling."""
 
 
 class Abandoned(BaseException):
@@ -10,6 +14,10 @@ class Abandoned(BaseException):
 
 @dataclass
 class Meter:
-    on_call: Callable[[str, int, float | None], None] | None = None
-    """Gets the model's name, the tokens, and the cost if it is known."""
+    on_call: Callable[[str, str, int, float | None], None] | None = None
+    """Gets the spender, the model's name, the tokens, and the cost if it is known."""
     exhausted: bool = False
+
+    def count(self, model: str, tokens: int, cost: float | None) -> None:
+        if self.on_call:
+            self.on_call(SPENDER.get(), model, tokens, cost)

@@ -7,13 +7,13 @@ from dataclasses import replace
 from pytest_vf.config.settings import Limits, Sampling
 from pytest_vf.dialects.base import Request, Response
 from pytest_vf.errors import Fault, Stopped
-from pytest_vf.interception.clock import Clock
 from pytest_vf.interception.meter import Abandoned, Meter
 from pytest_vf.interception.screen import Screen
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.graph import Graph
 from pytest_vf.records.messages import Message
 from pytest_vf.records.trace import Call, Trace, Usage
+from pytest_vf.timing.clock import Clock
 
 _CHARACTERS_PER_TOKEN = 4
 _NO_TOKENS = (
@@ -184,13 +184,16 @@ class Pipeline:
             node.token_ids, node.mask = added + tokens[1], [False] * len(added) + [True] * len(tokens[1])
 
     def _count(self, request: Request, response: Response) -> None:
-        if usage := response.usage:
-            tokens = usage.input_tokens + usage.output_tokens
-        else:  # limits and budgets must bind even where the provider counts nothing
-            tokens = estimate_tokens([*request.messages, response.message])
-        self._tokens += tokens
-        if self._meter.on_call and not response.replayed:
-            self._meter.on_call(self.model, tokens, usage.cost if usage else None)
+        self._tokens += (tokens := tokens_of(request, response))
+        if not response.replayed:
+            self._meter.count(self.model, tokens, response.usage.cost if response.usage else None)
+
+
+def tokens_of(request: Request, response: Response) -> int:
+    """Limits and budgets must bind even where the provider counts nothing."""
+    if usage := response.usage:
+        return usage.input_tokens + usage.output_tokens
+    return estimate_tokens([*request.messages, response.message])
 
 
 def _with_message(response: Response, message: Message) -> Response:

@@ -5,6 +5,7 @@ import json
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
@@ -36,6 +37,8 @@ _Answer = asyncio.Task[Json | str]
 class _Client:
     pipeline: Pipeline
     toolbox: Toolbox
+    context: Context = field(default_factory=copy_context)
+    """The episode's, so that its log, clocks and spending follow its calls."""
     calls: set[asyncio.Task[Any]] = field(default_factory=set)
     last: tuple[bytes, _Answer] | None = None
     undelivered: dict[bytes, _Answer] = field(default_factory=dict)
@@ -55,12 +58,14 @@ class Server:
         self._started = asyncio.create_task(self._start())
 
     async def close(self) -> None:
-        await self._started
+        await asyncio.gather(self._started, return_exceptions=True)
         await self._runner.cleanup()
 
     @asynccontextmanager
     async def admit(self, pipeline: Pipeline, toolbox: Toolbox) -> AsyncIterator[str]:
         """Give a secret that reaches this pipeline alone, until the block ends."""
+        if self._started.done() and self._started.exception():  # a failure is not kept for later episodes
+            self._started = asyncio.create_task(self._start())
         await asyncio.shield(self._started)
         if toolbox.tools:  # slow enough to stall the loop, and to time an agent out
             await once(import_module, "pytest_vf.interception.mcp_server")
@@ -156,7 +161,7 @@ def _start_call(client: _Client, dialect: Dialect, request: Request) -> _Answer:
             client.pipeline.end(error)
             return "The episode has ended with an error."  # its details are not for the sandbox
 
-    answer = asyncio.create_task(call())
+    answer = asyncio.create_task(call(), context=client.context.copy())
     client.calls.add(answer)
     answer.add_done_callback(client.calls.discard)
     return answer
@@ -173,7 +178,7 @@ async def _use_tool(client: _Client, call: ToolCall) -> Message:
             client.pipeline.end(error)
             return None
 
-    client.calls.add(work := asyncio.create_task(use()))
+    client.calls.add(work := asyncio.create_task(use(), context=client.context.copy()))
     work.add_done_callback(client.calls.discard)
     await asyncio.wait([work])
     result = None if work.cancelled() else work.result()

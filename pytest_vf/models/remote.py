@@ -4,6 +4,7 @@ import asyncio
 import random
 import re
 import time
+from contextlib import AsyncExitStack, nullcontext
 from itertools import count
 
 from pytest_vf.config.secrets import public_url
@@ -20,6 +21,7 @@ from pytest_vf.models.throttle import Pace, Throttle, Timetable
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.notices import notices
 from pytest_vf.records.messages import Json
+from pytest_vf.timing.clock import EPISODE_CLOCK, paused
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.5, 30.0
 _CONVERSATION = ("messages", "input", "system", "instructions", "tools", "tool_choice", "parallel_tool_calls")
@@ -105,16 +107,19 @@ class Remote(Upstream):
                 spent = failures > self._settings.retries or waited > PATIENCE
                 if spent or not failure.may_pass or self._health.is_down(failure):
                     raise
-                await asyncio.sleep(delay)
+                with paused(EPISODE_CLOCK) if failure.kind is Kind.RATE_LIMITED else nullcontext():
+                    await asyncio.sleep(delay)
         response.attempts = attempt
         return response
 
     async def _attempt(
         self, dialect: Dialect, body: Json, headers: dict[str, str], is_retry: bool
     ) -> Response:
-        async with self._throttle.place(is_retry=is_retry):
-            if self._settings.requests_per_minute:
-                await self._pace(self._place, self._settings.requests_per_minute)
+        async with AsyncExitStack() as stack:
+            with paused(EPISODE_CLOCK):
+                await stack.enter_async_context(self._throttle.place(is_retry=is_retry))
+                if self._settings.requests_per_minute:
+                    await self._pace(self._place, self._settings.requests_per_minute)
             start = time.monotonic()
             try:
                 with self._health.attempt():

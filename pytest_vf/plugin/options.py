@@ -112,16 +112,12 @@ def _may_name_a_format(config: pytest.Config, given: Namespace) -> bool:
 
 def _read_layers(config: pytest.Config, given: Namespace) -> "Layers":
     from pytest_vf.config.sources import read_layers
-    from pytest_vf.records.folder import RunFolder
+    from pytest_vf.run.resume import with_inherited
 
     file = given.vf_config or os.environ.get("VF_CONFIG")
     pyproject = config.rootpath / "pyproject.toml"
     found = read_layers(_from_flags(given), os.environ, path_of(config, file) if file else None, pyproject)
-    settings = found.resolve()
-    if earlier := settings.resume or settings.rescore:
-        kept = RunFolder(path_of(config, earlier)).config()["given"]
-        return found.inheriting(kept, earlier, with_gates=bool(settings.resume))
-    return found
+    return with_inherited(found, config.invocation_params.dir)
 
 
 def _from_flags(given: Namespace) -> dict[str, Any]:

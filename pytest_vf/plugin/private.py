@@ -2,6 +2,8 @@
 
 import os
 import socket
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,8 +13,27 @@ import pytest
 _CURRENT_TEST = "PYTEST_CURRENT_TEST"
 
 
-def fixture_scopes(item: Any) -> dict[str, str]:
-    return {name: found[-1].scope for name, found in item._fixtureinfo.name2fixturedefs.items()}
+def fixtures_of(item: Any) -> dict[str, Any]:
+    """The definition of each fixture that it needs. Our own parameter is none."""
+    known = item._fixtureinfo.name2fixturedefs if hasattr(item, "_fixtureinfo") else {}
+    return {name: found[-1] for name, found in known.items() if name != "vf_job"}
+
+
+def take_finalizers(item: Any) -> list[Callable[[], object]]:
+    """Those of its fixtures, in the order of setup. pytest will not call them."""
+    finalizers = item.session._setupstate.stack[item][0]
+    taken, finalizers[1:] = finalizers[1:], []
+    return list(taken)
+
+
+def tear_down_fixture(fixture: Any, item: Any) -> None:
+    if fixture.cached_result is not None:
+        fixture.finish(item._request)
+
+
+def forbid_reruns(item: Any) -> None:
+    """pytest-rerunfailures stops once this count passes its limit."""
+    item.execution_count = sys.maxsize
 
 
 def forget_fixtures(item: Any) -> None:
@@ -46,6 +67,17 @@ def keep_the_variable_of_the_current_test(config: pytest.Config) -> None:
 
 def count_as(terminal: Any, category: str, report: pytest.TestReport) -> None:
     terminal._add_stats(category, [report])
+
+
+def send_one_at_a_time(gateway: Any) -> None:
+    """Over a socket, execnet would interleave long messages from two threads."""
+    lock, send = threading.RLock(), gateway._send
+
+    def locked(*arguments: Any, **more: Any) -> None:
+        with lock:
+            send(*arguments, **more)
+
+    gateway._send = locked
 
 
 def socket_of(gateway: Any) -> socket.socket | None:

@@ -2,15 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 
-from pytest_vf.records.summary import CellSummary, Gate
-from pytest_vf.report.table import short_label
+from pytest_vf.records.summary import CellSummary, Gate, Summary
+from pytest_vf.report import table
+from pytest_vf.report.comparisons import comparisons
 from pytest_vf.text import count, one_line
 
 _NAMED_TASKS = 8
 
 
+def summary_lines(summary: Summary, width: int | None = None) -> list[str]:
+    """The table, the cells in pairs, and each gate."""
+    lines = table.render(summary.cells, width)
+    if pairs := comparisons(summary.cells):
+        lines += ["", *table.aligned(pairs, names=("from", "to"))]
+    for gate in summary.gates:
+        lines += ["", headline(gate, summary.cells), *(f"  {line}" for line in details(gate))]
+    return [line.rstrip() for line in lines]
+
+
 def headline(gate: Gate, cells: Sequence[CellSummary]) -> str:
-    return f"{gate.verdict.upper()}  {short_label(gate.cell, cells)}, {gate.kind}: {gate.reason}"
+    return f"{gate.verdict.upper()}  {table.short_label(gate.cell, cells)}, {gate.kind}: {gate.reason}"
 
 
 def details(gate: Gate, *, listing: bool = True) -> Iterator[str]:

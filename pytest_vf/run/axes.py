@@ -1,17 +1,21 @@
 """Which episodes a taskset gives: its tasks, times the cells that the user asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice, product
 
-from pytest_vf.agents.registry import Axis, check_name, installed
+from pytest_vf.agents.harness import Harness
+from pytest_vf.agents.registry import check_name, installed
+from pytest_vf.config.rules import Rules
 from pytest_vf.config.settings import Config
+from pytest_vf.config.sources import Layers
 from pytest_vf.episode.job import Job, ResolvedCell, default_runtimes
-from pytest_vf.episode.tasksets import TasksetBuilder
+from pytest_vf.episode.tasksets import Source, TasksetBuilder, class_of
 from pytest_vf.errors import ConfigError
-from pytest_vf.plugin.collect.markers import marked_in
 from pytest_vf.records.episode import Cell
 from pytest_vf.run.nodeids import EpisodeId, readings
+from pytest_vf.tasks.finding import same_name
+from pytest_vf.tasks.hooks import Hooks
 from pytest_vf.tasks.loader import Selection, identified, select
 from pytest_vf.tasks.task import Task
 from pytest_vf.tasks.taskset import Taskset
@@ -21,42 +25,53 @@ _SEARCHED_OF_ENDLESS = 20_000
 _VALIDATED_TURNS = 200
 
 
-@dataclass
+@dataclass(frozen=True)
 class Offer:
-    """The episodes of one cell, before pytest deselects any."""
+    """One cell, before any of its jobs is deselected."""
 
     resolved: ResolvedCell
+    owner: str
+    """Where the taskset is defined, as a node id."""
     whole: bool
     jobs: dict[str, Job]
+    """By the bracketed part of their node ids."""
+    rules: Rules
+    hooks: list[Hooks]
 
 
 class Axes:
-    def __init__(self, config: Config, markexpr: str) -> None:
+    def __init__(self, layers: Layers, marked: Mapping[str, list[str]] | None = None) -> None:
+        """`marked` holds the harnesses and runtimes that `-m` names."""
+        config = layers.resolve()
         self.config = _for_validation(config) if config.validating else config
         self.builder = TasksetBuilder()
-        self._markexpr = markexpr
+        self.offered: dict[ResolvedCell, Offer] = {}
+        self.own_harnesses: dict[str, type[Harness]] = {}
+        self._layers, self._marked = layers, marked or {}
         self._resolved: dict[tuple[type[Taskset], Cell], ResolvedCell] = {}
+        self._owners: dict[str, tuple[type[Taskset], str]] = {}
         for name in config.runtimes:
             check_name("runtime", name)
 
-    def offers(self, cls: type[Taskset]) -> Iterator[Offer]:
+    def offers(self, source: Source, owner: str, with_arms: bool = True) -> Iterator[Offer]:
         loaded: dict[str, Selection] = {}
-        for own, arm in product(dict.fromkeys(self.config.variant) or [None], cls.arms or [None]):
+        arms: list[str | None] = [*class_of(source).arms] if with_arms else []
+        for own, arm in product(dict.fromkeys(self.config.variant) or [None], arms or [None]):
             config, variant = self.config.under(own), "/".join(filter(None, (own, arm))) or None
-            taskset = self.builder.build(cls, config, arm)
-            if (builder := repr(taskset)) not in loaded:
-                loaded[builder] = select(taskset, config.tasks, config.seed)
-            tasks, models = loaded[builder].tasks, self._models(taskset)
+            taskset = self.builder.build(source, config, arm)
+            if (fields := repr(taskset)) not in loaded:
+                loaded[fields] = select(taskset, config.tasks, config.seed)
+            tasks, models = loaded[fields].tasks, self._models(taskset)
             harnesses = self._named("harness", config.harness) or taskset.harnesses or ["null"]
-            named = self._named("runtime", config.runtime)
             for model, harness in product(models, dict.fromkeys(harnesses)):
-                for runtime in named or default_runtimes(taskset, harness, tasks, config):
-                    resolved = self._stage(
-                        taskset, Cell(taskset.name, model, harness, runtime, variant), config
-                    )
-                    yield Offer(resolved, loaded[builder].whole, _jobs(resolved, tasks, len(models) > 1))
+                cell = Cell(taskset.name, model, harness, "subprocess", variant)
+                runtimes = self._named("runtime", config.runtime)
+                for runtime in runtimes or default_runtimes(self._resolve(taskset, cell, config), tasks):
+                    resolved = self._resolve(taskset, cell._replace(runtime=runtime), config)
+                    jobs = _jobs(resolved, tasks, name_the_model=len(models) > 1)
+                    yield self._offer(source, resolved, owner, loaded[fields].whole, jobs)
 
-    def pasted(self, cls: type[Taskset], texts: list[str]) -> Iterator[Offer]:
+    def pasted(self, cls: type[Taskset], owner: str, texts: list[str]) -> Iterator[Offer]:
         """The episodes that node ids name, whatever the axes and the selection of tasks are."""
         found: dict[str | None, tuple[Taskset, dict[str, Task]]] = {}
         for text in texts:
@@ -69,19 +84,42 @@ class Axes:
                     limit = taskset.endless and max(_SEARCHED_OF_ENDLESS, config.tasks or 0)
                     found[variant] = taskset, {task.id: task for task in islice(identified(taskset), limit)}
                 taskset, tasks = found[variant]
-                if named.task in tasks:
+                if task := tasks.get(named.task):
                     model = named.model or _only("model", self._models(taskset), text) or NO_MODEL
                     cell = Cell(taskset.name, model, named.harness, named.runtime, variant)
-                    resolved = self._stage(taskset, cell, config)
-                    yield Offer(
-                        resolved, False, {text: _job(resolved, tasks[named.task], named.rollout or 0)}
-                    )
+                    resolved = self._resolve(taskset, cell, config)
+                    job = Job.all_for(resolved, task, config.rollouts)[0]
+                    job = job if job.hooks.group_rewards else Job(resolved, task, (named.rollout or 0,))
+                    yield self._offer(cls, resolved, owner, False, {text: job})
                     break
 
-    def _stage(self, taskset: Taskset, cell: Cell, config: Config) -> ResolvedCell:
-        key = (type(taskset), cell)
-        if key not in self._resolved:
-            self._resolved[key] = ResolvedCell(cell, config, taskset)
+    def stray_keys(self) -> list[str]:
+        """Call this once every taskset has been offered."""
+        return list(self.builder.unused(self.config, self._layers.flags))
+
+    def _offer(
+        self, source: Source, resolved: ResolvedCell, owner: str, whole: bool, jobs: dict[str, Job]
+    ) -> Offer:
+        cls, name = class_of(source), resolved.cell.taskset
+        first, first_owner = self._owners.setdefault(name, (cls, owner))
+        if first is not cls:
+            raise same_name(owner, first_owner, name)
+        by_class = {type(job.task): job for job in jobs.values()}.values()
+        for job in by_class:
+            job.check()
+        own, arm = split_variant(resolved.cell.variant, cls)
+        rules = self.builder.rules(source, self._layers, resolved.config.variants.get(own or "", {}))
+        if arm and arm == next(iter(cls.arms)):
+            rules = rules.model_copy(update={"min_reward": None, "strict": False})
+        rules = Rules() if resolved.config.validating else rules
+        offer = Offer(resolved, owner, whole, jobs, rules, [job.hooks for job in by_class])
+        self.builder.notice_hooks(resolved, offer.hooks)
+        self.offered.setdefault(resolved, offer)
+        return offer
+
+    def _resolve(self, taskset: Taskset, cell: Cell, config: Config) -> ResolvedCell:
+        if (key := (type(taskset), cell)) not in self._resolved:
+            self._resolved[key] = ResolvedCell(cell, config, taskset, self.own_harnesses.get(cell.harness))
         return self._resolved[key]
 
     def _models(self, taskset: Taskset) -> list[str]:
@@ -89,8 +127,8 @@ class Axes:
             return list(dict.fromkeys(self.config.model))
         return [f"replay:{taskset.default_recording}" if taskset.default_recording else NO_MODEL]
 
-    def _named(self, axis: Axis, configured: list[str]) -> list[str]:
-        return list(dict.fromkeys([*configured, *marked_in(self._markexpr, axis)]))
+    def _named(self, axis: str, configured: list[str]) -> list[str]:
+        return list(dict.fromkeys([*configured, *self._marked.get(axis, ())]))
 
 
 def split_variant(variant: str | None, cls: type[Taskset]) -> tuple[str | None, str | None]:
@@ -103,16 +141,10 @@ def _jobs(resolved: ResolvedCell, tasks: list[Task], name_the_model: bool) -> di
     cell, rollouts = resolved.cell, resolved.config.rollouts
     model = cell.model if name_the_model else None
     jobs = {}
-    for task, rollout in product(tasks, range(rollouts)):
-        job = _job(resolved, task, rollout)
-        shown = rollout if rollouts > len(job.rollouts) else None
-        jobs[str(EpisodeId(task.id, cell.runtime, cell.harness, model, cell.variant, shown))] = job
+    for job in (job for task in tasks for job in Job.all_for(resolved, task, rollouts)):
+        shown = job.rollouts[0] if rollouts > len(job.rollouts) else None
+        jobs[str(EpisodeId(job.task.id, cell.runtime, cell.harness, model, cell.variant, shown))] = job
     return jobs
-
-
-def _job(resolved: ResolvedCell, task: Task, rollout: int) -> Job:
-    together = resolved.hooks_of(type(task)).group_rewards
-    return Job(resolved, task, tuple(range(resolved.config.rollouts)) if together else (rollout,))
 
 
 def _for_validation(config: Config) -> Config:

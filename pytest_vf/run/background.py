@@ -1,59 +1,52 @@
-"""The event loop on which one process plays all its episodes."""
+"""An event loop on a thread of its own, for a driver that is not async."""
 
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
-_CLEANUP_SECONDS = 30
+T = TypeVar("T")
+_CLEANUP_SECONDS, _LOOK_EVERY = 30, 0.1
 
 
-class Background:
+class BackgroundLoop:
     def __init__(self) -> None:
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._run, name="vf-episodes", daemon=True).start()
 
-    def start(self, work: Coroutine[Any, Any, None], on_done: Callable[[], None]) -> None:
-        if self._loop is None:
-            self._loop = asyncio.new_event_loop()
-            threading.Thread(target=self._run, args=(self._loop,), name="vf-episodes", daemon=True).start()
-        self._loop.call_soon_threadsafe(self._spawn, work, on_done)
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    def cancel_all(self) -> None:
-        """Return once the episodes have cleaned up."""
-        if self._loop is not None:
-            self._wait(self._cancel_all())
+    def call(self, function: Callable[..., object], *args: object) -> None:
+        self._loop.call_soon_threadsafe(function, *args)
 
-    def close(self, last: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        if self._loop is not None:
-            self.cancel_all()
-            self._wait(last())
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._loop = None
+    def clean_up(self, work: Coroutine[Any, Any, None], is_stalled: Callable[[], bool]) -> None:
+        """Wait for `work`, but not for ever: a hook that blocks the loop must not keep a run from ending."""
+        if is_stalled():
+            work.close()
+            return
+        future = self.submit(work)
+        for _ in range(round(_CLEANUP_SECONDS / _LOOK_EVERY)):
+            if wait([future], _LOOK_EVERY).done or is_stalled():
+                break
 
-    @staticmethod
-    def _run(loop: asyncio.AbstractEventLoop) -> None:
+    def close(self) -> None:
+        self.call(self._loop.stop)
+
+    def _run(self) -> None:
         while True:
             # asyncio lets these out of the loop when a task that a hook started raises one.
             with suppress(SystemExit, KeyboardInterrupt):
-                loop.run_forever()
+                self._loop.run_forever()
                 break
-        loop.close()
+        self._loop.close()
 
-    def _spawn(self, work: Coroutine[Any, Any, None], on_done: Callable[[], None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        task.add_done_callback(lambda _: on_done())
 
-    async def _cancel_all(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        if self._tasks:
-            await asyncio.wait(self._tasks)
-
-    def _wait(self, work: Coroutine[Any, Any, None]) -> None:
-        assert self._loop
-        with suppress(TimeoutError):  # a hook that blocks the loop must not keep pytest from ending
-            asyncio.run_coroutine_threadsafe(work, self._loop).result(_CLEANUP_SECONDS)
+async def cancel_all(tasks: set[asyncio.Task[Any]]) -> None:
+    """Return once they have cleaned up."""
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks)

@@ -1,21 +1,100 @@
-"""What the run has spent, against what it may."""
+"""What a run has spent, and whether it can afford to start another episode.
+
+An episode that the budget cuts off is paid for and lost, so each one in flight has a share set aside.
+The share shrinks towards an episode's mean cost as more of them finish.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
 
 from pytest_vf.config.settings import Config
+from pytest_vf.records.tolerance import reaches
+
+_DOUBT = 8
+"""After n episodes of a cell have finished, the next is given 1 + 8/n times their mean."""
+_BEFORE_ANY_FINISHED = 500
+"""Until then, it is given this many times what the costliest episode has used so far."""
+
+
+@dataclass
+class _Account:
+    spent: float = 0
+    running: int = 0
+    finished: int = 0
+    signs: int = 0
+    """Calls and endings: until an episode has finished, each lets one more start."""
 
 
 class Budget:
-    def __init__(self, settings: Config) -> None:
-        self._max_tokens, self._max_cost = settings.budget_tokens, settings.budget_cost
-        self._tokens, self._cost = 0, 0.0
+    """One limit, on tokens or on dollars."""
 
-    def spend(self, model: str, tokens: int, cost: float | None) -> str | None:
+    def __init__(self, limit: float, in_dollars: bool) -> None:
+        self._limit, self._in_dollars = limit, in_dollars
+        self._cells: dict[int, _Account] = defaultdict(_Account)
+        self._running: dict[str, tuple[int, float]] = {}
+        self._spent, self._costliest, self._has_sign = 0.0, 0.0, False
+
+    @classmethod
+    def all_of(cls, settings: Config) -> list["Budget"]:
+        limits = ((settings.budget_tokens, False), (settings.budget_cost, True))
+        return [cls(limit, in_dollars) for limit, in_dollars in limits if limit]
+
+    @property
+    def episodes_left(self) -> float:
+        finished = sum(account.finished for account in self._cells.values())
+        return (self._limit - self._spent) * finished / self._spent if self._spent and finished else math.inf
+
+    @property
+    def reason_to_stop(self) -> str:
+        if reaches(self._spent, self._limit):
+            return f"The budget of {self._shown(self._limit)} is spent."
+        rest = self._shown(self._limit - self._spent)
+        return (
+            f"The budget of {self._shown(self._limit)} is spent, but for {rest}: too little for an episode."
+        )
+
+    def can_start(self, cell: int) -> bool:
+        left, own = self._limit - self._spent, self._cells[cell]
+        if not self._running:
+            return not own.finished or reaches(left, own.spent / own.finished)
+        if not self._has_sign or (not own.finished and own.running > own.signs):
+            return False
+        shares = (account.running * self._share(account) for account in self._cells.values())
+        return left >= sum(shares) + self._share(own)
+
+    def start(self, name: str, cell: int) -> None:
+        self._running[name] = cell, 0
+        self._cells[cell].running += 1
+
+    def spend(self, name: str, model: str, tokens: int, cost: float | None) -> str | None:
         """Give the reason to stop, if there is one now."""
-        self._tokens += tokens
-        self._cost += cost or 0
-        if self._max_tokens and self._tokens >= self._max_tokens:
-            return f"The budget of {self._max_tokens:,} tokens is spent."
-        if self._max_cost and cost is None:
+        if (amount := cost if self._in_dollars else tokens) is None:
             return f"A budget needs the cost of {model}, which is unknown. Set price.input and price.output."
-        if self._max_cost and self._cost >= self._max_cost:
-            return f"The budget of ${self._max_cost:g} is spent."
-        return None
+        self._spent += amount
+        if name in self._running:
+            cell, used = self._running[name]
+            self._running[name] = cell, used + amount
+            self._costliest, self._has_sign = max(self._costliest, used + amount), True
+            self._cells[cell].spent += amount
+            self._cells[cell].signs += 1
+        return self.reason_to_stop if reaches(self._spent, self._limit) else None
+
+    def end(self, name: str, scored: bool) -> None:
+        """An episode that broke or was skipped says nothing about what a whole one costs."""
+        if name in self._running:
+            cell, used = self._running.pop(name)
+            account, self._has_sign = self._cells[cell], True
+            account.running -= 1
+            account.signs += 1
+            account.finished += scored
+            account.spent -= 0 if scored else used
+
+    def _share(self, account: _Account) -> float:
+        if not account.finished:
+            return self._costliest * _BEFORE_ANY_FINISHED
+        # With what those in flight have used, since the first to finish are the cheapest.
+        return account.spent / account.finished * (1 + _DOUBT / account.finished)
+
+    def _shown(self, amount: float) -> str:
+        return f"${amount:g}" if self._in_dollars else f"{amount:,.0f} tokens"

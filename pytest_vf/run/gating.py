@@ -1,23 +1,20 @@
 """A run's gates: their baselines before it starts, early stopping while it plays, and verdicts at its end."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
-import pytest
-
 from pytest_vf.errors import ConfigError
 from pytest_vf.gates.cell import GatedCell
 from pytest_vf.gates.pairing import baseline_for, comparable, span_of
-from pytest_vf.plugin import options
-from pytest_vf.plugin.output import commands
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import read_summary
 from pytest_vf.records.stored import scoring_change
 from pytest_vf.records.summary import CellSummary
 from pytest_vf.records.tolerance import reaches
 from pytest_vf.report.table import label
-from pytest_vf.run.plan import Plan, PlannedCell
+from pytest_vf.run.plan import Origin, Plan, PlannedCell
 from pytest_vf.text import count
 
 if TYPE_CHECKING:
@@ -25,9 +22,12 @@ if TYPE_CHECKING:
 
 
 class Gating:
-    def __init__(self, config: pytest.Config, plan: Plan) -> None:
+    def __init__(self, plan: Plan, origin: Origin) -> None:
         self.notes: list[str] = []
-        self._config, self._plan = config, plan
+        self._origin, self._plan = origin, plan
+        self._tasks: dict[Cell, dict[str, str]] = defaultdict(dict)
+        for item in plan.items.values():
+            self._tasks[plan.cells[item.cell].cell][item.task] = item.hash
         self._read = cache(read_summary)
         self._old = {cell.cell: self._baseline_of(cell) for cell in plan.cells if cell.rules.baseline}
         self._early = {cell.cell: test for cell in plan.cells if (test := self._early_test(cell))}
@@ -43,17 +43,17 @@ class Gating:
     def is_decided(self, cell: Cell) -> bool:
         return cell in self._early and self._early[cell].decided
 
-    def cases(self, summaries: Sequence[CellSummary]) -> list[GatedCell]:
-        cases = []
+    def cells(self, summaries: Sequence[CellSummary]) -> list[GatedCell]:
+        cells = []
         for planned, summary in zip(self._plan.cells, summaries, strict=True):
             cell = planned.cell
             early = self._early[cell] if self.is_decided(cell) and cell not in self._skipped else None
-            cases.append(GatedCell(summary, planned.rules, self._old.get(cell), early))
-        return cases
+            cells.append(GatedCell(summary, planned.rules, self._old.get(cell), early))
+        return cells
 
     def _baseline_of(self, cell: PlannedCell) -> CellSummary | None:
         name = cell.rules.baseline or ""
-        path = options.path_of(self._config, name)
+        path = self._origin.path_of(name)
         old = baseline_for(cell.cell, [other.cell for other in self._plan.cells], self._read(path))
         if old is None:
             theirs = "; ".join(label(other.cell) for other in self._read(path).cells)
@@ -63,26 +63,21 @@ class Gating:
         if old.missing:
             raise ConfigError(
                 f"The baseline {name} lacks {count(old.missing, 'episode')} of {old.taskset}. Finish it:\n"
-                f"  {commands.with_flags(self._config, f'--vf-resume={folder}', '--vf-set=early_stop=false')}"
+                f"  {self._origin.command({'resume': folder, 'early_stop': 'false'})}"
             )
-        change = scoring_change(old, cell, comparable(old, self._hashes(cell), cell.rules.gate.allow_changed))
-        if change and not cell.rules.gate.allow_other_scorer:
-            rescore = commands.with_flags(
-                self._config, f"--vf-rescore={folder}", "--vf-baseline=", "--vf-out=NEW"
-            )
+        paired = comparable(old, self._tasks[cell.cell], cell.rules.gate.allow_changed)
+        if (change := scoring_change(old, cell, paired)) and not cell.rules.gate.allow_other_scorer:
+            rescore = self._origin.command({"rescore": folder, "baseline": "", "out": "NEW"})
             raise ConfigError(
                 f"The baseline {name} was not scored as {cell.taskset} is now ({change}). Rescore it:\n"
                 f"  {rescore}\n"
                 "If the change cannot affect a score, add --vf-set=gate.allow_other_scorer=true."
             )
-        if added := len(self._hashes(cell).keys() - old.scores.keys()):
+        if added := len(self._tasks[cell.cell].keys() - old.scores.keys()):
             self.notes.append(
                 f"the baseline lacks {count(added, 'task')} of {cell.taskset}, so it cannot judge them"
             )
         return old
-
-    def _hashes(self, cell: PlannedCell) -> dict[str, str]:
-        return {e.task: e.hash for e in self._plan.items.values() if self._plan.cells[e.cell] is cell}
 
     def _early_test(self, cell: PlannedCell) -> "EarlyTest | None":
         old, settings = self._old.get(cell.cell), cell.rules.gate
@@ -90,7 +85,7 @@ class Gating:
             return None
         from pytest_vf.gates.early import EarlyTest
 
-        hashes = self._hashes(cell)
+        hashes = self._tasks[cell.cell]
         before = comparable(old, hashes, settings.allow_changed)
         whole = len(old.scores.keys() & hashes.keys()) if cell.chosen else len(old.scores)
         if not reaches(len(before), settings.min_coverage * whole):

@@ -1,6 +1,8 @@
-"""What a run is to play. Made by whoever collects, for the controller, which under xdist does not."""
+"""What a run is to play. Under xdist each worker makes the same plan, and sends it to the controller."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -15,6 +17,24 @@ from pytest_vf.tasks.hooks import MAIN_ROLE
 from pytest_vf.tasks.identity import digest, to_json_value
 
 
+@dataclass(frozen=True)
+class Origin:
+    """How a run was asked for."""
+
+    folder: Path
+    """Where relative paths start."""
+    root: Path
+    """The project's."""
+    selected_by: str
+    given: Json
+    """The config that a resume needs, since it does not come by itself."""
+    command: Callable[[Mapping[str, str]], str]
+    """Spells the same request with some config keys changed, for a message."""
+
+    def path_of(self, text: str) -> Path:
+        return self.folder / Path(text).expanduser()
+
+
 class PlannedCell(StoredCell):
     nodeid: str
     live_models: list[str]
@@ -25,19 +45,25 @@ class PlannedItem(NamedTuple):
     task: str
     hash: str
     rollouts: tuple[int, ...]
-    holds_sandbox: bool
+    image: str
 
 
 class Plan(BaseModel):
     cells: list[PlannedCell]
     items: dict[str, PlannedItem]
-    """By node id, in the order of play."""
+    """By name, which under pytest is the node id, in the order of play."""
     done: list[str] = []
     """Those that an earlier try at this run has scored."""
+    skipped: dict[str, str] = {}
+    """Those that cannot be played, with the reason."""
     notes: list[str] = []
 
-    def episodes_of(self, nodeids: Iterable[str]) -> list[tuple[Cell, str, int]]:
-        items = (self.items[nodeid] for nodeid in nodeids)
+    @property
+    def episodes_left(self) -> int:
+        return len(self.episodes_of(self.items.keys() - set(self.done)))
+
+    def episodes_of(self, names: Iterable[str]) -> list[tuple[Cell, str, int]]:
+        items = (self.items[name] for name in names)
         return [
             (self.cells[item.cell].cell, item.task, rollout) for item in items for rollout in item.rollouts
         ]

@@ -1,78 +1,99 @@
-"""From the items that pytest selected to a plan."""
+"""From the jobs that were selected to a plan."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import pytest
-
-from pytest_vf.config.rules import Rules
-from pytest_vf.config.settings import Config
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.episode.validation import needing_a_model
 from pytest_vf.errors import ConfigError
-from pytest_vf.models.providers import split_name
+from pytest_vf.models.providers import HOW_TO_NAME, split_name
 from pytest_vf.records.folder import RunFolder
-from pytest_vf.run.plan import Plan, PlannedCell, PlannedItem, content_of, selection_of, settings_of
+from pytest_vf.run.axes import NO_MODEL, Axes, Offer
+from pytest_vf.run.plan import Origin, Plan, PlannedCell, PlannedItem, content_of, selection_of, settings_of
 from pytest_vf.run.rescore import Rescore
-from pytest_vf.tasks.fingerprint import scorer_of
-from pytest_vf.tasks.hooks import MAIN_ROLE, Hooks
+from pytest_vf.run.resume import find_done
+from pytest_vf.tasks.fingerprint import reward_code, scorer_of
+from pytest_vf.tasks.hooks import MAIN_ROLE
 from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.inputs import reward_inputs
 
 
 @dataclass(frozen=True)
-class Offered:
-    """What is known of a cell before pytest deselects any of it."""
+class Selection:
+    jobs: dict[str, Job]
+    """By name, in the order of play."""
+    strict: Collection[ResolvedCell] = ()
+    """The cells that a mark makes strict."""
+    is_chosen: Callable[[Offer, bool], bool] = lambda offer, filtered: not offer.whole
+    """Whether the user meant to play only a part of this cell. `filtered` if some of its jobs are out."""
+    has_other_tests: bool = False
+    done: list[str] | None = None
+    """What a resume has scored, if that must not be read from the folder."""
 
-    nodeid: str
-    items: int
-    whole: bool
-    rules: Rules
-    hooks: list[Hooks]
-    reward_code: dict[str, str]
+
+def in_order_of_play(jobs: Mapping[str, Job], axes: Axes) -> list[str]:
+    """An early test needs a fair sample at every point, and files are often sorted by topic."""
+    first: dict[str, int] = {}
+
+    def place(name: str) -> tuple[int, str]:
+        job = jobs[name]
+        shuffled = axes.offered[job.resolved].rules.early_stop
+        draw = digest([job.resolved.config.seed or 0, job.task.id]) if shuffled else ""
+        return first.setdefault(job.resolved.cell.taskset, len(first)), draw
+
+    return sorted(jobs, key=place) if any(o.rules.early_stop for o in axes.offered.values()) else list(jobs)
 
 
-def make_plan(
-    config: pytest.Config,
-    jobs: dict[pytest.Item, Job],
-    offers: dict[ResolvedCell, Offered],
-    rescore: Rescore | None,
-) -> Plan:
-    selected: dict[ResolvedCell, dict[pytest.Item, Job]] = defaultdict(dict)
-    for item, job in jobs.items():
-        selected[job.resolved][item] = job
-    resolved_cells = [resolved for resolved in offers if resolved in selected]
-    cells = [
-        _cell(config, resolved, selected[resolved], offers[resolved], rescore) for resolved in resolved_cells
-    ]
+def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, Rescore | None]:
+    """A selected job that is not among the plan's items is skipped, or else deselected."""
+    settings, jobs = axes.config, selection.jobs
+    rescore = Rescore(RunFolder(origin.path_of(settings.rescore))) if settings.rescore else None
+    if rescore:
+        jobs, skipped = rescore.match(jobs)
+    else:
+        jobs, skipped = (jobs, {}) if settings.model else _with_recordings(axes, selection)
+    selected: dict[ResolvedCell, list[Job]] = defaultdict(list)
+    for job in jobs.values():
+        selected[job.resolved].append(job)
+    offers = [offer for resolved, offer in axes.offered.items() if resolved in selected]
+    cells = [_cell(offer, selected[offer.resolved], selection, rescore) for offer in offers]
     if any(cell.rules.early_stop for cell in cells) and not any(cell.rules.baseline for cell in cells):
         raise ConfigError("--vf-early-stop needs a --vf-baseline to compare with.")
-    numbers = {resolved: number for number, resolved in enumerate(resolved_cells)}
+    numbers = {offer.resolved: number for number, offer in enumerate(offers)}
     items = {
-        item.nodeid: PlannedItem(
-            numbers[job.resolved], job.task.id, job.task.hash, job.rollouts, job.holds_sandbox and not rescore
-        )
-        for item, job in jobs.items()
+        name: PlannedItem(numbers[job.resolved], job.task.id, job.task.hash, job.rollouts, job.image)
+        for name, job in jobs.items()
     }
-    notes = [
-        note for resolved in resolved_cells for note in _notes(resolved, selected[resolved].values(), rescore)
-    ]
-    return Plan(cells=cells, items=items, notes=notes)
+    notes = [note for resolved in numbers for note in _notes(resolved, selected[resolved], rescore)]
+    plan = Plan(cells=cells, items=items, skipped=skipped, notes=notes)
+    if settings.resume and items:
+        known = selection.done
+        plan.done = find_done(plan, RunFolder(origin.path_of(settings.resume))) if known is None else known
+    return plan, rescore
 
 
-def _cell(
-    config: pytest.Config,
-    resolved: ResolvedCell,
-    selected: dict[pytest.Item, Job],
-    offered: Offered,
-    rescore: Rescore | None,
-) -> PlannedCell:
-    jobs = selected.values()
+def _with_recordings(axes: Axes, selection: Selection) -> tuple[dict[str, Job], dict[str, str]]:
+    """No model is named. A gate that passed on a default recording would say nothing about one."""
+    for resolved in dict.fromkeys(job.resolved for job in selection.jobs.values()):
+        gated = axes.offered[resolved].rules.has_gate
+        if gated or (resolved.cell.model == NO_MODEL and not selection.has_other_tests):
+            why = " for its gate" if gated else ""
+            raise ConfigError(
+                f"{resolved.cell.taskset} needs a model{why}. Name one like this:\n{HOW_TO_NAME}"
+            )
+    playable = {name: job for name, job in selection.jobs.items() if job.resolved.cell.model != NO_MODEL}
+    return playable, {
+        name: "no model is named: see --vf-model" for name in selection.jobs if name not in playable
+    }
+
+
+def _cell(offered: Offer, jobs: list[Job], selection: Selection, rescore: Rescore | None) -> PlannedCell:
+    resolved = offered.resolved
     lows, highs = zip(*{job.hooks.reward_range for job in jobs}, strict=True)
-    code = offered.reward_code | (rescore.kept_code(resolved.cell, jobs) if rescore else {})
+    code = reward_code(offered.hooks) | (rescore.kept_code(resolved.cell, jobs) if rescore else {})
     inputs = reward_inputs((job.task, job.hooks) for job in jobs)
     inputs |= rescore.kept_inputs(resolved.cell, jobs) if rescore else {}
     roles = [
@@ -80,8 +101,8 @@ def _cell(
     ]
     prints = {role.name: _fingerprint(role) for role in roles if not role.under_test}
     prints |= _recorded_roles(resolved, {job.hooks: job for job in jobs}.values(), prints, rescore)
-    marked_strict = any(item.get_closest_marker("vf_strict") for item in selected)
-    filtered = len(selected) < offered.items
+    marked_strict = resolved in selection.strict
+    filtered = len(jobs) < len(offered.jobs)
     return PlannedCell(
         **resolved.cell._asdict(),
         settings=settings_of(resolved, roles),
@@ -92,14 +113,14 @@ def _cell(
         roles=prints,
         scorer=scorer_of(offered.hooks, code, prints),
         live_models=[role.model for role in roles if role.model and not (rescore and role.under_test)],
-        nodeid=offered.nodeid,
+        nodeid=offered.owner,
         rules=offered.rules.model_copy(
             update={"strict": offered.rules.strict or (marked_strict and not resolved.config.validating)}
         ),
         reward_range=(min(lows), max(highs)),
         episodes=sum(len(job.rollouts) for job in jobs),
         partial=filtered or not offered.whole,
-        chosen=_is_chosen(config, resolved.config, filtered, offered),
+        chosen=selection.is_chosen(offered, filtered),
     )
 
 
@@ -150,14 +171,3 @@ def _notes(resolved: ResolvedCell, jobs: Iterable[Job], rescore: Rescore | None)
             )
             if job.hooks.solve is None:
                 yield f"{owner} has no `solve`, so nothing shows that it can be solved"
-
-
-def _is_chosen(config: pytest.Config, settings: Config, filtered: bool, offered: Offered) -> bool:
-    """`--lf`, `--deselect` and node ids also leave a part, but not one that may pass for the whole."""
-    others = any(config.getoption(name, None) for name in ("lf", "stepwise", "deselect"))
-    if others or any(
-        "[" in argument and offered.nodeid.rpartition("::")[2] in argument for argument in config.args
-    ):
-        return False
-    by_expression = bool(config.getoption("keyword") or config.getoption("markexpr"))
-    return by_expression if filtered else settings.tasks is not None and not offered.whole

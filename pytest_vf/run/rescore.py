@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-import pytest
-
 from pytest_vf.episode.job import Job
 from pytest_vf.errors import ConfigError
 from pytest_vf.records.episode import Cell, Episode
@@ -26,8 +24,8 @@ class Rescore:
             if prompt := episode.task.data.get("prompt"):
                 self._by_prompt[episode.cell, digest(prompt), episode.rollout][episode.task.id] = offset
 
-    def match(self, jobs: dict[pytest.Item, Job]) -> set[str]:
-        """Give the node ids that the earlier run did not select. What it left unfinished is skipped."""
+    def match(self, jobs: dict[str, Job]) -> tuple[dict[str, Job], dict[str, str]]:
+        """Give the jobs that the earlier run selected, and the reason to skip each that it left unplayed."""
         present = {job.task.id for job in jobs.values()}
         for job in jobs.values():
             offsets = [
@@ -40,12 +38,10 @@ class Rescore:
             raise ConfigError(
                 f"No episode of {self.folder.path} is among those selected. Its cells are: {cells}"
             )
-        absent = [item for item, job in jobs.items() if job not in self._offsets]
         if self.folder.is_complete():
-            return {item.nodeid for item in absent}
-        for item in absent:
-            item.add_marker(pytest.mark.skip(reason=f"{self.folder.path} did not play it"))
-        return set()
+            return {name: job for name, job in jobs.items() if job in self._offsets}, {}
+        reason = f"{self.folder.path} did not play it"
+        return jobs, {name: reason for name, job in jobs.items() if job not in self._offsets}
 
     def episodes_of(self, job: Job) -> list[Episode]:
         return list(map(self.folder.episode_at, self._offsets[job]))

@@ -1,15 +1,26 @@
 """Checks that a run may go on in an earlier one's folder, and finds what is left to play."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from pytest_vf.config.secrets import could_be
+from pytest_vf.config.sources import Layers
 from pytest_vf.errors import ConfigError
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.stored import StoredCell, scoring_change
 from pytest_vf.report.table import label
 from pytest_vf.run.plan import Plan
+
+
+def with_inherited(layers: Layers, start: Path) -> Layers:
+    """A resume or a rescore also gets the config that the earlier run was given."""
+    settings = layers.resolve()
+    if earlier := settings.resume or settings.rescore:
+        kept = RunFolder(start / Path(earlier).expanduser()).config()["given"]
+        return layers.inheriting(kept, earlier, with_gates=bool(settings.resume))
+    return layers
 
 
 def find_done(plan: Plan, folder: RunFolder) -> list[str]:
@@ -21,11 +32,11 @@ def find_done(plan: Plan, folder: RunFolder) -> list[str]:
         raise ConfigError(
             f"Cannot resume {folder.path}: its episodes and the new ones would not be of one kind.\n"
             + "".join(f"  {line}\n" for line in differences)
-            + f"It was selected by: pytest {folder.config()['selected_by']}\n"
-            "Undo the change, or leave out --vf-resume to start a new run."
+            + (f"It was selected by: pytest {words}\n" if (words := folder.config()["selected_by"]) else "")
+            + "Undo the change, or leave out --vf-resume to start a new run."
         )
     scored = {(e.cell, e.task.id, e.rollout) for e in folder.episodes() if e.status != "error"}
-    return [nodeid for nodeid in plan.items if scored.issuperset(plan.episodes_of([nodeid]))]
+    return [name for name in plan.items if scored.issuperset(plan.episodes_of([name]))]
 
 
 def _differences(plan: Plan, stored: dict[Cell, StoredCell]) -> Iterator[str]:

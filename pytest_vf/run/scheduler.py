@@ -1,109 +1,146 @@
-"""The controller's side of the talk with the windows: which episode may start, and when all must end."""
+"""Decides which job starts next, over all workers. It is not thread-safe: its `Run` holds the lock."""
 
-import threading
-from collections import defaultdict, deque
-from collections.abc import Callable
+from collections import OrderedDict, deque
+from collections.abc import Iterable
+from enum import Enum, auto
 
 from pytest_vf.config.settings import Config, default_sandboxes
-from pytest_vf.models.throttle import Timetable
-from pytest_vf.plugin.xdist.bridge import Message, Recipient
 from pytest_vf.run.budget import Budget
-from pytest_vf.run.plan import Plan
-from pytest_vf.run.slots import Need, Slots
+from pytest_vf.run.messages import Ask, Drop, Grant, Recipient, Spent, Stop, ToWorker, WindDown
+
+
+class _Need(Enum):
+    ALONE = auto()
+    """No other job may run beside it."""
+    SANDBOX = auto()
+    PLAIN = auto()
 
 
 class Scheduler:
-    def __init__(self, plan: Plan, settings: Config, on_note: Callable[[str], None]) -> None:
-        self.finished = set(plan.done)
+    """First come, first served, except that a job which waits for a sandbox holds up no plain one."""
+
+    def __init__(self, settings: Config) -> None:
+        self.budgets = Budget.all_of(settings)
         self.suspects: set[str] = set()
-        """Episodes that may be what kills their worker."""
+        """Jobs that may be what kills their worker."""
+        self.last_word: WindDown | Stop | None = None
         self.stop_reason: str | None = None
-        self._plan, self._on_note = plan, on_note
-        self._slots: Slots[Recipient] = Slots(settings.concurrency, settings.sandboxes or default_sandboxes())
-        self._budget, self._timetable = Budget(settings), Timetable()
-        self._lock = threading.RLock()  # workers' messages arrive on execnet's threads
-        self._windows: list[Recipient] = []
-        self._ended_cells: set[int] = set()
-        self._last_word: Message | None = None
-        # An early test takes tasks in order. Unless they start so, it waits on one worker's chunk.
-        self._lines: dict[str, deque[str]] = defaultdict(deque)
-        self._out_of_turn: dict[str, Recipient] = {}
-        for nodeid, episode in plan.items.items():
-            if plan.cells[episode.cell].rules.early_stop:
-                self._lines[plan.cells[episode.cell].taskset].append(nodeid)
+        self._concurrency, self._sandboxes = settings.concurrency, settings.sandboxes or default_sandboxes()
+        self._workers: list[Recipient] = []
+        self._waiting: dict[_Need, OrderedDict[str, tuple[Ask, Recipient]]] = {
+            n: OrderedDict() for n in _Need
+        }
+        self._running: dict[_Need, dict[str, Recipient]] = {need: {} for need in _Need}
+        self._closed: set[tuple[int, str | None]] = set()
+        self._lines: list[deque[str]] = []
+        self._in_line: dict[str, tuple[Ask, Recipient] | None] = {}
 
-    @property
-    def has_unfinished(self) -> bool:
-        episodes = self._plan.items.items()
-        return any(name not in self.finished and e.cell not in self._ended_cells for name, e in episodes)
+    def keep_in_order(self, names: Iterable[str]) -> None:
+        """Start these in this order, however the workers ask. An early test waits for them in it."""
+        self._lines.append(line := deque(names))
+        self._in_line |= dict.fromkeys(line)
 
-    def welcome(self, window: Recipient, local_models: dict[str, tuple[str, str]]) -> None:
-        with self._lock:
-            self._windows.append(window)
-            window(self._last_word or ("begin", local_models))
+    def attach(self, worker: Recipient, greeting: ToWorker) -> None:
+        self._workers.append(worker)
+        worker(self.last_word or greeting)
 
-    def receive(self, window: Recipient, message: Message) -> None:
-        with self._lock:
-            match message:
-                case ("ask", nodeid) if nodeid not in self.finished:
-                    if self._lines.get(self._plan.cells[self._plan.items[nodeid].cell].taskset):
-                        self._out_of_turn[nodeid] = window
-                    else:
-                        self._queue(nodeid, window)
-                    self._grant()
-                case ("spent", (model, tokens, cost)) if not self._last_word:
-                    if reason := self._budget.spend(model, tokens, cost):
-                        self._tell_all(("wind_down", None), reason)
-                case ("book", (ticket, model, per_minute)):
-                    window(("booked", (ticket, self._timetable.book(model, per_minute))))
-                case ("note", text):
-                    self._on_note(text)
+    def ask(self, worker: Recipient, ask: Ask) -> None:
+        if ask.name in self._in_line:
+            self._in_line[ask.name] = ask, worker
+        else:
+            self._queue(ask, worker)
+        self._grant()
 
-    def release(self, nodeid: str) -> None:
-        with self._lock:
-            self.finished.add(nodeid)
-            self._slots.release(nodeid)
-            self._grant()
+    def spend(self, spent: Spent) -> None:
+        for budget in self.budgets:
+            if reason := budget.spend(spent.name, spent.model, spent.tokens, spent.cost):
+                self.wind_down(reason)
+        self._grant()
 
-    def evict(self, window: Recipient) -> tuple[list[str], list[str]]:
-        """Take back a dead worker's episodes: those that it was running, and those that waited."""
-        with self._lock:
-            self._lines.clear()  # they are requeued out of order, so no turn can be waited for
-            while self._out_of_turn:
-                self._queue(nodeid := next(iter(self._out_of_turn)), self._out_of_turn.pop(nodeid))
-            held = self._slots.evict(window)
-            self._grant()
-        running, waiting = ([nodeid for nodeid in ids if nodeid not in self.finished] for ids in held)
-        return running, waiting
+    def release(self, name: str, scored: bool = False) -> None:
+        self._forget(name, scored)
+        self._grant()
 
-    def end_cell(self, number: int) -> None:
-        self._ended_cells.add(number)
-        if len(self._ended_cells) == len(self._plan.cells):
-            self.stop()
+    def close(self, cell: int, image: str | None = None) -> None:
+        """Start no more jobs of this cell, or none of those that need this image."""
+        self._closed.add((cell, image))
+
+    def is_closed(self, cell: int, image: str) -> bool:
+        return (cell, None) in self._closed or (cell, image) in self._closed
+
+    def evict(self, worker: Recipient) -> list[str]:
+        """Take back all the jobs of a dead worker, and give those that it was running."""
+        self._lines.clear()  # they are asked for again out of order, so no turn can be waited for
+        for asked in filter(None, self._in_line.values()):
+            self._queue(*asked)
+        self._in_line.clear()
+        running = [name for jobs in self._running.values() for name, owner in jobs.items() if owner == worker]
+        waiting = [
+            ask.name for jobs in self._waiting.values() for ask, owner in jobs.values() if owner == worker
+        ]
+        for name in running + waiting:
+            self._forget(name, scored=False)
+        self._grant()
+        return running
+
+    def wind_down(self, reason: str) -> None:
+        if self.last_word is None:
+            self._tell_all(WindDown(), reason)
 
     def stop(self, reason: str | None = None) -> None:
-        if self._last_word != ("stop", None):
-            self._tell_all(("stop", None), reason)
+        if self.last_word != Stop():
+            self._tell_all(Stop(), reason)
 
-    def _tell_all(self, message: Message, reason: str | None) -> None:
-        with self._lock:
-            self._last_word, self.stop_reason = message, self.stop_reason or reason
-            for window in self._windows:
-                window(message)
+    def _tell_all(self, message: WindDown | Stop, reason: str | None) -> None:
+        self.last_word, self.stop_reason = message, self.stop_reason or reason
+        for worker in self._workers:
+            worker(message)
 
-    def _queue(self, nodeid: str, window: Recipient) -> None:
-        need = Need.SANDBOX if self._plan.items[nodeid].holds_sandbox else Need.PLAIN
-        self._slots.ask(nodeid, window, Need.ALONE if nodeid in self.suspects else need)
+    def _forget(self, name: str, scored: bool) -> None:
+        self._in_line.pop(name, None)
+        for need in _Need:
+            self._waiting[need].pop(name, None)
+            self._running[need].pop(name, None)
+        for budget in self.budgets:
+            budget.end(name, scored)
+
+    def _queue(self, ask: Ask, worker: Recipient) -> None:
+        need = (
+            _Need.ALONE if ask.name in self.suspects else _Need.SANDBOX if ask.holds_sandbox else _Need.PLAIN
+        )
+        self._waiting[need][ask.name] = ask, worker
 
     def _grant(self) -> None:
-        for line in self._lines.values():
-            while line and (line[0] in self._out_of_turn or line[0] in self.finished):
-                window = self._out_of_turn.pop(nodeid := line.popleft(), None)
-                if window and nodeid not in self.finished:
-                    self._queue(nodeid, window)
-        for nodeid, window in () if self._last_word else self._slots.grants():
-            if self._plan.items[nodeid].cell in self._ended_cells:
-                self._slots.release(nodeid)
-                window(("drop", nodeid))
-            else:
-                window(("grant", nodeid))
+        for line in self._lines:
+            while line and (line[0] not in self._in_line or self._in_line[line[0]]):
+                if asked := self._in_line.pop(line.popleft(), None):
+                    self._queue(*asked)
+        for need, queue in self._waiting.items():
+            while queue and self.last_word is None:
+                ask, worker = next(iter(queue.values()))
+                if self.is_closed(ask.cell, ask.image):
+                    del queue[ask.name]
+                    worker(Drop(ask.name))
+                elif self._has_room(need) and self._can_afford(ask.cell):
+                    del queue[ask.name]
+                    self._running[need][ask.name] = worker
+                    for budget in self.budgets:
+                        budget.start(ask.name, ask.cell)
+                    worker(Grant(ask.name))
+                else:
+                    break
+
+    @property
+    def _in_flight(self) -> int:
+        return sum(map(len, self._running.values()))
+
+    def _has_room(self, need: _Need) -> bool:
+        if self._running[_Need.ALONE] or self._in_flight >= (1 if need is _Need.ALONE else self._concurrency):
+            return False
+        return need is not _Need.SANDBOX or len(self._running[need]) < self._sandboxes
+
+    def _can_afford(self, cell: int) -> bool:
+        short = next((budget for budget in self.budgets if not budget.can_start(cell)), None)
+        if short and not self._in_flight:
+            self.wind_down(short.reason_to_stop)
+        return short is None

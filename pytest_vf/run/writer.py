@@ -1,123 +1,113 @@
-"""Writes the run's three files."""
+"""Writes the run's folder. Nothing else does."""
 
 import json
 import os
 import platform
 import subprocess
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from shlex import join
-
-import pytest
 
 from pytest_vf.config.secrets import public_config
 from pytest_vf.config.settings import Config
 from pytest_vf.errors import ConfigError
-from pytest_vf.plugin import options
-from pytest_vf.plugin.collect.markers import marked_in
-from pytest_vf.plugin.output import commands
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.folder import RunFolder, refuse_if_used
 from pytest_vf.records.messages import Json
 from pytest_vf.records.stored import StoredCell
-from pytest_vf.records.summary import CellSummary, Gate, Summary
+from pytest_vf.records.summary import CellSummary, Summary
 from pytest_vf.report import markdown
-from pytest_vf.run.plan import Plan
+from pytest_vf.run.plan import Origin, Plan
 from pytest_vf.stats.tally import Tally
 
 
 class RunWriter:
-    _folder: RunFolder
-
-    def __init__(self, config: pytest.Config, plan: Plan, settings: Config) -> None:
-        self.plan, self.settings = plan, settings
-        self.summary: Summary | None = None
-        self._config = config
-        self._out = options.path_of(config, settings.out) if settings.out else None
-        self._failure: OSError | None = None
+    def __init__(self, plan: Plan, settings: Config, origin: Origin) -> None:
+        self.failure: str | None = None
+        """Why the folder cannot be written, once it cannot."""
+        self._plan, self._settings, self._origin = plan, settings, origin
+        self._out = origin.path_of(settings.out) if settings.out else None
         self._tallies = {cell.cell: Tally.of(cell) for cell in plan.cells}
+        self.folder = RunFolder(origin.path_of(settings.resume or ""))
+        if self._out:
+            refuse_if_used(self._out)
 
     @property
     def place(self) -> Path:
-        path, start = self._folder.path, self._config.invocation_params.dir
+        """The folder, as it is shown."""
+        path, start = self.folder.path, self._origin.folder
         return path.relative_to(start) if path.is_relative_to(start) else path
-
-    @property
-    def is_broken(self) -> bool:
-        return self._failure is not None
-
-    def check(self) -> None:
-        if self._out and not self.settings.resume:
-            refuse_if_used(self._out)
 
     def begin(self) -> Iterator[Episode]:
         """Claim the folder, and give the episodes that a resumed run keeps."""
-        done = set(self.plan.episodes_of(self.plan.done))
-        if self.settings.resume:
-            self._folder = RunFolder(options.path_of(self._config, self.settings.resume))
-            self._folder.reopen(keep=done)
+        done = set(self._plan.episodes_of(self._plan.done))
+        if self._settings.resume:
+            self.folder.reopen(keep=done)
         else:
-            root = self._config.invocation_params.dir / "vf-runs"
-            self._folder = RunFolder.create(self._out, root, self._description())
-        self._config.add_cleanup(self._folder.close)
+            self.folder = RunFolder.create(self._out, self._origin.folder / "vf-runs", self._description())
         kept = 0
-        for episode in self._folder.episodes():
+        for episode in self.folder.episodes():
             self._tallies[episode.cell].add(episode)
             kept += 1
             yield episode
         if kept != len(done):
             raise ConfigError(f"{self.place} has changed meanwhile, or holds an episode twice.")
 
-    def add(self, line: str) -> Episode:
-        if self._failure:
-            raise self._failure  # a line after a torn one would make the file unreadable
-        try:
-            self._folder.append(line)
-        except OSError as error:
-            self._failure = error
-            raise
-        episode = Episode.model_validate(json.loads(line))
-        self._tallies[episode.cell].add(episode)
-        return episode
+    def add(self, lines: Iterable[str]) -> list[Episode]:
+        episodes: list[Episode] = []
+        with self._noting_failure():
+            for line in () if self.failure else lines:  # one after a torn line would spoil the file
+                self.folder.append(line)
+                episodes.append(episode := Episode.model_validate(json.loads(line)))
+                self._tallies[episode.cell].add(episode)
+        return episodes
 
     def summaries(self) -> list[CellSummary]:
         return [tally.summary() for tally in self._tallies.values()]
 
-    def conclude(self, cells: list[CellSummary], gates: list[Gate]) -> Summary:
-        self.summary = Summary(complete=not any(cell.missing for cell in cells), cells=cells, gates=gates)
-        return self.summary
-
     def write(self, summary: Summary) -> None:
-        self._folder.write_summary(summary)
-        if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-            with Path(step_summary).open("a", encoding="utf-8") as file:
-                file.write(markdown.render(summary))
+        with self._noting_failure():
+            self.folder.write_summary(summary)
+            if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+                _append(Path(step_summary), markdown.render(summary))
 
-    def _given(self) -> Json:
-        """With the axes that `-m` named, so that a resume or a rescore needs no flag of its own."""
-        given, markexpr = options.layers(self._config).given, self._config.getoption("markexpr")
-        for axis in ("harness", "runtime"):
-            if marked := marked_in(markexpr, axis):
-                given[axis] = [*getattr(self.settings, axis), *marked]
-        return given
+    def keep_traceback(self, text: str) -> str:
+        """Give a sentence that says where it is."""
+        with suppress(OSError):
+            _append(self.folder.path / "internal-errors.log", f"{text.rstrip()}\n\n")
+        return f"pytest-vf met an internal error. Its traceback is in {self.place / 'internal-errors.log'}."
+
+    def close(self) -> None:
+        self.folder.close()
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = f"Cannot write to {error.filename or self.place}: {error.strerror}."
 
     def _description(self) -> Json:
         return {
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "versions": {
                 "pytest-vf": version("pytest-vf"),
-                "pytest": pytest.__version__,
+                "pytest": version("pytest"),
                 "python": platform.python_version(),
             },
-            "git": _git_state(self._config.rootpath),
-            "selected_by": join(commands.selection(self._config)),
-            "given": public_config(self._given()),
-            "config": public_config(self.settings.model_dump(by_alias=True)),
-            "cells": [cell.model_dump(include=set(StoredCell.model_fields)) for cell in self.plan.cells],
+            "git": _git_state(self._origin.root),
+            "selected_by": self._origin.selected_by,
+            "given": public_config(self._origin.given),
+            "config": public_config(self._settings.model_dump(by_alias=True)),
+            "cells": [cell.model_dump(include=set(StoredCell.model_fields)) for cell in self._plan.cells],
         }
+
+
+def _append(path: Path, text: str) -> None:
+    with path.open("a", encoding="utf-8", errors="backslashreplace") as file:
+        file.write(text)
 
 
 def _git_state(folder: Path) -> Json | None:

@@ -1,9 +1,10 @@
 """A process in a runtime, and how its output is gathered."""
 
-import asyncio
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Literal
+
+from pytest_vf.timing.clock import time_limit
 
 Stream = Literal["stdout", "stderr"]
 KEPT_BYTES = 4 << 20
@@ -68,9 +69,8 @@ class _Kept:
 async def gather(process: Process, timeout: float | None) -> Result:
     kept = {"stdout": _Kept(), "stderr": _Kept()}
     exit_code = None
-    timer = asyncio.timeout(timeout)
     try:
-        async with timer:
+        async with time_limit(timeout) as timer:
             await process.close_stdin()
             while piece := await process.read():
                 kept[piece[0]].add(piece[1])

@@ -8,7 +8,7 @@ import posixpath
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from secrets import token_hex
@@ -20,6 +20,7 @@ from pytest_vf.sandbox.files import Entry, not_found
 from pytest_vf.sandbox.process import Process, Result, gather
 from pytest_vf.sandbox.settings import Network, Sandbox
 from pytest_vf.threads import in_thread
+from pytest_vf.timing.clock import HOOK_CLOCK, paused
 
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one over 128 KiB
 
@@ -128,7 +129,8 @@ class Runtime(ABC):
         if any("\0" in word for word in argv):
             return Result(126, "", "a command cannot hold a NUL character\n")
         argv = [word.encode(errors="replace").decode() for word in argv]
-        return await gather(await self.spawn(argv, env=env), timeout)
+        with nullcontext() if timeout is None else paused(HOOK_CLOCK):
+            return await gather(await self.spawn(argv, env=env), timeout)
 
     async def read(self, path: str | PurePosixPath) -> bytes:
         entries = await self.get(self._absolute(path))
@@ -185,7 +187,8 @@ class Runtime(ABC):
     async def running(self, install: Callable[[Platform], Awaitable[Sequence[Path]]]) -> AsyncIterator[Self]:
         try:
             try:
-                programs = await install(await self._prepare_in_time())
+                with paused(HOOK_CLOCK):
+                    programs = await install(await self._prepare_in_time())
                 self.programs = dict(zip(programs, await self.start(programs), strict=True))
                 await self.set_network(self.sandbox.setup_network or self.sandbox.network or "none")
             except Fault:

@@ -13,13 +13,16 @@ from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects.base import Request
 from pytest_vf.errors import ConfigError, Fault
 from pytest_vf.grading.judges import text_of
+from pytest_vf.interception.pipeline import tokens_of
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.messages import Json, Message
-from pytest_vf.serve.catalog import Catalog, Order
+from pytest_vf.serve.catalog import Catalog, Order, RunStopped
 from pytest_vf.tasks.identity import digest
 
 _MINIBATCH = 3
+_MARGIN = 1.25
+"""For a longer prompt, and for the reflection."""
 _PART = "system_prompt"
 
 
@@ -56,7 +59,8 @@ class Optimizer:
             names[tested + checked :],
         )
         # An iteration that is begun runs to its end, so the last must begin while all of it still fits.
-        last_start = budget - 2 * tested - 2 * _MINIBATCH - checked
+        needed = 2 * tested + 2 * _MINIBATCH + checked
+        last_start = budget - needed
         if min(tested, checked, len(training)) < 2 or last_start < checked:
             raise ConfigError(f"{len(names)} tasks and a budget of {budget} episodes are too few to split.")
         prompts = {task.system_prompt or "" for task in self._tasks.values()}
@@ -69,10 +73,10 @@ class Optimizer:
             training,
             validation,
             adapter=self,
-            reflection_lm=lambda prompt: redact(self._runner.run(_reflect(reflector, redact(prompt)))),
+            reflection_lm=lambda prompt: self._runner.run(self._reflect(reflector, prompt)),
             reflection_minibatch_size=_MINIBATCH,
             perfect_score=high,
-            stop_callbacks=lambda _: self._used > last_start,
+            stop_callbacks=lambda _: self._used > last_start or not self._can_afford(needed),
             seed=config.seed or 0,
             logger=self,
         )
@@ -97,6 +101,20 @@ class Optimizer:
     ) -> Json:
         return {_PART: list(map(_lesson, eval_batch.trajectories))}
 
+    def _can_afford(self, episodes: int) -> bool:
+        budgets = self._catalog.run.scheduler.budgets
+        return all(budget.episodes_left >= episodes * _MARGIN for budget in budgets)
+
+    async def _reflect(self, model: Upstream, prompt: Any) -> str:
+        meter = self._catalog.worker.shared.meter
+        if meter.exhausted:
+            raise RunStopped(self._catalog.run)
+        request = Request([Message(role="user", content=redact(text_of(prompt) or ""))])
+        response = await model.complete(request, Sampling(), Position("", "", 0, "reflection", 0), 0)
+        cost = response.usage.cost if response.usage else None
+        meter.count("the reflection model", tokens_of(request, response), cost)
+        return redact(response.message.text)
+
     async def _play(self, names: Sequence[str], prompt: str) -> list[Episode]:
         groups = await asyncio.gather(
             *(self._catalog.play(Order(task=name), {_PART: prompt}) for name in names)
@@ -114,8 +132,3 @@ def _lesson(episode: Episode) -> Json:
         ),
         "Feedback": f"The task was {episode.status}. {' '.join(parts)}",
     }
-
-
-async def _reflect(model: Upstream, prompt: Any) -> str:
-    request = Request([Message(role="user", content=text_of(prompt))])
-    return (await model.complete(request, Sampling(), Position("", "", 0, "reflection", 0), 0)).message.text

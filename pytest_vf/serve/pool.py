@@ -2,31 +2,44 @@
 
 import asyncio
 import time
+from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import ray
 
-from pytest_vf.config.settings import Config
+from pytest_vf.config.sources import Layers
 from pytest_vf.errors import Fault
 from pytest_vf.records import wire
 from pytest_vf.records.messages import Json
-from pytest_vf.serve.catalog import Catalog, Order
+from pytest_vf.run import messages
+from pytest_vf.run.run import Observer, Run
+from pytest_vf.run.worker import Worker
+from pytest_vf.serve.catalog import Catalog, Order, RunStopped
 from pytest_vf.serve.server import play_here
 
+_CALLS: ContextVar[list[Any]] = ContextVar("vf_calls")
 _TRIES = 3
+_UNCAPPED = 100_000
 _IDLE_SECONDS = 120
 _EPISODES_PER_STEP = 16
 """With this many on the least busy worker, another is started."""
 
 
 class _Worker:
-    def __init__(self, path: Path, config: Config) -> None:
-        self._catalog = Catalog(path, config)
+    """It has a run of its own for its slots. What it spends goes back with each order's episodes."""
+
+    def __init__(self, path: Path, layers: Layers) -> None:
+        self._catalog = Catalog(path, layers, Observer())
+        self._catalog.run.scheduler.budgets = []
+        self._catalog.worker.shared.meter.on_call = lambda _, *call: _CALLS.get().append(call)
+        self._catalog.start()
 
     async def play(self, order: Order) -> bytes:
-        return wire.pack(await play_here(self._catalog, order))
+        _CALLS.set(calls := list[Any]())
+        return wire.pack([await play_here(self._catalog, order), calls])
 
     async def ping(self) -> None:
         return None
@@ -41,23 +54,40 @@ class _Member:
 
 
 class Pool:
-    def __init__(self, address: str, path: Path, config: Config, most: int | None) -> None:
+    def __init__(self, address: str, path: Path, layers: Layers, most: int | None) -> None:
         own = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
         ray.init(address, log_to_driver=False, logging_level="ERROR", **own)
         self.most: int = most or int(ray.cluster_resources().get("CPU", 1))
         self._kind = ray.remote(num_cpus=1, max_concurrency=10_000)(_Worker)
-        self._arguments = (path.resolve(), config)
+        self._arguments = (path.resolve(), layers)
         self._members: list[_Member] = []
+        self._run = Run(layers.resolve().model_copy(update={"concurrency": _UNCAPPED}), Observer())
+        """It keeps the budget for all workers."""
+        self._front, self._numbers = Worker.beside(self._run), count()
+        self._run.attach(self._front.receive)
 
     async def play(self, order: Order) -> list[Json]:
+        name, scored = str(next(self._numbers)), False
+        try:
+            alike = hash((order.taskset, order.n))  # such orders cost about the same
+            if not await asyncio.wrap_future(self._front.ask_for_slot(messages.Ask(name, alike))):
+                raise RunStopped(self._run)
+            episodes, calls = await self._play_remotely(order)
+            for call in calls:
+                self._front.send(messages.Spent(name, *call))
+            scored = not any(episode.get("error") for episode in episodes)
+            return list(episodes)
+        finally:
+            self._front.send(messages.Ended(name, scored))
+
+    async def _play_remotely(self, order: Order) -> Any:
         """Only an order whose worker died is played again. A low reward never is."""
         for _ in range(_TRIES):
             member = self._least_busy()
             member.load += order.n
             call = member.actor.play.remote(order)
             try:
-                episodes: list[Json] = wire.unpack(await call)
-                return episodes
+                return wire.unpack(await call)
             except asyncio.CancelledError:
                 ray.cancel(call)
                 raise

@@ -12,7 +12,7 @@ from pytest_vf.errors import ConfigError, DataError, Fault
 from pytest_vf.records import wire
 from pytest_vf.records.messages import Json
 from pytest_vf.records.redaction import redact_record
-from pytest_vf.serve.catalog import Catalog, Order
+from pytest_vf.serve.catalog import Catalog, Order, RunStopped
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 Play = Callable[[Order], Awaitable[list[Json]]]
@@ -73,7 +73,7 @@ class Server:
         try:
             episodes = await self._play(order)
         except Fault as fault:
-            return _refusal(500, str(fault))
+            return _refusal(402 if isinstance(fault, RunStopped) else 500, str(fault))
         finally:
             self._accepted -= order.n
         return web.Response(body=wire.pack({"episodes": episodes}), content_type=wire.MEDIA_TYPE)

@@ -2,8 +2,9 @@
 
 import pytest_vf as vf
 from pytest_vf.config.settings import Config
+from pytest_vf.episode.context import Shared
 from pytest_vf.episode.job import Job, ResolvedCell
-from pytest_vf.episode.player import Player
+from pytest_vf.episode.play import play_job
 from pytest_vf.records.episode import Cell
 
 
@@ -17,9 +18,9 @@ async def play(task, model, harness="null", runtime="subprocess", fixtures=None,
     """`model` is a scripted server or a model's name."""
     name = model if isinstance(model, str) else "scripted"
     config = Config.model_validate({"base_url": getattr(model, "url", None), **settings})
-    stage = ResolvedCell(Cell("Tasks", name, harness, runtime, None), config, vf.Taskset(name="Tasks"))
-    player = Player()
+    resolved = ResolvedCell(Cell("Tasks", name, harness, runtime, None), config, vf.Taskset(name="Tasks"))
+    shared = Shared()
     try:
-        return (await player.play(Job(stage, task, (0,)), fixtures or {})).episodes[0]
+        return (await play_job(shared, Job(resolved, task, (0,)), fixtures or {})).episodes[0]
     finally:
-        await player.close()
+        await shared.close()

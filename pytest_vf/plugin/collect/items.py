@@ -47,7 +47,7 @@ def make_items(
 
 
 def _template(vf_job: Job) -> None:
-    raise AssertionError("The window plays episodes; this function only gives them a place in pytest.")
+    raise AssertionError("The runner plays episodes; this function only gives them a place in pytest.")
 
 
 def _function_at(cls: type, name: str) -> Any:
@@ -71,7 +71,7 @@ def _marks(job: Job, markers: Markers) -> list[pytest.MarkDecorator]:
 
 
 def _check_fixtures(item: pytest.Item, name: str, fixtures: list[str]) -> None:
-    scopes = private.fixture_scopes(item)
+    scopes = {name: fixture.scope for name, fixture in private.fixtures_of(item).items()}
     for fixture in fixtures:
         if fixture not in scopes:
             near = nearest(fixture, ["trace", "episode", "runtime", "agent"])

@@ -43,6 +43,12 @@ class Markers:
         self._marks[name] = getattr(pytest.mark, name)
 
 
+def marked_axes(config: pytest.Config) -> dict[str, list[str]]:
+    """The harnesses and the runtimes that `-m` asks for, if it asks for any."""
+    axes: tuple[Axis, ...] = ("harness", "runtime")
+    return {axis: names for axis in axes if (names := marked_in(config.getoption("markexpr"), axis))}
+
+
 def marked_in(expression: str, axis: Axis) -> list[str]:
     return [name for name, negated in names_in(expression) if not negated and name in installed(axis)]
 

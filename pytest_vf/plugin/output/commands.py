@@ -12,8 +12,24 @@ from pytest_vf.config.rules import without_rules
 from pytest_vf.config.secrets import public_config
 from pytest_vf.config.settings import Variant
 from pytest_vf.plugin import options
+from pytest_vf.plugin.collect.markers import marked_axes
+from pytest_vf.run.plan import Origin
 
 _TURNED_OFF = {"baseline": "", "min_reward": "", "early_stop": "false", "out": ""}
+
+
+def origin(config: pytest.Config) -> Origin:
+    layers = options.layers(config)
+    given, settings = layers.given, layers.resolve()
+    for axis, names in marked_axes(config).items():  # so that a resume or a rescore needs no -m
+        given = given | {axis: [*getattr(settings, axis), *names]}
+    return Origin(
+        config.invocation_params.dir,
+        config.rootpath,
+        join(selection(config)),
+        given,
+        lambda keys: with_flags(config, *(options.spelled(key, value) for key, value in keys.items())),
+    )
 
 
 def selection(config: pytest.Config) -> list[str]:

@@ -1,20 +1,18 @@
 """Makes each gate a result of its own, in pytest's counts, in JUnit and in the exit code."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import pytest
 
-from pytest_vf.gates.cell import GatedCell
 from pytest_vf.plugin import private
-from pytest_vf.plugin.xdist.bridge import CONDUCTOR
+from pytest_vf.plugin.xdist.bridge import CONTROLLER
 from pytest_vf.records.summary import Gate, Summary
 from pytest_vf.report import verdicts
 from pytest_vf.run.plan import Plan
 from pytest_vf.text import one_line
 
 # A gate cannot be collected, so --lf must not remember it. The terminal shows it under the table.
-_NOT_TOLD = ("terminalreporter", "terminalprogress", "lfplugin", "stepwiseplugin", "session", CONDUCTOR)
+_NOT_TOLD = ("terminalreporter", "terminalprogress", "lfplugin", "stepwiseplugin", "session", CONTROLLER)
 
 
 def log_gates(config: pytest.Config, plan: Plan, summary: Summary, failed_strictly: bool) -> None:
@@ -47,18 +45,10 @@ def _report(nodeid: str, gate: Gate, summary: Summary) -> pytest.TestReport:
     return report
 
 
-def exit_code(
-    session: pytest.Session, cases: Sequence[GatedCell], errors_now: dict[Any, int], broken: bool
-) -> int:
-    """`errors_now` counts by cell the errors that pytest saw as failures."""
-    tolerated = sum(errors_now.get(case.cell.cell, 0) for case in cases if case.tolerates_errors)
-    if session.exitstatus not in (
-        pytest.ExitCode.OK,
-        pytest.ExitCode.TESTS_FAILED,
-        pytest.ExitCode.NO_TESTS_COLLECTED,
-    ):
+def exit_code(session: pytest.Session, errors: int, passed: bool) -> int:
+    """`errors` counts the failed items that are episodes without a score, which the run may tolerate."""
+    codes = pytest.ExitCode
+    if session.exitstatus not in (codes.OK, codes.TESTS_FAILED, codes.NO_TESTS_COLLECTED):
         return session.exitstatus
-    others_failed = (
-        session.exitstatus == pytest.ExitCode.TESTS_FAILED and not 0 < tolerated == session.testsfailed
-    )
-    return pytest.ExitCode.TESTS_FAILED if broken or others_failed else pytest.ExitCode.OK
+    others_failed = session.exitstatus == codes.TESTS_FAILED and not 0 < errors == session.testsfailed
+    return codes.OK if passed and not others_failed else codes.TESTS_FAILED

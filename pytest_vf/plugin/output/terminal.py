@@ -8,13 +8,14 @@ from typing import Any
 import pytest
 
 from pytest_vf.plugin.output import commands
-from pytest_vf.plugin.output.progress import Progress
+from pytest_vf.plugin.output.progress import ProgressLine
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.summary import Gate, Summary
 from pytest_vf.report import table, verdicts
 from pytest_vf.report.comparisons import comparisons
 from pytest_vf.report.rescoring import Rescored
-from pytest_vf.run.writer import RunWriter
+from pytest_vf.run.plan import Plan
+from pytest_vf.run.run import Run
 from pytest_vf.text import count, one_line
 
 _STATUSES = {
@@ -27,62 +28,47 @@ _SHOWN_OF_EACH_ERROR = 2
 
 
 class Terminal:
-    def __init__(self, config: pytest.Config, reporter: RunWriter) -> None:
-        self.stop_reason: str | None = None
-        self.is_resumable = False
-        self._config, self._reporter = config, reporter
-        self._rescored = Rescored()
-        plan = reporter.plan
-        self._ended, self._to_play = 0, len(plan.episodes_of(plan.items.keys() - set(plan.done)))
+    def __init__(self, config: pytest.Config, run: Run, plan: Plan) -> None:
+        self._config, self._run, self._plan = config, run, plan
+        self._rescored, self._progress, self._ended = Rescored(), ProgressLine(config, plan.episodes_left), 0
         self._out: Any = config.pluginmanager.getplugin("terminalreporter")
-        self._quiet = self._out is None or config.get_verbosity() < 0
-        self._progress = Progress(config)
         self._notes: set[str] = set()
         self._causes: dict[str, str] = {}
         self._cause_of_line: dict[str, str] = {}
-        config.pluginmanager.register(self)
-
-    def begin(self, notes: list[str]) -> None:
-        plan = self._reporter.plan
         if self._out:
             self._out.stats.setdefault("solved", [])  # pytest's last line follows this order
-        settings = self._reporter.settings
-        for cell in plan.cells:
-            kind = "rescore" if settings.rescore else "replay" if cell.model.startswith("replay:") else None
-            others = any(not model.startswith("replay:") for model in cell.live_models)
-            called = "only other roles' models may be" if others else "no model is"
-            unplayed = f" (a {kind}: {called} called)" if kind else ""
-            self.note(f"{table.label(cell.cell)}: {count(cell.episodes, 'episode')}{unplayed}")
-        if settings.resume:
-            self.note(f"resuming {settings.resume}: {count(self._to_play, 'episode')} left to play")
-        for note in (*plan.notes, *notes):
-            self.note(note)
+        config.pluginmanager.register(self)
 
     def note(self, text: str) -> None:
-        if not self._quiet and text not in self._notes:  # every worker says the same
+        if self._config.get_verbosity() >= 0 and text not in self._notes:  # every worker says the same
             self._notes.add(text)
+            self.say(text)
+
+    def say(self, text: str) -> None:
+        """Also under `-q`."""
+        if self._out:
             self._progress.clear()
             self._out.ensure_newline()
-            self._out.write("\n" * bool(self._out.config.get_terminal_writer().width_of_current_line))
+            self._out.write("\n" * bool(self._config.get_terminal_writer().width_of_current_line))
             self._out.write_line(f"vf: {one_line(text)}")
             self._out.flush()
 
-    def add(self, report: pytest.TestReport, episode: Episode) -> None:
+    def add(self, nodeid: str, episode: Episode) -> None:
         self._progress.add(episode)
         self._rescored.add(episode)
         if episode.error:
             # A task's id is no part of a cause, but a line may also hold one by chance, as 127.0.0.1 does.
             line = episode.error.message.partition("\n")[0]
-            cause = self._cause_of_line.setdefault(line, line.replace(episode.task.id, ""))
-            self._causes[report.nodeid] = cause
+            self._causes[nodeid] = self._cause_of_line.setdefault(line, line.replace(episode.task.id, ""))
 
     def show_progress(self, nodeid: str) -> None:
-        self._ended += len(self._reporter.plan.items[nodeid].rollouts)
-        self._progress.show(self._ended, self._to_play)
+        self._ended += len(self._plan.items[nodeid].rollouts)
+        self._progress.show(self._ended)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> Any:
-        return None if report.failed else _STATUSES.get(getattr(report, "vf_status", ""))
+        is_final = report.passed or report.skipped  # a rerun plugin has an outcome of its own
+        return _STATUSES.get(getattr(report, "vf_status", "")) if is_final else None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self) -> Generator[None]:
@@ -109,14 +95,14 @@ class Terminal:
         if (cause := self._causes.get(report.nodeid)) is None:
             return True
         seen[cause] += 1
-        return seen[cause] <= (1 if self.stop_reason else _SHOWN_OF_EACH_ERROR)
+        return seen[cause] <= (1 if self._run.stop_reason else _SHOWN_OF_EACH_ERROR)
 
     def _write_table(self) -> None:
-        out, summary = self._out, self._reporter.summary
+        out, summary = self._out, self._run.summary
         if summary is None:
             return
         out.write_sep("=", "vf summary")
-        if self._reporter.settings.validating:
+        if self._run.settings.validating:
             for cell in summary.cells:
                 valid = (
                     f"{cell.episodes - cell.errors:,} of {count(cell.episodes + cell.missing, 'task')} valid"
@@ -130,11 +116,13 @@ class Terminal:
             out.write_line("\n".join(["", *table.aligned(rows, names=("from", "to", "rescored"))]))
         for gate in summary.gates:
             self._write_gate(gate, summary)
-        if self.stop_reason:
-            out.write_line(f"\nThe run was stopped. {self.stop_reason}", red=True, bold=True)
-        out.write_line(f"\nRecords: {self._reporter.place} (to browse them: vf view)")
-        if self.is_resumable and not self._reporter.settings.rescore:
-            resume = commands.with_flags(self._config, f"--vf-resume={self._reporter.place}")
+        for warning in self._run.warnings:
+            out.write_line(f"\nWARNING: {one_line(warning)}", yellow=True)
+        if self._run.stop_reason:
+            out.write_line(f"\nThe run was stopped. {self._run.stop_reason}", red=True, bold=True)
+        out.write_line(f"\nRecords: {self._run.writer.place} (to browse them: vf view)")
+        if self._run.is_resumable and not self._run.settings.rescore:
+            resume = commands.with_flags(self._config, f"--vf-resume={self._run.writer.place}")
             out.write_line(f"To play what has no score: {one_line(resume)}")
 
     def _write_gate(self, gate: Gate, summary: Summary) -> None:
@@ -146,7 +134,7 @@ class Terminal:
         for line in verdicts.details(gate):
             self._out.write_line(f"  {line}")
         if gate.lost_tasks:
-            plan, worst = self._reporter.plan, (gate.cell, gate.lost_tasks[0])
+            plan, worst = self._plan, (gate.cell, gate.lost_tasks[0])
             nodeid = next(
                 name for name, e in plan.items.items() if (plan.cells[e.cell].cell, e.task) == worst
             )

@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 
 from pytest_vf.plugin import options
-from pytest_vf.plugin.xdist.bridge import CONDUCTOR
+from pytest_vf.plugin.xdist.bridge import CONTROLLER
 
 
 class Unjudged:
@@ -14,7 +14,7 @@ class Unjudged:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         config = session.config
-        ran = config.option.collectonly or config.pluginmanager.hasplugin(CONDUCTOR)
+        ran = config.option.collectonly or config.pluginmanager.hasplugin(CONTROLLER)
         self._idle = not ran and session.exitstatus in (
             pytest.ExitCode.OK,
             pytest.ExitCode.NO_TESTS_COLLECTED,

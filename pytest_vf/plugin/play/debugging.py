@@ -3,18 +3,16 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from functools import partial
 from typing import Any
 
 import pytest
 
-from pytest_vf.episode.context import EpisodeContext
+from pytest_vf.episode.context import EpisodeContext, Shared
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.player import Player
-from pytest_vf.episode.state import blank_episode, own_copy
+from pytest_vf.episode.play import set_up
 from pytest_vf.errors import Fault
+from pytest_vf.notices import LISTENER
 from pytest_vf.plugin.collect.items import job_of
-from pytest_vf.plugin.play.logs import EpisodeLogs
 from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.text import one_line, printable
 
@@ -46,7 +44,7 @@ class _Debugging:
             some = "".join(f"\n  {one_line(item.nodeid)}" for item, _ in jobs[:5])
             raise pytest.UsageError(f"Name one task{', such as:' if some else ', by its node id.'}{some}")
         item, job = jobs[0]
-        EpisodeLogs(session.config, print)
+        LISTENER.set(print)
         try:
             item.ihook.pytest_runtest_setup(item=item)
             fixtures = {name: getattr(item, "funcargs", {})[name] for name in job.hooks.fixtures}
@@ -60,11 +58,8 @@ class _Debugging:
             raise pytest.UsageError(
                 "Nothing here uses a runtime. Name a harness that does, as in -docker-bash]."
             )
-        player = Player()
         async with AsyncExitStack() as stack:
-            stack.push_async_callback(player.close)
-            models = partial(player.upstreams.for_role, job, 0, None)
-            cast = EpisodeContext(player, job, blank_episode(job, 0), own_copy(job.task), fixtures, models)
-            await cast.set_up(stack)
-            assert cast.runtime
-            return await self._visit(cast.runtime)
+            stack.push_async_callback((shared := Shared()).close)
+            await set_up(context := EpisodeContext(shared, job, 0, fixtures), stack)
+            assert context.runtime
+            return await self._visit(context.runtime)

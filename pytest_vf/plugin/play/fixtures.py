@@ -1,40 +1,64 @@
 """An unreported setup before an episode starts: it may be skipped, and its hooks need their fixtures."""
 
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 import pytest
 
 from pytest_vf.plugin import private
 from pytest_vf.plugin.collect.items import PARAMETER
+from pytest_vf.plugin.play.groups import Group
 
 _LEAVE = (KeyboardInterrupt, pytest.exit.Exception)
 _SKIPPING = {"skip", "skipif", "xfail"}
 
 
-class Rehearsals:
+class NoSetup(NamedTuple):
+    error: BaseException
+    is_skip: bool
+
+
+class EpisodeFixtures:
+    """Function-scoped fixtures, such as an autouse one that patches, stay set up for a whole group."""
+
     def __init__(self) -> None:
+        self._held: ExitStack | None = None
         self._uneventful: set[Any] = set()
         """The collectors under which a setup has passed, and only pytest's own hooks had a say in it."""
 
-    def fixtures_for(self, item: Any, anchor: pytest.Item | None) -> dict[str, Any] | BaseException:
-        """Or what ended the setup. Those of a wider scope than the item's stay set up."""
+    def resolve(self, item: Any, group: Group | None) -> dict[str, Any] | NoSetup:
         if item.parent in self._uneventful and _is_bare(item):
             return {}
         hook = item.ihook
         setup = pytest.CallInfo.from_call(lambda: hook.pytest_runtest_setup(item=item), "setup", _LEAVE)
         # The teardown of tmp_path reads what this stashes.
-        hook.pytest_runtest_makereport(item=item, call=setup)
+        report = hook.pytest_runtest_makereport(item=item, call=setup)
+        if not setup.excinfo and not self._held:
+            self._hold(item)
         teardown = pytest.CallInfo.from_call(
-            lambda: hook.pytest_runtest_teardown(item=item, nextitem=anchor), "teardown", _LEAVE
+            lambda: hook.pytest_runtest_teardown(item=item, nextitem=group), "teardown", _LEAVE
         )
         values: dict[str, Any] = item.funcargs
         private.forget_fixtures(item)
         if excinfo := setup.excinfo or teardown.excinfo:
-            return excinfo.value
+            return NoSetup(excinfo.value, report.skipped)
         homes = (found.function.__module__ for found in hook.pytest_runtest_setup.get_hookimpls())
         if all(home.startswith(("_pytest.", "pytest_vf.")) for home in homes):
             self._uneventful.add(item.parent)
         return values
+
+    def release(self) -> None:
+        """Call this once no episode of the group is in flight."""
+        if held := self._held:
+            self._held = None
+            held.close()
+
+    def _hold(self, item: Any) -> None:
+        """pytest gives later items a fixture's cached value until its finalizers run."""
+        self._held = ExitStack()
+        for finalizer in private.take_finalizers(item):
+            self._held.callback(finalizer)
+        item.parent.addfinalizer(self._held.close)  # for a run that is interrupted
 
 
 def _is_bare(item: Any) -> bool:

@@ -2,7 +2,6 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable
 from contextvars import ContextVar
 
 import pytest
@@ -22,11 +21,9 @@ def start_log() -> deque[str]:
 
 
 class EpisodeLogs(logging.Handler):
-    def __init__(self, config: pytest.Config, on_notice: Callable[[str], None]) -> None:
+    def __init__(self, config: pytest.Config) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(levelname)-8s %(name)s: %(message)s"))
-        self._on_notice = on_notice
-        notices.setLevel(logging.INFO)
         logging.getLogger().addHandler(self)
         config.add_cleanup(lambda: logging.getLogger().removeHandler(self))
         if plugin := config.pluginmanager.getplugin("logging-plugin"):
@@ -37,9 +34,7 @@ class EpisodeLogs(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            if record.name == notices.name:
-                self._on_notice(record.getMessage())
-            elif (lines := _lines.get()) is not None:
+            if record.name != notices.name and (lines := _lines.get()) is not None:
                 lines.append(self.format(record))
         except Exception:  # as in every handler: a bad log call is not the caller's end
             self.handleError(record)

@@ -4,38 +4,32 @@ When pytest offers an episode, it is launched in the background and pytest is to
 When it ends, it goes through the stock protocol, whose call phase replays the result.
 """
 
+import asyncio
 import math
 from collections.abc import Callable, Generator, Mapping
-from concurrent.futures import InvalidStateError
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from queue import SimpleQueue
 from typing import Any
 
 import pytest
 
 from pytest_vf.config.settings import Config
-from pytest_vf.episode.descriptors import make_room_for
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.player import Player
 from pytest_vf.plugin import private
 from pytest_vf.plugin.collect.items import PARAMETER
-from pytest_vf.plugin.pacing import Bookings
-from pytest_vf.plugin.play.fixtures import Rehearsals
+from pytest_vf.plugin.play.async_fixtures import AsyncFixtures
+from pytest_vf.plugin.play.fixtures import EpisodeFixtures, NoSetup
+from pytest_vf.plugin.play.groups import Group, Groups
 from pytest_vf.plugin.play.logs import EpisodeLogs
 from pytest_vf.plugin.play.pending import PendingEpisode
-from pytest_vf.plugin.xdist.bridge import Message, channel_of
-from pytest_vf.run.background import Background
+from pytest_vf.plugin.xdist.bridge import channel_of
+from pytest_vf.run.background import BackgroundLoop, cancel_all
+from pytest_vf.run.messages import Note, Stop, decode, encode
 from pytest_vf.run.plan import Plan
 from pytest_vf.run.rescore import Rescore
+from pytest_vf.run.worker import Worker
 
 _BATCH = 32
-
-
-class Anchor(pytest.Item):
-    """Stands in for the unknown next item, so that teardown stops at its parent."""
-
-    def runtest(self) -> None:
-        raise AssertionError("An anchor is never run.")
 
 
 class OverlappedRunner:
@@ -47,158 +41,128 @@ class OverlappedRunner:
         settings: Config,
         rescore: Rescore | None,
     ) -> None:
-        self._session, self._jobs, self._plan, self._rescore = session, jobs, plan, rescore
+        self._session, self._jobs, self._plan = session, jobs, plan
         self._size: float = settings.concurrency
-        make_room_for(settings.concurrency)
-        private.keep_the_variable_of_the_current_test(session.config)
-        self._player = Player(let_through=(pytest.skip.Exception, pytest.exit.Exception))
-        self._bookings = Bookings(lambda message: self._inbox.put(message))
-        self._player.upstreams.pace = self._bookings.pace
-        if not rescore and not settings.validating:
-            for job in {job.hooks: job for job in jobs.values()}.values():
-                for role in job.roles:
-                    self._player.upstreams.check(job.resolved, role)
-        if settings.budget_cost or settings.budget_tokens:
-            self._player.meter.on_call = lambda *spent: self._inbox.put(("spent", spent))
-        self._background, self._rehearsals = Background(), Rehearsals()
-        self._flights: dict[str, PendingEpisode] = {}
-        self._inbox: SimpleQueue[PendingEpisode | Message | None] = SimpleQueue()
-        """Ended flights, messages for the conductor, and wake-up calls. Only pytest's thread reads it."""
+        self._inbox: SimpleQueue[PendingEpisode | Callable[[], None] | None] = SimpleQueue()
+        """Episodes that have ended, work for pytest's thread, and wake-up calls."""
+        self._pending: set[PendingEpisode] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
         self._reporting: PendingEpisode | None = None
-        self._stopped = False
         self._launched = 0
-        self._anchors: dict[Any, Anchor] = {}
         self._position: private.WorkerPosition | None = None
-        self._send = self._connect(plan, settings)
-        EpisodeLogs(session.config, lambda text: self._inbox.put(("note", text)))
+        self._attach: Callable[[], None] = lambda: None
+        self._worker = worker = self._connect(settings, rescore)
+        worker.shared.let_through = (pytest.skip.Exception, pytest.exit.Exception)
+        worker.errors_may_repeat, worker.on_last_word = True, lambda: self._inbox.put(None)
+        self._loop, self._fixtures = BackgroundLoop(), EpisodeFixtures()
+        self._groups = Groups(jobs, lambda text: worker.send(Note(text)))
+        private.keep_the_variable_of_the_current_test(session.config)
+        EpisodeLogs(session.config)
+        session.config.pluginmanager.register(AsyncFixtures(jobs, self._loop, lambda: worker.is_stalled))
         session.config.pluginmanager.register(self)
 
-    def _connect(self, plan: Plan, settings: Config) -> Callable[[Message], None]:
+    def _connect(self, settings: Config, rescore: Rescore | None) -> Worker:
         if (channel := channel_of(self._session.config)) is None:
-            from pytest_vf.plugin.controller import Conductor
+            from pytest_vf.plugin.controller import Controller
 
-            conductor = Conductor(self._session, plan, settings, alone_with=self._receive)
-            return lambda message: conductor.scheduler.receive(self._receive, message)
-        if any(cell.rules.early_stop for cell in plan.cells):
+            controller = Controller(self._session, self._plan, settings)
+            (worker := Worker.beside(controller.run, rescore)).check(self._jobs.values())
+            controller.defer, self._attach = self._inbox.put, lambda: controller.attach(worker.receive)
+            return worker
+        if any(cell.rules.early_stop for cell in self._plan.cells):
             self._size = math.inf  # slots are granted in order, so every episode must be able to ask
         self._position = private.WorkerPosition(self._session)
-        channel.setcallback(self._receive, endmarker=("stop", None))
-        channel.send(("plan", plan.model_dump_json()))
-        return channel.send
+        worker = Worker(settings, lambda message: channel.send(encode(message)), rescore)
+        worker.check(self._jobs.values())
+        private.send_one_at_a_time(channel.gateway)
+        channel.setcallback(lambda data: worker.receive(decode(data)), endmarker=encode(Stop()))
+        channel.send(("plan", self._plan.model_dump_json()))
+        return worker
 
-    def _receive(self, message: Message) -> None:
-        """Called on any thread."""
-        match message:
-            case ("grant", nodeid) if flight := self._flights.get(nodeid):
-                with suppress(InvalidStateError):  # it was cancelled meanwhile
-                    flight.slot.set_result(None)
-            case ("drop", nodeid) if flight := self._flights.get(nodeid):
-                flight.slot.cancel()
-            case ("booked", (ticket, delay)):
-                self._bookings.confirm(ticket, delay)
-            case ("wind_down", _):
-                self._player.meter.exhausted = True
-                self._inbox.put(None)
-            case ("begin", local_models):
-                self._player.upstreams.local = local_models
-            case ("stop", _):
-                self._stopped = True
-                self._inbox.put(None)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        if not session.testsfailed or session.config.option.continue_on_collection_errors:
+            self._attach()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
         if self._reporting or item not in self._jobs:
             return None
-        anchor = self._anchor_of(item)
-        if self._wait_for_room(anchor):
-            self._launch(item, anchor)
-        if self._anchor_of(nextitem) is not anchor:
-            self._report_until(lambda: not self._flights, anchor, nextitem)
+        group = self._groups.of(item)
+        if self._wait_for_room(group):
+            self._launched += 1
+            fixtures = self._fixtures.resolve(item, group)
+            rules = self._plan.cells[self._plan.items[item.nodeid].cell].rules
+            self._pending.add(pending := PendingEpisode(item, self._jobs[item], rules.strict))
+            self._start(pending, fixtures)
+        if self._groups.of(nextitem) is not group:
+            self._report_until(lambda: not self._pending, group, nextitem)
+            self._fixtures.release()
             private.tear_down_for(self._session, nextitem)
         return True
 
-    def _wait_for_room(self, anchor: Anchor | None) -> bool:
+    def _wait_for_room(self, group: Group | None) -> bool:
         """Reports and launches take turns in batches.
 
         Whole windows would move in waves that wait for each other, and single episodes cost more CPU.
         """
-        if self._launched % _BATCH and len(self._flights) < self._size and not self._is_ending:
+        if self._launched % _BATCH and len(self._pending) < self._size and not self._is_ending:
             return True
-        enough = min(len(self._flights), self._size) - _BATCH
+        enough = min(len(self._pending), self._size) - _BATCH
         self._launched = 0
-        return self._report_until(lambda: len(self._flights) < self._size, anchor, anchor, enough)
+        return self._report_until(lambda: len(self._pending) < self._size, group, group, enough)
 
-    def _anchor_of(self, item: pytest.Item | None) -> Anchor | None:
-        """Episodes overlap only if they share an anchor, and so all that must stay set up."""
-        if item not in self._jobs:
-            return None
-        assert item
-        scopes = set(private.fixture_scopes(item).values())
-        parent = self._session if scopes <= {"session", "function"} else item.parent
-        assert parent
-        if parent not in self._anchors:
-            self._anchors[parent] = Anchor.from_parent(parent, name="anchor")
-        return self._anchors[parent]
+    def _start(self, pending: PendingEpisode, values: Mapping[str, Any] | NoSetup) -> None:
+        job, name = pending.job, pending.item.nodeid
+        fixtures = values if isinstance(values, NoSetup) else {n: values[n] for n in job.hooks.fixtures}
+        ticket = self._worker.ask(name, self._plan.items[name].cell, job)
 
-    def _launch(self, item: pytest.Item, anchor: Anchor | None) -> None:
-        self._launched += 1
-        fixtures = self._rehearsals.fixtures_for(item, anchor)
-        rules = self._plan.cells[self._plan.items[item.nodeid].cell].rules
-        flight = self._flights[item.nodeid] = PendingEpisode(item, self._jobs[item], rules.strict)
-        self._send(("ask", item.nodeid))
-        if isinstance(fixtures, BaseException):
-            flight.result = fixtures
-            self._inbox.put(flight)
-        else:
-            self._start(flight, fixtures)
+        def begin() -> None:
+            self._tasks.add(task := asyncio.create_task(pending.play(self._worker, ticket, fixtures)))
+            task.add_done_callback(self._tasks.discard)
+            task.add_done_callback(lambda _: self._inbox.put(pending))
 
-    def _start(self, flight: PendingEpisode, values: Mapping[str, Any]) -> None:
-        fixtures = {name: values[name] for name in flight.job.hooks.fixtures}
-        work = flight.play(self._player, fixtures, self._rescore)
-        self._background.start(work, on_done=lambda: self._inbox.put(flight))
+        self._loop.call(begin)
 
     def _report_until(
-        self,
-        condition: Callable[[], bool],
-        anchor: Anchor | None,
-        last: pytest.Item | None,
-        enough: float = -1,
+        self, condition: Callable[[], bool], group: Group | None, last: pytest.Item | None, enough: float = -1
     ) -> bool:
         """Report episodes as they end. False if the run stops first."""
+        worker = self._worker
         while not (self._session.shouldfail or self._session.shouldstop):
-            if self._stopped and self._flights:
-                self._background.cancel_all()
-            if winding_down := self._player.meter.exhausted:
-                for flight in self._flights.values():
-                    flight.slot.cancel()  # which leaves those alone that have begun
-            if len(self._flights) <= enough and not self._is_ending:
+            if is_stopped := worker.is_stopped:
+                self._cancel_all()
+            if len(self._pending) <= enough and not self._is_ending:
                 return True
             if self._inbox.empty():
-                if self._stopped or (winding_down and not self._flights):
-                    self._flights.clear()
+                if is_stopped or (worker.is_ending and not self._pending):
+                    self._pending.clear()
                     break
-                if not winding_down and condition():
+                if not worker.is_ending and condition():
                     return True
             arrival = self._inbox.get()
             if isinstance(arrival, PendingEpisode):
-                del self._flights[arrival.item.nodeid]
+                self._pending.discard(arrival)
                 if arrival.result is not None:
-                    self._report(arrival, anchor if self._flights else last)
+                    self._report(arrival, group if self._pending else last)
             elif arrival:
-                self._send(arrival)
-        self._background.cancel_all()
+                arrival()
+        self._cancel_all()
         return False
 
     @property
     def _is_ending(self) -> bool:
-        session = self._session
-        return bool(session.shouldfail or session.shouldstop or self._stopped or self._player.meter.exhausted)
+        return bool(self._session.shouldfail or self._session.shouldstop or self._worker.is_ending)
 
-    def _report(self, flight: PendingEpisode, nextitem: pytest.Item | None) -> None:
-        self._reporting = flight
+    def _cancel_all(self) -> None:
+        if self._pending or self._tasks:
+            self._loop.clean_up(cancel_all(self._tasks), lambda: self._worker.is_stalled)
+
+    def _report(self, pending: PendingEpisode, nextitem: pytest.Item | None) -> None:
+        self._reporting = pending
         try:
-            with self._position.at(flight.item) if self._position else nullcontext():
-                self._session.config.hook.pytest_runtest_protocol(item=flight.item, nextitem=nextitem)
+            with self._position.at(pending.item) if self._position else nullcontext():
+                self._session.config.hook.pytest_runtest_protocol(item=pending.item, nextitem=nextitem)
         finally:
             self._reporting = None
 
@@ -209,22 +173,19 @@ class OverlappedRunner:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self) -> bool | None:
-        if (flight := self._reporting) is None:
+        __tracebackhide__ = True
+        if (pending := self._reporting) is None:
             return None
-        # A rerun plugin is asking again. Playing a scored episode again would inflate the mean.
-        if flight.replayed and not flight.is_scored:
-            self._play_again(flight)
-        flight.replay()
+        if pending.is_due_again:  # a rerun plugin asks for it, or its setup failed only the first time
+            self._play_again(pending)
+        pending.replay()
         return True
 
-    def _play_again(self, flight: PendingEpisode) -> None:
-        self._start(flight, getattr(flight.item, "funcargs", {}))
+    def _play_again(self, pending: PendingEpisode) -> None:
+        self._start(pending, getattr(pending.item, "funcargs", {}))
         others = []
-        while (arrival := self._inbox.get()) is not flight:
-            if isinstance(arrival, tuple):
-                self._send(arrival)
-            else:
-                others.append(arrival)
+        while not self._worker.is_stopped and (arrival := self._inbox.get()) is not pending:
+            others.append(arrival)
         for other in others:
             self._inbox.put(other)
 
@@ -237,16 +198,25 @@ class OverlappedRunner:
             self._reporting.attach_to(report, call)
         return report
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
-        if nextitem is None:  # after -x pytest drops every fixture, so episodes must end first
-            self._background.cancel_all()
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> Generator[None]:
+        try:
+            if not isinstance(nextitem, Group):  # after -x too, when episodes are still in flight
+                self._cancel_all()
+                self._fixtures.release()
+        finally:
+            yield
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
         """An episode keeps its own time: pytest-timeout's alarm would hit whichever item is offered."""
         return item in self._jobs or None
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self) -> None:
-        self._background.close(self._player.close)
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionfinish(self) -> Generator[None]:
+        self._cancel_all()
+        try:
+            yield  # pytest tears down what is left, which may need the loop
+        finally:
+            self._loop.clean_up(self._worker.close(), lambda: self._worker.is_stalled)
+            self._loop.close()

@@ -2,73 +2,71 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
 
 import pytest
 
 from pytest_vf.config.secrets import keys_in, redact
+from pytest_vf.episode.context import Fixtures
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.player import Outcome, Player
-from pytest_vf.episode.scoring import fail
-from pytest_vf.episode.state import blank_episode
+from pytest_vf.episode.play import Outcome
 from pytest_vf.errors import Fault, describe
-from pytest_vf.interception.meter import Abandoned
 from pytest_vf.plugin import private
+from pytest_vf.plugin.play.fixtures import NoSetup
 from pytest_vf.plugin.play.logs import start_log
 from pytest_vf.records.episode import Episode
-from pytest_vf.records.folder import to_line
 from pytest_vf.report.transcript import explain_episode
-from pytest_vf.run.rescore import Rescore
+from pytest_vf.run.worker import Ticket, Worker
 from pytest_vf.text import printable
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class PendingEpisode:
     item: pytest.Item
     job: Job
     strict: bool
-    slot: Future[None] = field(default_factory=Future)
     result: Outcome | BaseException | None = None
     """None until the episode ends, and for ever if it is cancelled."""
-    replayed: bool = False
+    is_due_again: bool = False
+    """Whether the next call phase must play it. A scored episode never is, as that would inflate the mean."""
     _span: tuple[float, float] | None = None
-    _log: Sequence[str] = field(default=(), repr=False)
+    _log: Sequence[str] = field(default=())
 
-    async def play(self, player: Player, fixtures: Mapping[str, Any], rescore: Rescore | None) -> None:
-        if not self.slot.done() or self.slot.cancelled():
-            await asyncio.wrap_future(self.slot)
-        start, self._log = time.time(), start_log()
+    async def play(self, worker: Worker, ticket: Ticket, fixtures: Fixtures | NoSetup) -> None:
+        self._log = start_log()
         try:
-            if rescore:
-                self.result = await player.rescore(self.job, fixtures, rescore.episodes_of(self.job))
+            if isinstance(fixtures, NoSetup):
+                outcome = await worker.in_slot(ticket, partial(_unplayed, fixtures))
             else:
-                act = player.validate if self.job.resolved.config.validating else player.play
-                self.result = await act(self.job, fixtures, private.timeout_of(self.item))
+                outcome = await worker.play(ticket, fixtures, private.timeout_of(self.item))
         except asyncio.CancelledError:
             raise
-        except Abandoned:
-            return
         except BaseException as error:  # pytest.skip, or a bug of ours
             self.result = error
-        self._span = (start, time.time())
-
-    @property
-    def is_scored(self) -> bool:
-        return isinstance(self.result, Outcome) and not any(e.error for e in self.result.episodes)
+            return
+        if outcome:
+            self.result, self.is_due_again = outcome, isinstance(fixtures, NoSetup)
+            now, played = time.time(), sum(episode.timing.total for episode in outcome.episodes)
+            self._span = (now - played, now)
 
     def replay(self) -> None:
         """End the test's call as the episode ended."""
-        self.replayed = True
+        __tracebackhide__ = True
         if isinstance(self.result, BaseException):
+            self.is_due_again = True
             raise self.result
-        assert self.result
-        episode = _worst(self.result)
+        if not (self.result and self.result.episodes):
+            pytest.skip("its first setup was skipped")
+        episode, fault = _worst(self.result), self.result.fault
+        self.is_due_again = episode.error is not None
         if episode.error:
+            if fault and fault.__cause__ and self.item.config.getoption("usepdb", False):
+                raise fault.__cause__  # whose traceback ends in the user's code
             headline = f"{episode.error.kind} error: {episode.error.message}"
         elif self.strict and episode.status == "unsolved":
+            private.forbid_reruns(self.item)
             parts = ", ".join(f"{name} {part.score:g}" for name, part in episode.rewards.items())
             headline = f"unsolved: the reward is {episode.reward:g}, under {self.job.solved_at:g} ({parts})"
         else:
@@ -76,7 +74,6 @@ class PendingEpisode:
         pytest.fail(explain_episode(headline, episode), pytrace=False)
 
     def attach_to(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
-        """Put the record on the report, which takes it to the controller."""
         if report.failed and keys_in(text := report.longreprtext):  # --showlocals shows the replies
             report.longrepr = redact(text)
         if call.when == "call" and self._span:
@@ -84,22 +81,15 @@ class PendingEpisode:
             report.duration = report.stop - report.start
             if self._log and report.failed:
                 report.sections.append(("Captured log episode", printable(redact("\n".join(self._log)))))
-        if call.when == "call" and isinstance(self.result, Outcome):
-            outcome = self.result
-        elif call.when != "teardown" and call.excinfo and report.failed:
-            outcome = Outcome([blank_episode(self.job, rollout) for rollout in self.job.rollouts])
-            for episode in outcome.episodes:
-                fail(
-                    episode,
-                    Fault("task" if call.when == "setup" else "runner", describe(call.excinfo.value)),
-                    None,
-                )
-        else:
-            return
-        status = "valid" if self.is_scored and self.job.resolved.config.validating else _worst(outcome).status
-        vars(report).update(
-            vf_records=list(map(to_line, outcome.episodes)), vf_status=status, vf_fatal=outcome.fatal
-        )
+        if isinstance(self.result, Outcome) and self.result.episodes:
+            is_scored = self.result.is_scored
+            if call.when == "call" or (call.when == "setup" and report.failed and not is_scored):
+                is_valid = is_scored and self.job.resolved.config.validating
+                vars(report)["vf_status"] = "valid" if is_valid else _worst(self.result).status
+
+
+async def _unplayed(setup: NoSetup, job: Job) -> Outcome:
+    return Outcome([]) if setup.is_skip else Outcome.broken(job, Fault("task", describe(setup.error)))
 
 
 def _worst(outcome: Outcome) -> Episode:

@@ -1,4 +1,4 @@
-"""Under xdist, connects each worker's window to the controller's conductor.
+"""Under xdist, connects each worker to the run in the controller.
 
 It is there for every run with `-n`, so it loads nothing until a worker reports episodes.
 """
@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_vf.plugin.controller import Conductor
+    from pytest_vf.plugin.controller import Controller
 
-Message = tuple[str, Any]
-"""A window sends `plan`, `refused`, `ask`, `book`, `spent` and `note`.
-The scheduler sends `begin`, `grant`, `drop`, `booked`, `wind_down` and `stop`."""
-Recipient = Callable[[Message], None]
-CONDUCTOR = "vf-conductor"
+Data = tuple[Any, ...]
+"""A worker first sends `("plan", JSON)` or `("refused", REASON)`. The rest is from `run.messages`."""
+CONTROLLER = "vf-controller"
 _KEY = "vf_channel"
 _DONE = "vf_done"
 
 
 class Channel(Protocol):
-    def send(self, message: Message, /) -> None: ...
-    def setcallback(self, callback: Recipient, endmarker: Message = ...) -> None: ...
+    gateway: Any
+
+    def send(self, data: Data, /) -> None: ...
+    def setcallback(self, callback: Callable[[Data], None], endmarker: Data = ...) -> None: ...
 
 
 def channel_of(config: pytest.Config) -> Channel | None:
@@ -42,51 +42,44 @@ def done_at_start(config: pytest.Config) -> list[str] | None:
 class XdistBridge:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._recipients: dict[Any, Recipient] = {}
-        self._greetings: dict[Any, Message] = {}
-        self._conductor: Conductor | None = None
+        self._links: dict[Any, Link] = {}
+        self._controller: Controller | None = None
         self._plan: str | None = None
 
     def pytest_configure_node(self, node: Any) -> None:
-        channel = node.workerinput[_KEY] = node.gateway.newchannel()
-        node.workerinput[_DONE] = self._conductor.plan.done if self._conductor else None
-        channel.setcallback(partial(self._receive, node))
-        self._recipients[node] = partial(_send, channel)
-
-    def _receive(self, node: Any, message: Message) -> None:
-        """Called on execnet's threads."""
-        if message[0] in ("plan", "refused"):
-            self._greetings[node] = message
-        elif self._conductor:
-            self._conductor.scheduler.receive(self._recipients[node], message)
+        link = self._links[node] = Link(node.gateway.newchannel())
+        node.workerinput[_KEY] = link.channel
+        node.workerinput[_DONE] = self._controller.plan.done if self._controller else None
 
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
-        kind, text = self._greetings.pop(node, (None, ""))
+        kind, text = (link := self._links[node]).greeting
         if kind == "refused":
             raise pytest.UsageError(text)
         if kind == "plan":
-            self._conductor = self._conductor or self._start_conductor(text)
+            self._controller = self._controller or self._start_controller(text)
             if text != self._plan:
                 raise pytest.UsageError(
                     "The workers loaded different tasks or settings. Seed whatever is random in `load`, "
                     "and give every host the same files and VF_* variables."
                 )
-            self._admit_host(node, self._conductor)
-            self._conductor.welcome(self._recipients[node])
+            self._admit_host(node, self._controller)
+            link.connect(self._controller)
 
-    def _admit_host(self, node: Any, conductor: "Conductor") -> None:
+    def _admit_host(self, node: Any, controller: "Controller") -> None:
         from pytest_vf.plugin.xdist import remotes
 
         if remotes.is_remote(node.gateway.spec):
-            if any(model.startswith("local:") for cell in conductor.plan.cells for model in cell.live_models):
+            if any(
+                model.startswith("local:") for cell in controller.plan.cells for model in cell.live_models
+            ):
                 raise pytest.UsageError(
                     "A local: model serves only this machine. Serve it, and use --vf-base-url."
                 )
             remotes.watch(node.gateway)
 
-    def _start_conductor(self, plan: str) -> "Conductor":
+    def _start_controller(self, plan: str) -> "Controller":
         from pytest_vf.plugin import options
-        from pytest_vf.plugin.controller import Conductor
+        from pytest_vf.plugin.controller import Controller
         from pytest_vf.plugin.xdist import remotes
         from pytest_vf.plugin.xdist.crashes import CrashRecovery
         from pytest_vf.run.plan import Plan
@@ -98,11 +91,36 @@ class XdistBridge:
         self._plan = plan
         self._config.pluginmanager.register(remotes.Hosts(self._config))
         session = self._config.pluginmanager.getplugin("session")
-        conductor = Conductor(session, Plan.model_validate_json(plan), options.layers(self._config).resolve())
-        self._config.pluginmanager.register(CrashRecovery(self._config, conductor, self._recipients))
-        return conductor
+        settings = options.layers(self._config).resolve()
+        controller = Controller(session, Plan.model_validate_json(plan), settings)
+        self._config.pluginmanager.register(CrashRecovery(self._config, controller, self._links))
+        return controller
 
 
-def _send(channel: Channel, message: Message) -> None:
-    with suppress(OSError):  # the worker is gone
-        channel.send(message)
+class Link:
+    """One worker, as the controller sees it. Its messages arrive on execnet's threads."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.greeting: Data = ("", "")
+        self.taken: dict[str, None] = {}
+        """The episodes that it has asked to play, and has not reported yet."""
+        self._deliver: Callable[[Data], None] = partial(setattr, self, "greeting")
+        channel.setcallback(lambda data: self._deliver(data))
+
+    def connect(self, controller: "Controller") -> None:
+        from pytest_vf.plugin.private import send_one_at_a_time
+        from pytest_vf.run.messages import Ask, ToWorker, decode, encode
+
+        def send(message: ToWorker) -> None:
+            with suppress(OSError):  # the worker is gone
+                self.channel.send(encode(message))
+
+        def deliver(data: Data) -> None:
+            if isinstance(message := decode(data), Ask):
+                self.taken[message.name] = None
+            controller.run.receive(send, message)
+
+        self.recipient, self._deliver, self.greeting = send, deliver, ("", "")
+        send_one_at_a_time(self.channel.gateway)
+        controller.attach(send)

@@ -7,10 +7,11 @@ from typing import Any
 
 import pytest
 
-from pytest_vf.plugin.controller import Conductor
-from pytest_vf.plugin.xdist.bridge import Recipient
+from pytest_vf.plugin.controller import Controller
+from pytest_vf.plugin.xdist.bridge import Link
 from pytest_vf.records.episode import Episode, Error, TaskRecord
 from pytest_vf.records.folder import to_line
+from pytest_vf.run.messages import Ended
 from pytest_vf.text import count
 
 _LOSSES_TO_RUN_ALONE = 2
@@ -18,27 +19,37 @@ _KILLER = "This episode killed its worker, also when it ran alone."
 
 
 class CrashRecovery:
-    def __init__(self, config: pytest.Config, conductor: Conductor, windows: Mapping[Any, Recipient]) -> None:
-        self._config, self._conductor, self._windows = config, conductor, windows
+    def __init__(self, config: pytest.Config, controller: Controller, links: Mapping[Any, Link]) -> None:
+        self._config, self._controller, self._links = config, controller, links
         self._losses: Counter[str] = Counter()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        if self._controller.run.is_finished(nodeid):
+            for link in self._links.values():
+                link.taken.pop(nodeid, None)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> bool | None:
-        scheduler = self._conductor.scheduler
-        running, waiting = scheduler.evict(self._windows[report.node])
-        is_episode = crashitem in self._conductor.plan.items
-        if is_episode and crashitem not in {*running, *waiting, *scheduler.finished}:
-            running = running or [crashitem] * (not waiting)  # with nothing in flight, its setup is to blame
-            waiting += [crashitem] * (crashitem not in running)
-        killers = [nodeid for nodeid in running if nodeid in scheduler.suspects]
+        run, link = self._controller.run, self._links[report.node]
+        running, taken = run.evict(link.recipient), list(link.taken)
+        is_episode = crashitem in self._controller.plan.items
+        if is_episode and crashitem not in taken and not run.is_finished(crashitem):
+            if all(map(run.is_finished, taken)):  # with nothing in flight, its setup is to blame
+                running = [crashitem]
+            taken.append(crashitem)
+        for killer in run.scheduler.suspects.intersection(running):
+            run.receive(link.recipient, Ended(killer, lines=self._error_records(killer)))
         self._losses.update(running)
-        scheduler.suspects.update(name for name in running if self._losses[name] >= _LOSSES_TO_RUN_ALONE)
-        again = [nodeid for nodeid in running + waiting if nodeid not in killers]
+        run.scheduler.suspects.update(name for name in running if self._losses[name] >= _LOSSES_TO_RUN_ALONE)
+        again = [nodeid for nodeid in taken if not run.is_finished(nodeid)]
         with suppress(NotImplementedError):  # under --dist=loadscope they stay missing
             for nodeid in reversed(again):
                 sched.mark_test_pending(nodeid)
-        for nodeid in killers:
-            self._fail(nodeid, report)
+        for nodeid in taken:
+            if status := self._controller.unreported.get(nodeid):
+                self._report(nodeid, status, report.node)
+        link.taken.clear()
         if not is_episode:
             return None
         # xdist logs this report whatever we do, and it blames the item that happened to be offered.
@@ -46,13 +57,18 @@ class CrashRecovery:
         vars(report).update(outcome="skipped", when="setup", longrepr=("", 0, reason), vf_status="requeued")
         return True
 
-    def _fail(self, nodeid: str, crash: Any) -> None:
-        plan = self._conductor.plan
+    def _error_records(self, nodeid: str) -> tuple[str, ...]:
+        plan = self._controller.plan
         planned = plan.items[nodeid]
         task = TaskRecord(id=planned.task, hash=planned.hash, data={})
         fields = {**plan.cells[planned.cell].cell._asdict(), "error": Error(kind="runner", message=_KILLER)}
-        lines = [to_line(Episode(**fields, task=task, rollout=rollout)) for rollout in planned.rollouts]
+        return tuple(to_line(Episode(**fields, task=task, rollout=rollout)) for rollout in planned.rollouts)
+
+    def _report(self, nodeid: str, status: str, node: Any) -> None:
+        """For an episode that is stored, and that its worker did not live to report."""
         location = (nodeid.partition("::")[0], None, nodeid.partition("::")[2])
-        report = pytest.TestReport(nodeid, location, {}, "failed", f"runner error: {_KILLER}", "call")
-        vars(report).update(node=crash.node, vf_records=lines, vf_status="error")
+        report = pytest.TestReport(nodeid, location, {}, "passed", None, "call", node=node, vf_status=status)
+        if status == "error":
+            report.outcome, report.longrepr = "failed", f"runner error: {_KILLER}"
         self._config.hook.pytest_runtest_logreport(report=report)
+        self._config.hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)

@@ -1,0 +1,245 @@
+"""A run from a script or a notebook."""
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pytest_vf.agents.function import harness_of
+from pytest_vf.agents.harness import Harness
+from pytest_vf.config.sources import Layers, read_layers
+from pytest_vf.episode.tasksets import Source, class_of
+from pytest_vf.errors import ConfigError, DataError
+from pytest_vf.records.episode import Episode
+from pytest_vf.records.folder import RunFolder
+from pytest_vf.records.summary import Summary
+from pytest_vf.report import verdicts
+from pytest_vf.report.progress import ProgressBar
+from pytest_vf.run.axes import Axes
+from pytest_vf.run.background import BackgroundLoop, cancel_all
+from pytest_vf.run.plan import Origin
+from pytest_vf.run.planning import Selection, in_order_of_play, make_plan
+from pytest_vf.run.resume import with_inherited
+from pytest_vf.run.run import Observer, Run
+from pytest_vf.run.worker import Worker
+from pytest_vf.tasks.task import Task
+from pytest_vf.tasks.taskset import Taskset
+from pytest_vf.text import printable
+
+Agent = str | Callable[..., Any] | type[Harness] | Harness
+Model = str | list[str] | None
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A finished run. Iterating over it reads its episodes from disk, and printing it shows its table."""
+
+    path: Path
+    summary: Summary
+    passed: bool
+    """Whether pytest would exit with 0: every episode was scored, and no gate failed."""
+    _remarks: tuple[str, ...] = ()
+
+    def __iter__(self) -> Iterator[Episode]:
+        return RunFolder(self.path).episodes()
+
+    def __len__(self) -> int:
+        return sum(cell.episodes for cell in self.summary.cells)
+
+    def __bool__(self) -> bool:
+        """So that `assert vf.evaluate(...)` cannot pass a failed run."""
+        return self.passed
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return "\n".join([*verdicts.summary_lines(self.summary), "", *self._remarks, f"Records: {self.path}"])
+
+
+def evaluate(
+    taskset_or_tasks: Source | Iterable[Task], model: Model = None, agent: Agent | None = None, **config: Any
+) -> Result:
+    """Play a taskset or a list of tasks without pytest, store the run, and apply its gates.
+
+    `agent` is a harness: its name, a function or a `vf.Harness`. The other arguments are config keys.
+
+        result = vf.evaluate(Arithmetic, model="openai:gpt-4o-mini", rollouts=4, min_reward=0.8)
+    """
+    with closing(_Evaluation(taskset_or_tasks, model, agent, config)) as evaluation:
+        loop, worker, over = _shared_loop(), evaluation.worker, threading.Event()
+        worker.on_last_word = lambda: over.set() if worker.is_stopped else None
+        (playing := loop.submit(evaluation.play())).add_done_callback(lambda _: over.set())
+        try:
+            over.wait()
+            if playing.done():
+                playing.result()
+        finally:
+            evaluation.run.stop()
+            loop.clean_up(evaluation.end(), lambda: worker.is_stalled)
+            if worker.is_stalled:
+                _shared_loop.cache_clear()
+            result = evaluation.result()
+        return result
+
+
+async def evaluate_async(
+    taskset_or_tasks: Source | Iterable[Task], model: Model = None, agent: Agent | None = None, **config: Any
+) -> Result:
+    """Like `evaluate`, but on the running event loop, so hooks may use clients that were made on it."""
+    with closing(_Evaluation(taskset_or_tasks, model, agent, config)) as evaluation:
+        loop, worker, stopped = asyncio.get_running_loop(), evaluation.worker, asyncio.Event()
+        worker.on_last_word = lambda: loop.call_soon_threadsafe(stopped.set) if worker.is_stopped else None
+        either: set[asyncio.Task[Any]] = {asyncio.create_task(w) for w in (evaluation.play(), stopped.wait())}
+        try:
+            for task in (await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED))[0]:
+                task.result()
+        finally:
+            evaluation.run.stop()
+            await evaluation.end()
+            await cancel_all(either)
+            result = evaluation.result()
+        return result
+
+
+@cache
+def _shared_loop() -> BackgroundLoop:
+    """One for all calls, since an agent's async client works only on the loop that first used it."""
+    return BackgroundLoop()
+
+
+class _Evaluation(Observer):
+    def __init__(
+        self, tasks: Source | Iterable[Task], model: Model, agent: Agent | None, keys: dict[str, Any]
+    ) -> None:
+        source, keys = _taskset_of(tasks), _plain(keys) | ({"model": model} if model else {})
+        own_harnesses = _name_the_harness(agent, keys)
+        axes = Axes(layers := _layers_of(keys))
+        axes.own_harnesses = own_harnesses
+        offers = axes.offers(source, owner := class_of(source).__name__)
+        jobs = {f"{owner}[{text}]": job for offer in offers for text, job in offer.jobs.items()}
+        for job in {job.hooks: job for job in jobs.values()}.values():
+            job.refuse_fixtures()
+        origin = Origin(Path.cwd(), Path.cwd(), "", layers.given, _as_call)
+        selection = Selection({name: jobs[name] for name in in_order_of_play(jobs, axes)})
+        self._plan, rescore = make_plan(axes, selection, origin)
+        self._plan.notes += axes.stray_keys()
+        self._jobs, self._tasks = jobs, set[asyncio.Task[None]]()
+        self._progress = ProgressBar(self._plan.episodes_left, sys.stderr)
+        self.run = Run(axes.config, self)
+        self.worker = Worker.beside(self.run, rescore)
+        if pytest := sys.modules.get("pytest"):  # a hook that is written for pytest may skip
+            self.worker.shared.let_through = (pytest.skip.Exception,)
+        self.worker.check(jobs.values())
+        try:
+            self.run.begin(self._plan, origin)
+        except BaseException:
+            self.close()
+            raise
+        self.run.attach(self.worker.receive)
+
+    def note(self, text: str) -> None:
+        self._progress.note(text)
+
+    def episode(self, name: str, episode: Episode) -> None:
+        self._progress.add(episode)
+
+    async def play(self) -> None:
+        room, done = asyncio.Semaphore(self.run.settings.concurrency), set(self._plan.done)
+        async with asyncio.TaskGroup() as group:
+            for name in (name for name in self._plan.items if name not in done):
+                await room.acquire()
+                if self.worker.is_ending:
+                    break
+                self._tasks.add(task := group.create_task(self._play_one(name)))
+                task.add_done_callback(self._tasks.discard)
+                task.add_done_callback(lambda _: room.release())
+
+    async def _play_one(self, name: str) -> None:
+        job = self._jobs[name]
+        if (reason := self._plan.skipped.get(name) or job.obstacle()) is None:
+            try:
+                await self.worker.play(self.worker.ask(name, self._plan.items[name].cell, job), {})
+                return
+            except self.worker.shared.let_through as skip:
+                reason = str(skip)
+        self.note(f"skipping: {reason}")
+        self.run.settle(name, skipped=True)
+
+    async def end(self) -> None:
+        await cancel_all(self._tasks)
+        await self.worker.close()
+
+    def result(self) -> Result:
+        run = self.run
+        summary = run.finish()
+        self._progress.close()
+        remarks = [*run.warnings, *([f"The run was stopped. {run.stop_reason}"] if run.stop_reason else [])]
+        with suppress(StopIteration, DataError):
+            errors = (e for e in run.writer.folder.episodes() if e.error)
+            if any(cell.errors for cell in summary.cells) and (error := next(errors).error):
+                remarks.insert(0, f"The first {error.kind} error: {error.message}")
+        if run.is_resumable and not run.settings.rescore:
+            remarks.append(f"To play what has no score: {_as_call({'resume': str(run.writer.place)})}")
+        for remark in remarks:
+            self._progress.note(remark)
+        return Result(run.writer.folder.path, summary, run.passed, tuple(map(printable, remarks)))
+
+    def close(self) -> None:
+        self.run.close()
+
+
+def _taskset_of(given: Source | Iterable[Task]) -> Source:
+    if isinstance(given, Taskset) or (isinstance(given, type) and issubclass(given, Taskset)):
+        return given
+    is_many = isinstance(given, Iterable) and not isinstance(given, Task | str)
+    tasks: list[Any] = list(given) if is_many else [given]
+    if not tasks or not all(isinstance(task, Task) for task in tasks):
+        raise DataError("evaluate takes a vf.Taskset, or one or more objects of a subclass of vf.Task.")
+    kind = type(tasks[0])
+    return type(kind.__name__, (Taskset,), {"load": lambda _: tasks, "__module__": kind.__module__})
+
+
+def _name_the_harness(agent: Agent | None, keys: dict[str, Any]) -> dict[str, type[Harness]]:
+    """Put the agent into `keys`, and give its class if its name will not lead to that."""
+    if agent is None:
+        return {}
+    if "harness" in keys:
+        raise ConfigError("Give agent or harness, not both.")
+    if isinstance(agent, str):
+        keys["harness"] = agent
+        return {}
+    name = keys["harness"] = f"python:{getattr(agent, '__name__', type(agent).__name__)}"
+    if isinstance(agent, Harness):
+        own = {type(agent).__name__: agent.model_dump(exclude_unset=True, mode="json")}
+        keys["harnesses"] = keys.get("harnesses", {}) | own
+        return {name: type(agent)}
+    return {
+        name: agent if isinstance(agent, type) and issubclass(agent, Harness) else harness_of(agent, name)
+    }
+
+
+def _layers_of(keys: dict[str, Any]) -> Layers:
+    file = os.environ.get("VF_CONFIG")
+    layers = read_layers(keys, os.environ, Path(file) if file else None, Path("pyproject.toml"), "evaluate")
+    return with_inherited(layers, Path.cwd())
+
+
+def _plain(value: Any) -> Any:
+    """Paths and earlier results become text, as config has them."""
+    if isinstance(value, Mapping):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_call(keys: Mapping[str, str]) -> str:
+    spelled = (f"{key}={False if text == 'false' else text or None!r}" for key, text in keys.items())
+    return f"vf.evaluate(..., {', '.join(spelled)})"

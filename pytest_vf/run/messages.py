@@ -1,0 +1,118 @@
+"""What a run and its workers tell each other. Each field is a plain value, so that it can cross processes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+
+@dataclass(frozen=True)
+class Ask:
+    """For a slot in which to play the job of this name."""
+
+    name: str
+    cell: int
+    image: str = ""
+    """What its sandbox is made from. A failure to get that concerns only the jobs that need it too."""
+    holds_sandbox: bool = False
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The job has left its slot."""
+
+    name: str
+    scored: bool = False
+    lines: tuple[str, ...] = ()
+    """Its records, unless it was skipped or cut off."""
+    may_repeat: bool = False
+    """If so, the records are held back until the run is told that they stand."""
+    fatal_to: Literal["cell", "image"] | None = None
+
+
+@dataclass(frozen=True)
+class Spent:
+    name: str
+    model: str
+    tokens: int
+    cost: float | None
+
+
+@dataclass(frozen=True)
+class Book:
+    """For a turn under a model's cap on requests, which holds over all workers."""
+
+    ticket: int
+    model: str
+    per_minute: float
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    warns: bool = False
+    """A warning is repeated in the summary."""
+
+
+@dataclass(frozen=True)
+class SlowHooks:
+    """Those that are running now, and have been for a while."""
+
+    hooks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Stuck:
+    reason: str
+
+
+@dataclass(frozen=True)
+class InternalError:
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Begin:
+    local_models: dict[str, tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Grant:
+    name: str
+
+
+@dataclass(frozen=True)
+class Drop:
+    """The job is not to be played."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Booked:
+    ticket: int
+    delay: float
+
+
+@dataclass(frozen=True)
+class WindDown:
+    """Start no episode and no model call. What needs neither may finish."""
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Cancel everything."""
+
+
+ToRun = Ask | Ended | Spent | Book | Note | SlowHooks | Stuck | InternalError
+ToWorker = Begin | Grant | Drop | Booked | WindDown | Stop
+Recipient = Callable[[ToWorker], None]
+"""A worker, as its run sees it."""
+_BY_NAME = {kind.__name__: kind for kind in (*get_args(ToRun), *get_args(ToWorker))}
+
+
+def encode(message: ToRun | ToWorker) -> tuple[Any, ...]:
+    return type(message).__name__, *vars(message).values()
+
+
+def decode(data: tuple[Any, ...]) -> Any:
+    return _BY_NAME[data[0]](*data[1:])

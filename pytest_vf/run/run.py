@@ -1,0 +1,222 @@
+"""The one object that knows the whole run: it hands out slots, stores episodes and reaches the verdict."""
+
+import threading
+from collections import defaultdict
+from contextlib import ExitStack
+
+from pytest_vf.config.settings import Config
+from pytest_vf.gates.judge import judge
+from pytest_vf.models.providers import split_name
+from pytest_vf.models.throttle import Timetable
+from pytest_vf.records.episode import Episode
+from pytest_vf.records.summary import Summary
+from pytest_vf.report.table import label
+from pytest_vf.run import messages
+from pytest_vf.run.gating import Gating
+from pytest_vf.run.messages import Recipient, ToRun
+from pytest_vf.run.plan import Origin, Plan
+from pytest_vf.run.scheduler import Scheduler
+from pytest_vf.run.writer import RunWriter
+from pytest_vf.text import count
+
+_NAMED_HOOKS = 5
+
+
+class Observer:
+    """Is told what happens, on any thread, and must not wait for anything."""
+
+    def note(self, text: str) -> None:
+        """Something that the user should know while they wait."""
+
+    def episode(self, name: str, episode: Episode) -> None:
+        """It has been stored."""
+
+
+class Run:
+    """Thread-safe. Until `begin` gives it a plan, it schedules whatever is asked and stores nothing."""
+
+    writer: RunWriter
+    _gating: Gating
+
+    def __init__(self, settings: Config, observer: Observer) -> None:
+        self.settings, self.scheduler = settings, Scheduler(settings)
+        self.plan: Plan | None = None
+        self.summary: Summary | None = None
+        self.passed = self.is_resumable = False
+        self.stop_reason: str | None = None
+        self.warnings: dict[str, None] = {}
+        """These five are set by `finish`."""
+        self._observer, self._timetable = observer, Timetable()
+        self._lock, self._cleanup = threading.RLock(), ExitStack()
+        self._local_models: dict[str, tuple[str, str]] = {}
+        self._finished: set[str] = set()
+        self._held_back: dict[str, tuple[str, ...]] = {}
+        self._slow_hooks: dict[Recipient, tuple[str, ...]] = {}
+        self._open: dict[int, set[str]] = defaultdict(set)
+        """By cell, the images whose jobs may still start."""
+
+    def begin(self, plan: Plan, origin: Origin) -> None:
+        """Check all that can be checked, and claim the folder. Nothing has been paid for yet."""
+        self._gating, self.writer = Gating(plan, origin), RunWriter(plan, self.settings, origin)
+        for note in (*_introduction(plan, self.settings), *plan.notes, *self._gating.notes):
+            self._observer.note(note)
+        if not self.settings.validating and len(plan.done) < len(plan.items):
+            self.start_local_models([model for cell in plan.cells for model in cell.live_models])
+        self._cleanup.callback(self.writer.close)
+        for episode in self.writer.begin():
+            self._gating.add(episode)
+        self.plan, self._finished = plan, set(plan.done)
+        lines = defaultdict(list)
+        for name, item in plan.items.items():
+            self._open[item.cell].add(item.image)
+            if plan.cells[item.cell].rules.early_stop and name not in self._finished:
+                lines[plan.cells[item.cell].taskset].append(name)
+        for names in lines.values():
+            self.scheduler.keep_in_order(names)
+        for number, cell in enumerate(plan.cells):
+            if self._gating.is_decided(cell.cell):
+                self._close(number)
+
+    def start_local_models(self, models: list[str]) -> None:
+        for model in dict.fromkeys(models):
+            scheme, repo = split_name(model)
+            if scheme == "local":
+                from pytest_vf.models.local import LocalModel
+
+                self._observer.note(f"loading {model}")
+                served = LocalModel(repo, self.settings.local)
+                self._cleanup.callback(served.close)
+                self._local_models[model] = (served.url, served.key)
+
+    def attach(self, worker: Recipient) -> None:
+        with self._lock:
+            self.scheduler.attach(worker, messages.Begin(self._local_models))
+
+    def receive(self, worker: Recipient, message: ToRun) -> None:
+        with self._lock:
+            match message:
+                case _ if self.summary:
+                    pass
+                case messages.Ask(name) if name in self._finished:
+                    worker(messages.Drop(name))
+                case messages.Ask():
+                    self.scheduler.ask(worker, message)
+                case messages.Ended():
+                    self._take_in(message)
+                case messages.Spent():
+                    self.scheduler.spend(message)
+                case messages.Book(ticket, model, per_minute):
+                    worker(messages.Booked(ticket, self._timetable.book(model, per_minute)))
+                case messages.Note(text, warns):
+                    self.warnings |= {text: None} if warns else {}
+                    self._observer.note(text)
+                case messages.SlowHooks(hooks) if self.scheduler.last_word != messages.Stop():
+                    self._slow_hooks[worker] = hooks
+                case messages.Stuck(reason):
+                    self.scheduler.stop(reason)
+                case messages.InternalError(traceback) if self.plan:
+                    self.warnings[self.writer.keep_traceback(traceback)] = None
+                case messages.InternalError(traceback):
+                    self._observer.note(traceback)
+
+    def settle(self, name: str, skipped: bool = False) -> None:
+        """The job will not be played again, so any record that was held back stands."""
+        with self._lock:
+            if self.plan and not self.summary and name not in self._finished:
+                if skipped and name not in self._held_back:
+                    self._gating.add_skip(self.plan.cells[self.plan.items[name].cell].cell)
+                self._store(name, self._held_back.pop(name, ()))
+                self.scheduler.release(name)
+
+    def is_finished(self, name: str) -> bool:
+        return name in self._finished
+
+    def evict(self, worker: Recipient) -> list[str]:
+        with self._lock:
+            return self.scheduler.evict(worker)
+
+    def stop(self) -> None:
+        with self._lock:
+            self.scheduler.stop()
+
+    def finish(self) -> Summary:
+        """Judge what was stored, and write the summary."""
+        assert self.plan
+        with self._lock:
+            self.scheduler.stop()
+            for name in list(self._held_back):
+                self.settle(name)
+            gated = self._gating.cells(self.writer.summaries())
+            cells = [one.cell for one in gated]
+            summary = Summary(
+                complete=not any(cell.missing for cell in cells), cells=cells, gates=judge(gated)
+            )
+            self.summary = summary
+        unfinished = any(
+            name not in self._finished and not self._gating.is_decided(self.plan.cells[item.cell].cell)
+            for name, item in self.plan.items.items()
+        )
+        self.is_resumable = unfinished or any(cell.errors for cell in cells)
+        self.writer.write(summary)
+        self.stop_reason = self.writer.failure or (self.scheduler.stop_reason if self.is_resumable else None)
+        if unfinished and (hooks := [hook for hooks in self._slow_hooks.values() for hook in hooks]):
+            more = f", and {len(hooks) - _NAMED_HOOKS} more" * (len(hooks) > _NAMED_HOOKS)
+            self.warnings[f"Still running when the run ended: {', '.join(hooks[:_NAMED_HOOKS])}{more}."] = (
+                None
+            )
+        is_whole = not (unfinished or self.stop_reason) and all(one.tolerates_errors for one in gated)
+        self.passed = is_whole and not any(gate.fails for gate in summary.gates)
+        return summary
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _take_in(self, ended: messages.Ended) -> None:
+        if self.plan and ended.lines and ended.name not in self._finished:
+            if ended.may_repeat:
+                self._held_back[ended.name] = ended.lines
+            else:
+                self._held_back.pop(ended.name, None)
+                self._store(ended.name, ended.lines)
+            if ended.fatal_to:
+                item = self.plan.items[ended.name]
+                image = item.image if ended.fatal_to == "image" else None
+                self._close(item.cell, image, "Every episode would meet the error above.")
+                if self.scheduler.last_word is None:
+                    cell = label(self.plan.cells[item.cell].cell)
+                    self.warnings[f"{cell}: episodes that would meet the error above were not started."] = (
+                        None
+                    )
+        self.scheduler.release(ended.name, ended.scored)
+
+    def _store(self, name: str, lines: tuple[str, ...]) -> None:
+        assert self.plan
+        episodes = self.writer.add(lines)
+        if self.writer.failure:
+            self.scheduler.stop(self.writer.failure)
+            return
+        self._finished.add(name)
+        for episode in episodes:
+            self._gating.add(episode)
+            self._observer.episode(name, episode)
+        if episodes and self._gating.is_decided(episodes[0].cell):
+            self._close(self.plan.items[name].cell)
+
+    def _close(self, cell: int, image: str | None = None, reason: str | None = None) -> None:
+        self.scheduler.close(cell, image)
+        self._open[cell] -= self._open[cell] if image is None else {image}
+        if not any(self._open.values()):
+            self.scheduler.stop(reason)
+
+
+def _introduction(plan: Plan, settings: Config) -> list[str]:
+    lines = []
+    for cell in plan.cells:
+        kind = "rescore" if settings.rescore else "replay" if cell.model.startswith("replay:") else None
+        others = any(not model.startswith("replay:") for model in cell.live_models)
+        called = "only other roles' models may be" if others else "no model is"
+        unplayed = f" (a {kind}: {called} called)" if kind else ""
+        lines.append(f"{label(cell.cell)}: {count(cell.episodes, 'episode')}{unplayed}")
+    if settings.resume:
+        lines.append(f"resuming {settings.resume}: {count(plan.episodes_left, 'episode')} left to play")
+    return lines

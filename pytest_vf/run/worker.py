@@ -1,0 +1,171 @@
+"""Plays the jobs of one process, on one event loop, as its run allows."""
+
+import asyncio
+import traceback
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from itertools import count
+from typing import Any, NamedTuple, Self
+
+from pytest_vf.config.secrets import redact
+from pytest_vf.config.settings import Config
+from pytest_vf.episode.context import Fixtures, Shared
+from pytest_vf.episode.descriptors import make_room_for
+from pytest_vf.episode.job import Job
+from pytest_vf.episode.play import Outcome, as_fault, play_job
+from pytest_vf.episode.rescore import rescore_job
+from pytest_vf.episode.validation import validate_job
+from pytest_vf.interception.meter import SPENDER, Abandoned
+from pytest_vf.notices import LISTENER
+from pytest_vf.records.folder import to_line
+from pytest_vf.run import messages
+from pytest_vf.run.messages import ToRun, ToWorker
+from pytest_vf.run.rescore import Rescore
+from pytest_vf.run.run import Run
+from pytest_vf.run.watchdog import Watchdog
+from pytest_vf.timing.stalls import HEARTBEAT
+
+_STARTS_AT_ONCE = 16
+
+
+class Ticket(NamedTuple):
+    """A job's place in the queue for a slot."""
+
+    name: str
+    job: Job
+    granted: Future[bool]
+
+
+class Worker:
+    def __init__(
+        self, settings: Config, send: Callable[[ToRun], None], rescore: Rescore | None = None
+    ) -> None:
+        make_room_for(settings.concurrency)
+        self.shared, self.send = Shared(), send
+        self.is_stopped = False
+        self.on_last_word: Callable[[], object] = lambda: None
+        """Called on any thread, when the run stops or winds down."""
+        self.sends_records = True
+        self.errors_may_repeat = False
+        """Whether its driver may play an error again, and so calls `Run.settle` for each job."""
+        self.shared.upstreams.pace = self._pace
+        if settings.budget_cost or settings.budget_tokens:
+            self.shared.meter.on_call = lambda *spent: send(messages.Spent(*spent))
+        self._settings, self._rescore = settings, rescore
+        self._answers: dict[str | int, Future[Any]] = {}
+        """What is awaited of the run: slots by name, and bookings by number."""
+        self._numbers = count()
+        self._watchdog: Watchdog | None = None
+        # Episodes that start together would step together, and none would call its model until all could.
+        self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
+
+    @classmethod
+    def beside(cls, run: Run, rescore: Rescore | None = None) -> Self:
+        """In the run's own process. Attach it with `run.attach(worker.receive)` once that has begun."""
+        worker = cls(run.settings, lambda message: run.receive(worker.receive, message), rescore)
+        return worker
+
+    @property
+    def is_ending(self) -> bool:
+        return self.is_stopped or self.shared.meter.exhausted
+
+    def check(self, jobs: Iterable[Job]) -> None:
+        """Find a missing model or key, or an unreadable recording, before anything is paid for."""
+        if not self._rescore and not self._settings.validating:
+            for job in {job.hooks: job for job in jobs}.values():
+                for role in job.roles:
+                    self.shared.upstreams.check(job.resolved, role)
+
+    def receive(self, message: ToWorker) -> None:
+        """Called on any thread."""
+        match message:
+            case messages.Begin(local_models):
+                self.shared.upstreams.local = local_models
+            case messages.Grant(name) | messages.Drop(name):
+                self._answer(name, isinstance(message, messages.Grant))
+            case messages.Booked(ticket, delay):
+                self._answer(ticket, delay)
+            case messages.WindDown() | messages.Stop():
+                self.is_stopped |= isinstance(message, messages.Stop)
+                self.shared.meter.exhausted = True
+                for waiting in [key for key in list(self._answers) if isinstance(key, str)]:
+                    self._answer(waiting, False)
+                self.on_last_word()
+
+    def ask(self, name: str, cell: int, job: Job) -> Ticket:
+        """Called on any thread. Every ticket must then be played."""
+        ask = messages.Ask(name, cell, job.image, job.holds_sandbox and not self._rescore)
+        return Ticket(name, job, self.ask_for_slot(ask))
+
+    def ask_for_slot(self, ask: messages.Ask) -> Future[bool]:
+        granted = self._answers[ask.name] = Future()
+        self.send(ask)
+        if self.is_ending:
+            self._answer(ask.name, False)
+        return granted
+
+    async def play(self, ticket: Ticket, fixtures: Fixtures, timeout: float | None = None) -> Outcome | None:
+        """Play, rescore or validate the job, as the settings say."""
+        if rescore := self._rescore:
+            return await self.in_slot(
+                ticket, lambda job: rescore_job(self.shared, job, fixtures, rescore.episodes_of(job))
+            )
+        act = validate_job if self._settings.validating else play_job
+        return await self.in_slot(ticket, lambda job: act(self.shared, job, fixtures, timeout))
+
+    async def in_slot(self, ticket: Ticket, act: Callable[[Job], Awaitable[Outcome]]) -> Outcome | None:
+        """Call this in a task of its own. It gives None if the run has dropped the job or cut it off."""
+        ended = messages.Ended(ticket.name)
+        try:
+            granted = ticket.granted
+            if not (granted.result() if granted.done() else await asyncio.wrap_future(granted)):
+                return None
+            self._watchdog = self._watchdog or Watchdog(self.shared, self._settings.hook_timeout, self.send)
+            HEARTBEAT.set(self._watchdog.heartbeat)
+            SPENDER.set(ticket.name)
+            LISTENER.set(lambda text: self.send(messages.Note(text)))
+            async with self._starting:
+                await asyncio.sleep(0)
+            try:
+                ended = self._ending(ticket.name, outcome := await act(ticket.job))
+            except Abandoned:
+                return None
+            except Exception as error:
+                if isinstance(error, self.shared.let_through):
+                    raise
+                ended = self._ending(ticket.name, outcome := Outcome.broken(ticket.job, as_fault(error)))
+            return outcome
+        finally:
+            self._answers.pop(ticket.name, None)
+            self.send(ended)
+
+    async def close(self) -> None:
+        if self._watchdog:
+            self._watchdog.stop()
+        await self.shared.close()
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether something is blocking its event loop."""
+        return bool(self._watchdog and self._watchdog.heartbeat.stalled_for > 2)
+
+    def _ending(self, name: str, outcome: Outcome) -> messages.Ended:
+        fault, scored = outcome.fault, outcome.is_scored
+        if fault and fault.kind == "runner" and fault.__cause__:
+            self.send(messages.InternalError(redact("".join(traceback.format_exception(fault.__cause__)))))
+        lines = tuple(map(to_line, outcome.episodes)) if self.sends_records else ()
+        may_repeat = self.errors_may_repeat and not scored
+        if not (fault and fault.fatal):
+            return messages.Ended(name, scored, lines, may_repeat)
+        in_setup = any(episode.error and episode.error.phase == "setup" for episode in outcome.episodes)
+        return messages.Ended(name, scored, lines, may_repeat, "image" if in_setup else "cell")
+
+    async def _pace(self, model: str, per_minute: float) -> None:
+        booked = self._answers[number := next(self._numbers)] = Future()
+        self.send(messages.Book(number, model, per_minute))
+        await asyncio.sleep(await asyncio.wrap_future(booked))
+
+    def _answer(self, key: str | int, value: float) -> None:
+        with suppress(KeyError, InvalidStateError):  # its episode has ended meanwhile
+            self._answers.pop(key).set_result(value)

@@ -1,0 +1,113 @@
+"""A time limit that can be paused."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextvars import ContextVar
+from types import coroutine
+from typing import Any, TypeVar
+
+from pytest_vf.timing.stalls import steady_timer
+
+T = TypeVar("T")
+_RESOLUTION = 0.001
+HOOK_CLOCK: "ContextVar[Clock | None]" = ContextVar("vf_hook_clock", default=None)
+"""Of the hook that is running. It stops while the hook waits for something with a limit of its own."""
+EPISODE_CLOCK: "ContextVar[Clock | None]" = ContextVar("vf_episode_clock", default=None)
+"""Of the whole episode. It stops while a model call waits for a rate limit."""
+
+
+class Clock:
+    """Counts while it is running, is not paused, and the event loop is not stalled."""
+
+    def __init__(self, seconds: float | None, on_expiry: Callable[[], None] = lambda: None) -> None:
+        self._limit, self._on_expiry = seconds, on_expiry
+        self._now = steady_timer()
+        self._holds, self._counted, self._since = 1, 0.0, 0.0
+        self._alarm: asyncio.TimerHandle | None = None
+
+    @property
+    def used(self) -> float:
+        return self._counted + (0 if self._holds else self._now() - self._since)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._hold(-1)
+        try:
+            yield
+        finally:
+            self._hold(+1)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._hold(+1)
+        try:
+            yield
+        finally:
+            self._hold(-1)
+
+    @coroutine
+    def charging(self, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+        """Await `work`. A stall that `work` itself causes does count."""
+        steady, resume, value = self._now, work.send, None
+        while True:
+            self._count_by(time.monotonic)
+            try:
+                awaited = resume(value)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            finally:
+                self._count_by(steady)
+                if self._limit is not None and self._counted >= self._limit:
+                    self._ring()
+            try:
+                resume, value = work.send, (yield awaited)
+            except BaseException as error:
+                resume, value = work.throw, error
+
+    def stop(self) -> None:
+        self._limit, self._on_expiry = None, lambda: None
+        self._hold(+1)
+
+    def _count_by(self, timer: Callable[[], float]) -> None:
+        self._counted, self._now, self._since = self.used, timer, timer()
+
+    def _hold(self, change: int) -> None:
+        self._count_by(self._now)
+        self._holds += change
+        if self._alarm:
+            self._alarm.cancel()
+            self._alarm = None
+        if self._limit is not None and not self._holds:
+            self._alarm = asyncio.get_running_loop().call_later(self._limit - self._counted, self._ring)
+
+    def _ring(self) -> None:
+        if self._limit is not None and self.used >= self._limit - _RESOLUTION:
+            on_expiry = self._on_expiry
+            self.stop()
+            on_expiry()
+        else:  # the loop was stalled meanwhile
+            self._hold(0)
+
+
+@asynccontextmanager
+async def time_limit(
+    seconds: float | None, scope: ContextVar[Clock | None] | None = None
+) -> AsyncIterator[asyncio.Timeout]:
+    """Like `asyncio.timeout`, but on a `Clock`, which `paused(scope)` can stop from inside the block."""
+    async with asyncio.timeout(None) as timer:
+        clock = Clock(seconds, lambda: timer.reschedule(0))
+        token = scope and scope.set(clock)
+        try:
+            with clock.running():
+                yield timer
+        finally:
+            clock.stop()
+            if scope and token:
+                scope.reset(token)
+
+
+def paused(scope: ContextVar[Clock | None]) -> AbstractContextManager[None]:
+    return clock.paused() if (clock := scope.get()) else nullcontext()
