@@ -74,3 +74,13 @@ os._exit(0)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     assert str(tmp_path) in project.run(command=[sys.executable, "-c", script]).out
     assert wait_until(lambda: not list(tmp_path.iterdir()))
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_a_cell_that_cannot_be_installed_does_not_stop_the_others(project, model, workers):
+    project.echoes(60)
+    project.write("flaky.py", FLAKY.format(failures=99).replace('down.")', 'down.", fatal=True)'))
+    run = project.run(*model.flags, *FLAGS, "--vf-harness=null", "--vf-concurrency=4", "-n", workers, code=1)
+    broken, other = run.summary["cells"]
+    assert (other["solved"], broken["solved"], broken["missing"] > 50) == (60, 0, True)
+    assert "episodes that would meet the error above were not started" in run.out

@@ -46,3 +46,20 @@ def test_a_reward_that_keeps_its_old_score_keeps_its_old_inputs(project):
     loosen(project)
     project.run("--vf-rescore=old", "--vf-out=rescored")
     assert NAMED in project.run(*flags, "--vf-baseline=rescored", code=4).out
+
+
+def test_a_task_that_holds_a_grader_object_can_be_rescored(project, model):
+    task = """
+    class Grader:
+        def __init__(self): self.limit = [1]
+    model_config = {"arbitrary_types_allowed": True}
+    _grader: Grader = __import__("pydantic").PrivateAttr(default_factory=Grader)
+    _spoilt: Grader = __import__("pydantic").PrivateAttr(default_factory=Grader)
+    def setup(self): self._spoilt.limit.append(2)
+    @vf.reward
+    def graded(self): return self._grader.limit[0]
+    """
+    project.echoes(1, task=task)
+    old = project.run(*model.flags)
+    assert old.episodes[0]["unrecorded"] == ["_spoilt"]
+    assert project.run(f"--vf-rescore={old.folder}").cell["mean"] == 2

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import subprocess
 import xml.etree.ElementTree as ET
 
 import pytest
@@ -220,3 +221,37 @@ def test_a_skipped_episode_costs_no_call(project, model, way):
     project.write("conftest.py", f"        import pytest{SKIPS_OF_THE_THIRD[way]}")
     assert project.run(*model.flags).cell["missing"] == 1
     assert sorted(call.prompt for call in model.calls) == ["0", "1", "3"]
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_a_rerun_plugin_counts_each_episode_once(project, model, workers):
+    project.echoes(6)
+    model.script = lambda call: {"0": error(400), "1": "wrong", "2": "wrong"}.get(call.prompt, call.prompt)
+    run = project.run(*model.flags, "--vf-strict", "--reruns=8", "-n", workers, code=1)
+    assert run.out.splitlines()[-1].strip("= ").startswith("3 failed, 3 solved, 8 rerun in")
+    assert (len(model.calls), len(run.episodes)) == (14, 6)
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_pdb_lands_in_the_reward_that_failed(project, model, kind):
+    project.echoes(1, task=f"@vf.reward\n{kind} broken(self):\n    clue = 6 * 7\n    return 1 / 0")
+    process = project.start(*model.flags, "--pdb", stdin=subprocess.PIPE)
+    out, _ = process.communicate("p f'clue={clue}'\nc\n", timeout=120)
+    assert (process.returncode, "clue=42" in out) == (1, True)
+
+
+def test_an_internal_error_keeps_its_traceback_in_the_runs_folder(project, flags):
+    project.echoes(2)
+    project.write("conftest.py", "def pytest_runtest_logfinish(): raise ValueError('a bug')")
+    run = project.run(*flags, code=None)
+    assert run.code != 0
+    assert "ValueError: a bug" in (run.folder / "internal-errors.log").read_text()
+    assert "Its traceback is in" in run.out
+
+
+def test_a_bug_of_ours_in_an_episode_keeps_its_traceback_too(project, flags):
+    project.echoes(1)
+    project.write("conftest.py", "from pytest_vf.episode import play\nplay.sum_up = None")
+    run = project.run(*flags, "-q", code=1)
+    assert (run.episodes[0]["error"]["kind"], "Its traceback is in" in run.out) == ("runner", True)
+    assert "in score\n" in (run.folder / "internal-errors.log").read_text()

@@ -2,9 +2,7 @@ import asyncio
 import json
 import os
 import re
-import sys
 import urllib.request
-from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -12,7 +10,7 @@ import pytest
 import pytest_vf as vf
 from support.model_server import never
 from support.project import REPO
-from support.servers import listening
+from support.servers import listening, served
 
 CAPTURE = "--vf-set=capture_tokens=true"
 THREE_TURNS = """
@@ -87,14 +85,6 @@ def test_a_real_models_logprobs_come_back_from_the_branchs_ids(project):
     nodes = [node for episode in run.episodes for node in episode["traces"][0]["nodes"] if node["sampled"]]
     assert sum(sample["mask"].sum() for sample in samples) == sum(len(node["logprobs"]) for node in nodes)
     assert len(samples) < len(nodes) == 6
-
-
-@contextmanager
-def served(project, *arguments):
-    with listening(
-        sys.executable, "-m", "pytest_vf", "serve", *arguments, "--port", cwd=project.path
-    ) as started:
-        yield started
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import socket
 import subprocess
+import sys
 from contextlib import contextmanager
 
 from support.project import wait_until
@@ -24,3 +25,11 @@ def listening(*command, **options):
             yield f"http://127.0.0.1:{port}", process
         finally:
             process.terminate()
+
+
+@contextmanager
+def served(project, *arguments):
+    with listening(
+        sys.executable, "-m", "pytest_vf", "serve", *arguments, "--port", cwd=project.path
+    ) as started:
+        yield started

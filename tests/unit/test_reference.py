@@ -113,6 +113,16 @@ def test_the_fields_of_a_runs_config(project):
     assert {"format", *table("records", "Field of `config.json`")} == set(stored)
 
 
+def test_the_architecture_follows_an_episode_down_the_layers_and_back_up():
+    text = page("architecture").partition("## One episode")[2].partition("## ")[0]
+    files = [name for name in quoted(text) if name.endswith(".py")]
+    contracts = tomllib.loads((REPO / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    depths = [contracts[0]["layers"].index(name.partition("/")[0]) for name in files]
+    turn = depths.index(max(depths))
+    assert (depths[:turn], depths[turn:]) == (sorted(depths[:turn]), sorted(depths[turn:], reverse=True))
+    assert len(set(files)) <= 10
+
+
 def test_the_architecture_names_real_files():
     paths = [text for text in quoted(page("architecture")) if re.fullmatch(r"[\w./]+(/|\.py)", text)]
     assert len(paths) > 20
