@@ -24,7 +24,7 @@ from pytest_vf.records.episode import Connections, Phase
 from pytest_vf.records.trace import Trace
 from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hook
-from pytest_vf.timing.clock import HOOK_CLOCK, Clock, time_limit
+from pytest_vf.timing.clock import HOOK_CLOCK, Clock, TimeLimit
 
 T = TypeVar("T", Request, Response)
 Fixtures = Mapping[str, Any]
@@ -94,7 +94,7 @@ class EpisodeContext:
         function = partial(hook.function, self.task) if hook.is_method else hook.function
         seconds, running = self.job.resolved.config.hook_timeout, self._shared.running_hooks
         try:
-            async with time_limit(seconds, HOOK_CLOCK) as timer:
+            async with TimeLimit(seconds, HOOK_CLOCK) as timer:
                 running[clock := HOOK_CLOCK.get()] = hook, self.job
                 try:
                     value = await invoke(function, hook.is_async, {n: known[n] for n in hook.parameters})

@@ -16,7 +16,7 @@ from pytest_vf.errors import Fault, describe
 from pytest_vf.records.episode import Episode
 from pytest_vf.sandbox.runtime import Platform, Runtime
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hook
-from pytest_vf.timing.clock import EPISODE_CLOCK, time_limit
+from pytest_vf.timing.clock import EPISODE_CLOCK, TimeLimit
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ async def play_episode(
     with _timed(episode, "total"):
         async with AsyncExitStack() as cleanup:
             try:
-                async with time_limit(timeout, EPISODE_CLOCK) as timer:
+                async with TimeLimit(timeout, EPISODE_CLOCK) as timer:
                     with _timed(episode, "setup"):
                         await set_up(context, cleanup)
                     with _timed(episode, "run"):

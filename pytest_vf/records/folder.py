@@ -4,10 +4,10 @@ import fcntl
 import json
 import secrets
 from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self, TextIO
+from typing import Any, BinaryIO, Self, TextIO
 
 from pydantic import ValidationError
 
@@ -34,6 +34,7 @@ class RunFolder:
         self._episodes = path / "episodes.jsonl"
         self._summary = path / "summary.json"
         self._lock: TextIO | None = None
+        self._appending: BinaryIO | None = None
 
     @classmethod
     def create(cls, out: Path | None, root: Path, config: Json) -> Self:
@@ -58,12 +59,16 @@ class RunFolder:
             self._replace("episodes.jsonl", kept)
 
     def close(self) -> None:
+        if self._appending:
+            with suppress(OSError):  # `append` has reported it
+                self._appending.close()
         if self._lock:
             self._lock.close()
 
     def append(self, line: str) -> None:
-        with self._episodes.open("ab") as file:
-            file.write(f"{line}\n".encode("ascii"))
+        self._appending = self._appending or self._episodes.open("ab")
+        self._appending.write(f"{line}\n".encode("ascii"))
+        self._appending.flush()
 
     def write_summary(self, summary: Summary) -> None:
         self._replace("summary.json", [_line_per_task(summary.model_dump())])

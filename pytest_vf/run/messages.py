@@ -27,6 +27,8 @@ class Ended:
     may_repeat: bool = False
     """If so, the records are held back until the run is told that they stand."""
     fatal_to: Literal["cell", "image"] | None = None
+    episodes: tuple[Any, ...] = ()
+    """The same as objects, which saves parsing them. Only a worker in the run's own process sends these."""
 
 
 @dataclass(frozen=True)

@@ -177,7 +177,7 @@ class Run:
                 self._held_back[ended.name] = ended.lines
             else:
                 self._held_back.pop(ended.name, None)
-                self._store(ended.name, ended.lines)
+                self._store(ended.name, ended.lines, ended.episodes)
             if ended.fatal_to:
                 item = self.plan.items[ended.name]
                 image = item.image if ended.fatal_to == "image" else None
@@ -189,9 +189,9 @@ class Run:
                     )
         self.scheduler.release(ended.name, ended.scored)
 
-    def _store(self, name: str, lines: tuple[str, ...]) -> None:
+    def _store(self, name: str, lines: tuple[str, ...], parsed: tuple[Episode, ...] = ()) -> None:
         assert self.plan
-        episodes = self.writer.add(lines)
+        episodes = self.writer.add(lines, parsed)
         if self.writer.failure:
             self.scheduler.stop(self.writer.failure)
             return

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from itertools import count
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pytest_vf.config.secrets import redact
 from pytest_vf.config.settings import Config
@@ -55,7 +55,7 @@ class Worker:
         self._settings, self._rescore = settings, rescore
         self._answers: dict[str | int, Future[Any]] = {}
         """What is awaited of the run: slots by name, and bookings by number."""
-        self._numbers = count()
+        self._numbers, self._is_beside_its_run = count(), False
         self._watchdog: Watchdog | None = None
         # Episodes that start together would step together, and none would call its model until all could.
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
@@ -64,6 +64,7 @@ class Worker:
     def beside(cls, run: Run, rescore: Rescore | None = None) -> Self:
         """In the run's own process. Attach it with `run.attach(worker.receive)` once that has begun."""
         worker = cls(run.settings, lambda message: run.receive(worker.receive, message), rescore)
+        worker._is_beside_its_run = True
         return worker
 
     @property
@@ -155,11 +156,12 @@ class Worker:
         if fault and fault.kind == "runner" and fault.__cause__:
             self.send(messages.InternalError(redact("".join(traceback.format_exception(fault.__cause__)))))
         lines = tuple(map(to_line, outcome.episodes)) if self.sends_records else ()
-        may_repeat = self.errors_may_repeat and not scored
-        if not (fault and fault.fatal):
-            return messages.Ended(name, scored, lines, may_repeat)
-        in_setup = any(episode.error and episode.error.phase == "setup" for episode in outcome.episodes)
-        return messages.Ended(name, scored, lines, may_repeat, "image" if in_setup else "cell")
+        fatal_to: Literal["cell", "image"] | None = None
+        if fault and fault.fatal:
+            in_setup = any(episode.error and episode.error.phase == "setup" for episode in outcome.episodes)
+            fatal_to = "image" if in_setup else "cell"
+        objects = tuple(outcome.episodes) if self._is_beside_its_run else ()
+        return messages.Ended(name, scored, lines, self.errors_may_repeat and not scored, fatal_to, objects)
 
     async def _pace(self, model: str, per_minute: float) -> None:
         booked = self._answers[number := next(self._numbers)] = Future()

@@ -4,7 +4,7 @@ import json
 import os
 import platform
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -55,12 +55,12 @@ class RunWriter:
         if kept != len(done):
             raise ConfigError(f"{self.place} has changed meanwhile, or holds an episode twice.")
 
-    def add(self, lines: Iterable[str]) -> list[Episode]:
+    def add(self, lines: Sequence[str], parsed: Sequence[Episode] = ()) -> list[Episode]:
         episodes: list[Episode] = []
         with self._noting_failure():
-            for line in () if self.failure else lines:  # one after a torn line would spoil the file
+            for at, line in enumerate(() if self.failure else lines):  # nothing may follow a torn line
                 self.folder.append(line)
-                episodes.append(episode := Episode.model_validate(json.loads(line)))
+                episodes.append(episode := parsed[at] if parsed else Episode.model_validate(json.loads(line)))
                 self._tallies[episode.cell].add(episode)
         return episodes
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Literal
 
-from pytest_vf.timing.clock import time_limit
+from pytest_vf.timing.clock import TimeLimit
 
 Stream = Literal["stdout", "stderr"]
 KEPT_BYTES = 4 << 20
@@ -70,7 +70,7 @@ async def gather(process: Process, timeout: float | None) -> Result:
     kept = {"stdout": _Kept(), "stderr": _Kept()}
     exit_code = None
     try:
-        async with time_limit(timeout) as timer:
+        async with TimeLimit(timeout) as timer:
             await process.close_stdin()
             while piece := await process.read():
                 kept[piece[0]].add(piece[1])

@@ -56,8 +56,8 @@ class Task(BaseModel):
     @property
     def hash(self) -> str:
         """Of the fields that the author set, less `system_prompt`, `tags`, `sandbox` and `skills`."""
-        if self._hash is not None:
-            return self._hash
+        if known := (self.__pydantic_private__ or {}).get("_hash"):  # `self._hash` is much slower
+            return str(known)
         try:
             return digest(self.model_dump(exclude_unset=True, exclude=_NOT_HASHED))
         except ValueError as error:

@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
+from collections.abc import Callable, Coroutine, Generator
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from types import coroutine
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pytest_vf.timing.stalls import steady_timer
 
@@ -31,21 +31,11 @@ class Clock:
     def used(self) -> float:
         return self._counted + (0 if self._holds else self._now() - self._since)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        self._hold(-1)
-        try:
-            yield
-        finally:
-            self._hold(+1)
+    def running(self) -> "_Held":
+        return _Held(self, -1)
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        self._hold(+1)
-        try:
-            yield
-        finally:
-            self._hold(-1)
+    def paused(self) -> "_Held":
+        return _Held(self, +1)
 
     @coroutine
     def charging(self, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
@@ -69,44 +59,61 @@ class Clock:
 
     def stop(self) -> None:
         self._limit, self._on_expiry = None, lambda: None
-        self._hold(+1)
+        self.hold(+1)
+        if self._alarm:
+            self._alarm.cancel()
+
+    def hold(self, change: int) -> None:
+        """It counts while it has no hold. A new clock has one."""
+        self._count_by(self._now)
+        self._holds += change
+        # An alarm is left set through a pause, since one that rings early costs less than many new ones.
+        if self._limit is not None and not self._holds and not self._alarm:
+            self._alarm = asyncio.get_running_loop().call_later(self._limit - self._counted, self._ring)
 
     def _count_by(self, timer: Callable[[], float]) -> None:
         self._counted, self._now, self._since = self.used, timer, timer()
 
-    def _hold(self, change: int) -> None:
-        self._count_by(self._now)
-        self._holds += change
+    def _ring(self) -> None:
         if self._alarm:
             self._alarm.cancel()
             self._alarm = None
-        if self._limit is not None and not self._holds:
-            self._alarm = asyncio.get_running_loop().call_later(self._limit - self._counted, self._ring)
-
-    def _ring(self) -> None:
         if self._limit is not None and self.used >= self._limit - _RESOLUTION:
             on_expiry = self._on_expiry
             self.stop()
             on_expiry()
-        else:  # the loop was stalled meanwhile
-            self._hold(0)
+        else:  # it was paused, or the loop was stalled
+            self.hold(0)
 
 
-@asynccontextmanager
-async def time_limit(
-    seconds: float | None, scope: ContextVar[Clock | None] | None = None
-) -> AsyncIterator[asyncio.Timeout]:
+class _Held(NamedTuple):
+    clock: Clock
+    change: int
+
+    def __enter__(self) -> None:
+        self.clock.hold(self.change)
+
+    def __exit__(self, *_: object) -> None:
+        self.clock.hold(-self.change)
+
+
+class TimeLimit:
     """Like `asyncio.timeout`, but on a `Clock`, which `paused(scope)` can stop from inside the block."""
-    async with asyncio.timeout(None) as timer:
-        clock = Clock(seconds, lambda: timer.reschedule(0))
-        token = scope and scope.set(clock)
-        try:
-            with clock.running():
-                yield timer
-        finally:
-            clock.stop()
-            if scope and token:
-                scope.reset(token)
+
+    def __init__(self, seconds: float | None, scope: ContextVar[Clock | None] | None = None) -> None:
+        timer = self._timer = asyncio.timeout(None)
+        self._clock, self._scope = Clock(seconds, lambda: timer.reschedule(0)), scope
+
+    async def __aenter__(self) -> asyncio.Timeout:
+        self._token = self._scope and self._scope.set(self._clock)
+        self._clock.hold(-1)
+        return await self._timer.__aenter__()
+
+    async def __aexit__(self, *ending: Any) -> None:
+        self._clock.stop()
+        if self._scope and self._token:
+            self._scope.reset(self._token)
+        await self._timer.__aexit__(*ending)
 
 
 def paused(scope: ContextVar[Clock | None]) -> AbstractContextManager[None]:
