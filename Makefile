@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 OTHERS = $(abspath $(VENV))/others
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-PLUGIN_TESTS = $(patsubst %,tests/e2e/test_%.py,window pytest_features collection gates resume fixtures slow_hooks)
+PLUGIN_TESTS = $(patsubst %,tests/e2e/test_%.py,window pytest_features collection gates owed resume fixtures slow_hooks)
 
 .PHONY: demo test test-all test-versions test-oldest test-newest lint bench
 

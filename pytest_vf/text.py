@@ -5,6 +5,7 @@ import re
 # Control characters, direction overrides, and code points that terminals or XML cannot take.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _CI_COMMAND = re.compile(r"^([ \t]*:):|(##)(?=\[|vso\[)", re.MULTILINE)
+_NAMED_TASKS = 8
 
 
 def printable(text: str) -> str:
@@ -34,3 +35,9 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def listed(tasks: list[str], what: str) -> str:
+    more = ", ..." if len(tasks) > _NAMED_TASKS else ""
+    names = f": {', '.join(map(one_line, tasks[:_NAMED_TASKS]))}{more}" if tasks else ""
+    return f"{len(tasks):,} {what}{names}"

@@ -8,8 +8,7 @@ from pytest_vf.cli.show import print_summary
 from pytest_vf.config.base import Table
 from pytest_vf.config.sources import from_assignments
 from pytest_vf.errors import ConfigError, DataError
-from pytest_vf.gates.judge import judge
-from pytest_vf.gates.stored import cells_against, summary_of
+from pytest_vf.gates.stored import compared, summary_of
 from pytest_vf.records.folder import RunFolder, read_summary
 from pytest_vf.records.runs import find_run
 
@@ -17,9 +16,7 @@ from pytest_vf.records.runs import find_run
 def main(arguments: Namespace) -> int:
     path, folder = locate(arguments.run)
     summary = summary_of(folder) if folder else read_summary(path)
-    summary.gates = judge(
-        cells_against(locate(arguments.baseline)[0], summary, folder, gate_overrides(arguments.set))
-    )
+    summary, _ = compared(locate(arguments.baseline)[0], summary, folder, gate_overrides(arguments.set))
     print(f"{path} against {arguments.baseline}\n")
     print_summary(summary)
     return int(not summary.gates or any(gate.fails for gate in summary.gates))

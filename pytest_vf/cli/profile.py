@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.messages import Json
 from pytest_vf.records.runs import find_run
-from pytest_vf.report import table, verdicts
+from pytest_vf.report import table
 from pytest_vf.report.profile import OUTCOMES, profile
-from pytest_vf.text import one_line
+from pytest_vf.text import listed, one_line
 
 _WORDS = {
     "always": "always solved",
@@ -35,7 +35,7 @@ def _lines(cell: Json, every_task: bool) -> Iterator[str]:
     by_outcome = {
         kind: [name for name, task in cell["tasks"].items() if task["outcome"] == kind] for kind in OUTCOMES
     }
-    yield from (f"  {verdicts.listed(names, _WORDS[kind])}" for kind, names in by_outcome.items() if names)
+    yield from (f"  {listed(names, _WORDS[kind])}" for kind, names in by_outcome.items() if names)
     shown = ((name, task) for name, task in cell["tasks"].items() if every_task or task["outcome"] == "mixed")
     rows = _rows("(all)", cell["spread"]) + [
         row for name, task in shown for row in _rows(name, task["spread"])

@@ -6,15 +6,16 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_vf.config.base import merge
+from pytest_vf.config.projects import project_files
 from pytest_vf.config.sources import Layers, from_assignments, read_layers
 from pytest_vf.errors import ConfigError
 
 
 def layers_of(arguments: Namespace) -> Layers:
     flags = {key: value for key in ("model", "base_url") if (value := getattr(arguments, key))}
-    file, pyproject = arguments.config or os.environ.get("VF_CONFIG"), Path("pyproject.toml")
+    file = arguments.config or os.environ.get("VF_CONFIG")
     flags = merge(from_assignments(arguments.set), flags)
-    return read_layers(flags, os.environ, Path(file) if file else None, pyproject)
+    return read_layers(flags, os.environ, Path(file) if file else None, project_files(Path.cwd()))
 
 
 def require(module: str) -> None:

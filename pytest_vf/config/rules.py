@@ -7,6 +7,7 @@ from pydantic import Field
 from pytest_vf.config.base import Amount, Seconds, Settings, Table
 
 Share = Annotated[float, Field(ge=0, le=1)]
+LIMITS = ("min_gain", "max_mean_tokens", "max_mean_cost", "max_median_latency")
 
 
 class GateSettings(Settings):
@@ -31,13 +32,23 @@ class Rules(Settings):
     gate: GateSettings = GateSettings()
 
     @property
+    def kinds(self) -> list[str]:
+        """The gates that are set, each by its key."""
+        limits = self.gate.model_dump(include=set(LIMITS))
+        own = {
+            "baseline": self.baseline or None,
+            "min_reward": self.min_reward,
+            "strict": self.strict or None,
+        }
+        return [kind for kind, value in (own | limits).items() if value is not None]
+
+    @property
     def needs_every_episode(self) -> bool:
-        ceilings = (self.gate.max_mean_tokens, self.gate.max_mean_cost, self.gate.max_median_latency)
-        return self.strict or {self.min_reward, self.gate.min_gain} != {None} or any(ceilings)
+        return any(kind != "baseline" for kind in self.kinds)
 
     @property
     def has_gate(self) -> bool:
-        return bool(self.baseline) or self.needs_every_episode
+        return bool(self.kinds)
 
 
 def without_rules(table: Table) -> Table:

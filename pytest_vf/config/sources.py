@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from pytest_vf.config.base import Table, merge, validate
 from pytest_vf.config.files import open_text
+from pytest_vf.config.projects import unchecked_table
 from pytest_vf.config.rules import without_rules
 from pytest_vf.config.secrets import without_hidden
 from pytest_vf.config.settings import Config, Variant
@@ -56,13 +57,15 @@ def read_layers(
     flags: Table,
     environ: Mapping[str, str],
     file: Path | None,
-    pyproject: Path | None,
+    pyprojects: Iterable[Path] = (),
     flags_from: str = "command line",
 ) -> Layers:
-    project = _read_toml(pyproject).get("tool", {}).get("vf", {}) if pyproject and pyproject.is_file() else {}
+    """A later one of `pyprojects` wins over an earlier one."""
+    ours = (path for path in pyprojects if unchecked_table(path) != {})
+    tables = (_checked(f"{path} [tool.vf]", _read_toml(path).get("tool", {}).get("vf", {})) for path in ours)
     table = _read_toml(file) if file else {}
     return Layers(
-        _checked(f"{pyproject} [tool.vf]", project),
+        reduce(merge, tables, {}),
         {},
         _checked(str(file), table.get("tool", {}).get("vf", table)),
         _checked("VF_* variables", _from_environ(environ)),

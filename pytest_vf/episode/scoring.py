@@ -48,7 +48,8 @@ def as_score(hook: Hook, value: Any) -> Score:
 
 def as_metrics(hook: Hook, value: Any) -> dict[str, float | None]:
     if isinstance(value, Mapping):
-        return {f"{hook.name}.{key}": _as_metric(hook, inner) for key, inner in value.items()}
+        # Such a name may come from a reply, and so hold a key.
+        return {f"{hook.name}.{redact(str(key))}": _as_metric(hook, inner) for key, inner in value.items()}
     return {hook.name: _as_metric(hook, value)}
 
 

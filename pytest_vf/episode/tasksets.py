@@ -63,14 +63,7 @@ class TasksetBuilder:
         return taskset
 
     def rules(self, source: Source, layers: Layers, variant: Table) -> Rules:
-        """Within one source a taskset's own key wins, but a stronger source wins over both."""
-        cls, name = class_of(source), self.notice(source)
-        found: Table = {}
-        for layer in (*layers[:-1], variant, layers.flags):
-            found = merge(found, {key: value for key, value in layer.items() if key in Rules.model_fields})
-            own = table_for(name, layer.get("tasksets", {}))
-            found = merge(found, {key: value for key, value in own.items() if _is_rule(key, cls)})
-        return validate(Rules, found, prefix=f"tasksets.{name}.")
+        return rules_for(self.notice(source), layers, variant, class_of(source))
 
     def unused(self, config: Config, flags: Table) -> Iterator[str]:
         """A file may serve tasksets that this run lacks, but a flag or a near miss is a mistake."""
@@ -87,6 +80,16 @@ class TasksetBuilder:
             if key in flags.get(section, ()) or nearest(key, known, cutoff=0.8):
                 raise ConfigError(f"{section}.{key} fits no taskset of this run. {suggest(key, known)}")
             yield f"{section}.{key} fits no taskset of this run"
+
+
+def rules_for(name: str, layers: Layers, variant: Table | None = None, cls: type[Taskset] = Taskset) -> Rules:
+    """Within one source a taskset's own key wins, but a stronger source wins over both."""
+    found: Table = {}
+    for layer in (*layers[:-1], variant or {}, layers.flags):
+        found = merge(found, {key: value for key, value in layer.items() if key in Rules.model_fields})
+        own = table_for(name, layer.get("tasksets", {}))
+        found = merge(found, {key: value for key, value in own.items() if _is_rule(key, cls)})
+    return validate(Rules, found, prefix=f"tasksets.{name}.")
 
 
 def class_of(source: Source) -> type[Taskset]:

@@ -37,6 +37,13 @@ _SHAPING = {
     "text",
 }
 _KNOWN = {"input", "instructions", "tools", "model", "metadata", "store", "stream", "user", *_SHAPING}
+_OTHER_PROTOCOLS = {
+    "mcp": "offers its tools over MCP",
+    "tools": "makes its tools for each session",
+    "obs": "makes the prompt for each session",
+    "env_id": "expects an agent that steps through its environment",
+}
+"""A model that got none of this would score 0 for no fault of its own."""
 _SECONDS = 1800  # a verifier may wait for a judge
 
 
@@ -58,7 +65,11 @@ class Session(RemoteToolset):
         jar = aiohttp.CookieJar(unsafe=True)  # or it would drop cookies from an IP address
         http = aiohttp.ClientSession(cookie_jar=jar, timeout=aiohttp.ClientTimeout(_SECONDS, sock_connect=10))
         self._http = await stack.enter_async_context(http)
-        await self.ask("seed_session", self.row)
+        seeded = await self.ask("seed_session", self.row)
+        for key, what in _OTHER_PROTOCOLS.items():
+            if isinstance(seeded, dict) and seeded.get(key):
+                problem = f"The resources server {what} (its seed_session gave `{key}`)"
+                raise Fault("task", f"{problem}, which is not supported.", fatal=True)
         return [LocalTool(tool, partial(self._use, tool.name)) for tool in self.tools]
 
     async def ask(self, route: str, body: Json) -> Any:

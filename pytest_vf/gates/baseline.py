@@ -4,12 +4,15 @@ from dataclasses import replace
 from functools import cache, partial
 
 from pytest_vf.gates.cell import GatedCell
-from pytest_vf.gates.pairing import Pairing
+from pytest_vf.gates.coverage import tasks_owed
+from pytest_vf.gates.pairing import Pairing, digest_of
 from pytest_vf.records.summary import Gate, Verdict
 from pytest_vf.records.tolerance import reaches
 from pytest_vf.stats.paired import detectable_drop, holm_levels, paired_bounds, tasks_to_decide
 from pytest_vf.stats.sequential import EARLY_SHARE, sequential_bounds
 from pytest_vf.text import count
+
+_HOW_TO_ACCEPT = "If tasks were changed or removed on purpose, make a new baseline."
 
 
 def against_baselines(cells: list[GatedCell]) -> list[Gate]:
@@ -34,21 +37,21 @@ def _levels(cells: list[GatedCell]) -> dict[int, float]:
 
 def _against_baseline(gated: GatedCell, level: float) -> Gate:
     pairing, settings = gated.pairing, gated.rules.gate
-    if pairing is None or not pairing.by_task:
-        unpaired = (
-            "No task pairs with one of the baseline."
-            if pairing
-            else "No cell of the baseline pairs with this."
-        )
+    if pairing is None or gated.old is None:
+        reason = "No cell of the baseline pairs with this."
+        return gated.gate("baseline", "incomplete", gated.gap or reason)
+    known = {"removed_tasks": gated.removed, "baseline_digest": digest_of(gated.old)}
+    if not pairing.by_task:
+        reason = f"No task pairs with one of the baseline. {_HOW_TO_ACCEPT}"
         return gated.gate(
-            "baseline", "incomplete", gated.gap or unpaired, changed_tasks=pairing and pairing.changed
+            "baseline", "incomplete", gated.gap or reason, changed_tasks=pairing.changed, **known
         )
     if gated.early:
         pairing, level = replace(pairing, by_task=gated.early.by_task), gated.early.alpha
     differences, lost, gained = pairing.differences, pairing.lost, pairing.gained
     low, high = (sequential_bounds if gated.early else paired_bounds)(differences, pairing.span, level)
     verdict: Verdict
-    if gap := gated.gap or _too_little_paired(gated, pairing):
+    if gap := gated.gap or gated.unchosen("baseline") or _too_little_paired(gated, pairing):
         verdict, reason = "incomplete", gap
     elif low > -settings.margin:
         verdict, reason = "pass", f"A drop of {settings.margin:g} or more is ruled out."
@@ -75,6 +78,7 @@ def _against_baseline(gated: GatedCell, level: float) -> Gate:
         lost_tasks=lost,
         gained_tasks=gained,
         changed_tasks=pairing.changed,
+        **known,
     )
 
 
@@ -82,13 +86,8 @@ def _too_little_paired(gated: GatedCell, pairing: Pairing) -> str | None:
     assert gated.old
     if gated.early:  # its coverage was checked before it was allowed to decide
         return None
-    # Choosing a part excuses the tasks that were left out, but not those that were played and do not pair.
-    whole = (
-        len(gated.old.scores.keys() & gated.cell.scores.keys())
-        if gated.cell.chosen
-        else len(gated.old.scores)
-    )
+    whole = tasks_owed(gated.old.scores, gated.cell.scores, gated.removed)
     if reaches(len(pairing.by_task), gated.rules.gate.min_coverage * whole):
         return None
-    needed = f"gate.min_coverage is {gated.rules.gate.min_coverage:g}"
-    return f"Only {len(pairing.by_task):,} of the baseline's {count(whole, 'task')} pair, and {needed}."
+    share = f"Only {len(pairing.by_task):,} of the baseline's {count(round(whole), 'task')} pair"
+    return f"{share}, and gate.min_coverage is {gated.rules.gate.min_coverage:g}. {_HOW_TO_ACCEPT}"

@@ -5,10 +5,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pytest_vf.config.rules import Rules
+from pytest_vf.gates.coverage import removed_tasks
+from pytest_vf.gates.owed import HIDDEN_BY, HOW_TO_CHOOSE, is_excused
 from pytest_vf.gates.pairing import Pairing
+from pytest_vf.records.scope import BY_COUNT, BY_PATH
 from pytest_vf.records.summary import CellSummary, Gate, Verdict
 from pytest_vf.records.tolerance import reaches
-from pytest_vf.text import count
+from pytest_vf.text import count, listed
 
 if TYPE_CHECKING:
     from pytest_vf.gates.early import EarlyTest
@@ -23,6 +26,18 @@ class GatedCell:
     old: CellSummary | None = None
     early: "EarlyTest | None" = None
     """Given if it ended the cell."""
+    known_removed: list[str] | None = None
+    """Given if the taskset was searched for the baseline's tasks."""
+
+    @cached_property
+    def removed(self) -> list[str] | None:
+        """The baseline's tasks that the taskset no longer loads, if that is known."""
+        cell = self.cell
+        if self.known_removed is not None or not self.old:
+            return self.known_removed
+        if cell.missing or (cell.partial and not cell.omitted):  # an older run does not say what it left out
+            return None
+        return removed_tasks(self.old.scores, cell.scores, cell.omitted)
 
     @cached_property
     def pairing(self) -> Pairing | None:
@@ -44,14 +59,32 @@ class GatedCell:
             return f"{count(cell.missing, 'selected episode')} skipped or unfinished."
         return None
 
-    @property
-    def unchosen(self) -> str | None:
-        if self.cell.partial and not self.cell.chosen:
-            return "Only a part of the taskset ran, and not one that --vf-tasks, -k or -m chose."
-        return None
+    def unchosen(self, kind: str) -> str | None:
+        """Why the part that ran cannot stand for the whole, before this kind of gate."""
+        cell = self.cell
+        owed = [tasks for by, tasks in cell.omitted.items() if not is_excused(by, kind)]
+        if not (owed or (cell.partial and not cell.chosen and not cell.omitted and kind != "strict")):
+            return None
+        tasks = [task for tasks in owed for task in tasks]
+        which = f" ({listed(tasks, 'not played')})" if tasks else ""
+        return f"Only a part of the taskset ran, because of {HIDDEN_BY}{which}. {HOW_TO_CHOOSE}"
 
     def gate(self, kind: str, verdict: Verdict, reason: str, **figures: Any) -> Gate:
         fails = verdict != "pass" and (verdict != "inconclusive" or self.rules.gate.inconclusive == "fail")
-        return Gate(
-            **self.cell.cell._asdict(), kind=kind, verdict=verdict, fails=fails, reason=reason, **figures
-        )
+        excused = [self._left_out(by, kind) for by in self.cell.omitted if is_excused(by, kind)]
+        figures |= self.cell.cell._asdict()
+        return Gate(kind=kind, verdict=verdict, fails=fails, reason=reason, excused=excused, **figures)
+
+    def _left_out(self, by: str, kind: str) -> str:
+        cell, tasks = self.cell, self.cell.omitted[by]
+        if (
+            by == BY_COUNT
+            and kind == "baseline"
+            and self.old
+            and self.removed is not None
+            and not cell.missing
+        ):
+            others = set(cell.scores).union(self.removed, *cell.omitted.values())
+            tasks = [task for task in self.old.scores if task not in others]
+        what = f"left out by {'the paths given' if by == BY_PATH else by}"
+        return listed(tasks, what) if tasks else f"the other tasks were {what}"

@@ -38,7 +38,8 @@ def _against_control(gated: GatedCell, cells: Sequence[GatedCell]) -> Iterator[G
     if (
         gap := gated.gap
         or control.gap
-        or gated.unchosen
+        or gated.unchosen("min_gain")
+        or control.unchosen("min_gain")
         or (None if rivals and pairing.by_task else "It has no control to gain on.")
     ):
         yield gated.gate("min_gain", "incomplete", gap, limit=limit)
@@ -72,7 +73,7 @@ def _against_limits(gated: GatedCell) -> Iterator[Gate]:
     for kind, name, value, limit in limits:
         if limit is None:
             continue
-        gap = gated.gap or (gated.unchosen if kind != "strict" else None)
+        gap = gated.gap or gated.unchosen(kind)
         if gap or value is None:
             yield gated.gate(kind, "incomplete", gap or f"{name} is unknown.", value=value, limit=limit)
             continue

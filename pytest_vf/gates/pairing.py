@@ -1,8 +1,10 @@
 """Sets the tasks of two cells side by side."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.summary import CellSummary, Summary
@@ -17,6 +19,11 @@ def baseline_for(cell: Cell, run: Sequence[Cell], baseline: Summary) -> CellSumm
     if len(theirs) == 1 == sum(other.taskset == cell.taskset for other in run):
         return theirs[0]
     return next((other for other in theirs if other.cell == cell), None)
+
+
+def digest_of(old: CellSummary) -> str:
+    scores = {task: [scores.hash, scores.rewards] for task, scores in old.scores.items()}
+    return sha256(json.dumps([old.cell, old.scorer, scores], sort_keys=True).encode()).hexdigest()[:16]
 
 
 def task_score(rewards: Sequence[float | None], errors_at: float | None) -> float | None:

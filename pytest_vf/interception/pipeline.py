@@ -112,6 +112,8 @@ class Pipeline:
             turn, self._turns = self._turns, self._turns + 1
             restored = replace(request, messages=list(map(self._restore, request.messages, path)))
             response = await self._upstream.complete(restored, self._asked_sampling, self._position, turn)
+        if not _has_credible_usage(response):
+            response = replace(response, usage=None)
         self._count(request, response)
         if self.captures_tokens and not (
             response.tokens and len(response.tokens[1]) == len(response.logprobs or ())
@@ -189,9 +191,15 @@ class Pipeline:
             self._meter.count(self.model, tokens, response.usage.cost if response.usage else None)
 
 
+def _has_credible_usage(response: Response) -> bool:
+    usage, message = response.usage, response.message
+    has_content = bool(message.text or message.tool_calls)
+    return usage is not None and usage.is_credible and (usage.output_tokens > 0 or not has_content)
+
+
 def tokens_of(request: Request, response: Response) -> int:
     """Limits and budgets must bind even where the provider counts nothing."""
-    if usage := response.usage:
+    if (usage := response.usage) and _has_credible_usage(response):
         return usage.input_tokens + usage.output_tokens
     return estimate_tokens([*request.messages, response.message])
 

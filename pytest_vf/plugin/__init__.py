@@ -9,7 +9,7 @@ import pytest
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import modules
 from pytest_vf.plugin.play import garbage
-from pytest_vf.plugin.xdist.bridge import XdistBridge
+from pytest_vf.plugin.xdist.bridge import NO_EPISODES, XdistBridge
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -33,10 +33,14 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     garbage.prepare(config)
     config.addinivalue_line("markers", "vf_strict: fail each unsolved episode of this taskset (pytest-vf)")
-    if options.gate_flags(config) and not hasattr(config, "workerinput"):
-        from pytest_vf.plugin.output.unjudged import Unjudged
+    if options.may_have_gates(config):
+        from pytest_vf.plugin.collect.collection import Collection
 
-        config.pluginmanager.register(Unjudged())
+        Collection.of(config)  # the gates are owed something even if no taskset is met
+        if not hasattr(config, "workerinput"):
+            from pytest_vf.plugin.output.unjudged import NoEpisodes
+
+            config.pluginmanager.register(NoEpisodes(), NO_EPISODES)
     if config.getoption("markers"):
         from pytest_vf.plugin.collect.markers import Markers
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_vf.config.projects import GATE_WORDS, project_files, unchecked_table
+
 if TYPE_CHECKING:
     from pytest_vf.config.sources import Layers
 
@@ -85,6 +87,22 @@ def gate_flags(config: pytest.Config) -> list[str]:
     return list(map(_flag, given))
 
 
+def may_have_gates(config: pytest.Config) -> bool:
+    """Known without importing the settings, which an unrelated suite must not pay for."""
+    given = config.option
+    files = ("vf_config", "vf_resume")
+    if gate_flags(config) or any(getattr(given, name) or os.environ.get(name.upper()) for name in files):
+        return True
+    variables = [f"{name}={value}" for name, value in os.environ.items() if name.startswith("VF_")]
+    tables = list(map(unchecked_table, pyprojects(config, given)))
+    return None in tables or bool(GATE_WORDS.search(repr([variables, given.vf_set, tables])))
+
+
+def pyprojects(config: pytest.Config, given: Namespace) -> list[Path]:
+    is_moved = given.rootdir or given.inifilename
+    return project_files(*([config.invocation_params.dir] if is_moved else []), config.rootpath)
+
+
 def spelled(key: str, value: str) -> str:
     return f"{_flag(key)}={value}" if key in _SINGLE or key in _REPEATABLE else f"--vf-set={key}={value}"
 
@@ -96,18 +114,8 @@ def _may_name_a_format(config: pytest.Config, given: Namespace) -> bool:
         return True
     if any(assignment.strip().startswith("format") for assignment in given.vf_set or ()):
         return True
-    pyproject = config.rootpath / "pyproject.toml"
-    text = pyproject.read_bytes() if pyproject.is_file() else b""
-    if b"vf" not in text or b"format" not in text:
-        return False
-    import tomllib
-
-    try:
-        return "format" in tomllib.loads(text.decode("utf-8-sig"))["tool"]["vf"]
-    except (KeyError, TypeError):
-        return False
-    except ValueError:  # reading the settings reports this, if the file is meant for us
-        return b"tool.vf" in text
+    tables = map(unchecked_table, pyprojects(config, given))
+    return any(table is None or "format" in table for table in tables)  # reading the settings reports a None
 
 
 def _read_layers(config: pytest.Config, given: Namespace) -> "Layers":
@@ -115,8 +123,8 @@ def _read_layers(config: pytest.Config, given: Namespace) -> "Layers":
     from pytest_vf.run.resume import with_inherited
 
     file = given.vf_config or os.environ.get("VF_CONFIG")
-    pyproject = config.rootpath / "pyproject.toml"
-    found = read_layers(_from_flags(given), os.environ, path_of(config, file) if file else None, pyproject)
+    path = path_of(config, file) if file else None
+    found = read_layers(_from_flags(given), os.environ, path, pyprojects(config, given))
     return with_inherited(found, config.invocation_params.dir)
 
 

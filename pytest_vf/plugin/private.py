@@ -6,6 +6,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -17,6 +19,43 @@ def fixtures_of(item: Any) -> dict[str, Any]:
     """The definition of each fixture that it needs. Our own parameter is none."""
     known = item._fixtureinfo.name2fixturedefs if hasattr(item, "_fixtureinfo") else {}
     return {name: found[-1] for name, found in known.items() if name != "vf_job"}
+
+
+def matches_keyword(config: pytest.Config, what: pytest.Item | set[str]) -> bool:
+    """Whether `-k` selects this item, or one with these keywords."""
+    from _pytest.mark import KeywordMatcher
+
+    if not (text := config.option.keyword.lstrip()):
+        return True
+    return _holds(text, KeywordMatcher(what) if isinstance(what, set) else KeywordMatcher.from_item(what))
+
+
+def matches_marks(config: pytest.Config, what: pytest.Item | set[str]) -> bool:
+    from _pytest.mark import MarkMatcher
+
+    if not (text := config.option.markexpr):
+        return True
+    if isinstance(what, set):
+        return _holds(text, lambda name, **_: name in what)
+    return _holds(text, MarkMatcher.from_markers(what.iter_markers()))
+
+
+def _holds(expression: str, matcher: Any) -> bool:
+    return bool(_compiled(expression).evaluate(matcher))
+
+
+@cache
+def _compiled(expression: str) -> Any:
+    from _pytest.mark.expression import Expression
+
+    return Expression.compile(expression)
+
+
+def path_of_argument(config: pytest.Config, text: str) -> Path:
+    """Under `--pyargs` it may be the name of a module."""
+    from _pytest.main import search_pypath
+
+    return config.invocation_params.dir / ((config.option.pyargs and search_pypath(text)) or text)
 
 
 def take_finalizers(item: Any) -> list[Callable[[], object]]:

@@ -19,6 +19,7 @@ from pytest_vf.records.episode import FORMAT, Cell, Episode
 from pytest_vf.records.jsonl import parse_json
 from pytest_vf.records.messages import Json
 from pytest_vf.records.redaction import redact_record
+from pytest_vf.records.scope import Scope
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import Summary
 
@@ -77,6 +78,10 @@ class RunFolder:
         if not (path := self.path / "config.json").is_file():
             raise ConfigError(f"{self.path} is not a run folder: it has no config.json")
         return _read_record(path)
+
+    def scope(self) -> Scope | None:
+        found = self.config().get("scope")
+        return Scope.model_validate(found) if found else None
 
     def cells(self) -> dict[Cell, StoredCell]:
         try:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pytest_vf.config.rules import Rules
 from pytest_vf.records.episode import CellRecord
 from pytest_vf.records.messages import Json
+from pytest_vf.records.scope import Omitted
 from pytest_vf.records.summary import OTHER_TASKS, CellSummary, Range, RewardInputs
 
 
@@ -22,6 +23,9 @@ class StoredCell(CellRecord):
     episodes: int
     partial: bool
     chosen: bool
+    omitted: Omitted = {}
+    defined_in: str | None = None
+    marks: list[str] = []
 
 
 def scoring_change(

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, FiniteFloat
 
 from pytest_vf.records.episode import FORMAT, CellRecord
+from pytest_vf.records.scope import Omitted, Scope
 from pytest_vf.records.trace import Usage
 
 Range = tuple[float, float]
@@ -31,7 +32,11 @@ class CellSummary(CellRecord):
     partial: bool
     """Whether the selection left out some of the taskset's episodes."""
     chosen: bool = False
-    """Whether `--vf-tasks`, `-k` or `-m` is why."""
+    """Whether the user left all of those out on purpose."""
+    omitted: Omitted = {}
+    defined_in: str | None = None
+    marks: list[str] = []
+    """With these two, a later run can tell whether it would have selected this cell."""
     mean: float | None
     ci: Range | None
     mean_range: Range | None
@@ -75,6 +80,9 @@ class Gate(CellRecord):
     lost_tasks: list[str] | None = None
     gained_tasks: list[str] | None = None
     changed_tasks: list[str] | None = None
+    removed_tasks: list[str] | None = None
+    baseline_digest: str | None = None
+    excused: list[str] = []
 
 
 class Summary(BaseModel):
@@ -82,3 +90,5 @@ class Summary(BaseModel):
     complete: bool
     cells: list[CellSummary]
     gates: list[Gate] = []
+    excused: list[str] = []
+    scope: Scope | None = None

@@ -22,6 +22,11 @@ class Usage(BaseModel):
     cost: float | None = None
     """In US dollars."""
 
+    @property
+    def is_credible(self) -> bool:
+        """A server that counts nothing may send zeros. No real call has a prompt of no tokens."""
+        return self.input_tokens > 0 and self.output_tokens >= 0
+
     @classmethod
     def total(cls, usages: Iterable[Self | None]) -> Self | None:
         """A sum with an unknown term is unknown."""

@@ -93,7 +93,7 @@ def render(
         "commit": config["git"] and config["git"]["commit"][:10],
         "baseline": cases[0].rules.baseline if cases else None,
         "gates": [_gate(gate, summary) for gate in summary.gates],
-        "notes": table.notes(summary.cells),
+        "notes": [*verdicts.not_judged(summary), *table.notes(summary.cells)],
         "comparisons": comparisons(summary.cells),
         "cells": [
             _cell(cell, row, summary, index[cell.cell], olds.get(cell.cell), before)

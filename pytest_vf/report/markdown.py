@@ -16,7 +16,8 @@ def render(summary: Summary) -> str:
         blocks.append(
             "\n".join([f"**{verdict}** {_text(rest)}", *(f"- {_text(d)}" for d in verdicts.details(gate))])
         )
-    blocks.append("\n".join(_table(table.rows(cells))))
+    blocks += map(_text, verdicts.not_judged(summary))
+    blocks += ["\n".join(_table(table.rows(cells)))] if cells else []
     blocks += map(_text, table.notes(cells))
     if compared := comparisons(cells):
         blocks.append("\n".join(_table(compared)))

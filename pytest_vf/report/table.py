@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.summary import CellSummary
 from pytest_vf.records.trace import Usage
-from pytest_vf.text import count, duration, one_line
+from pytest_vf.text import clip, count, duration, one_line
 
 Row = dict[str, str]
 _UNKNOWN = "-"
+_NAME_LENGTH = 80
 
 
 def render(cells: Sequence[CellSummary], width: int | None = None) -> list[str]:
@@ -33,7 +34,7 @@ def rows(cells: Sequence[CellSummary]) -> list[Row]:
 
 
 def notes(cells: Sequence[CellSummary]) -> list[str]:
-    return [f"{short_label(cell.cell, cells)}: {note}" for cell in cells for note in _notes(cell)]
+    return [f"{short_label(cell.cell, cells)}: {one_line(note)}" for cell in cells for note in _notes(cell)]
 
 
 def aligned(rows: list[Row], names: Collection[str] = ()) -> list[str]:
@@ -97,7 +98,7 @@ def _notes(cell: CellSummary) -> Iterator[str]:
             cost = "" if usage.cost is None else f", {_dollars(usage)}"
             yield f"{role} used {usage.input_tokens + usage.output_tokens:,} tokens{cost}, not counted above."
     if cell.metrics:
-        yield ", ".join(f"{name} {value:.4g}" for name, value in cell.metrics.items())
+        yield ", ".join(f"{clip(name, _NAME_LENGTH)} {value:.4g}" for name, value in cell.metrics.items())
 
 
 def _dollars(usage: Usage | None) -> str:

@@ -28,7 +28,7 @@ def whole_episode(episode: Episode) -> str:
             f"  {name} {part.score:g} (weight {part.weight:g})",
             *filter(None, [indent(part.reason or "", " " * 4)]),
         ]
-    lines += [f"  {name} {value}" for name, value in episode.metrics.items()]
+    lines += [f"  {one_line(name)} {value}" for name, value in episode.metrics.items()]
     for trace in episode.traces:
         shown: set[int] = set()
         for number, branch in enumerate(branches := trace.branches, 1):

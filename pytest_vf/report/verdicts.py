@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from pytest_vf.records.summary import CellSummary, Gate, Summary
 from pytest_vf.report import table
 from pytest_vf.report.comparisons import comparisons
-from pytest_vf.text import count, one_line
-
-_NAMED_TASKS = 8
+from pytest_vf.text import count, listed
 
 
 def summary_lines(summary: Summary, width: int | None = None) -> list[str]:
@@ -17,6 +15,7 @@ def summary_lines(summary: Summary, width: int | None = None) -> list[str]:
         lines += ["", *table.aligned(pairs, names=("from", "to"))]
     for gate in summary.gates:
         lines += ["", headline(gate, summary.cells), *(f"  {line}" for line in details(gate))]
+    lines += ["", *excused] if (excused := not_judged(summary)) else []
     return [line.rstrip() for line in lines]
 
 
@@ -39,9 +38,10 @@ def details(gate: Gate, *, listing: bool = True) -> Iterator[str]:
             yield listed(gate.gained_tasks or [], "gained")
     if gate.changed_tasks:
         yield listed(gate.changed_tasks, "changed since the baseline (gate.allow_changed pairs them)")
+    if gate.removed_tasks:
+        yield listed(gate.removed_tasks, "removed since the baseline")
+    yield from gate.excused
 
 
-def listed(tasks: list[str], what: str) -> str:
-    more = ", ..." if len(tasks) > _NAMED_TASKS else ""
-    names = f": {', '.join(map(one_line, tasks[:_NAMED_TASKS]))}{more}" if tasks else ""
-    return f"{len(tasks):,} {what}{names}"
+def not_judged(summary: Summary) -> list[str]:
+    return [f"Not judged: {line}." for line in summary.excused]

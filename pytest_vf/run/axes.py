@@ -10,9 +10,10 @@ from pytest_vf.config.rules import Rules
 from pytest_vf.config.settings import Config
 from pytest_vf.config.sources import Layers
 from pytest_vf.episode.job import Job, ResolvedCell, default_runtimes
-from pytest_vf.episode.tasksets import Source, TasksetBuilder, class_of
+from pytest_vf.episode.tasksets import Source, TasksetBuilder, class_of, rules_for
 from pytest_vf.errors import ConfigError
 from pytest_vf.records.episode import Cell
+from pytest_vf.records.scope import BY_COUNT, BY_NODE_ID
 from pytest_vf.run.nodeids import EpisodeId, readings
 from pytest_vf.tasks.finding import same_name
 from pytest_vf.tasks.hooks import Hooks
@@ -32,7 +33,8 @@ class Offer:
     resolved: ResolvedCell
     owner: str
     """Where the taskset is defined, as a node id."""
-    whole: bool
+    cut_by: str | None
+    """What kept some of its tasks from being loaded, if anything did."""
     jobs: dict[str, Job]
     """By the bracketed part of their node ids."""
     rules: Rules
@@ -43,11 +45,13 @@ class Axes:
     def __init__(self, layers: Layers, marked: Mapping[str, list[str]] | None = None) -> None:
         """`marked` holds the harnesses and runtimes that `-m` names."""
         config = layers.resolve()
+        if config.validating:
+            _refuse_gates(layers)
         self.config = _for_validation(config) if config.validating else config
         self.builder = TasksetBuilder()
         self.offered: dict[ResolvedCell, Offer] = {}
         self.own_harnesses: dict[str, type[Harness]] = {}
-        self._layers, self._marked = layers, marked or {}
+        self.layers, self.marked = layers, marked or {}
         self._resolved: dict[tuple[type[Taskset], Cell], ResolvedCell] = {}
         self._owners: dict[str, tuple[type[Taskset], str]] = {}
         for name in config.runtimes:
@@ -69,7 +73,9 @@ class Axes:
                 for runtime in runtimes or default_runtimes(self._resolve(taskset, cell, config), tasks):
                     resolved = self._resolve(taskset, cell._replace(runtime=runtime), config)
                     jobs = _jobs(resolved, tasks, name_the_model=len(models) > 1)
-                    yield self._offer(source, resolved, owner, loaded[fields].whole, jobs)
+                    yield self._offer(
+                        source, resolved, owner, None if loaded[fields].whole else BY_COUNT, jobs
+                    )
 
     def pasted(self, cls: type[Taskset], owner: str, texts: list[str]) -> Iterator[Offer]:
         """The episodes that node ids name, whatever the axes and the selection of tasks are."""
@@ -90,15 +96,15 @@ class Axes:
                     resolved = self._resolve(taskset, cell, config)
                     job = Job.all_for(resolved, task, config.rollouts)[0]
                     job = job if job.hooks.group_rewards else Job(resolved, task, (named.rollout or 0,))
-                    yield self._offer(cls, resolved, owner, False, {text: job})
+                    yield self._offer(cls, resolved, owner, BY_NODE_ID, {text: job})
                     break
 
     def stray_keys(self) -> list[str]:
         """Call this once every taskset has been offered."""
-        return list(self.builder.unused(self.config, self._layers.flags))
+        return list(self.builder.unused(self.config, self.layers.flags))
 
     def _offer(
-        self, source: Source, resolved: ResolvedCell, owner: str, whole: bool, jobs: dict[str, Job]
+        self, source: Source, resolved: ResolvedCell, owner: str, cut_by: str | None, jobs: dict[str, Job]
     ) -> Offer:
         cls, name = class_of(source), resolved.cell.taskset
         first, first_owner = self._owners.setdefault(name, (cls, owner))
@@ -108,11 +114,11 @@ class Axes:
         for job in by_class:
             job.check()
         own, arm = split_variant(resolved.cell.variant, cls)
-        rules = self.builder.rules(source, self._layers, resolved.config.variants.get(own or "", {}))
+        rules = self.builder.rules(source, self.layers, resolved.config.variants.get(own or "", {}))
         if arm and arm == next(iter(cls.arms)):
             rules = rules.model_copy(update={"min_reward": None, "strict": False})
         rules = Rules() if resolved.config.validating else rules
-        offer = Offer(resolved, owner, whole, jobs, rules, [job.hooks for job in by_class])
+        offer = Offer(resolved, owner, cut_by, jobs, rules, [job.hooks for job in by_class])
         self.builder.notice_hooks(resolved, offer.hooks)
         self.offered.setdefault(resolved, offer)
         return offer
@@ -128,7 +134,7 @@ class Axes:
         return [f"replay:{taskset.default_recording}" if taskset.default_recording else NO_MODEL]
 
     def _named(self, axis: str, configured: list[str]) -> list[str]:
-        return list(dict.fromkeys([*configured, *self._marked.get(axis, ())]))
+        return list(dict.fromkeys([*configured, *self.marked.get(axis, ())]))
 
 
 def split_variant(variant: str | None, cls: type[Taskset]) -> tuple[str | None, str | None]:
@@ -145,6 +151,17 @@ def _jobs(resolved: ResolvedCell, tasks: list[Task], name_the_model: bool) -> di
         shown = job.rollouts[0] if rollouts > len(job.rollouts) else None
         jobs[str(EpisodeId(job.task.id, cell.runtime, cell.harness, model, cell.variant, shown))] = job
     return jobs
+
+
+def _refuse_gates(layers: Layers) -> None:
+    """A project's own gates are left aside. One that is asked for along with validation is a mistake."""
+    first = max(at for at, layer in enumerate(layers) if {"validate", "validating"} & layer.keys())
+    given = Layers(*(layer if at >= first else {} for at, layer in enumerate(layers)))
+    names = ("", *(name for layer in given for name in layer.get("tasksets", ())))
+    if kinds := [kind for name in names for kind in rules_for(name, given).kinds]:
+        raise ConfigError(
+            f"--vf-validate plays no model, so it cannot judge {kinds[0]}. Leave one of them out."
+        )
 
 
 def _for_validation(config: Config) -> Config:

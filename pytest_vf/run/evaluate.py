@@ -13,6 +13,7 @@ from typing import Any
 
 from pytest_vf.agents.function import harness_of
 from pytest_vf.agents.harness import Harness
+from pytest_vf.config.projects import project_files
 from pytest_vf.config.sources import Layers, read_layers
 from pytest_vf.episode.tasksets import Source, class_of
 from pytest_vf.errors import ConfigError, DataError
@@ -227,7 +228,9 @@ def _name_the_harness(agent: Agent | None, keys: dict[str, Any]) -> dict[str, ty
 
 def _layers_of(keys: dict[str, Any]) -> Layers:
     file = os.environ.get("VF_CONFIG")
-    layers = read_layers(keys, os.environ, Path(file) if file else None, Path("pyproject.toml"), "evaluate")
+    layers = read_layers(
+        keys, os.environ, Path(file) if file else None, project_files(Path.cwd()), "evaluate"
+    )
     return with_inherited(layers, Path.cwd())
 
 

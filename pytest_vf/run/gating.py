@@ -5,13 +5,17 @@ from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
-from pytest_vf.errors import ConfigError
+from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.gates.cell import GatedCell
+from pytest_vf.gates.coverage import removed_tasks, tasks_owed
+from pytest_vf.gates.judge import judge
+from pytest_vf.gates.owed import nameless
 from pytest_vf.gates.pairing import baseline_for, comparable, span_of
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import read_summary
+from pytest_vf.records.scope import BY_COUNT
 from pytest_vf.records.stored import scoring_change
-from pytest_vf.records.summary import CellSummary
+from pytest_vf.records.summary import CellSummary, Summary
 from pytest_vf.records.tolerance import reaches
 from pytest_vf.report.table import label
 from pytest_vf.run.plan import Origin, Plan, PlannedCell
@@ -30,6 +34,9 @@ class Gating:
             self._tasks[plan.cells[item.cell].cell][item.task] = item.hash
         self._read = cache(read_summary)
         self._old = {cell.cell: self._baseline_of(cell) for cell in plan.cells if cell.rules.baseline}
+        self._removed = {cell.cell: self._removed_from(at, cell) for at, cell in enumerate(plan.cells)}
+        self._unjudged = plan.unjudged.model_copy(deep=True)
+        self._add_what_the_baselines_have()
         self._early = {cell.cell: test for cell in plan.cells if (test := self._early_test(cell))}
         self._skipped: set[Cell] = set()
 
@@ -48,8 +55,50 @@ class Gating:
         for planned, summary in zip(self._plan.cells, summaries, strict=True):
             cell = planned.cell
             early = self._early[cell] if self.is_decided(cell) and cell not in self._skipped else None
-            cells.append(GatedCell(summary, planned.rules, self._old.get(cell), early))
+            cells.append(GatedCell(summary, planned.rules, self._old.get(cell), early, self._removed[cell]))
         return cells
+
+    def summary(self, gated: Sequence[GatedCell]) -> Summary:
+        cells, unjudged = [one.cell for one in gated], self._unjudged
+        return Summary(
+            complete=not any(cell.missing for cell in cells),
+            cells=cells,
+            gates=[*judge(gated), *unjudged.gates],
+            excused=unjudged.excused,
+            scope=self._plan.scope,
+        )
+
+    def _add_what_the_baselines_have(self) -> None:
+        """A baseline is owed each of its tasksets, except one that config gives another baseline or none."""
+        plan = self._plan
+        own = {cell.taskset.casefold(): cell.rules.baseline or "" for cell in plan.cells}
+        baselines = plan.baselines | own
+        present = [*own, *(cell.taskset.casefold() for cell in plan.scope.left_out)]
+        for name in filter(
+            None, dict.fromkeys(baselines.get(one, baselines.get("")) for one in ("", *present))
+        ):
+            try:
+                theirs = self._read(self._origin.path_of(name))
+            except (
+                ConfigError,
+                DataError,
+            ) as error:  # no cell of this run uses it, or that would have raised
+                if "." in plan.scope.paths and not plan.scope.left_out:
+                    self._unjudged.fail(nameless(name), ["baseline"], str(error))
+                continue
+            cells = [
+                c for c in theirs.cells if baselines.get(c.taskset.casefold(), baselines.get("")) == name
+            ]
+            owed = theirs.model_copy(update={"cells": cells})
+            self._unjudged.add_absent(owed, plan.cells, plan.scope, self._origin.rules_out)
+
+    def _removed_from(self, number: int, cell: PlannedCell) -> list[str] | None:
+        if (old := self._old.get(cell.cell)) is None:
+            return None
+        omitted, beyond = dict(cell.omitted), self._plan.beyond_count.get(number)
+        if beyond is not None:
+            del omitted[BY_COUNT]
+        return removed_tasks(old.scores, [*self._tasks[cell.cell], *(beyond or ())], omitted)
 
     def _baseline_of(self, cell: PlannedCell) -> CellSummary | None:
         name = cell.rules.baseline or ""
@@ -87,8 +136,8 @@ class Gating:
 
         hashes = self._tasks[cell.cell]
         before = comparable(old, hashes, settings.allow_changed)
-        whole = len(old.scores.keys() & hashes.keys()) if cell.chosen else len(old.scores)
-        if not reaches(len(before), settings.min_coverage * whole):
+        whole = tasks_owed(old.scores, hashes, self._removed[cell.cell])
+        if (cell.partial and not cell.chosen) or not reaches(len(before), settings.min_coverage * whole):
             return None
         planned = [task for owner, task, _ in self._plan.episodes_of(self._plan.items) if owner == cell.cell]
         ranges = cell.reward_range, span_of(old.reward_range, cell.reward_range)

@@ -10,8 +10,10 @@ from pydantic import BaseModel
 from pytest_vf.config.secrets import comparable_config
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
+from pytest_vf.gates.owed import RulesOut, Unjudged
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.messages import Json
+from pytest_vf.records.scope import Scope
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.tasks.hooks import MAIN_ROLE
 from pytest_vf.tasks.identity import digest, to_json_value
@@ -30,6 +32,7 @@ class Origin:
     """The config that a resume needs, since it does not come by itself."""
     command: Callable[[Mapping[str, str]], str]
     """Spells the same request with some config keys changed, for a message."""
+    rules_out: RulesOut = lambda cell, is_absent: None
 
     def path_of(self, text: str) -> Path:
         return self.folder / Path(text).expanduser()
@@ -57,6 +60,13 @@ class Plan(BaseModel):
     skipped: dict[str, str] = {}
     """Those that cannot be played, with the reason."""
     notes: list[str] = []
+    scope: Scope = Scope()
+    unjudged: Unjudged = Unjudged()
+    """What config is owed and will not get. The run adds what the baselines are owed."""
+    baselines: dict[str, str] = {}
+    """By casefolded taskset, where "" stands for every other."""
+    beyond_count: dict[int, list[str]] = {}
+    """By cell, the baseline's tasks that exist and that `--vf-tasks` left out. A worker may not know."""
 
     @property
     def episodes_left(self) -> int:

@@ -1,17 +1,29 @@
 """From the jobs that were selected to a plan."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.episode.validation import needing_a_model
 from pytest_vf.errors import ConfigError
+from pytest_vf.formats.base import Format
+from pytest_vf.gates.owed import Unjudged
 from pytest_vf.models.providers import HOW_TO_NAME, split_name
 from pytest_vf.records.folder import RunFolder
+from pytest_vf.records.scope import BY_PATH, BY_RESCORE, ON_PURPOSE, UNEXCUSED, LeftOut, Omitted, Scope
 from pytest_vf.run.axes import NO_MODEL, Axes, Offer
+from pytest_vf.run.owed import (
+    add_stray_tables,
+    baselines_of,
+    beyond_the_count,
+    chosen_axes,
+    omitted_from,
+    weakest_excuse,
+)
 from pytest_vf.run.plan import Origin, Plan, PlannedCell, PlannedItem, content_of, selection_of, settings_of
 from pytest_vf.run.rescore import Rescore
 from pytest_vf.run.resume import find_done
@@ -27,8 +39,11 @@ class Selection:
     """By name, in the order of play."""
     strict: Collection[ResolvedCell] = ()
     """The cells that a mark makes strict."""
-    is_chosen: Callable[[Offer, bool], bool] = lambda offer, filtered: not offer.whole
-    """Whether the user meant to play only a part of this cell. `filtered` if some of its jobs are out."""
+    scope: Scope = field(default_factory=lambda: Scope(paths=[]))
+    why_left_out: Callable[[Job], str] = lambda job: UNEXCUSED
+    excuse_for: Callable[[str], str | None] = lambda name: BY_PATH
+    """What left out the taskset of this name, which config names and which was not offered."""
+    marks: Mapping[ResolvedCell, Collection[str]] = field(default_factory=dict)
     has_other_tests: bool = False
     done: list[str] | None = None
     """What a resume has scored, if that must not be read from the folder."""
@@ -51,15 +66,40 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
     """A selected job that is not among the plan's items is skipped, or else deselected."""
     settings, jobs = axes.config, selection.jobs
     rescore = Rescore(RunFolder(origin.path_of(settings.rescore))) if settings.rescore else None
-    if rescore:
+    if rescore and jobs:
         jobs, skipped = rescore.match(jobs)
     else:
         jobs, skipped = (jobs, {}) if settings.model else _with_recordings(axes, selection)
     selected: dict[ResolvedCell, list[Job]] = defaultdict(list)
     for job in jobs.values():
         selected[job.resolved].append(job)
-    offers = [offer for resolved, offer in axes.offered.items() if resolved in selected]
-    cells = [_cell(offer, selected[offer.resolved], selection, rescore) for offer in offers]
+    earlier = rescore.folder if rescore else settings.resume and RunFolder(origin.path_of(settings.resume))
+    before = earlier.scope() if earlier else None
+    scope = Scope(
+        paths=selection.scope.paths,
+        axes=chosen_axes(axes.layers, axes.marked, before.axes if before else None),
+    )
+    unjudged, offers, cells, asked = Unjudged(), [], [], set(selection.jobs.values())
+
+    def why(job: Job) -> str:
+        if job not in asked:
+            return selection.why_left_out(job)
+        return BY_RESCORE if rescore and rescore.chose_to_omit(job) else UNEXCUSED
+
+    for resolved, offer in axes.offered.items():
+        is_strict = offer.rules.strict or (resolved in selection.strict and not settings.validating)
+        offer = replace(offer, rules=offer.rules.model_copy(update={"strict": is_strict}))
+        omitted = omitted_from(offer, selected.get(resolved, ()), why)
+        if resolved in selected:
+            offers.append(offer)
+            cells.append(_cell(offer, selected[resolved], omitted, rescore))
+            cells[-1].defined_in = _place_of(offer, origin)
+            cells[-1].marks = sorted(selection.marks.get(resolved, ()))
+        else:
+            scope.left_out.append(LeftOut(**resolved.cell._asdict(), by=weakest_excuse(omitted)))
+            unjudged.add_left_out(scope.left_out[-1], offer.rules.kinds)
+    if not settings.validating:
+        add_stray_tables(unjudged, axes, selection.excuse_for)
     if any(cell.rules.early_stop for cell in cells) and not any(cell.rules.baseline for cell in cells):
         raise ConfigError("--vf-early-stop needs a --vf-baseline to compare with.")
     numbers = {offer.resolved: number for number, offer in enumerate(offers)}
@@ -69,6 +109,8 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
     }
     notes = [note for resolved in numbers for note in _notes(resolved, selected[resolved], rescore)]
     plan = Plan(cells=cells, items=items, skipped=skipped, notes=notes)
+    plan.scope, plan.unjudged, plan.baselines = scope, unjudged, baselines_of(axes)
+    plan.beyond_count = beyond_the_count(offers, origin)
     if settings.resume and items:
         known = selection.done
         plan.done = find_done(plan, RunFolder(origin.path_of(settings.resume))) if known is None else known
@@ -90,7 +132,7 @@ def _with_recordings(axes: Axes, selection: Selection) -> tuple[dict[str, Job], 
     }
 
 
-def _cell(offered: Offer, jobs: list[Job], selection: Selection, rescore: Rescore | None) -> PlannedCell:
+def _cell(offered: Offer, jobs: list[Job], omitted: Omitted, rescore: Rescore | None) -> PlannedCell:
     resolved = offered.resolved
     lows, highs = zip(*{job.hooks.reward_range for job in jobs}, strict=True)
     code = reward_code(offered.hooks) | (rescore.kept_code(resolved.cell, jobs) if rescore else {})
@@ -101,8 +143,6 @@ def _cell(offered: Offer, jobs: list[Job], selection: Selection, rescore: Rescor
     ]
     prints = {role.name: _fingerprint(role) for role in roles if not role.under_test}
     prints |= _recorded_roles(resolved, {job.hooks: job for job in jobs}.values(), prints, rescore)
-    marked_strict = resolved in selection.strict
-    filtered = len(jobs) < len(offered.jobs)
     return PlannedCell(
         **resolved.cell._asdict(),
         settings=settings_of(resolved, roles),
@@ -114,14 +154,21 @@ def _cell(offered: Offer, jobs: list[Job], selection: Selection, rescore: Rescor
         scorer=scorer_of(offered.hooks, code, prints),
         live_models=[role.model for role in roles if role.model and not (rescore and role.under_test)],
         nodeid=offered.owner,
-        rules=offered.rules.model_copy(
-            update={"strict": offered.rules.strict or (marked_strict and not resolved.config.validating)}
-        ),
+        rules=offered.rules,
         reward_range=(min(lows), max(highs)),
         episodes=sum(len(job.rollouts) for job in jobs),
-        partial=filtered or not offered.whole,
-        chosen=selection.is_chosen(offered, filtered),
+        partial=bool(omitted),
+        chosen=bool(omitted) and all(by in ON_PURPOSE for by in omitted),
+        omitted=omitted,
     )
+
+
+def _place_of(offer: Offer, origin: Origin) -> str | None:
+    """A format's taskset may stand in many files, so its place is their folder."""
+    taskset = offer.resolved.taskset
+    if isinstance(taskset, Format) and offer.resolved.config.format:
+        return Path(os.path.relpath(taskset.location.resolve(), origin.root.resolve())).as_posix()
+    return offer.owner if "::" in offer.owner else None
 
 
 def _fingerprint(role: Role) -> str:

@@ -7,6 +7,7 @@ from pytest_vf.episode.job import Job
 from pytest_vf.errors import ConfigError
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import RunFolder
+from pytest_vf.records.scope import ON_PURPOSE, Scope
 from pytest_vf.records.summary import RewardInputs
 from pytest_vf.report.table import label
 from pytest_vf.tasks.identity import digest
@@ -15,7 +16,7 @@ from pytest_vf.tasks.identity import digest
 class Rescore:
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
-        self.cells = folder.cells()
+        self.cells, self._scope = folder.cells(), folder.scope() or Scope()
         self._by_id: dict[tuple[Cell, str, int], int] = {}
         self._by_prompt: dict[tuple[Cell, str, int], dict[str, int]] = defaultdict(dict)
         self._offsets: dict[Job, list[int]] = {}
@@ -42,6 +43,12 @@ class Rescore:
             return {name: job for name, job in jobs.items() if job in self._offsets}, {}
         reason = f"{self.folder.path} did not play it"
         return jobs, {name: reason for name, job in jobs.items() if job not in self._offsets}
+
+    def chose_to_omit(self, job: Job) -> bool:
+        """Whether the earlier run left it out on purpose."""
+        if (cell := job.resolved.cell) in self.cells:
+            return self.cells[cell].chosen
+        return any(one.cell == cell and one.by in ON_PURPOSE for one in self._scope.left_out)
 
     def episodes_of(self, job: Job) -> list[Episode]:
         return list(map(self.folder.episode_at, self._offsets[job]))

@@ -5,7 +5,6 @@ from collections import defaultdict
 from contextlib import ExitStack
 
 from pytest_vf.config.settings import Config
-from pytest_vf.gates.judge import judge
 from pytest_vf.models.providers import split_name
 from pytest_vf.models.throttle import Timetable
 from pytest_vf.records.episode import Episode
@@ -147,16 +146,12 @@ class Run:
             for name in list(self._held_back):
                 self.settle(name)
             gated = self._gating.cells(self.writer.summaries())
-            cells = [one.cell for one in gated]
-            summary = Summary(
-                complete=not any(cell.missing for cell in cells), cells=cells, gates=judge(gated)
-            )
-            self.summary = summary
+            self.summary = summary = self._gating.summary(gated)
         unfinished = any(
             name not in self._finished and not self._gating.is_decided(self.plan.cells[item.cell].cell)
             for name, item in self.plan.items.items()
         )
-        self.is_resumable = unfinished or any(cell.errors for cell in cells)
+        self.is_resumable = unfinished or any(cell.errors for cell in summary.cells)
         self.writer.write(summary)
         self.stop_reason = self.writer.failure or (self.scheduler.stop_reason if self.is_resumable else None)
         if unfinished and (hooks := [hook for hooks in self._slow_hooks.values() for hook in hooks]):

@@ -70,8 +70,7 @@ class RunWriter:
     def write(self, summary: Summary) -> None:
         with self._noting_failure():
             self.folder.write_summary(summary)
-            if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-                _append(Path(step_summary), markdown.render(summary))
+            write_step_summary(summary)
 
     def keep_traceback(self, text: str) -> str:
         """Give a sentence that says where it is."""
@@ -99,10 +98,16 @@ class RunWriter:
             },
             "git": _git_state(self._origin.root),
             "selected_by": self._origin.selected_by,
+            "scope": self._plan.scope.model_dump(),
             "given": public_config(self._origin.given),
             "config": public_config(self._settings.model_dump(by_alias=True)),
             "cells": [cell.model_dump(include=set(StoredCell.model_fields)) for cell in self._plan.cells],
         }
+
+
+def write_step_summary(summary: Summary) -> None:
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        _append(Path(path), markdown.render(summary))
 
 
 def _append(path: Path, text: str) -> None:

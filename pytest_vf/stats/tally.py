@@ -3,11 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean, median
-from typing import Self
+from typing import Any, Self
 
 from pytest_vf.records.episode import Cell, Episode, usage_under_test
 from pytest_vf.records.stored import StoredCell
-from pytest_vf.records.summary import CellSummary, Range, RewardInputs, TaskScores
+from pytest_vf.records.summary import CellSummary, Range, TaskScores
 from pytest_vf.records.trace import Usage
 from pytest_vf.stats.intervals import mean_interval
 from pytest_vf.stats.passk import pass_all, pass_at
@@ -36,7 +36,8 @@ class Tally:
     reward_range: Range
     scorer: str
     chosen: bool = False
-    reward_inputs: RewardInputs = field(default_factory=dict)
+    carried: dict[str, Any] = field(default_factory=dict)
+    """More fields of the summary, as the plan has them."""
     _tasks: dict[str, _TaskTally] = field(default_factory=dict)
     _usage: dict[str | None, Usage | None] = field(default_factory=dict)
     """By role; None stands for the model under test."""
@@ -54,7 +55,7 @@ class Tally:
             cell.reward_range,
             cell.scorer,
             cell.chosen,
-            cell.reward_inputs,
+            cell.model_dump(include={"reward_inputs", "omitted", "defined_in", "marks"}),
         )
 
     def add(self, episode: Episode) -> None:
@@ -63,9 +64,8 @@ class Tally:
         task.solved += episode.status == "solved"
         for trace in filter(lambda trace: trace.calls, episode.traces):
             role = None if trace.under_test else trace.agent
-            self._usage[role] = (
-                Usage.total([self._usage[role], trace.usage]) if role in self._usage else trace.usage
-            )
+            usage = trace.usage if trace.usage and trace.usage.is_credible else None  # in an older record
+            self._usage[role] = Usage.total([self._usage[role], usage]) if role in self._usage else usage
             self._tool_errors += trace.tool_errors
         if episode.reward is not None:
             if self.cell.variant and (usage := usage_under_test(episode)):
@@ -108,7 +108,7 @@ class Tally:
             unanswered=self._unanswered,
             latency=round(median(self._latencies), 4) if self._latencies else None,
             scorer=self.scorer,
-            reward_inputs=self.reward_inputs,
+            **self.carried,
             task_tokens={name: fmean(task.tokens) for name, task in tasks.items() if task.tokens},
             scores={
                 name: TaskScores(hash=task.hash, rewards=[task.rewards[n] for n in sorted(task.rewards)])

@@ -96,7 +96,7 @@ def test_config_examples_are_valid_and_links_lead_somewhere(page, tmp_path):
     for text in blocks(page, "toml"):
         (tmp_path / "config.toml").write_text(text)
         assert tomllib.loads(text)
-        read_layers({}, {}, tmp_path / "config.toml", None).resolve()
+        read_layers({}, {}, tmp_path / "config.toml").resolve()
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists()

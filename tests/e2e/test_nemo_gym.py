@@ -2,6 +2,8 @@ import json
 import os
 import re
 import sys
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import pytest
 
@@ -64,3 +66,25 @@ def test_a_rows_settings_are_applied_or_refused_and_verify_is_no_tool(project, m
     assert "no tool named 'verify'" in model.calls[1].messages[-1]["content"]
     assert ("truncation is not supported" in run.out, run.cell["solved"]) == (True, 1)
     assert "taskset.server" in project.run(flags[0], *model.flags, code=4).out
+
+
+@pytest.mark.parametrize(
+    ("seeded", "workers"),
+    [({"mcp": {"url_path": "/mcp"}}, "0"), ({"mcp": {"url_path": "/mcp"}}, "2"), ({"env_id": "1"}, "0")],
+)
+def test_a_server_with_another_protocol_is_refused_and_never_scored(project, model, seeded, workers):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(seeded if "seed" in self.path else {"reward": 0}).encode())
+
+    project.write_rows("rows.jsonl", [row(n, n, tools=[]) for n in range(5)])
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        address = f"--vf-set=taskset.server=http://127.0.0.1:{server.server_port}"
+        run = project.run("--vf-format=nemo_gym", address, *model.flags, "-n", workers, code=1)
+        server.shutdown()
+    assert (run.cell["mean"], model.calls) == (None, [])
+    assert f"its seed_session gave `{min(seeded)}`), which is not supported" in run.out

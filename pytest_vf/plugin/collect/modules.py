@@ -1,6 +1,5 @@
 """Finds and imports `taskset.py` files, of which every folder may have its own."""
 
-import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,26 +7,27 @@ from types import ModuleType
 
 import pytest
 
+from pytest_vf.plugin.collect.imports import leads_to_us
+
 _FOLDERS = pytest.StashKey[set[Path]]()
-_MENTIONS_US = re.compile(rb"pytest_vf|taskset import|^class \w+\(.*Taskset", re.MULTILINE)
 
 
 def collect_file(path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if not _has_our_name(path) or parent.session.isinitpath(path):
+    if not has_our_name(path) or parent.session.isinitpath(path):
         return None  # pytest itself collects a file that is given as an argument
     if any(path.match(pattern) for pattern in parent.config.getini("python_files")):
         return None
     # Another project's taskset.py must not be imported just because we are installed.
-    return make_module(path, parent) if _MENTIONS_US.search(path.read_bytes()) else None
+    return make_module(path, parent) if leads_to_us(path, parent.config.rootpath) else None
 
 
 def make_module(path: Path, parent: pytest.Collector) -> pytest.Module | None:
-    if not _has_our_name(path) or path.name.startswith("test_"):
+    if not has_our_name(path) or path.name.startswith("test_"):
         return None
     return TasksetModule.from_parent(parent, path=path)
 
 
-def _has_our_name(path: Path) -> bool:
+def has_our_name(path: Path) -> bool:
     return path.name == "taskset.py" or path.name.endswith("_taskset.py")
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from functools import partial
 from shlex import join
 
 import pytest
@@ -12,6 +13,7 @@ from pytest_vf.config.rules import without_rules
 from pytest_vf.config.secrets import public_config
 from pytest_vf.config.settings import Variant
 from pytest_vf.plugin import options
+from pytest_vf.plugin.collect import scope
 from pytest_vf.plugin.collect.markers import marked_axes
 from pytest_vf.run.plan import Origin
 
@@ -29,6 +31,7 @@ def origin(config: pytest.Config) -> Origin:
         join(selection(config)),
         given,
         lambda keys: with_flags(config, *(options.spelled(key, value) for key, value in keys.items())),
+        partial(scope.rules_out_cell, config),
     )
 
 

@@ -26,7 +26,7 @@ def log_gates(config: pytest.Config, plan: Plan, summary: Summary, failed_strict
         if gate.kind == "strict" and (failed_strictly or not gate.fails):
             continue  # the episodes are its results
         name = one_line("-".join(filter(None, (gate.kind, *gate.cell[1:]))))
-        report = _report(f"{owners[gate.cell]}::gate[{name}]", gate, summary)
+        report = _report(f"{owners.get(gate.cell) or one_line(gate.taskset)}::gate[{name}]", gate, summary)
         log(report=report)
         log(report=pytest.TestReport(report.nodeid, report.location, {}, "passed", None, "teardown"))
         if terminal:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from pytest_vf.plugin import options
 from pytest_vf.plugin.output import commands
 from pytest_vf.plugin.output.progress import ProgressLine
 from pytest_vf.records.episode import Episode
@@ -108,6 +109,8 @@ class Terminal:
                     f"{cell.episodes - cell.errors:,} of {count(cell.episodes + cell.missing, 'task')} valid"
                 )
                 out.write_line(f"{table.short_label(cell.cell, summary.cells)}: {valid}")
+            if options.may_have_gates(self._config):
+                out.write_line("No gate was judged, since --vf-validate plays no model.")
             return
         width = out.config.get_terminal_writer().fullwidth if sys.stdout.isatty() else None
         for line in table.render(summary.cells, width):
@@ -116,6 +119,8 @@ class Terminal:
             out.write_line("\n".join(["", *table.aligned(rows, names=("from", "to", "rescored"))]))
         for gate in summary.gates:
             self._write_gate(gate, summary)
+        if excused := verdicts.not_judged(summary):
+            out.write_line("\n".join(["", *excused]))
         for warning in self._run.warnings:
             out.write_line(f"\nWARNING: {one_line(warning)}", yellow=True)
         if self._run.stop_reason:

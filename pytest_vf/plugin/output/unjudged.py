@@ -1,28 +1,62 @@
 """A gate that had no episode to judge must not look like one that passed."""
 
-from typing import Any
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_vf.plugin import options
 from pytest_vf.plugin.xdist.bridge import CONTROLLER
 
+if TYPE_CHECKING:
+    from pytest_vf.records.summary import Summary
+    from pytest_vf.run.plan import Plan
 
-class Unjudged:
+
+class NoEpisodes:
     def __init__(self) -> None:
-        self._idle = False
+        self.plan: Plan | None = None
+        """Set if collection ended with no episode to play."""
+        self._summary: Summary | None = None
+        self._is_idle = False
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        config = session.config
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
+        config, codes = session.config, pytest.ExitCode
+        is_green = session.exitstatus in (codes.OK, codes.NO_TESTS_COLLECTED)
+        if self.plan and (is_green or session.exitstatus == codes.TESTS_FAILED):
+            from pytest_vf.plugin.output import commands, results
+            from pytest_vf.run.gating import Gating
+            from pytest_vf.run.writer import write_step_summary
+
+            self._summary = Gating(self.plan, commands.origin(config)).summary([])
+            results.log_gates(config, self.plan, self._summary, failed_strictly=False)
+            if self._summary.gates:
+                session.exitstatus = codes.TESTS_FAILED
+                write_step_summary(self._summary)
         ran = config.option.collectonly or config.pluginmanager.hasplugin(CONTROLLER)
-        self._idle = not ran and session.exitstatus in (
-            pytest.ExitCode.OK,
-            pytest.ExitCode.NO_TESTS_COLLECTED,
-        )
-        if self._idle:
-            session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
+        self._is_idle = is_green and not ran and bool(options.gate_flags(config))
+        if self._is_idle:
+            session.exitstatus = codes.NO_TESTS_COLLECTED
+        yield
 
-    def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> None:
-        if self._idle:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any, config: pytest.Config) -> Generator[None]:
+        failed = terminalreporter.stats.get("failed", [])
+        terminalreporter.stats["failed"] = [report for report in failed if not hasattr(report, "vf_gate")]
+        try:
+            yield
+        finally:
+            terminalreporter.stats["failed"] = failed
+            if not failed:
+                del terminalreporter.stats["failed"]
+        if self._summary:
+            from pytest_vf.report import verdicts
+
+            for gate in self._summary.gates:
+                terminalreporter.write_line(verdicts.headline(gate, []), red=True, bold=True)
+            for line in verdicts.not_judged(self._summary):
+                terminalreporter.write_line(line)
+        if self._is_idle:
             flags = " and ".join(options.gate_flags(config))
             terminalreporter.write_line(f"No episode was selected, so {flags} judged nothing.", red=True)

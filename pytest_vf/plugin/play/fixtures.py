@@ -41,7 +41,10 @@ class EpisodeFixtures:
         values: dict[str, Any] = item.funcargs
         private.forget_fixtures(item)
         if excinfo := setup.excinfo or teardown.excinfo:
-            return NoSetup(excinfo.value, report.skipped)
+            is_hidden_error = hasattr(report, "wasxfail") and not excinfo.errisinstance(
+                pytest.xfail.Exception
+            )
+            return NoSetup(excinfo.value, report.skipped and not is_hidden_error)
         homes = (found.function.__module__ for found in hook.pytest_runtest_setup.get_hookimpls())
         if all(home.startswith(("_pytest.", "pytest_vf.")) for home in homes):
             self._uneventful.add(item.parent)

@@ -17,6 +17,8 @@ def prepare(config: pytest.Config) -> None:
 
 
 def before_collecting(config: pytest.Config) -> None:
+    if gc.get_threshold() == _WHILE_COLLECTING:
+        return
     undo = config.stash[_UNDO]
     undo.callback(gc.set_threshold, *gc.get_threshold())
     undo.callback(gc.unfreeze)

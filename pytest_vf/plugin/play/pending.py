@@ -74,6 +74,12 @@ class PendingEpisode:
         pytest.fail(explain_episode(headline, episode), pytrace=False)
 
     def attach_to(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+        is_error = (
+            isinstance(self.result, Outcome) and bool(self.result.episodes) and not self.result.is_scored
+        )
+        if is_error and call.excinfo and hasattr(report, "wasxfail"):  # xfail is for wrong answers
+            report.outcome = "failed"
+            del report.wasxfail
         if report.failed and keys_in(text := report.longreprtext):  # --showlocals shows the replies
             report.longrepr = redact(text)
         if call.when == "call" and self._span:

@@ -3,6 +3,7 @@
 It is there for every run with `-n`, so it loads nothing until a worker reports episodes.
 """
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -14,8 +15,10 @@ if TYPE_CHECKING:
     from pytest_vf.plugin.controller import Controller
 
 Data = tuple[Any, ...]
-"""A worker first sends `("plan", JSON)` or `("refused", REASON)`. The rest is from `run.messages`."""
+"""A worker first sends `("plan", JSON)`, `("no episodes", JSON)` or `("refused", REASON)`.
+The rest is from `run.messages`."""
 CONTROLLER = "vf-controller"
+NO_EPISODES = "vf-no-episodes"
 _KEY = "vf_channel"
 _DONE = "vf_done"
 
@@ -44,7 +47,7 @@ class XdistBridge:
         self._config = config
         self._links: dict[Any, Link] = {}
         self._controller: Controller | None = None
-        self._plan: str | None = None
+        self._plan: object = None
 
     def pytest_configure_node(self, node: Any) -> None:
         link = self._links[node] = Link(node.gateway.newchannel())
@@ -55,9 +58,13 @@ class XdistBridge:
         kind, text = (link := self._links[node]).greeting
         if kind == "refused":
             raise pytest.UsageError(text)
+        if kind == "no episodes" and (plugin := self._config.pluginmanager.getplugin(NO_EPISODES)):
+            from pytest_vf.run.plan import Plan
+
+            plugin.plan = Plan.model_validate_json(text)
         if kind == "plan":
             self._controller = self._controller or self._start_controller(text)
-            if text != self._plan:
+            if _comparable(text) != self._plan:
                 raise pytest.UsageError(
                     "The workers loaded different tasks or settings. Seed whatever is random in `load`, "
                     "and give every host the same files and VF_* variables."
@@ -88,13 +95,17 @@ class XdistBridge:
             raise pytest.UsageError(
                 "--dist=each would play every episode on every worker. Use --vf-rollouts."
             )
-        self._plan = plan
+        self._plan = _comparable(plan)
         self._config.pluginmanager.register(remotes.Hosts(self._config))
         session = self._config.pluginmanager.getplugin("session")
         settings = options.layers(self._config).resolve()
         controller = Controller(session, Plan.model_validate_json(plan), settings)
         self._config.pluginmanager.register(CrashRecovery(self._config, controller, self._links))
         return controller
+
+
+def _comparable(plan: str) -> object:
+    return json.loads(plan) | {"beyond_count": None}  # a remote host need not have the baseline
 
 
 class Link:

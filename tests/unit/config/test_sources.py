@@ -6,8 +6,8 @@ from pytest_vf.errors import ConfigError
 from support.project import REPO
 
 
-def resolve(*sources):
-    return read_layers(*sources).resolve()
+def resolve(flags, environ, file, pyproject):
+    return read_layers(flags, environ, file, [pyproject] if pyproject else []).resolve()
 
 
 @pytest.mark.parametrize("path", sorted(REPO.glob("configs/*.toml")), ids=lambda path: path.name)

@@ -1,0 +1,83 @@
+"""What pytest's arguments select on purpose, as against what a hook, an ini file or an accident hides."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatch
+from pathlib import Path
+
+import pytest
+
+from pytest_vf.plugin import private
+from pytest_vf.plugin.collect.markers import marked_axes
+from pytest_vf.records.scope import BY_KEYWORD, BY_LAST_RUN, BY_MARK, UNEXCUSED
+from pytest_vf.records.summary import CellSummary
+from pytest_vf.run.nodeids import EpisodeId
+
+
+def paths_of(config: pytest.Config, with_testpaths: bool = False) -> list[str]:
+    """From the rootdir. `testpaths` is config, which can hide a taskset as well as any hook."""
+    if config.args_source is not pytest.Config.ArgsSource.ARGS and not with_testpaths:
+        return [place_of(config, config.invocation_params.dir)]
+    found = []
+    for argument in config.args:
+        path, colons, inner = argument.partition("::")
+        file = private.path_of_argument(config, path)
+        found.append(place_of(config, file) + colons + inner.partition("[")[0])
+    return found
+
+
+def place_of(config: pytest.Config, path: Path) -> str:
+    root, path = config.rootpath.resolve(), path.resolve()
+    return "." if root.is_relative_to(path) else Path(os.path.relpath(path, root)).as_posix()
+
+
+def why_left_out(item: pytest.Item) -> str:
+    config = item.config
+    if not private.matches_keyword(config, item):
+        return BY_KEYWORD
+    if not private.matches_marks(config, item):
+        return BY_MARK
+    return BY_LAST_RUN if any(config.getoption(flag, None) for flag in ("lf", "stepwise")) else UNEXCUSED
+
+
+def rules_out_cell(config: pytest.Config, cell: CellSummary, is_absent: bool) -> str | None:
+    marks = {cell.harness, cell.runtime, *cell.marks}
+    ids = (EpisodeId(task, cell.runtime, cell.harness, cell.model, cell.variant) for task in cell.scores)
+    name = (cell.defined_in or cell.taskset).rpartition("::")[2]
+    return rules_out(config, cell.defined_in or name, marks, [f"{name}[{text}]" for text in ids], is_absent)
+
+
+def rules_out(
+    config: pytest.Config,
+    place: str,
+    marks: Iterable[str] = (),
+    names: Iterable[str] = (),
+    on_any_axes: bool = True,
+) -> str | None:
+    """Whether `-k` or `-m` would have left out what was not collected, by all that is known of it."""
+    axes = [name for names in marked_axes(config).values() for name in names] if on_any_axes else []
+    known = {"vf", *marks, *axes}
+    plain = {mark for mark in known if not mark.startswith("tag_")}
+    choices = [known, plain, *({tag, *plain} for tag in known - plain)]
+    if not any(private.matches_marks(config, choice) for choice in choices):
+        return BY_MARK
+    words = {*re.split("/|::", place), *plain}
+    each = (words | {name} for name in list(names) or [""])
+    matches = (
+        private.matches_keyword(config, one) or private.matches_keyword(config, one | known) for one in each
+    )
+    return None if any(matches) else BY_KEYWORD
+
+
+def files_under(config: pytest.Config, top: Path) -> Iterator[Path]:
+    """Those that pytest would look at if nothing but `norecursedirs` told it otherwise."""
+    patterns = [*config.getini("norecursedirs"), "__pycache__", "vf-runs"]
+    for folder, subfolders, files in os.walk(top):
+        subfolders[:] = sorted(
+            name
+            for name in subfolders
+            if not any(fnmatch(name, p) or Path(folder, name).match(p) for p in patterns)
+            and not any(Path(folder, name, sign).exists() for sign in ("pyvenv.cfg", "conda-meta"))
+        )
+        yield from (Path(folder, name) for name in sorted(files))

@@ -1,0 +1,38 @@
+"""What the user selected on purpose. Only that can excuse a part of what the gates are owed."""
+
+from pydantic import BaseModel
+
+from pytest_vf.records.episode import CellRecord
+
+BY_PATH, BY_KEYWORD, BY_MARK, BY_COUNT, BY_RESCORE = "path", "-k", "-m", "--vf-tasks", "--vf-rescore"
+ON_PURPOSE = (BY_PATH, BY_KEYWORD, BY_MARK, BY_COUNT, BY_RESCORE)
+BY_LAST_RUN, BY_NODE_ID = "--lf", "node id"
+ONE_BY_ONE = (BY_LAST_RUN, BY_NODE_ID)
+"""These pick single tests, which is enough for `strict` and for no figure over a whole cell."""
+UNEXCUSED = "other"
+Omitted = dict[str, list[str]]
+"""Task ids, by what left them out. A list is empty where the tasks were never loaded."""
+
+
+class LeftOut(CellRecord):
+    """A cell of which no episode was selected."""
+
+    by: str
+
+
+class Scope(BaseModel):
+    paths: list[str] = ["."]
+    """pytest's arguments, from the rootdir."""
+    axes: list[str] = []
+    """Those whose values a flag or a variable chose."""
+    left_out: list[LeftOut] = []
+
+    def includes(self, place: str | None) -> bool:
+        """`place` is a file or `file::Class`. One that is unknown could be anywhere."""
+        if place is None:
+            return "." in self.paths
+        return any(path == "." or _is_in(place, path) or _is_in(path, place) for path in self.paths)
+
+
+def _is_in(inner: str, outer: str) -> bool:
+    return inner == outer or inner.startswith((f"{outer}/", f"{outer}::"))

@@ -1,0 +1,96 @@
+"""Writes down, before a run, what config asks for and the selection does not hold."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+from pytest_vf.config.rules import Rules
+from pytest_vf.config.sources import Layers
+from pytest_vf.episode.job import Job
+from pytest_vf.episode.tasksets import rules_for
+from pytest_vf.errors import ConfigError, DataError
+from pytest_vf.gates.owed import HOW_TO_CHOOSE, Unjudged, nameless
+from pytest_vf.records.folder import read_summary
+from pytest_vf.records.scope import BY_COUNT, ON_PURPOSE, UNEXCUSED, Omitted
+from pytest_vf.run.axes import Axes, Offer
+from pytest_vf.run.plan import Origin
+from pytest_vf.tasks.loader import identified
+
+_AXES = ("model", "harness", "runtime", "variant")
+_SEARCHED_OF_ENDLESS = 20_000
+
+
+def omitted_from(offer: Offer, selected: Collection[Job], why: Callable[[Job], str]) -> Omitted:
+    found: dict[str, dict[str, None]] = defaultdict(dict)
+    kept = {(job.task.id, job.rollouts) for job in selected}
+    for job in offer.jobs.values():
+        if (job.task.id, job.rollouts) not in kept:
+            found[why(job)][job.task.id] = None
+    return {by: list(tasks) for by, tasks in found.items()} | ({offer.cut_by: []} if offer.cut_by else {})
+
+
+def weakest_excuse(omitted: Omitted) -> str:
+    """For a cell of which nothing is selected."""
+    reasons = [by for by, tasks in omitted.items() if tasks]
+    return min(reasons, key=lambda by: (by != UNEXCUSED, by in ON_PURPOSE))
+
+
+def chosen_axes(layers: Layers, marked: Mapping[str, object], earlier: Collection[str] | None) -> list[str]:
+    """A resume or a rescore keeps those of the earlier run, if that recorded them."""
+    given = {*layers.flags, *layers.environ, *marked, *(layers.inherited if earlier is None else earlier)}
+    return [axis for axis in _AXES if axis in given]
+
+
+def baselines_of(axes: Axes) -> dict[str, str]:
+    """By casefolded taskset, where "" stands for every taskset that has no table of its own."""
+    names = ("", *_stray_tables(axes)) if not axes.config.validating else ()
+    return {name.casefold(): _rules(name, axes.layers).baseline or "" for name in names}
+
+
+def add_stray_tables(unjudged: Unjudged, axes: Axes, excuse: Callable[[str], str | None]) -> None:
+    """A gate under `[tasksets.NAME]` is owed a taskset of that name."""
+    only_tables = Layers(*({"tasksets": layer.get("tasksets", {})} for layer in axes.layers))
+    for name in _stray_tables(axes):
+        kinds = [kind for kind in _rules(name, only_tables).kinds if kind in _rules(name, axes.layers).kinds]
+        if kinds and (by := excuse(name)):
+            unjudged.excuse(nameless(name), by)
+        elif kinds:
+            reason = f"tasksets.{name} sets this gate, and no taskset of that name was collected."
+            advice = "If the taskset was renamed or removed, rename or remove that table."
+            unjudged.fail(nameless(name), kinds, f"{reason} {advice} {HOW_TO_CHOOSE}")
+
+
+def beyond_the_count(offers: list[Offer], origin: Origin) -> dict[int, list[str]]:
+    """By cell, which of the baseline's tasks are still there, though `--vf-tasks` did not load them."""
+    found, read, known = {}, cache(read_summary), dict[tuple[str, Path], list[str]]()
+    for number, offer in enumerate(offers):
+        if offer.cut_by == BY_COUNT and offer.rules.baseline:
+            taskset, path = offer.resolved.taskset, origin.path_of(offer.rules.baseline)
+            with suppress(ConfigError, DataError):  # the run reports it; a remote worker may lack the file
+                if (key := (repr(taskset), path)) not in known:
+                    cells = (cell for cell in read(path).cells if cell.taskset == taskset.name)
+                    known[key] = _still_loaded(offer, {task for cell in cells for task in cell.scores})
+                found[number] = known[key]
+    return found
+
+
+def _still_loaded(offer: Offer, tasks: set[str]) -> list[str]:
+    taskset, wanted = offer.resolved.taskset, tasks - {job.task.id for job in offer.jobs.values()}
+    limit = taskset.endless and max(_SEARCHED_OF_ENDLESS, len(tasks))
+    loaded = (task.id for task in islice(identified(taskset), limit) if task.id in wanted)
+    return list(islice(loaded, len(wanted)))
+
+
+def _stray_tables(axes: Axes) -> list[str]:
+    offered = {resolved.cell.taskset.casefold() for resolved in axes.offered}
+    return [name for name in axes.config.tasksets if name.casefold() not in offered]
+
+
+def _rules(name: str, layers: Layers) -> Rules:
+    try:
+        return rules_for(name, layers)
+    except ConfigError:  # a taskset may have a field of its own with the name of a rule
+        return rules_for("", layers)
