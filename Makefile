@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 OTHERS = $(abspath $(VENV))/others
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-PLUGIN_TESTS = $(patsubst %,tests/e2e/test_%.py,window pytest_features collection gates owed resume fixtures slow_hooks)
+PLUGIN_TESTS = $(patsubst %,tests/e2e/test_%.py,window pytest_features collection gates owed resume fixtures slow_hooks eval_tests)
 
 .PHONY: demo test test-all test-versions test-oldest test-newest lint bench
 
@@ -14,10 +14,10 @@ demo: $(VENV)/has-local
 test: $(VENV)/has-dev
 	$(BIN)/pytest -n 2 --dist=worksteal -m "not slow"
 
-# Also needs podman, apptainer and micromamba. The two packages below want other versions of ours.
-test-all: $(VENV)/has-dev $(OTHERS)/nemo-gym $(OTHERS)/torch test-versions
+# Also needs podman, apptainer and micromamba. What is large, or wants other versions, has its own venv.
+test-all: $(VENV)/has-dev $(OTHERS)/nemo-gym $(OTHERS)/torch $(OTHERS)/apps test-versions
 	$(INSTALL) --editable '.[ray]'
-	NEMO_GYM_PYTHON=$(OTHERS)/nemo-gym/bin/python \
+	APPS_PYTHON=$(OTHERS)/apps/bin/python NEMO_GYM_PYTHON=$(OTHERS)/nemo-gym/bin/python \
 	TORCH_PYTHON=$(OTHERS)/torch/bin/python $(BIN)/pytest -n 2 --dist=worksteal
 
 # The plugin uses private names of pytest and xdist, so it is tested at both ends of their allowed ranges.
@@ -48,6 +48,8 @@ $(OTHERS)/plain: PACKAGES = --constraint constraints.txt --editable .
 $(OTHERS)/inspect: PACKAGES = inspect-ai==0.3.298 openai
 $(OTHERS)/verifiers: PACKAGES = verifiers==0.4.0
 $(OTHERS)/torch: PACKAGES = torch==2.13.0 transformers aiohttp
+$(OTHERS)/apps: PACKAGES = --constraint constraints.txt --editable . anthropic autoevals langchain-openai langgraph \
+	litellm openai-agents 'pydantic-ai-slim[openai]' respx vcrpy
 $(OTHERS)/%:
 	$(PYTHON) -m venv $@
 	$@/bin/python -m pip install --quiet --disable-pip-version-check $(PACKAGES) || { rm -r $@; false; }

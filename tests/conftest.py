@@ -4,6 +4,7 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.apps import OFFLINE
 from support.model_server import ModelServer
 from support.project import DATA, REPO, Project
 
@@ -46,6 +47,15 @@ def project(tmp_path_factory, monkeypatch):
 def model():
     with ModelServer() as server:
         yield server
+
+
+@pytest.fixture
+def provider(project, model, monkeypatch):
+    """The scripted server, where an app's own SDKs will look for their providers."""
+    own = {"OPENAI_BASE_URL": model.url, "ANTHROPIC_BASE_URL": model.url.removesuffix("/v1")}
+    for name, value in (own | {"OPENAI_API_KEY": "dummy", "ANTHROPIC_API_KEY": "dummy"} | OFFLINE).items():
+        monkeypatch.setenv(name, value)
+    return model
 
 
 @pytest.fixture

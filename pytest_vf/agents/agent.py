@@ -1,8 +1,8 @@
 """A model in a harness in a runtime."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from pytest_vf.agents.prompts import Prompt, to_messages, wrap
 from pytest_vf.agents.session import Session
 from pytest_vf.config.settings import AgentSettings
 from pytest_vf.errors import Fault, Stopped, describe
+from pytest_vf.interception.capture.capture import Capture
 from pytest_vf.interception.pipeline import Pipeline
 from pytest_vf.interception.screen import without_foreign_keys
 from pytest_vf.interception.toolbox import LocalTool, Toolbox
@@ -140,6 +141,24 @@ class Agent:
             finally:
                 pipeline.end(Stopped("done"))
 
+    @contextmanager
+    def capture(self) -> Iterator[Trace]:
+        """In this block, the model calls that any library makes with its own client belong to this role."""
+        capture = self._open_capture()
+        try:
+            with capture.applied():
+                yield capture.pipeline.trace
+        finally:
+            capture.close()
+            capture.pipeline.end(Stopped("done"))
+
+    def _drive(self, work: Callable[["Agent"], Coroutine[Any, Any, Any]]) -> Any:
+        """An eval test's judge does this on the episode's event loop."""
+        return work(self)
+
+    def _open_capture(self) -> Capture:
+        return Capture(self._parts.open_pipeline(None)[0], is_alone=False)
+
     def _system_prompt(self, asked: str | None) -> str | None:
         """Config replaces the main role's. It adds to another's, which may hold a persona."""
         parts, configured = self._parts, self._parts.settings.system_prompt
@@ -203,7 +222,7 @@ class Chat:
             if self._session.turn and not self._harness.can("turns"):
                 raise Fault("harness", "This harness cannot continue a conversation.")
             await self._pipeline.clock.charging(self._harness.run_turn(self._session, messages))
-            if len(calls) == calls_before:
+            if len(calls) == calls_before and self._harness.needs_a_call:
                 raise Fault("harness", "The agent ended without a model call.")
         except asyncio.CancelledError:
             self._pipeline.end(

@@ -18,6 +18,11 @@ class Harness(Settings, ABC):
     supports: ClassVar[frozenset[str]] = frozenset()
     """Of `images`, `tools`, `skills`, `history` (a prompt of several messages), `turns` (a second `say`)."""
 
+    captures: ClassVar[bool] = False
+    """Internal: whether its agent calls models with clients of its own, and so needs none to be named."""
+    needs_a_call: ClassVar[bool] = True
+    """Internal: whether a turn without a model call is a fault."""
+
     @classmethod
     def from_config(cls, keys: Table) -> Self:
         """An instance with these config keys, or a usage error that names the wrong ones."""

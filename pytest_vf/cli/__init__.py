@@ -90,6 +90,7 @@ def _commands_on_runs(command: _AddCommand) -> None:
 def _commands_on_evals(command: _AddCommand) -> None:
     init = command("init", "write a starter eval that passes at once")
     init.add_argument("folder", metavar="NAME", help="the folder to make")
+    init.add_argument("--app", action="store_true", help="a small app, and its tests as evals")
     init.add_argument("--tool", action="store_true", help="with a tool")
     init.add_argument("--harness", action="store_true", help="with an agent of your own")
 

@@ -14,19 +14,14 @@ _SUMS = {
     "pens": ("A box holds 12 pens. How many are in 7 boxes?", 12, 7),
     "days": ("How many days are 9 weeks?", 9, 7),
 }
+_APP_REPLIES = {"refund": "You have 30 days.", "delivery": "It takes 5 working days."}
 
 
 def main(arguments: Namespace) -> None:
     folder = Path(arguments.folder)
-    wanted = {"tool": arguments.tool, "harness": arguments.harness}
-    texts = {
-        "taskset.py": _starter("taskset.py.txt", wanted).replace("STARTER", _class_name(folder)),
-        "tasks.jsonl": _jsonl(
-            [{"id": name, "question": text, "answer": a * b} for name, (text, a, b) in _SUMS.items()]
-        ),
-        "recording.jsonl": _jsonl([_recorded(name, arguments.tool) for name in _SUMS]),
-        **({"agent.py": _starter("agent.py.txt", wanted)} if arguments.harness else {}),
-    }
+    if arguments.app and (arguments.tool or arguments.harness):
+        raise ConfigError("--tool and --harness are for a taskset, so they cannot go with --app.")
+    texts = _of_an_app(folder) if arguments.app else _of_a_taskset(folder, arguments)
     if taken := [
         str(folder / name) for name in texts if (folder / name).exists() or (folder / name).is_symlink()
     ]:
@@ -35,8 +30,35 @@ def main(arguments: Namespace) -> None:
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8")
     command = shlex.join(["pytest", str(folder)])
+    live = "app    calls the app's own model, with your key" if arguments.app else "openai:gpt-4o-mini"
     print(f"Wrote {', '.join(texts)} in {folder}. Next:")
-    print(f"  {command}    replays the recording\n  {command} --vf-model=openai:gpt-4o-mini\n  vf view")
+    print(f"  {command}    replays the recording\n  {command} --vf-model={live}\n  vf view")
+
+
+def _of_a_taskset(folder: Path, arguments: Namespace) -> dict[str, str]:
+    wanted = {"tool": arguments.tool, "harness": arguments.harness}
+    return {
+        "taskset.py": _starter("taskset.py.txt", wanted).replace("STARTER", _class_name(folder)),
+        "tasks.jsonl": _jsonl(
+            [{"id": name, "question": text, "answer": a * b} for name, (text, a, b) in _SUMS.items()]
+        ),
+        "recording.jsonl": _jsonl([_recorded(name, arguments.tool) for name in _SUMS]),
+        **({"agent.py": _starter("agent.py.txt", wanted)} if arguments.harness else {}),
+    }
+
+
+def _of_an_app(folder: Path) -> dict[str, str]:
+    """The modules are named after the folder, since pytest cannot import two of one name."""
+    name = _class_name(folder).lower()
+    app = f"{name}_app" if not name.startswith("test") else f"my_{name}_app"
+    rows: list[Json] = [
+        {"task": f"test_answer[{case}]", "replies": [text]} for case, text in _APP_REPLIES.items()
+    ]
+    return {
+        f"{app}.py": _starter("app.py.txt", {}),
+        f"test_{name}.py": _starter("test_app.py.txt", {}).replace("STARTER_app", app),
+        "recording.jsonl": _jsonl(rows),
+    }
 
 
 def _starter(name: str, wanted: dict[str, bool]) -> str:

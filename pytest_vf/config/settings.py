@@ -98,6 +98,7 @@ class RewardSettings(Settings):
 class Variant(AgentSettings):
     """The keys that may differ between the cells of one run."""
 
+    model_map: dict[str, str] = {}
     agents: dict[str, Table] = {}
     rewards: dict[str, Table] = {}
     taskset: Table = {}

@@ -138,6 +138,9 @@ def _intended_variable(key: str) -> str | None:
 def _nested(path: list[str], text: str) -> Table:
     """Text stays text, for the key's own type to convert: `007` is a fine name for a split."""
     value: Any = text or None
+    if "model_map" in path[:-1]:  # a model's name may hold dots
+        at = path.index("model_map") + 1
+        path = [*path[:at], ".".join(path[at:]).strip("\"'")]
     untyped = "extra" in path[:-1]
     if untyped or (text.startswith(("[", "{")) and path[-1] not in ("system_prompt", "prompt_template")):
         with suppress(ValueError):

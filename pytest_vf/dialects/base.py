@@ -15,6 +15,8 @@ from pytest_vf.records.jsonl import shallow
 from pytest_vf.records.messages import Json, Message, Tool, text_part
 from pytest_vf.records.trace import Usage
 
+RELAYED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
+
 
 @dataclass
 class Native:
@@ -88,6 +90,13 @@ class Dialect(ABC):
 
     @abstractmethod
     def write_response(self, response: Response, request: Json) -> Json: ...
+
+    def body_of(self, response: Response, request: Json) -> Json:
+        """As the provider sent it, if that was in this dialect."""
+        native = response.native
+        return (
+            native.body if native and native.dialect == self.name else self.write_response(response, request)
+        )
 
     @abstractmethod
     def read_stream(self, events: list[str]) -> Json:

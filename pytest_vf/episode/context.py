@@ -18,7 +18,7 @@ from pytest_vf.episode.tools import EpisodeTools, invoke
 from pytest_vf.episode.upstreams import Upstreams
 from pytest_vf.errors import Fault, Stopped, describe
 from pytest_vf.interception.meter import Abandoned, Meter
-from pytest_vf.interception.pipeline import Pipeline, Watcher
+from pytest_vf.interception.pipeline import Pipeline, Routes, Watcher
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.episode import Connections, Phase
 from pytest_vf.records.trace import Trace
@@ -82,14 +82,14 @@ class EpisodeContext:
         except Stopped:
             pass
         except Fault:
-            self._raise_what_broke_a_trace(first)  # the cause, where the hook's own error is its effect
+            self.raise_what_broke_a_trace(first)  # the cause, where the hook's own error is its effect
             raise
-        self._raise_what_broke_a_trace(first)
+        self.raise_what_broke_a_trace(first)
         return value
 
     async def invoke(self, hook: Hook, **more: Any) -> Any:
         known = {**self._fixtures, "episode": self.episode, "runtime": self.runtime, **more}
-        known |= {role: self._agent(role, hook) for role in hook.roles}
+        known |= {role: Agent(self.parts_of(role, hook.name if hook.grades else None)) for role in hook.roles}
         known |= {} if hook.is_method else {"task": self.task}
         function = partial(hook.function, self.task) if hook.is_method else hook.function
         seconds, running = self.job.resolved.config.hook_timeout, self._shared.running_hooks
@@ -121,7 +121,7 @@ class EpisodeContext:
             known.append(entry := new)
         entry.count += 1
 
-    def _raise_what_broke_a_trace(self, first: int) -> None:
+    def raise_what_broke_a_trace(self, first: int) -> None:
         for pipeline in self._pipelines[first:]:
             reason, trace = pipeline.reason, pipeline.trace
             if isinstance(reason, Fault) and trace.agent != MAIN_ROLE:
@@ -130,21 +130,20 @@ class EpisodeContext:
             if reason is not None and not isinstance(reason, Stopped):
                 raise reason
 
-    def _agent(self, name: str, hook: Hook) -> Agent:
+    def parts_of(self, name: str, grades: str | None) -> AgentParts:
         role = self.job.resolved.role(name)
-        parts = AgentParts(
+        return AgentParts(
             task=self.task,
             settings=role.config,
             harness=role.harness,
             server=self._shared.server,
-            open_pipeline=partial(self.open_pipeline, role, hook.name if hook.grades else None),
+            open_pipeline=partial(self.open_pipeline, role, grades),
             tools=partial(self.tools.of, self.task),
             is_main=name == MAIN_ROLE,
             runtime=self.own_runtimes.get(name, self.runtime),
             program=self.programs.get(name),
             skills=self.job.skills_of(role),
         )
-        return Agent(parts)
 
     def open_pipeline(self, role: Role, grades: str | None, timeout: float | None) -> tuple[Pipeline, int]:
         """Start a trace, and give its number in the episode."""
@@ -167,6 +166,8 @@ class EpisodeContext:
         trace.model, trace.under_test = role.model or self.episode.model, role.under_test
         trace.sampling = settings.sampling.model_dump(exclude_defaults=True)
         trace.trained, trace.grades = role.trained, grades
+        connect = partial(self._shared.upstreams.connect, self.job.resolved, role)
+        pipeline.routes = Routes(connect, role.model_map, settings.price, settings.concurrency == 1)
         pipeline.captures_tokens = settings.capture_tokens
         traces.append(trace)
         self._pipelines.append(pipeline)
@@ -178,7 +179,7 @@ class _TaskWatcher(Watcher):
 
     def __init__(self, context: EpisodeContext) -> None:
         self._context, self._hooks = context, context.job.hooks
-        self.rewrites = bool(self._hooks.intercepts)
+        self.rewrites, self.stops = bool(self._hooks.intercepts), bool(self._hooks.stops)
 
     async def stop_condition(self, trace: Trace) -> str | None:
         for hook in self._hooks.stops:

@@ -1,6 +1,7 @@
 """Who stands behind each role of a cell."""
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -13,7 +14,8 @@ from pytest_vf.config.imports import is_spec
 from pytest_vf.config.settings import AgentSettings, Config, RoleSettings
 from pytest_vf.errors import ConfigError
 from pytest_vf.models.providers import split_name
-from pytest_vf.records.episode import Cell
+from pytest_vf.models.upstream import APP
+from pytest_vf.records.episode import TEST_HARNESS, Cell
 from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.sandbox.settings import Sandbox
 from pytest_vf.tasks.hooks import MAIN_ROLE
@@ -96,16 +98,25 @@ class Role:
         )
 
     @property
+    def is_apps_own(self) -> bool:
+        return self.model == APP and self.harness.captures
+
+    @property
+    def model_map(self) -> Mapping[str, str]:
+        return self.config.model_map if self.under_test else {}
+
+    @property
     def shape(self) -> Table:
         """All that bears on what it says. Where its server is and how that is retried does not."""
         shaping = self.config.model_dump(
             include={"system_prompt", "prompt_template", "skills", "sampling", "limits", "capture_tokens"}
         )
+        shaping |= {"model_map": dict(self.model_map)} if self.under_test else {}
         return {**shaping, f"harnesses.{self.harness_name}": self.harness.model_dump(), **self._own_code}
 
     @property
     def _own_code(self) -> Table:
-        if self.harness_name in installed("harness"):
+        if self.harness_name in (*installed("harness"), TEST_HARNESS):
             return {}
         code = getattr(type(self.harness), "function", type(self.harness))
         if is_spec(self.harness_name):

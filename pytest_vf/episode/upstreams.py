@@ -14,8 +14,8 @@ from pytest_vf.models.providers import Endpoint, find_endpoint, split_name
 from pytest_vf.models.recordings import Take, from_path, from_rows, takes_of
 from pytest_vf.models.replay import Recalled, Replay
 from pytest_vf.models.throttle import Pace
-from pytest_vf.models.upstream import Upstream
-from pytest_vf.records.episode import Episode
+from pytest_vf.models.upstream import APP, AppsOwn, Upstream
+from pytest_vf.records.episode import TEST_HARNESS, Episode
 from pytest_vf.tasks.hooks import MAIN_ROLE
 from pytest_vf.tasks.task import folder_of
 
@@ -27,9 +27,15 @@ class Upstreams:
         self._connected: WeakKeyDictionary[Role, Upstream] = WeakKeyDictionary()
         self.pace: Pace | None = None
         self._remotes: dict[object, Upstream] = {}
+        self._mapped: dict[object, Upstream] = {}
 
     def check(self, resolved: ResolvedCell, role: Role) -> None:
         """Find a missing model or key, or an unreadable recording, before anything is paid for."""
+        for model in role.model_map.values():
+            if split_name(model)[0] != "local":
+                self.connect(resolved, role, model)
+        if self._has_no_model(resolved, role):
+            return
         if role.model is None and not _is_replay(resolved.cell.model):
             raise ConfigError(
                 f"{resolved.cell.taskset} has the role {role.name!r}, which needs a model of its own:\n"
@@ -43,6 +49,8 @@ class Upstreams:
     def for_role(self, job: Job, rollout: int, old: Episode | None, role: Role, grading: bool) -> Upstream:
         """`old` is the episode that is being rescored."""
         resolved = job.resolved
+        if self._has_no_model(resolved, role):
+            return AppsOwn()
         is_live = role.model is not None and not _is_replay(role.model)
         live = partial(self._of_or_fault, resolved, role) if is_live else None
         if old is not None:  # what made its scoring fail must not be given again
@@ -56,6 +64,20 @@ class Upstreams:
         if grading and (live or any(take.requests is not None for take in takes)):
             return _recalled(role, takes, live)
         return live() if live and not takes else replay
+
+    def connect(self, resolved: ResolvedCell, role: Role, target: str | Endpoint) -> Upstream:
+        """A model of `model_map`, or an app's own."""
+        if (key := (resolved.cell, role.name, target)) not in self._mapped:
+            if isinstance(target, str) and _is_replay(target):
+                raise ConfigError("model_map cannot name a recording, which holds a whole episode's replies.")
+            named = [model for model in (*role.config.model, *role.model_map.values()) if model != APP]
+            self._mapped[key] = self._remote(target, role.config.model_copy(update={"model": named}))
+        return self._mapped[key]
+
+    def _has_no_model(self, resolved: ResolvedCell, role: Role) -> bool:
+        """An eval test's judge needs none if it only captures another library's calls."""
+        is_tests_judge = resolved.cell.harness == TEST_HARNESS and not _is_replay(resolved.cell.model)
+        return role.is_apps_own or (is_tests_judge and role.model is None)
 
     async def close(self) -> None:
         for upstream in self._remotes.values():
@@ -80,11 +102,13 @@ class Upstreams:
         except (ConfigError, DataError) as error:
             raise Fault("provider", str(error), fatal=True) from None
 
-    def _remote(self, model: str, config: Config) -> Upstream:
+    def _remote(self, model: str | Endpoint, config: Config) -> Upstream:
         from pytest_vf.models.remote import Remote
 
-        scheme, name = split_name(model)
-        if scheme == "local":
+        scheme, name = split_name(model) if isinstance(model, str) else (None, "")
+        if isinstance(model, Endpoint):
+            endpoint = model
+        elif scheme == "local":
             url, key = self.local[model]
             endpoint = Endpoint(name, url, ("chat",), key=key)
         else:

@@ -19,7 +19,7 @@ from pytest_vf.formats.base import Format
 from pytest_vf.interception.toolbox import LocalTool
 from pytest_vf.records.jsonl import read_jsonl
 from pytest_vf.records.messages import MCP_PREFIX, Json, Tool
-from pytest_vf.records.trace import Trace
+from pytest_vf.records.trace import Trace, replies_in
 from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.tasks import marks
 from pytest_vf.tasks.task import Task
@@ -173,7 +173,7 @@ class NemoGym(Format):
 def _response_of(trace: Trace, params: Json) -> Json:
     """All that the agent added to the conversation, as one Responses object."""
     dialect, messages = DIALECTS["responses"], trace.messages
-    replies = {id(trace.nodes[call.node].message) for call in trace.calls}
+    replies = {id(trace.nodes[node].message) for node, _ in replies_in(trace)}
     first = next((at for at, message in enumerate(messages) if id(message) in replies), len(messages))
     output: list[Json] = []
     for message in messages[first:]:

@@ -39,19 +39,19 @@ def _against_baseline(gated: GatedCell, level: float) -> Gate:
     pairing, settings = gated.pairing, gated.rules.gate
     if pairing is None or gated.old is None:
         reason = "No cell of the baseline pairs with this."
-        return gated.gate("baseline", "incomplete", gated.gap or reason)
+        return gated.gate("baseline", "incomplete", gated.gap("baseline") or reason)
     known = {"removed_tasks": gated.removed, "baseline_digest": digest_of(gated.old)}
     if not pairing.by_task:
         reason = f"No task pairs with one of the baseline. {_HOW_TO_ACCEPT}"
         return gated.gate(
-            "baseline", "incomplete", gated.gap or reason, changed_tasks=pairing.changed, **known
+            "baseline", "incomplete", gated.gap("baseline") or reason, changed_tasks=pairing.changed, **known
         )
     if gated.early:
         pairing, level = replace(pairing, by_task=gated.early.by_task), gated.early.alpha
     differences, lost, gained = pairing.differences, pairing.lost, pairing.gained
     low, high = (sequential_bounds if gated.early else paired_bounds)(differences, pairing.span, level)
     verdict: Verdict
-    if gap := gated.gap or gated.unchosen("baseline") or _too_little_paired(gated, pairing):
+    if gap := gated.gap("baseline") or gated.unchosen("baseline") or _too_little_paired(gated, pairing):
         verdict, reason = "incomplete", gap
     elif low > -settings.margin:
         verdict, reason = "pass", f"A drop of {settings.margin:g} or more is ruled out."

@@ -1,14 +1,17 @@
 """What a gate judges."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from pytest_vf.config.rules import Rules
+from pytest_vf.config.rules import GateSettings, Rules
 from pytest_vf.gates.coverage import removed_tasks
 from pytest_vf.gates.owed import HIDDEN_BY, HOW_TO_CHOOSE, is_excused
-from pytest_vf.gates.pairing import Pairing
+from pytest_vf.gates.pairing import Pairing, task_score
 from pytest_vf.records.scope import BY_COUNT, BY_PATH
+from pytest_vf.records.stored import Floor
 from pytest_vf.records.summary import CellSummary, Gate, Verdict
 from pytest_vf.records.tolerance import reaches
 from pytest_vf.text import count, listed
@@ -28,6 +31,7 @@ class GatedCell:
     """Given if it ended the cell."""
     known_removed: list[str] | None = None
     """Given if the taskset was searched for the baseline's tasks."""
+    floors: Sequence[Floor] = ()
 
     @cached_property
     def removed(self) -> list[str] | None:
@@ -35,9 +39,11 @@ class GatedCell:
         cell = self.cell
         if self.known_removed is not None or not self.old:
             return self.known_removed
-        if cell.missing or (cell.partial and not cell.omitted):  # an older run does not say what it left out
+        if cell.unfinished or (
+            cell.partial and not cell.omitted
+        ):  # an older run does not say what it left out
             return None
-        return removed_tasks(self.old.scores, cell.scores, cell.omitted)
+        return removed_tasks(self.old.scores, [*cell.scores, *cell.skipped], cell.omitted)
 
     @cached_property
     def pairing(self) -> Pairing | None:
@@ -48,15 +54,19 @@ class GatedCell:
     def tolerates_errors(self) -> bool:
         return reaches(self.rules.gate.max_error_rate * self.cell.episodes, self.cell.errors)
 
-    @property
-    def gap(self) -> str | None:
-        """Why no gate can judge this cell, if none can."""
-        cell = self.cell
+    def gap(self, kind: str) -> str | None:
+        """Why this kind of gate cannot judge the cell, if it cannot."""
+        cell, old = self.cell, self.old.scores if self.old else {}
+        # A baseline is not owed a skipped test that it never had.
+        skipped = [task for task in cell.skipped if kind != "baseline" or task in old]
         if not self.tolerates_errors:
             allowed = f"gate.max_error_rate is {self.rules.gate.max_error_rate:g}"
             return f"{cell.errors:,} of {count(cell.episodes, 'episode')} ended in an error, and {allowed}."
-        if cell.missing and not self.early:
+        if cell.unfinished and not self.early:
             return f"{count(cell.missing, 'selected episode')} skipped or unfinished."
+        if skipped:
+            names = listed(skipped, "skipped")
+            return f"It cannot judge a skipped test ({names}). Leave such a test out with -k or -m."
         return None
 
     def unchosen(self, kind: str) -> str | None:
@@ -68,6 +78,28 @@ class GatedCell:
         tasks = [task for tasks in owed for task in tasks]
         which = f" ({listed(tasks, 'not played')})" if tasks else ""
         return f"Only a part of the taskset ran, because of {HIDDEN_BY}{which}. {HOW_TO_CHOOSE}"
+
+    def part(self, floor: Floor) -> "GatedCell":
+        """As far as a marker's floor needs it."""
+        cell, tasks = self.cell, set(floor.tasks)
+        scores = {task: found for task, found in cell.scores.items() if task in tasks}
+        rewards = [reward for found in scores.values() for reward in found.rewards]
+        means = [task_score(found.rewards, cell.reward_range[0]) or 0 for found in scores.values()]
+        kept = {by: [task for task in some if task in tasks] for by, some in cell.omitted.items()}
+        omitted = {by: some for by, some in kept.items() if some or not cell.omitted[by]}
+        figures = {
+            "episodes": len(rewards),
+            "errors": rewards.count(None),
+            "missing": floor.episodes - len(rewards),
+            "skipped": {task: number for task, number in cell.skipped.items() if task in tasks},
+            "mean_range": (fmean(means), fmean(means)) if means else None,
+            "omitted": omitted,
+            "partial": bool(omitted),
+        }
+        rules = Rules(
+            min_reward=floor.limit, gate=GateSettings(max_error_rate=self.rules.gate.max_error_rate)
+        )
+        return GatedCell(cell.model_copy(update=figures), rules)
 
     def gate(self, kind: str, verdict: Verdict, reason: str, **figures: Any) -> Gate:
         fails = verdict != "pass" and (verdict != "inconclusive" or self.rules.gate.inconclusive == "fail")

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection
 
-from pytest_vf.records.scope import BY_COUNT, BY_NODE_ID, Omitted
+from pytest_vf.records.episode import TEST_HARNESS
+from pytest_vf.records.scope import BY_COUNT, BY_NODE_ID, Omitted, Scope
+from pytest_vf.records.summary import CellSummary
 
 
 def removed_tasks(old: Collection[str], selected: Collection[str], omitted: Omitted) -> list[str] | None:
@@ -11,6 +13,14 @@ def removed_tasks(old: Collection[str], selected: Collection[str], omitted: Omit
     if absent and any(omitted.get(by) == [] for by in (BY_COUNT, BY_NODE_ID)):
         return None
     return [task for task in old if task in absent]
+
+
+def is_cut_by_path(old: CellSummary, scope: Scope) -> bool:
+    """Whether the paths reach only some of a taskset's eval tests. Nothing is known of the others."""
+    place = old.defined_in
+    return (
+        old.harness == TEST_HARNESS and place is not None and scope.includes(place) and not scope.holds(place)
+    )
 
 
 def tasks_owed(old: Collection[str], selected: Collection[str], removed: Collection[str] | None) -> float:

@@ -19,6 +19,9 @@ def judge(cells: Sequence[GatedCell]) -> list[Gate]:
     for gated in cells:
         gates += [compared[id(gated)]] if gated.rules.baseline else []
         gates += _against_limits(gated)
+        for floor in gated.floors:
+            if (part := gated.part(floor)).unchosen("min_reward") or floor.episodes:
+                gates += [gate.model_copy(update={"marker": floor.owner}) for gate in _against_limits(part)]
         gates += _against_control(gated, cells) if gated.rules.gate.min_gain is not None else []
     return gates
 
@@ -36,8 +39,8 @@ def _against_control(gated: GatedCell, cells: Sequence[GatedCell]) -> Iterator[G
     }
     pairing = Pairing.of(control.cell.model_copy(update={"scores": hopeful}), gated.cell, False, worst)
     if (
-        gap := gated.gap
-        or control.gap
+        gap := gated.gap("min_gain")
+        or control.gap("min_gain")
         or gated.unchosen("min_gain")
         or control.unchosen("min_gain")
         or (None if rivals and pairing.by_task else "It has no control to gain on.")
@@ -73,7 +76,7 @@ def _against_limits(gated: GatedCell) -> Iterator[Gate]:
     for kind, name, value, limit in limits:
         if limit is None:
             continue
-        gap = gated.gap or gated.unchosen(kind)
+        gap = gated.gap(kind) or gated.unchosen(kind)
         if gap or value is None:
             yield gated.gate(kind, "incomplete", gap or f"{name} is unknown.", value=value, limit=limit)
             continue

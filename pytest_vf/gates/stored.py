@@ -8,6 +8,7 @@ from pytest_vf.config.base import Table, merge, validate
 from pytest_vf.config.rules import LIMITS, GateSettings, Rules
 from pytest_vf.errors import ConfigError
 from pytest_vf.gates.cell import GatedCell
+from pytest_vf.gates.coverage import is_cut_by_path
 from pytest_vf.gates.judge import judge
 from pytest_vf.gates.owed import Unjudged
 from pytest_vf.gates.pairing import baseline_for, comparable, digest_of
@@ -47,7 +48,8 @@ def compared(
         old = baseline_for(cell.cell, mine, theirs)
         gated = GatedCell(cell, Rules(baseline=str(baseline), gate=settings), old)
         live = next((gate for gate in run.gates if _was_given_for(gate, gated)), None)
-        cells.append(replace(gated, known_removed=live.removed_tasks) if live else gated)
+        removed = list[str]() if old and run.scope and is_cut_by_path(old, run.scope) else None
+        cells.append(replace(gated, known_removed=live.removed_tasks if live else removed))
         if live and not overrides:
             kept[cell.cell] = live
         else:
@@ -60,8 +62,8 @@ def compared(
 
 def _check(gated: GatedCell) -> None:
     cell, old, settings = gated.cell, gated.old, gated.rules.gate
-    if old and old.missing:
-        lacks = count(old.missing, "episode")
+    if old and old.unfinished:
+        lacks = count(old.unfinished, "episode")
         raise ConfigError(f"{gated.rules.baseline} lacks {lacks}. Finish it with --vf-resume.")
     hashes = {task: scores.hash for task, scores in cell.scores.items()}
     change = old and scoring_change(old, cell, comparable(old, hashes, settings.allow_changed))

@@ -3,8 +3,9 @@
 import asyncio
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import Self
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import wraps
+from typing import Any, Self, TypeVar, cast
 
 from pytest_vf.agents.agent import Agent
 from pytest_vf.agents.prompts import Prompt, to_messages
@@ -21,6 +22,7 @@ _SYSTEM = (
 _AGAIN = "That held no single verdict. Reply with exactly one of: {forms}"
 _VERDICT = re.compile(r"<verdict>[\s*]*([^<]*?)[\s*.]*</verdict>", re.IGNORECASE)
 _OUR_TAGS = re.compile(r"<(?=\s*/?\s*(verdict|question|reference|answer|work|criterion))", re.IGNORECASE)
+_Judging = TypeVar("_Judging", bound=Callable[..., Any])
 _YES, _NO = "yes", "no"
 _SYNONYMS = {"true": _YES, "false": _NO}
 
@@ -37,6 +39,18 @@ class Grade(float):
         return grade
 
 
+def _also_from_tests(function: _Judging) -> _Judging:
+    """With an eval test's `judge`, a sync test gets the grade itself, and needs no `await`."""
+
+    @wraps(function)
+    def call(judge: Agent, *args: Any, **kwargs: Any) -> Any:
+        work = lambda agent: function(agent, *args, **kwargs)  # noqa: E731
+        return judge._drive(work) if isinstance(judge, Agent) else work(judge)
+
+    return cast(_Judging, call)
+
+
+@_also_from_tests
 async def reference(judge: Agent, question: Prompt | None, reply: str, answer: str) -> float:
     """1 if the judge finds that `reply` gives the same answer as the reference `answer`, else 0."""
     material = tagged(question=text_of(question), reference=str(answer), answer=reply)
@@ -45,6 +59,7 @@ async def reference(judge: Agent, question: Prompt | None, reply: str, answer: s
     return Grade.of(verdict == _YES, reason)
 
 
+@_also_from_tests
 async def rubric(
     judge: Agent, question: Prompt | None, work: str | Trace, criteria: Mapping[str, float] | Sequence[str]
 ) -> float:
@@ -70,6 +85,7 @@ async def rubric(
     return Grade.of(math.fsum(met) / math.fsum(weights.values()), "\n".join(reasons))
 
 
+@_also_from_tests
 async def workspace(judge: Agent, question: Prompt | None, criterion: str) -> float:
     """1 if the judge, having looked through the solver's working folder, finds that it meets `criterion`."""
     if judge.runtime is None:

@@ -1,21 +1,28 @@
 """Limits, stops, the upstream call and the record: the same for every harness."""
 
 import asyncio
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
+from typing import NamedTuple
 
-from pytest_vf.config.settings import Limits, Sampling
+from pytest_vf.config.settings import Limits, Price, Sampling
 from pytest_vf.dialects.base import Request, Response
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.interception.meter import Abandoned, Meter
 from pytest_vf.interception.screen import Screen
-from pytest_vf.models.upstream import Position, Upstream
+from pytest_vf.models.providers import Endpoint
+from pytest_vf.models.upstream import AppsOwn, Position, Upstream
 from pytest_vf.records.graph import Graph
-from pytest_vf.records.messages import Message
+from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.trace import Call, Trace, Usage
 from pytest_vf.timing.clock import Clock
 
 _CHARACTERS_PER_TOKEN = 4
+_NO_SAMPLING = Sampling()
 _NO_TOKENS = (
     "did not give an id and a logprob for each token. capture_tokens needs chat completions "
     "from a server that takes return_token_ids, as vLLM and SGLang do."
@@ -25,7 +32,7 @@ _NO_TOKENS = (
 class Watcher:
     """A task's say in the calls of its main role."""
 
-    rewrites = False
+    rewrites = stops = False
 
     async def stop_condition(self, trace: Trace) -> str | None:
         return None
@@ -37,8 +44,20 @@ class Watcher:
         return response
 
 
+class Routes(NamedTuple):
+    """Where an app's calls can go besides the pipeline's own model."""
+
+    connect: Callable[[str | Endpoint], Upstream]
+    model_map: Mapping[str, str]
+    price: Price
+    is_alone: bool = False
+    """Whether the run plays one episode at a time."""
+
+
 class Pipeline:
-    """The model calls of one trace."""
+    """The model calls of one trace. Its plain methods may be called on any thread."""
+
+    routes: Routes
 
     def __init__(
         self,
@@ -53,10 +72,15 @@ class Pipeline:
         self.model = upstream.name
         self.imposed_system_prompt: str | None = None
         self.captures_tokens = False
+        self.serves_embeddings = False
+        """Over HTTP. Not for a sandbox, which could then spend the user's key on a model of its own choice."""
         self.screen = Screen()
         self.clock = Clock(limits.timeout, lambda: self.end(Stopped("timeout")))
-        self.ended: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
-        """Resolves to the reason why no more calls are answered."""
+        self.loop = asyncio.get_running_loop()
+        self.reason: BaseException | None = None
+        """Why no more calls are answered."""
+        self.ended: asyncio.Future[None] = self.loop.create_future()
+        self._thread, self._lock = threading.get_ident(), threading.RLock()
         self._upstream = upstream
         self._position = position
         self._sampling = sampling
@@ -67,54 +91,139 @@ class Pipeline:
         self._turns = 0
         self._tokens = 0
 
-    async def call(self, request: Request) -> Response:
-        self.raise_if_ended()
-        try:
-            return await self._call(request)
-        except asyncio.CancelledError:
-            raise
-        except BaseException as error:  # the agent may swallow it, but the episode must not be scored
-            self.end(error)
-            raise self.ended.result() from None
+    async def call(self, request: Request, upstream: Upstream | None = None) -> Response:
+        with self._ending_on_error():
+            return await self._call(request, upstream or self._upstream)
+
+    async def embed(self, body: Json, upstream: Upstream | None) -> Json:
+        """Without `upstream`, the pipeline's own server is asked for the model that the request names."""
+        with self._ending_on_error(), self.clock.paused():
+            self.admit(None)
+            model, start = upstream.name if upstream else body["model"], time.monotonic()
+            reply, usage = await (upstream or self._upstream).embed(body | {"model": model})
+            self.record_without_reply(
+                body["model"], model, "stop", usage, len(str(body)), time.monotonic() - start
+            )
+            return reply
 
     async def call_screened(self, request: Request) -> Response:
         """For an agent that must not get a key, even if the model says one."""
         return self.screen.hide(request, await self.call(self.screen.restore_history(request)))
 
+    def must_serve(self, requested: str, is_embedding: bool) -> bool:
+        """Whether an app's call cannot simply go where the app sent it."""
+        if is_embedding or requested in self.routes.model_map:
+            return requested in self.routes.model_map
+        changes = self.imposed_system_prompt or self._watcher.rewrites or self._asked_sampling != _NO_SAMPLING
+        return bool(changes or self._watcher.stops or not isinstance(self._upstream, AppsOwn))
+
+    def upstream_for(self, requested: str, is_embedding: bool) -> Upstream | None:
+        """What replaces the model that an app asks for, if anything does."""
+        if target := self.routes.model_map.get(requested):
+            return self.routes.connect(target)
+        return None if is_embedding or isinstance(self._upstream, AppsOwn) else self._upstream
+
+    def admit(self, request: Request | None) -> list[int]:
+        """For a call that its app sends by itself. Gives what `record` needs."""
+        with self._ending_on_error(), self._lock:
+            path = self._add_history(request) if request else []
+            self._check_limits(is_a_turn=request is not None)
+            return path
+
+    def record(self, request: Request, response: Response, path: list[int], model: str) -> None:
+        self._record(self._counted(request, response, model), path, None, model, model)
+
+    def record_without_reply(
+        self, requested: str, model: str, ending: str, usage: Usage | None, size: int, seconds: float
+    ) -> None:
+        """An embedding, or a stream that its app left. `size` is the request's, in characters."""
+        tokens = usage.input_tokens if usage else size // _CHARACTERS_PER_TOKEN + 1
+        self._meter.count(model, tokens, usage.cost if usage else None)
+        names: Json = {"requested_model": requested, "model": model}
+        self._add(
+            Call(node=None, finish_reason=ending, usage=usage, seconds=round(seconds, 4), attempts=1, **names)
+        )
+
+    def record_unread(self, place: str) -> None:
+        """The trace's usage is unknown from now on, and so is what a budget in dollars has left."""
+        with self._lock:
+            self.trace.unrecorded_calls.append(place)
+            self.trace.usage = None
+        self._meter.count(place, 0, None)
+
+    def pause_clock(self, is_paused: bool) -> None:
+        if self.clock.has_run:
+            self._on_its_loop(self.clock.hold, 1 if is_paused else -1)
+
     def end(self, reason: BaseException) -> None:
         """The first reason stands: what follows it is its consequence."""
-        if not self.ended.done():
-            self.ended.set_result(reason)
-            self.clock.stop()
+        with self._lock:
+            if self.reason is not None:
+                return
+            self.reason = reason
             self.trace.stop_condition = reason.condition if isinstance(reason, Stopped) else "error"
+        self._on_its_loop(self.clock.stop)
+        self._on_its_loop(self.ended.set_result, None)
 
     def raise_if_ended(self) -> None:
         if self.reason is not None:
             raise self.reason
 
     @property
-    def reason(self) -> BaseException | None:
-        return self.ended.result() if self.ended.done() else None
+    def calls_seen(self) -> int:
+        return len(self.trace.calls) + len(self.trace.unrecorded_calls)
 
-    async def _call(self, request: Request) -> Response:
+    @property
+    def is_on_its_loop(self) -> bool:
+        return threading.get_ident() == self._thread
+
+    def _on_its_loop(self, function: Callable[..., None], *args: object) -> None:
+        if self.is_on_its_loop:
+            function(*args)
+        else:
+            with suppress(RuntimeError):  # the run is over
+                self.loop.call_soon_threadsafe(function, *args)
+
+    @contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        self.raise_if_ended()
+        try:
+            yield
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # the agent may swallow it, but the episode must not be scored
+            self.end(error)
+            raise self.reason or error from None
+
+    def _add_history(self, request: Request) -> list[int]:
+        with self._lock:
+            known = {tool.name for tool in self.trace.tools}
+            self.trace.tools += [tool for tool in request.tools if tool.name not in known]
+            return self._graph.add_history(request.messages)
+
+    def _check_limits(self, is_a_turn: bool) -> None:
+        if is_a_turn and (condition := self._limit_reached()):
+            raise Stopped(condition)
+        if self._meter.exhausted:
+            raise Abandoned
+        self._turns += is_a_turn
+
+    async def _call(self, request: Request, upstream: Upstream) -> Response:
         if not request.messages:
             raise Fault("harness", "The agent called the model with no messages.")
+        requested = str((request.native and request.native.body.get("model")) or upstream.name)
         request = await self._rewritten(request)
         # Recorded first, so that the last tool results are in the trace even if a limit ends it.
-        path = self._graph.add_history(request.messages)
-        known = {tool.name for tool in self.trace.tools}
-        self.trace.tools += [tool for tool in request.tools if tool.name not in known]
+        path = self._add_history(request)
         with self.clock.paused():
-            if condition := await self._watcher.stop_condition(self.trace) or self._limit_reached():
+            if condition := await self._watcher.stop_condition(self.trace):
                 raise Stopped(condition)
-            if self._meter.exhausted:
-                raise Abandoned
-            turn, self._turns = self._turns, self._turns + 1
+            with self._lock:
+                turn = self._turns
+                self._check_limits(is_a_turn=True)
             restored = replace(request, messages=list(map(self._restore, request.messages, path)))
-            response = await self._upstream.complete(restored, self._asked_sampling, self._position, turn)
-        if not _has_credible_usage(response):
-            response = replace(response, usage=None)
-        self._count(request, response)
+            response = await upstream.complete(restored, self._asked_sampling, self._position, turn)
+        response = self._counted(request, response, upstream.name)
         if self.captures_tokens and not (
             response.tokens and len(response.tokens[1]) == len(response.logprobs or ())
         ):
@@ -126,7 +235,9 @@ class Pipeline:
                 message = (await self._watcher.response(self.trace, request, copy)).message
                 response = response if message == sampled else _with_message(response, message)
         finally:  # the call is paid for, even if the hook fails
-            self._record(response, path, None if response.message is sampled else sampled)
+            self._record(
+                response, path, None if response.message is sampled else sampled, requested, upstream.name
+            )
         return response
 
     @property
@@ -164,31 +275,44 @@ class Pipeline:
             update={"reasoning": stored.reasoning, "provider_state": stored.provider_state}
         )
 
-    def _record(self, response: Response, path: list[int], original: Message | None) -> None:
-        trace, usage = self.trace, response.usage
-        trace.answer = None
+    def _record(
+        self, response: Response, path: list[int], original: Message | None, requested: str, model: str
+    ) -> None:
         tokens = response.tokens if self.captures_tokens else None
-        parent, added = self._graph.add_tokens(path, tokens[0]) if tokens else (path[-1], [])
-        trace.usage = Usage.total([trace.usage, usage]) if trace.calls else usage
-        trace.calls.append(
-            Call(
-                node=self._graph.add_reply(parent, response.message, response.logprobs),
-                finish_reason=response.finish_reason,
-                usage=usage,
-                seconds=round(response.seconds, 4),
-                attempts=response.attempts,
-                original=original,
+        with self._lock:
+            self.trace.answer = None
+            parent, added = self._graph.add_tokens(path, tokens[0]) if tokens else (path[-1], [])
+            self._add(
+                Call(
+                    node=self._graph.add_reply(parent, response.message, response.logprobs),
+                    requested_model=requested,
+                    model=model,
+                    finish_reason=response.finish_reason,
+                    usage=response.usage,
+                    seconds=round(response.seconds, 4),
+                    attempts=response.attempts,
+                    original=original,
+                )
             )
-        )
-        node = trace.nodes[-1]
-        node.sampled = original is None
-        if tokens:
-            node.token_ids, node.mask = added + tokens[1], [False] * len(added) + [True] * len(tokens[1])
+            node = self.trace.nodes[-1]
+            node.sampled = original is None
+            if tokens:
+                node.token_ids, node.mask = added + tokens[1], [False] * len(added) + [True] * len(tokens[1])
 
-    def _count(self, request: Request, response: Response) -> None:
-        self._tokens += (tokens := tokens_of(request, response))
+    def _add(self, call: Call) -> None:
+        with self._lock:
+            trace = self.trace
+            trace.usage = Usage.total([trace.usage, call.usage]) if self.calls_seen else call.usage
+            trace.calls.append(call)
+
+    def _counted(self, request: Request, response: Response, model: str) -> Response:
+        if response.usage and not _has_credible_usage(response):
+            response = replace(response, usage=None)
+        with self._lock:
+            self._tokens += (tokens := tokens_of(request, response))
         if not response.replayed:
-            self._meter.count(self.model, tokens, response.usage.cost if response.usage else None)
+            self._meter.count(model, tokens, response.usage.cost if response.usage else None)
+        return response
 
 
 def _has_credible_usage(response: Response) -> bool:

@@ -15,8 +15,9 @@ from typing import Any
 from aiohttp import web
 
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Dialect, Request, WireError, reading
+from pytest_vf.dialects.base import RELAYED_HEADERS, Dialect, Request, WireError, reading
 from pytest_vf.errors import Fault, Stopped
+from pytest_vf.interception.meter import Abandoned
 from pytest_vf.interception.pipeline import Pipeline, estimate_tokens
 from pytest_vf.interception.toolbox import Toolbox
 from pytest_vf.records.jsonl import shallow
@@ -27,7 +28,6 @@ MAX_REQUEST_BYTES = 64 << 20
 KEEP_ALIVE_SECONDS = 10.0
 _ENDED = 402  # the one status at which most agents stop without retrying
 _NO_EPISODE = "This key belongs to no running episode."
-_RELAYED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
 
 _Answer = asyncio.Task[Json | str]
 """A response body, or the reason why there is none."""
@@ -50,9 +50,11 @@ class Server:
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
         self.port: int = self._listener.getsockname()[1]
         app = web.Application(client_max_size=MAX_REQUEST_BYTES)
-        for dialect in DIALECTS.values():
-            app.router.add_post(f"/v1{dialect.route}", partial(self._handle, dialect))
-        app.router.add_post("/v1/messages/count_tokens", self._count_tokens)
+        for prefix in ("/v1", "/v1/v1"):  # Anthropic's SDK adds one of its own to a base URL
+            for dialect in DIALECTS.values():
+                app.router.add_post(prefix + dialect.route, partial(self._handle, dialect))
+            app.router.add_post(f"{prefix}/messages/count_tokens", self._count_tokens)
+        app.router.add_post("/v1/embeddings", self._embed)
         app.router.add_post("/mcp/{secret}", self._serve_tools)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
         self._started = asyncio.create_task(self._start())
@@ -98,6 +100,25 @@ class Server:
             return _refusal(dialect, 400, str(error))
         return web.json_response({"input_tokens": estimate_tokens(messages)})
 
+    async def _embed(self, http: web.Request) -> web.Response:
+        dialect = DIALECTS["chat"]
+        if (client := self._client_of(http)) is None:
+            return _refusal(dialect, 401, _NO_EPISODE)
+        if not client.pipeline.serves_embeddings:
+            return _refusal(
+                dialect, 404, "pytest-vf serves embeddings to a function harness, and not to a program."
+            )
+        try:
+            with reading("the request"):
+                upstream = client.pipeline.upstream_for(str((body := await http.json())["model"]), True)
+        except WireError as error:
+            return _reject(client, dialect, 400, str(error))
+        try:
+            work = asyncio.create_task(client.pipeline.embed(body, upstream), context=client.context.copy())
+            return web.json_response(await work)
+        except (Fault, Stopped, Abandoned):
+            return _refusal(dialect, _ENDED, "The episode has ended.")
+
     async def _serve_tools(self, http: web.Request) -> web.Response:
         client = self._clients.get(http.match_info["secret"])
         if client is None or not client.toolbox.tools:
@@ -122,7 +143,7 @@ class Server:
             return _reject(client, dialect, 400, str(error))
         assert request.native
         request.native.headers = {
-            name: http.headers[name] for name in _RELAYED_HEADERS if name in http.headers
+            name: http.headers[name] for name in RELAYED_HEADERS if name in http.headers
         }
         answer = _earlier_answer(client, http, raw) or _start_call(client, dialect, request)
         client.last = (raw, answer)
@@ -149,10 +170,7 @@ def _start_call(client: _Client, dialect: Dialect, request: Request) -> _Answer:
     async def call() -> Json | str:
         assert request.native
         try:
-            response = await client.pipeline.call_screened(request)
-            if response.native and response.native.dialect == dialect.name:
-                return response.native.body
-            return dialect.write_response(response, request.native.body)
+            return dialect.body_of(await client.pipeline.call_screened(request), request.native.body)
         except asyncio.CancelledError:
             raise
         except Stopped as stopped:

@@ -1,21 +1,19 @@
 """One attempt at a model call over HTTP."""
 
-import json
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
 
-from pytest_vf.config.secrets import redact_complaint
-from pytest_vf.dialects import DIALECTS, sse
-from pytest_vf.dialects.base import Dialect, Response, WireError, error_text, reading
+from pytest_vf.dialects import DIALECTS
+from pytest_vf.dialects.base import Dialect, Response
 from pytest_vf.errors import ConfigError
 from pytest_vf.models.failures import Failure, Kind, classify, retry_after
 from pytest_vf.models.providers import Endpoint
-from pytest_vf.records.jsonl import shallow
+from pytest_vf.models.replies import MAX_REPLY_BYTES, complaint, parse_reply
+from pytest_vf.models.upstream import OWN_CALL
 from pytest_vf.records.messages import Json
 
-MAX_REPLY_BYTES = 256 << 20
 _CONNECT_SECONDS = 8
 
 
@@ -36,16 +34,25 @@ class Connection:
         self._session: aiohttp.ClientSession | None = None
 
     async def send(self, dialect: Dialect, body: Json, headers: dict[str, str]) -> Response:
+        own = dialect.headers(None if self._base.user else self._key)
+        headers = {name.lower(): value for name, value in own.items()} | headers
+        return parse_reply(dialect, await self._post(self._urls[dialect.name], body, headers))
+
+    async def embed(self, body: Json) -> str:
+        url = self._base.with_path(f"{self._base.path.rstrip('/')}/embeddings").with_query(self._base.query)
+        return await self._post(url, body, DIALECTS["chat"].headers(None if self._base.user else self._key))
+
+    async def _post(self, url: URL, body: Json, headers: dict[str, str]) -> str:
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),
                 timeout=aiohttp.ClientTimeout(total=self._timeout, sock_connect=_CONNECT_SECONDS),
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
-        headers = {**dialect.headers(None if self._base.user else self._key), **headers}
         try:
             async with self._session.post(
-                self._urls[dialect.name],
+                url,
+                trace_request_ctx=OWN_CALL,
                 json=body,
                 headers=headers,
                 proxy=self._proxy,
@@ -59,13 +66,13 @@ class Connection:
         except aiohttp.ClientError as error:
             raise Failure(Kind.TRANSIENT, f"the connection broke ({type(error).__name__})") from None
         if reply.status != 200:
-            message = f"HTTP {reply.status}: {_complaint(text)}"
+            message = f"HTTP {reply.status}: {complaint(text)}"
             failure = Failure(classify(reply.status, text), message, reply.status, retry_after(reply.headers))
             hint = reply.headers.get("x-should-retry")  # which the makers' SDKs obey too
             if hint in ("true", "false") and failure.kind is not Kind.CONTEXT_FULL:
                 failure.may_pass = hint == "true"
             raise failure
-        return _parse(dialect, text)
+        return text
 
     async def close(self) -> None:
         if self._session is not None:
@@ -92,31 +99,3 @@ async def _read(reply: aiohttp.ClientResponse) -> str:
         if max(len(data), reply.content_length or 0) > MAX_REPLY_BYTES:
             raise Failure(Kind.REJECTED, f"the reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB")
     return data.decode("utf-8-sig", errors="replace")
-
-
-def _parse(dialect: Dialect, text: str) -> Response:
-    try:
-        with reading("the reply"):
-            if text.lstrip().startswith("{"):
-                return dialect.read_response(shallow(json.loads(text)))
-            if events := sse.read_events(text):
-                return dialect.read_response(shallow(dialect.read_stream(events)))
-            raise WireError(f"the reply is not JSON: {_complaint(text)}")
-    except WireError as failure:
-        error = failure.error
-        code = error.get("code") if isinstance(error, dict) else None
-        status = code if isinstance(code, int) else 200
-        raise Failure(classify(status, json.dumps(error)), _brief(str(failure)), status) from None
-
-
-def _complaint(text: str) -> str:
-    try:
-        body = json.loads(text)
-    except (ValueError, RecursionError):
-        return _brief(text) or "(empty)"
-    return _brief(error_text(body.get("error") or body if isinstance(body, dict) else body))
-
-
-def _brief(text: str) -> str:
-    """Some servers echo the request's headers."""
-    return " ".join(redact_complaint(text)[:10_000].split())[:500]

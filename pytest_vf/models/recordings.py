@@ -19,7 +19,7 @@ from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.jsonl import read_jsonl
 from pytest_vf.records.messages import Json, Message
-from pytest_vf.records.trace import LIMITS, Trace
+from pytest_vf.records.trace import LIMITS, Trace, replies_in
 
 _Index = Annotated[int, Field(ge=0)]
 
@@ -129,7 +129,7 @@ def takes_of(episode: Episode) -> Takes:
     takes: Takes = {}
     for at, trace in enumerate(episode.traces):
         number = sum(earlier.agent == trace.agent for earlier in episode.traces[:at])
-        asked = (trace.path_to(trace.nodes[call.node].parent) for call in trace.calls)
+        asked = (trace.path_to(trace.nodes[node].parent) for node, _ in replies_in(trace))
         replies = _replies_of(trace)
         takes[episode.task.id, episode.rollout, trace.agent, number] = Take(
             episode.task.hash,
@@ -151,8 +151,7 @@ def request_key(messages: Iterable[Message]) -> str:
 
 
 def _replies_of(trace: Trace) -> list[Response]:
-    nodes = [trace.nodes[call.node] for call in trace.calls]
     return [
         Response(call.original or node.message, call.finish_reason, call.usage, node.logprobs, replayed=True)
-        for call, node in zip(trace.calls, nodes, strict=True)
+        for node, call in ((trace.nodes[at], call) for at, call in replies_in(trace))
     ]

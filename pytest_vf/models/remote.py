@@ -1,10 +1,12 @@
 """A model behind an HTTP endpoint. All retries happen here."""
 
 import asyncio
+import json
 import random
 import re
 import time
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack, nullcontext, suppress
+from dataclasses import replace
 from itertools import count
 
 from pytest_vf.config.secrets import public_url
@@ -17,10 +19,12 @@ from pytest_vf.models.health import PATIENCE, Health
 from pytest_vf.models.http import Connection
 from pytest_vf.models.prices import cost_of
 from pytest_vf.models.providers import Endpoint
+from pytest_vf.models.replies import complaint, embedding_usage
 from pytest_vf.models.throttle import Pace, Throttle, Timetable
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.notices import notices
 from pytest_vf.records.messages import Json
+from pytest_vf.records.trace import Usage
 from pytest_vf.timing.clock import EPISODE_CLOCK, paused
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.5, 30.0
@@ -61,6 +65,24 @@ class Remote(Upstream):
         if response.usage:
             response.usage.cost = cost_of(response.usage, self._endpoint, self._price)
         return response
+
+    async def embed(self, body: Json) -> tuple[Json, Usage | None]:
+        for attempt in count():
+            try:
+                text = await self._connection.embed(body)
+                break
+            except Failure as failure:
+                if attempt >= self._settings.retries or not failure.may_pass:
+                    raise Fault(
+                        "provider", f"{self._place}: {failure}{self._advice(failure, False)}"
+                    ) from None
+                await asyncio.sleep(min(_LONGEST_DELAY, max(failure.retry_after, _FIRST_DELAY * 2**attempt)))
+        if usage := embedding_usage(text):
+            usage.cost = cost_of(usage, replace(self._endpoint, model=body["model"]), self._price)
+        with suppress(ValueError, KeyError, TypeError):
+            if (reply := json.loads(text))["data"]:
+                return reply, usage
+        raise Fault("provider", f"{self._place}: the reply holds no embeddings: {complaint(text)}")
 
     async def close(self) -> None:
         await self._connection.close()

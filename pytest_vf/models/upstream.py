@@ -5,6 +5,14 @@ from typing import NamedTuple
 
 from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects.base import Request, Response
+from pytest_vf.errors import Fault
+from pytest_vf.records.messages import Json
+from pytest_vf.records.trace import Usage
+
+APP = "app"
+"""The model of a cell whose calls go where its app sends them."""
+OWN_CALL = object()
+"""Marks our own HTTP requests, so that they are not captured as an app's."""
 
 
 class Position(NamedTuple):
@@ -25,5 +33,23 @@ class Upstream(ABC):
     async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
         """Give a whole reply, or raise `Fault`, or `Stopped` if the conversation can go no further."""
 
+    async def embed(self, body: Json) -> tuple[Json, Usage | None]:
+        """Answer a request in the form of OpenAI's `/embeddings`."""
+        raise Fault("provider", f"{self.name} gives no embeddings. Name a model for them in model_map.")
+
     async def close(self) -> None:
         return None
+
+
+class AppsOwn(Upstream):
+    """Stands for whichever models the app calls by itself."""
+
+    name = APP
+
+    async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
+        key = (
+            "--vf-model=MODEL"
+            if position.agent == "agent"
+            else f"--vf-set=agents.{position.agent}.model=MODEL"
+        )
+        raise Fault("provider", f"This call needs a model. Name one with {key}", fatal=False)

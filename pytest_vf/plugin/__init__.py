@@ -1,6 +1,7 @@
 """The pytest entry point. It loads in every run, so the rest is imported only once a taskset is met."""
 
 import sys
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,9 @@ import pytest
 
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import modules
+from pytest_vf.plugin.eval_fixtures import judge as judge
+from pytest_vf.plugin.eval_fixtures import score as score
+from pytest_vf.plugin.eval_fixtures import trace as trace
 from pytest_vf.plugin.play import garbage
 from pytest_vf.plugin.xdist.bridge import NO_EPISODES, XdistBridge
 
@@ -32,7 +36,14 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     garbage.prepare(config)
-    config.addinivalue_line("markers", "vf_strict: fail each unsolved episode of this taskset (pytest-vf)")
+    config.addinivalue_line(
+        "markers", "vf_strict: fail each unsolved episode of this taskset, or of this eval test (pytest-vf)"
+    )
+    config.addinivalue_line(
+        "markers",
+        "vf_eval(name, rollouts, min_reward, overlap=False, wrong=(), default_recording): "
+        "record this test's model calls and its result as an episode of an eval (pytest-vf)",
+    )
     if options.may_have_gates(config):
         from pytest_vf.plugin.collect.collection import Collection
 
@@ -73,3 +84,35 @@ def pytest_pycollect_makeitem(collector: pytest.Module, name: str, obj: Any) -> 
     from pytest_vf.plugin.collect.collection import Collection
 
     return Collection.of(collector.config).collect(collector, name, obj)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if metafunc.definition.get_closest_marker("vf_eval"):
+        from pytest_vf.plugin.collect.collection import Collection
+
+        Collection.of(metafunc.config).repeat(metafunc)
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_make_collect_report() -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    """Before `--lf` or any hook has left an eval test out."""
+    report = yield
+    _notice_eval_tests(report.result)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> Generator[None]:
+    """A hook may add the marker."""
+    yield
+    _notice_eval_tests(items)
+
+
+def _notice_eval_tests(nodes: Iterable[Any]) -> None:
+    if marked := [
+        node for node in nodes if isinstance(node, pytest.Function) and node.get_closest_marker("vf_eval")
+    ]:
+        from pytest_vf.plugin.collect.collection import Collection
+
+        Collection.of(marked[0].config).notice_eval_tests(marked)

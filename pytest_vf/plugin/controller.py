@@ -31,7 +31,7 @@ class Controller(Observer):
         """Hands work from another thread to pytest's own, if that is listening."""
         self._session, self._thread = session, threading.get_ident()
         self._terminal = Terminal(session.config, self.run, plan)
-        self._rerunning: set[str] = set()
+        self._unsettled: set[str] = set()
         self._skipped: set[str] = set()
         self._errors, self._failed_strictly = 0, False
         session.config.add_cleanup(self.run.close)
@@ -60,8 +60,8 @@ class Controller(Observer):
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         status = getattr(report, "vf_status", None)
-        if str(report.outcome) == "rerun":
-            self._rerunning.add(report.nodeid)
+        if str(report.outcome) == "rerun" or status == "unplayed":
+            self._unsettled.add(report.nodeid)
         elif report.failed:
             self._errors += status == "error"
             self._failed_strictly |= status == "unsolved"
@@ -71,8 +71,8 @@ class Controller(Observer):
             self.run.stop()
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        if nodeid in self._rerunning:  # pytest-rerunfailures ends each attempt as a test of its own
-            self._rerunning.remove(nodeid)
+        if nodeid in self._unsettled:  # pytest-rerunfailures ends each attempt as a test of its own
+            self._unsettled.remove(nodeid)
         elif nodeid in self.plan.items:
             self.run.settle(nodeid, skipped=nodeid in self._skipped)
             self.unreported.pop(nodeid, None)

@@ -1,5 +1,6 @@
 """All that we need from the private parts of pytest and its plugins. A test guards each use."""
 
+import inspect
 import os
 import socket
 import sys
@@ -18,7 +19,44 @@ _CURRENT_TEST = "PYTEST_CURRENT_TEST"
 def fixtures_of(item: Any) -> dict[str, Any]:
     """The definition of each fixture that it needs. Our own parameter is none."""
     known = item._fixtureinfo.name2fixturedefs if hasattr(item, "_fixtureinfo") else {}
-    return {name: found[-1] for name, found in known.items() if name != "vf_job"}
+    return {name: found[-1] for name, found in known.items() if name not in ("vf_job", "vf_repeat")}
+
+
+def argument_names(item: Any) -> tuple[str, ...]:
+    return tuple(item._fixtureinfo.argnames)
+
+
+def fixtures_asked_for(item: Any) -> list[str]:
+    """By its arguments, by `usefixtures`, and by those fixtures in turn."""
+    marked = (name for mark in item.iter_markers("usefixtures") for name in mark.args)
+    return _with_dependencies(item, [*argument_names(item), *marked])
+
+
+def autouse_fixtures(item: Any) -> list[str]:
+    """With what they need. One that sets up the test's own instance cannot be shared, and is left out."""
+    fixtures = fixtures_of(item)
+    names = (name for name in item.session._fixturemanager._getautousenames(item) if name in fixtures)
+    shared = (
+        n for n in names if not (item.cls and (inspect.ismethod(fixtures[n].func) or "setup_method" in n))
+    )
+    return _with_dependencies(item, list(shared))
+
+
+def _with_dependencies(item: Any, names: list[str]) -> list[str]:
+    fixtures = fixtures_of(item)
+    for name in names:
+        names += [other for other in getattr(fixtures.get(name), "argnames", ()) if other not in names]
+    return [name for name in dict.fromkeys(names) if name in fixtures]
+
+
+def detach_fixture(fixture: Any) -> list[Callable[[], object]]:
+    """Give its finalizers, and let the next item make a value of its own while this one lives on."""
+    finalizers, fixture._finalizers, fixture.cached_result = fixture._finalizers, [], None
+    return list(finalizers)
+
+
+def is_parametrized(metafunc: Any) -> bool:
+    return bool(metafunc._calls)
 
 
 def matches_keyword(config: pytest.Config, what: pytest.Item | set[str]) -> bool:

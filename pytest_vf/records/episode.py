@@ -9,6 +9,8 @@ from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import PER_TOKEN, Trace, Usage
 
 FORMAT = 1
+TEST_HARNESS = "pytest"
+"""The harness of a cell of eval tests."""
 Phase = Literal["setup", "run", "scoring"]
 
 
@@ -42,7 +44,7 @@ class Score(BaseModel):
     score: float
     weight: float
     reason: str | None = None
-    """A judge's."""
+    """A judge's, or the message of a failed test."""
     kept: bool = False
     """True if a rescore could not compute it again."""
 
@@ -94,6 +96,8 @@ class Episode(CellRecord):
     traces: list[Trace] = Field(default_factory=list)
     main_trace: int | None = None
     """The index of the trace that rewards got as `trace`."""
+    xfail: bool = False
+    """True for an eval test that is expected to fail."""
     redacted: bool = False
     """True if a key is hidden in `traces` or `state`, which are then not what the rewards saw."""
 
@@ -108,4 +112,5 @@ class Episode(CellRecord):
 
 
 def usage_under_test(episode: Episode) -> Usage | None:
-    return Usage.total(trace.usage for trace in episode.traces if trace.under_test and trace.calls)
+    called = (trace for trace in episode.traces if trace.calls or trace.unrecorded_calls)
+    return Usage.total(trace.usage for trace in called if trace.under_test)

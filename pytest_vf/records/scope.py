@@ -31,8 +31,12 @@ class Scope(BaseModel):
         """`place` is a file or `file::Class`. One that is unknown could be anywhere."""
         if place is None:
             return "." in self.paths
-        return any(path == "." or _is_in(place, path) or _is_in(path, place) for path in self.paths)
+        return self.holds(place) or any(_is_in(path, place) for path in self.paths)
+
+    def holds(self, place: str) -> bool:
+        """Whether all of it is selected, and not just a part."""
+        return any(_is_in(place, path) for path in self.paths)
 
 
 def _is_in(inner: str, outer: str) -> bool:
-    return inner == outer or inner.startswith((f"{outer}/", f"{outer}::"))
+    return outer in (inner, ".") or inner.startswith((f"{outer}/", f"{outer}::"))

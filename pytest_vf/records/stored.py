@@ -2,11 +2,23 @@
 
 from collections.abc import Collection
 
+from pydantic import BaseModel
+
 from pytest_vf.config.rules import Rules
 from pytest_vf.records.episode import CellRecord
 from pytest_vf.records.messages import Json
 from pytest_vf.records.scope import Omitted
 from pytest_vf.records.summary import OTHER_TASKS, CellSummary, Range, RewardInputs
+
+
+class Floor(BaseModel):
+    """The `min_reward` of one `vf_eval` marker."""
+
+    owner: str
+    limit: float
+    tasks: list[str]
+    episodes: int = 0
+    """How many of theirs are selected."""
 
 
 class StoredCell(CellRecord):
@@ -26,6 +38,8 @@ class StoredCell(CellRecord):
     omitted: Omitted = {}
     defined_in: str | None = None
     marks: list[str] = []
+    floors: list[Floor] = []
+    strict_tasks: list[str] = []
 
 
 def scoring_change(

@@ -51,6 +51,13 @@ class CellSummary(CellRecord):
     tool_errors: int = 0
     unanswered: int = 0
     """Scored episodes whose very first request did not fit the context."""
+    answered_by: dict[str, list[str]] = {}
+    """By each model that the agent asked for, the others that answered in its place."""
+    unrecorded_calls: dict[str, int] = {}
+    without_calls: int = 0
+    """Scored episodes in which no call of the model under test was seen."""
+    skipped: dict[str, int] = {}
+    """For eval tests: by task, its episodes that were skipped. They are among the `missing`."""
     latency: float | None
     """The median length of a scored episode's run, in seconds."""
     scorer: str
@@ -58,6 +65,10 @@ class CellSummary(CellRecord):
     scores: dict[str, TaskScores]
     task_tokens: dict[str, float] = {}
     """For a cell with a variant: each task's mean, where it is known."""
+
+    @property
+    def unfinished(self) -> int:
+        return self.missing - sum(self.skipped.values())
 
 
 class Gate(CellRecord):
@@ -81,6 +92,8 @@ class Gate(CellRecord):
     gained_tasks: list[str] | None = None
     changed_tasks: list[str] | None = None
     removed_tasks: list[str] | None = None
+    marker: str | None = None
+    """For the floor of a `vf_eval` marker: the node id of what it marks."""
     baseline_digest: str | None = None
     excused: list[str] = []
 

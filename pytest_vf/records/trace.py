@@ -59,8 +59,10 @@ class Node(BaseModel):
 
 
 class Call(BaseModel):
-    node: int
-    """The index of the reply in `Trace.nodes`."""
+    node: int | None
+    """The index of the reply in `Trace.nodes`. An embedding has none, nor has a stream that was abandoned."""
+    requested_model: str | None = None
+    model: str | None = None
     finish_reason: str
     usage: Usage | None
     seconds: float
@@ -81,6 +83,10 @@ class Trace(BaseModel):
     """The reward or metric that it ran for, if any."""
     answer: str | None = None
     """What the agent gave as its answer, if that is not the model's last message."""
+    output: Any = None
+    """What the app returned."""
+    unrecorded_calls: list[str] = Field(default_factory=list)
+    """Where calls went that were of an API which we cannot read."""
     tool_errors: int = 0
     """How often a tool of the task raised an exception."""
     stop_condition: str | None = None
@@ -94,7 +100,7 @@ class Trace(BaseModel):
         """The text of the model's last message, without its reasoning; empty if there is none."""
         if self.answer is not None:
             return self.answer
-        return self.nodes[self.calls[-1].node].message.text if self.calls else ""
+        return next((self.nodes[node].message.text for node, _ in reversed(replies_in(self))), "")
 
     @property
     def messages(self) -> list[Message]:
@@ -110,7 +116,7 @@ class Trace(BaseModel):
     @property
     def tool_calls(self) -> list[ToolCall]:
         """Every call of the model. A task's tool has its own name here, whatever the harness calls it."""
-        calls = (call for turn in self.calls for call in self.nodes[turn.node].message.tool_calls)
+        calls = (call for node, _ in replies_in(self) for call in self.nodes[node].message.tool_calls)
         return [call.model_copy(update={"name": call.name.removeprefix(MCP_PREFIX)}) for call in calls]
 
     @property
@@ -127,3 +133,8 @@ class Trace(BaseModel):
             path.append(index)
             index = self.nodes[index].parent
         return path[::-1]
+
+
+def replies_in(trace: Trace) -> list[tuple[int, Call]]:
+    """Each call that gave a message, with that message's node."""
+    return [(call.node, call) for call in trace.calls if call.node is not None]

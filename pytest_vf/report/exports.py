@@ -13,7 +13,7 @@ from pytest_vf.records import wire
 from pytest_vf.records.episode import Episode, usage_under_test
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.samples import group_means, samples_of, set_advantages
-from pytest_vf.records.trace import Trace
+from pytest_vf.records.trace import Trace, replies_in
 from pytest_vf.report.profile import numbers_of
 from pytest_vf.text import printable
 
@@ -60,7 +60,7 @@ def as_msgpack(episodes: Episodes, whole_groups: Iterable[Episode]) -> Iterator[
 
 
 def _last_replies(trace: Trace) -> list[int]:
-    replies, followed = [call.node for call in trace.calls], set[int]()
+    replies, followed = [node for node, _ in replies_in(trace)], set[int]()
     for reply in replies:
         index = trace.nodes[reply].parent
         while index is not None and index not in followed:

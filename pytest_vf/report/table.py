@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from pytest_vf.models.upstream import APP
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.summary import CellSummary
 from pytest_vf.records.trace import Usage
@@ -91,6 +92,16 @@ def _notes(cell: CellSummary) -> Iterator[str]:
     if cell.unanswered:
         scored = count(cell.unanswered, "scored episode")
         yield f"in {scored} not even the first request fitted the context. Check sampling.max_tokens."
+    if cell.answered_by:
+        yield (
+            ", ".join(f"{' and '.join(by)} replaced {asked}" for asked, by in cell.answered_by.items()) + "."
+        )
+    for place, calls in cell.unrecorded_calls.items():
+        unread = f"{count(calls, 'call')} to {place} {'was' if calls == 1 else 'were'}"
+        yield f"{unread} not recorded or replaced, since pytest-vf cannot read that API."
+    if cell.without_calls and cell.model != APP:
+        episodes = count(cell.without_calls, "episode")
+        yield f"no model call was seen in {episodes}, so nothing there tests {cell.model}."
     if cell.tool_errors:
         yield f"the task's tools raised {count(cell.tool_errors, 'exception')}, of which the model was told."
     for role, usage in cell.role_usage.items():

@@ -19,6 +19,32 @@ def explain_episode(headline: str, episode: Episode) -> str:
     return printable(redact("\n\n".join([headline, *traces])))
 
 
+def model_calls(episode: Episode) -> str:
+    """For a failed eval test. An app may hold several conversations, with several models."""
+    lines = []
+    for trace in episode.traces:
+        shown: set[int] = set()
+        for number, call in enumerate(trace.calls, 1):
+            asked = f" in place of {call.requested_model}" * (call.requested_model != call.model)
+            what = (
+                ""
+                if call.node is not None
+                else ", an embedding"
+                if call.finish_reason == "stop"
+                else ", abandoned"
+            )
+            role = "" if trace.under_test else f"{trace.agent}'s "
+            lines.append(f"{role}call {number}, to {call.model}{asked}{what}")
+            lines += [
+                _message(trace.nodes[at].message) for at in trace.indices_to(call.node) if at not in shown
+            ]
+            shown.update(trace.indices_to(call.node))
+        lines += [f"a call to {place}, not recorded" for place in trace.unrecorded_calls]
+    if len(lines) > 3 * _LAST:
+        lines[_LAST : -2 * _LAST] = ["  [... the rest is in episodes.jsonl ...]"]
+    return printable(redact("\n".join(lines)))
+
+
 def whole_episode(episode: Episode) -> str:
     outcome = episode.status if episode.reward is None else f"{episode.status}, reward {episode.reward:g}"
     lines = [f"{one_line(episode.task.id)}, rollout {episode.rollout}: {outcome}", label(episode.cell)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pytest_vf.records.summary import CellSummary, Gate, Summary
 from pytest_vf.report import table
 from pytest_vf.report.comparisons import comparisons
-from pytest_vf.text import count, listed
+from pytest_vf.text import count, listed, one_line
 
 
 def summary_lines(summary: Summary, width: int | None = None) -> list[str]:
@@ -20,7 +20,9 @@ def summary_lines(summary: Summary, width: int | None = None) -> list[str]:
 
 
 def headline(gate: Gate, cells: Sequence[CellSummary]) -> str:
-    return f"{gate.verdict.upper()}  {table.short_label(gate.cell, cells)}, {gate.kind}: {gate.reason}"
+    whose = f" of {one_line(gate.marker.partition('::')[2] or gate.marker)}" if gate.marker else ""
+    whose = "" if gate.marker == gate.taskset else whose
+    return f"{gate.verdict.upper()}  {table.short_label(gate.cell, cells)}, {gate.kind}{whose}: {gate.reason}"
 
 
 def details(gate: Gate, *, listing: bool = True) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Which episodes a taskset gives: its tasks, times the cells that the user asked for."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice, product
 
 from pytest_vf.agents.harness import Harness
@@ -9,14 +9,17 @@ from pytest_vf.agents.registry import check_name, installed
 from pytest_vf.config.rules import Rules
 from pytest_vf.config.settings import Config
 from pytest_vf.config.sources import Layers
+from pytest_vf.episode.cases import CaseHarness, Cases
 from pytest_vf.episode.job import Job, ResolvedCell, default_runtimes
-from pytest_vf.episode.tasksets import Source, TasksetBuilder, class_of, rules_for
+from pytest_vf.episode.tasksets import Source, TasksetBuilder, class_of, rules_for, table_for
 from pytest_vf.errors import ConfigError
-from pytest_vf.records.episode import Cell
+from pytest_vf.models.upstream import APP
+from pytest_vf.records.episode import TEST_HARNESS, Cell
 from pytest_vf.records.scope import BY_COUNT, BY_NODE_ID
+from pytest_vf.records.stored import Floor
 from pytest_vf.run.nodeids import EpisodeId, readings
 from pytest_vf.tasks.finding import same_name
-from pytest_vf.tasks.hooks import Hooks
+from pytest_vf.tasks.hooks import MAIN_ROLE, Hooks
 from pytest_vf.tasks.loader import Selection, identified, select
 from pytest_vf.tasks.task import Task
 from pytest_vf.tasks.taskset import Taskset
@@ -39,6 +42,9 @@ class Offer:
     """By the bracketed part of their node ids."""
     rules: Rules
     hooks: list[Hooks]
+    floors: Sequence[Floor] = ()
+    strict_tasks: Sequence[str] = ()
+    """These two come from the marks of eval tests."""
 
 
 class Axes:
@@ -68,7 +74,9 @@ class Axes:
             tasks, models = loaded[fields].tasks, self._models(taskset)
             harnesses = self._named("harness", config.harness) or taskset.harnesses or ["null"]
             for model, harness in product(models, dict.fromkeys(harnesses)):
-                cell = Cell(taskset.name, model, harness, "subprocess", variant)
+                cell = self._or_app(
+                    taskset, Cell(taskset.name, model, harness, "subprocess", variant), config
+                )
                 runtimes = self._named("runtime", config.runtime)
                 for runtime in runtimes or default_runtimes(self._resolve(taskset, cell, config), tasks):
                     resolved = self._resolve(taskset, cell._replace(runtime=runtime), config)
@@ -93,11 +101,44 @@ class Axes:
                 if task := tasks.get(named.task):
                     model = named.model or _only("model", self._models(taskset), text) or NO_MODEL
                     cell = Cell(taskset.name, model, named.harness, named.runtime, variant)
-                    resolved = self._resolve(taskset, cell, config)
+                    resolved = self._resolve(taskset, self._or_app(taskset, cell, config), config)
                     job = Job.all_for(resolved, task, config.rollouts)[0]
                     job = job if job.hooks.group_rewards else Job(resolved, task, (named.rollout or 0,))
                     yield self._offer(cls, resolved, owner, BY_NODE_ID, {text: job})
                     break
+
+    def offer_tests(
+        self,
+        cases: Cases,
+        place: str,
+        wanted: Mapping[str, tuple[str, str | None, str | None, int]],
+        floors: Sequence[Floor],
+        strict_tasks: Sequence[str],
+    ) -> dict[str, Job]:
+        """`wanted` has each item's task, model, variant and rollout. An axis with one value is None there."""
+        if cases.name in self._owners:
+            raise same_name(place, self._owners[cases.name][1], cases.name)
+        loaded, found = select(cases, self.config.tasks, self.config.seed), dict[str, Job]()
+        tasks, models, variants = {t.id: t for t in loaded.tasks}, self._models(cases), self.config.variant
+        for model, variant in product(models, dict.fromkeys(variants) or [None]):
+            config = self.config.under(variant).model_copy(update={"rewards": {}})
+            own = {
+                key: value for key, value in table_for(cases.name, config.tasksets).items() if key == "agents"
+            }
+            cell = Cell(cases.name, model or APP, TEST_HARNESS, "subprocess", variant)
+            resolved = ResolvedCell(cell, config, cases.model_copy(update=own), CaseHarness)
+            jobs = {
+                name: Job(resolved, tasks[task], (rollout,))
+                for name, (task, its_model, its_variant, rollout) in wanted.items()
+                if task in tasks and its_model in (None, model) and its_variant in (None, variant)
+            }
+            offer = self._offer(cases, resolved, place, None if loaded.whole else BY_COUNT, jobs)
+            is_overruled = "min_reward" in self.layers.flags or "min_reward" in self.layers.environ
+            self.offered[resolved] = replace(
+                offer, floors=() if is_overruled else floors, strict_tasks=strict_tasks
+            )
+            found |= jobs
+        return found
 
     def stray_keys(self) -> list[str]:
         """Call this once every taskset has been offered."""
@@ -127,6 +168,12 @@ class Axes:
         if (key := (type(taskset), cell)) not in self._resolved:
             self._resolved[key] = ResolvedCell(cell, config, taskset, self.own_harnesses.get(cell.harness))
         return self._resolved[key]
+
+    def _or_app(self, taskset: Taskset, cell: Cell, config: Config) -> Cell:
+        """An app that has clients of its own needs no model to be named."""
+        if cell.model == NO_MODEL and self._resolve(taskset, cell, config).role(MAIN_ROLE).harness.captures:
+            return cell._replace(model=APP)
+        return cell
 
     def _models(self, taskset: Taskset) -> list[str]:
         if self.config.model:

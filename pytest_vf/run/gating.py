@@ -1,19 +1,19 @@
 """A run's gates: their baselines before it starts, early stopping while it plays, and verdicts at its end."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.gates.cell import GatedCell
-from pytest_vf.gates.coverage import removed_tasks, tasks_owed
+from pytest_vf.gates.coverage import is_cut_by_path, removed_tasks, tasks_owed
 from pytest_vf.gates.judge import judge
 from pytest_vf.gates.owed import nameless
 from pytest_vf.gates.pairing import baseline_for, comparable, span_of
-from pytest_vf.records.episode import Cell, Episode
+from pytest_vf.records.episode import TEST_HARNESS, Cell, Episode
 from pytest_vf.records.folder import read_summary
-from pytest_vf.records.scope import BY_COUNT
+from pytest_vf.records.scope import BY_COUNT, BY_PATH
 from pytest_vf.records.stored import scoring_change
 from pytest_vf.records.summary import CellSummary, Summary
 from pytest_vf.records.tolerance import reaches
@@ -34,18 +34,30 @@ class Gating:
             self._tasks[plan.cells[item.cell].cell][item.task] = item.hash
         self._read = cache(read_summary)
         self._old = {cell.cell: self._baseline_of(cell) for cell in plan.cells if cell.rules.baseline}
-        self._removed = {cell.cell: self._removed_from(at, cell) for at, cell in enumerate(plan.cells)}
         self._unjudged = plan.unjudged.model_copy(deep=True)
+        self._removed = {cell.cell: self._removed_from(at, cell) for at, cell in enumerate(plan.cells)}
         self._add_what_the_baselines_have()
         self._early = {cell.cell: test for cell in plan.cells if (test := self._early_test(cell))}
-        self._skipped: set[Cell] = set()
+        self._skipped: dict[Cell, Counter[str]] = defaultdict(Counter)
 
     def add(self, episode: Episode) -> None:
         if test := self._early.get(episode.cell):
             test.add(episode.task.id, episode.reward)
 
-    def add_skip(self, cell: Cell) -> None:
-        self._skipped.add(cell)
+    def add_skip(self, name: str) -> None:
+        item = self._plan.items[name]
+        self._skipped[self._plan.cells[item.cell].cell][item.task] += 1
+
+    def measured_tests(self) -> list[str]:
+        """The eval tests for which a gate answers, so that a wrong answer does not fail them."""
+        tasks = [self._measured_in(cell) if cell.harness == TEST_HARNESS else () for cell in self._plan.cells]
+        return [name for name, item in self._plan.items.items() if item.task in tasks[item.cell]]
+
+    def _measured_in(self, cell: PlannedCell) -> set[str]:
+        hashes, old, rules = self._tasks[cell.cell], self._old.get(cell.cell), cell.rules
+        paired = comparable(old, hashes, rules.gate.allow_changed) if old else {}
+        floored = hashes if rules.min_reward is not None else [task for f in cell.floors for task in f.tasks]
+        return set() if rules.strict else {*paired, *floored} - set(cell.strict_tasks)
 
     def is_decided(self, cell: Cell) -> bool:
         return cell in self._early and self._early[cell].decided
@@ -55,7 +67,10 @@ class Gating:
         for planned, summary in zip(self._plan.cells, summaries, strict=True):
             cell = planned.cell
             early = self._early[cell] if self.is_decided(cell) and cell not in self._skipped else None
-            cells.append(GatedCell(summary, planned.rules, self._old.get(cell), early, self._removed[cell]))
+            if planned.harness == TEST_HARNESS:
+                summary.skipped = dict(sorted(self._skipped.get(cell, {}).items()))
+            old, removed = self._old.get(cell), self._removed[cell]
+            cells.append(GatedCell(summary, planned.rules, old, early, removed, planned.floors))
         return cells
 
     def summary(self, gated: Sequence[GatedCell]) -> Summary:
@@ -95,6 +110,9 @@ class Gating:
     def _removed_from(self, number: int, cell: PlannedCell) -> list[str] | None:
         if (old := self._old.get(cell.cell)) is None:
             return None
+        if is_cut_by_path(old, self._plan.scope):
+            self._unjudged.excuse(nameless(f"the rest of {cell.taskset}"), BY_PATH)
+            return []
         omitted, beyond = dict(cell.omitted), self._plan.beyond_count.get(number)
         if beyond is not None:
             del omitted[BY_COUNT]
@@ -109,17 +127,17 @@ class Gating:
             self.notes.append(f"{label(cell.cell)} pairs with no cell of the baseline, which has: {theirs}")
             return None
         folder = name if path.is_dir() else "ITS_RUN_FOLDER"
-        if old.missing:
+        if old.unfinished:
             raise ConfigError(
-                f"The baseline {name} lacks {count(old.missing, 'episode')} of {old.taskset}. Finish it:\n"
+                f"The baseline {name} lacks {count(old.unfinished, 'episode')} of {old.taskset}. Finish it:\n"
                 f"  {self._origin.command({'resume': folder, 'early_stop': 'false'})}"
             )
         paired = comparable(old, self._tasks[cell.cell], cell.rules.gate.allow_changed)
         if (change := scoring_change(old, cell, paired)) and not cell.rules.gate.allow_other_scorer:
             rescore = self._origin.command({"rescore": folder, "baseline": "", "out": "NEW"})
+            fix = "Make a new baseline." if cell.harness == TEST_HARNESS else f"Rescore it:\n  {rescore}"
             raise ConfigError(
-                f"The baseline {name} was not scored as {cell.taskset} is now ({change}). Rescore it:\n"
-                f"  {rescore}\n"
+                f"The baseline {name} was not scored as {cell.taskset} is now ({change}). {fix}\n"
                 "If the change cannot affect a score, add --vf-set=gate.allow_other_scorer=true."
             )
         if added := len(self._tasks[cell.cell].keys() - old.scores.keys()):

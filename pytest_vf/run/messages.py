@@ -75,6 +75,8 @@ class InternalError:
 @dataclass(frozen=True)
 class Begin:
     local_models: dict[str, tuple[str, str]]
+    measured: tuple[str, ...] = ()
+    """The eval tests for which a gate answers."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """From the jobs that were selected to a plan."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pytest_vf.episode.cases import JUDGE, PASSED, Cases
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.episode.validation import needing_a_model
@@ -13,6 +14,8 @@ from pytest_vf.errors import ConfigError
 from pytest_vf.formats.base import Format
 from pytest_vf.gates.owed import Unjudged
 from pytest_vf.models.providers import HOW_TO_NAME, split_name
+from pytest_vf.models.upstream import APP
+from pytest_vf.records.episode import TEST_HARNESS
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.scope import BY_PATH, BY_RESCORE, ON_PURPOSE, UNEXCUSED, LeftOut, Omitted, Scope
 from pytest_vf.run.axes import NO_MODEL, Axes, Offer
@@ -97,7 +100,8 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
             cells[-1].marks = sorted(selection.marks.get(resolved, ()))
         else:
             scope.left_out.append(LeftOut(**resolved.cell._asdict(), by=weakest_excuse(omitted)))
-            unjudged.add_left_out(scope.left_out[-1], offer.rules.kinds)
+            kinds = [*offer.rules.kinds, *["min_reward"] * bool(offer.floors)]
+            unjudged.add_left_out(scope.left_out[-1], dict.fromkeys(kinds))
     if not settings.validating:
         add_stray_tables(unjudged, axes, selection.excuse_for)
     if any(cell.rules.early_stop for cell in cells) and not any(cell.rules.baseline for cell in cells):
@@ -120,11 +124,17 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
 def _with_recordings(axes: Axes, selection: Selection) -> tuple[dict[str, Job], dict[str, str]]:
     """No model is named. A gate that passed on a default recording would say nothing about one."""
     for resolved in dict.fromkeys(job.resolved for job in selection.jobs.values()):
-        gated = axes.offered[resolved].rules.has_gate
+        if resolved.cell.model == APP:
+            continue
+        gated = axes.offered[resolved].rules.has_gate or axes.offered[resolved].floors
         if gated or (resolved.cell.model == NO_MODEL and not selection.has_other_tests):
             why = " for its gate" if gated else ""
+            own = (
+                "\n  --vf-model=app               (the app's own models)"
+                * resolved.role(MAIN_ROLE).harness.captures
+            )
             raise ConfigError(
-                f"{resolved.cell.taskset} needs a model{why}. Name one like this:\n{HOW_TO_NAME}"
+                f"{resolved.cell.taskset} needs a model{why}. Name one like this:{own}\n{HOW_TO_NAME}"
             )
     playable = {name: job for name, job in selection.jobs.items() if job.resolved.cell.model != NO_MODEL}
     return playable, {
@@ -143,7 +153,7 @@ def _cell(offered: Offer, jobs: list[Job], omitted: Omitted, rescore: Rescore | 
     ]
     prints = {role.name: _fingerprint(role) for role in roles if not role.under_test}
     prints |= _recorded_roles(resolved, {job.hooks: job for job in jobs}.values(), prints, rescore)
-    return PlannedCell(
+    cell = PlannedCell(
         **resolved.cell._asdict(),
         settings=settings_of(resolved, roles),
         selection=selection_of(jobs),
@@ -152,7 +162,12 @@ def _cell(offered: Offer, jobs: list[Job], omitted: Omitted, rescore: Rescore | 
         reward_inputs=inputs,
         roles=prints,
         scorer=scorer_of(offered.hooks, code, prints),
-        live_models=[role.model for role in roles if role.model and not (rescore and role.under_test)],
+        live_models=[
+            model
+            for role in roles
+            for model in (role.model, *role.model_map.values())
+            if model and not (rescore and role.under_test)
+        ],
         nodeid=offered.owner,
         rules=offered.rules,
         reward_range=(min(lows), max(highs)),
@@ -161,6 +176,23 @@ def _cell(offered: Offer, jobs: list[Job], omitted: Omitted, rescore: Rescore | 
         chosen=bool(omitted) and all(by in ON_PURPOSE for by in omitted),
         omitted=omitted,
     )
+    return _of_tests(cell, offered, jobs) if cell.harness == TEST_HARNESS else cell
+
+
+def _of_tests(cell: PlannedCell, offered: Offer, jobs: list[Job]) -> PlannedCell:
+    """A test's own hash covers how it grades. The judge counts only for the tests that ask for it."""
+    episodes, judge = Counter(job.task.id for job in jobs), cell.roles.get(JUDGE, "")
+    judged = {job.task.id: judge for job in jobs if job.hooks.roles}
+    own = {
+        "scorer": "eval tests",
+        "reward_code": {},
+        "reward_inputs": {PASSED: {"the judge": judged}} if judged else {},
+        "floors": [
+            f.model_copy(update={"episodes": sum(episodes[t] for t in f.tasks)}) for f in offered.floors
+        ],
+        "strict_tasks": list(offered.strict_tasks),
+    }
+    return cell.model_copy(update=own)
 
 
 def _place_of(offer: Offer, origin: Origin) -> str | None:
@@ -168,7 +200,7 @@ def _place_of(offer: Offer, origin: Origin) -> str | None:
     taskset = offer.resolved.taskset
     if isinstance(taskset, Format) and offer.resolved.config.format:
         return Path(os.path.relpath(taskset.location.resolve(), origin.root.resolve())).as_posix()
-    return offer.owner if "::" in offer.owner else None
+    return offer.owner if "::" in offer.owner or isinstance(taskset, Cases) else None
 
 
 def _fingerprint(role: Role) -> str:

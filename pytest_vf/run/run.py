@@ -2,12 +2,13 @@
 
 import threading
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import ExitStack
 
 from pytest_vf.config.settings import Config
 from pytest_vf.models.providers import split_name
 from pytest_vf.models.throttle import Timetable
-from pytest_vf.records.episode import Episode
+from pytest_vf.records.episode import TEST_HARNESS, Episode
 from pytest_vf.records.summary import Summary
 from pytest_vf.report.table import label
 from pytest_vf.run import messages
@@ -16,7 +17,7 @@ from pytest_vf.run.messages import Recipient, ToRun
 from pytest_vf.run.plan import Origin, Plan
 from pytest_vf.run.scheduler import Scheduler
 from pytest_vf.run.writer import RunWriter
-from pytest_vf.text import count
+from pytest_vf.text import count, listed
 
 _NAMED_HOOKS = 5
 
@@ -48,6 +49,8 @@ class Run:
         self._observer, self._timetable = observer, Timetable()
         self._lock, self._cleanup = threading.RLock(), ExitStack()
         self._local_models: dict[str, tuple[str, str]] = {}
+        self.measured: set[str] = set()
+        self._failed_earlier: list[str] = []
         self._finished: set[str] = set()
         self._held_back: dict[str, tuple[str, ...]] = {}
         self._slow_hooks: dict[Recipient, tuple[str, ...]] = {}
@@ -62,14 +65,22 @@ class Run:
         if not self.settings.validating and len(plan.done) < len(plan.items):
             self.start_local_models([model for cell in plan.cells for model in cell.live_models])
         self._cleanup.callback(self.writer.close)
+        self.measured = set(self._gating.measured_tests())
+        unmeasured = set(plan.episodes_of(plan.items.keys() - self.measured))
         for episode in self.writer.begin():
             self._gating.add(episode)
+            is_failed_test = (
+                episode.harness == TEST_HARNESS and episode.status == "unsolved" and not episode.xfail
+            )
+            if is_failed_test and (episode.cell, episode.task.id, episode.rollout) in unmeasured:
+                self._failed_earlier.append(episode.task.id)
         self.plan, self._finished = plan, set(plan.done)
         lines = defaultdict(list)
         for name, item in plan.items.items():
             self._open[item.cell].add(item.image)
-            if plan.cells[item.cell].rules.early_stop and name not in self._finished:
-                lines[plan.cells[item.cell].taskset].append(name)
+            cell = plan.cells[item.cell]  # an inline test waits for its slot, so it cannot wait for its turn
+            if cell.rules.early_stop and cell.harness != TEST_HARNESS and name not in self._finished:
+                lines[cell.taskset].append(name)
         for names in lines.values():
             self.scheduler.keep_in_order(names)
         for number, cell in enumerate(plan.cells):
@@ -89,7 +100,7 @@ class Run:
 
     def attach(self, worker: Recipient) -> None:
         with self._lock:
-            self.scheduler.attach(worker, messages.Begin(self._local_models))
+            self.scheduler.attach(worker, messages.Begin(self._local_models, tuple(self.measured)))
 
     def receive(self, worker: Recipient, message: ToRun) -> None:
         with self._lock:
@@ -123,7 +134,7 @@ class Run:
         with self._lock:
             if self.plan and not self.summary and name not in self._finished:
                 if skipped and name not in self._held_back:
-                    self._gating.add_skip(self.plan.cells[self.plan.items[name].cell].cell)
+                    self._gating.add_skip(name)
                 self._store(name, self._held_back.pop(name, ()))
                 self.scheduler.release(name)
 
@@ -159,7 +170,14 @@ class Run:
             self.warnings[f"Still running when the run ended: {', '.join(hooks[:_NAMED_HOOKS])}{more}."] = (
                 None
             )
-        is_whole = not (unfinished or self.stop_reason) and all(one.tolerates_errors for one in gated)
+        if self._failed_earlier:
+            self.warnings[
+                f"Eval tests stay failed in a resume: {listed(self._failed_earlier, 'failed before')}."
+            ] = None
+        self.warnings |= dict.fromkeys(_unused_mappings(self.plan, summary))
+        is_whole = not (unfinished or self.stop_reason or self._failed_earlier) and all(
+            one.tolerates_errors for one in gated
+        )
         self.passed = is_whole and not any(gate.fails for gate in summary.gates)
         return summary
 
@@ -167,7 +185,7 @@ class Run:
         self._cleanup.close()
 
     def _take_in(self, ended: messages.Ended) -> None:
-        if self.plan and ended.lines and ended.name not in self._finished:
+        if self.plan and ended.lines and ended.name in self.plan.items and ended.name not in self._finished:
             if ended.may_repeat:
                 self._held_back[ended.name] = ended.lines
             else:
@@ -202,6 +220,14 @@ class Run:
         self._open[cell] -= self._open[cell] if image is None else {image}
         if not any(self._open.values()):
             self.scheduler.stop(reason)
+
+
+def _unused_mappings(plan: Plan, summary: Summary) -> Iterator[str]:
+    """With a misspelt name, two variants would compare a model with itself."""
+    for planned, cell in zip(plan.cells, summary.cells, strict=True):
+        for asked, target in planned.settings.get("model_map", {}).items() if cell.episodes else ():
+            if asked not in cell.answered_by and split_name(target)[1] != asked:
+                yield f"{label(cell.cell)}: model_map names {asked!r}, and replaced no call of that model."
 
 
 def _introduction(plan: Plan, settings: Config) -> list[str]:

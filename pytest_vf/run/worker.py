@@ -16,6 +16,7 @@ from pytest_vf.episode.job import Job
 from pytest_vf.episode.play import Outcome, as_fault, play_job
 from pytest_vf.episode.rescore import rescore_job
 from pytest_vf.episode.validation import validate_job
+from pytest_vf.interception.capture.attribution import NO_APP, OWNER
 from pytest_vf.interception.meter import SPENDER, Abandoned
 from pytest_vf.notices import LISTENER
 from pytest_vf.records.folder import to_line
@@ -43,7 +44,7 @@ class Worker:
     ) -> None:
         make_room_for(settings.concurrency)
         self.shared, self.send = Shared(), send
-        self.is_stopped = False
+        self.is_stopped, self.measured = False, frozenset[str]()
         self.on_last_word: Callable[[], object] = lambda: None
         """Called on any thread, when the run stops or winds down."""
         self.sends_records = True
@@ -81,8 +82,8 @@ class Worker:
     def receive(self, message: ToWorker) -> None:
         """Called on any thread."""
         match message:
-            case messages.Begin(local_models):
-                self.shared.upstreams.local = local_models
+            case messages.Begin(local_models, measured):
+                self.shared.upstreams.local, self.measured = local_models, frozenset(measured)
             case messages.Grant(name) | messages.Drop(name):
                 self._answer(name, isinstance(message, messages.Grant))
             case messages.Booked(ticket, delay):
@@ -125,6 +126,7 @@ class Worker:
             self._watchdog = self._watchdog or Watchdog(self.shared, self._settings.hook_timeout, self.send)
             HEARTBEAT.set(self._watchdog.heartbeat)
             SPENDER.set(ticket.name)
+            OWNER.set(NO_APP)  # a reward may call a model with a client of its own
             LISTENER.set(lambda text: self.send(messages.Note(text)))
             async with self._starting:
                 await asyncio.sleep(0)

@@ -16,6 +16,7 @@ from pytest_vf.config.sources import Layers
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.errors import ConfigError, Fault, suggest
 from pytest_vf.models.providers import split_name
+from pytest_vf.models.upstream import APP
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.messages import Json
 from pytest_vf.records.samples import group_means, set_advantages
@@ -23,6 +24,7 @@ from pytest_vf.run.axes import Axes
 from pytest_vf.run.run import Observer, Run
 from pytest_vf.run.worker import Worker
 from pytest_vf.tasks.finding import tasksets_of
+from pytest_vf.tasks.hooks import MAIN_ROLE
 from pytest_vf.tasks.taskset import Taskset
 
 MAX_GROUP = 1024
@@ -62,6 +64,7 @@ class Catalog:
         for note in axes.stray_keys():
             observer.note(note)
         self.models = [*config.model, *(role.model for job in samples for role in job.roles if role.model)]
+        self.models += config.model_map.values()
         self.run = Run(config, observer)
         self.worker = Worker.beside(self.run)
         self.worker.sends_records = False
@@ -117,7 +120,8 @@ class Catalog:
 
     def _model_for(self, asked: str | None, taskset: Taskset) -> str:
         recorded = [f"replay:{name}" for name in (taskset.default_recording, *taskset.recordings()) if name]
-        known = self.config.model or ([] if self.config.base_url else recorded)
+        own = [APP] * self._cells[taskset.name].role(MAIN_ROLE).harness.captures
+        known = self.config.model or (own if self.config.base_url else [*recorded, *own])
         model = asked or next(iter(known), "")
         is_on_own_server = model and self.config.base_url and split_name(model)[0] is None
         if not (model in known or is_on_own_server):

@@ -1,6 +1,6 @@
 """Sums episodes up as they end, keeping a few numbers for each and no trace."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean, median
 from typing import Any, Self
@@ -45,6 +45,9 @@ class Tally:
     _truncated: int = 0
     _tool_errors: int = 0
     _unanswered: int = 0
+    _without_calls: int = 0
+    _answered_by: dict[str, set[str]] = field(default_factory=dict)
+    _unrecorded: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, cell: StoredCell) -> Self:
@@ -62,7 +65,11 @@ class Tally:
         task = self._tasks.setdefault(episode.task.id, _TaskTally(episode.task.hash))
         task.rewards[episode.rollout] = episode.reward
         task.solved += episode.status == "solved"
-        for trace in filter(lambda trace: trace.calls, episode.traces):
+        for trace in filter(lambda trace: trace.calls or trace.unrecorded_calls, episode.traces):
+            self._unrecorded.update(trace.unrecorded_calls)
+            for call in trace.calls if trace.under_test else ():
+                if call.requested_model and call.model and call.requested_model != call.model:
+                    self._answered_by.setdefault(call.requested_model, set()).add(call.model)
             role = None if trace.under_test else trace.agent
             usage = trace.usage if trace.usage and trace.usage.is_credible else None  # in an older record
             self._usage[role] = Usage.total([self._usage[role], usage]) if role in self._usage else usage
@@ -70,6 +77,7 @@ class Tally:
         if episode.reward is not None:
             if self.cell.variant and (usage := usage_under_test(episode)):
                 task.tokens.append(usage.input_tokens + usage.output_tokens)
+            self._without_calls += not any(t.under_test and (t.calls or t.nodes) for t in episode.traces)
             self._latencies.append(episode.timing.run)
             self._truncated += any(trace.truncated and trace.under_test for trace in episode.traces)
             self._unanswered += any(
@@ -106,6 +114,9 @@ class Tally:
             role_usage={role: self._usage[role] for role in sorted(filter(None, self._usage))},
             tool_errors=self._tool_errors,
             unanswered=self._unanswered,
+            answered_by={asked: sorted(models) for asked, models in sorted(self._answered_by.items())},
+            unrecorded_calls=dict(sorted(self._unrecorded.items())),
+            without_calls=self._without_calls,
             latency=round(median(self._latencies), 4) if self._latencies else None,
             scorer=self.scorer,
             **self.carried,

@@ -23,7 +23,7 @@ class Clock:
 
     def __init__(self, seconds: float | None, on_expiry: Callable[[], None] = lambda: None) -> None:
         self._limit, self._on_expiry = seconds, on_expiry
-        self._now = steady_timer()
+        self._now, self.has_run = steady_timer(), False
         self._holds, self._counted, self._since = 1, 0.0, 0.0
         self._alarm: asyncio.TimerHandle | None = None
 
@@ -32,6 +32,7 @@ class Clock:
         return self._counted + (0 if self._holds else self._now() - self._since)
 
     def running(self) -> "_Held":
+        self.has_run = True
         return _Held(self, -1)
 
     def paused(self) -> "_Held":

@@ -235,7 +235,7 @@ def test_validation_fails_each_task_that_cannot_be_trusted(project):
                 yield Brittle(id="brittle", prompt="1+2", answer=3)
         """,
     )
-    run = project.run("--vf-validate", "--vf-min-reward=2", code=1)
+    run = project.run("--vf-validate", code=1)
     assert "3 failed, 1 valid" in run.out
     causes = {name: e["error"]["message"][:21] for name, e in run.by_task.items() if e["error"]}
     assert causes == {
@@ -248,7 +248,9 @@ def test_validation_fails_each_task_that_cannot_be_trusted(project):
 def test_every_example_validates_and_replays(project):
     sandboxes.engine()
     shutil.copytree(
-        REPO / "environments", project.path / "environments", ignore=shutil.ignore_patterns("gsm8k")
+        REPO / "environments",
+        project.path / "environments",
+        ignore=shutil.ignore_patterns("gsm8k", "support_bot"),
     )
     shutil.copytree(REPO / "environments/gsm8k", project.path / "gsm8k")
     validated = project.run("--vf-validate", "--vf-set=tasksets.Gsm8k.split=sample", sandboxes.IMAGE_FLAG)

@@ -12,6 +12,8 @@ from aiohttp import web
 
 from support import wire
 
+_TOPICS = ("refund", "shipping", "warranty")
+
 
 @dataclass
 class Reply:
@@ -33,7 +35,8 @@ class Call:
 
     @property
     def messages(self):
-        return self.body["input" if self.dialect == "responses" else "messages"]
+        found = self.body["input" if self.dialect == "responses" else "messages"]
+        return [{"role": "user", "content": found}] if isinstance(found, str) else found
 
     @property
     def prompt(self):
@@ -52,7 +55,10 @@ def error(status, message="scripted failure", **headers):
 
 
 def events(*data):
-    text = "".join(f"data: {item if isinstance(item, str) else json.dumps(item)}\n\n" for item in data)
+    text = ""
+    for item in data:
+        text += f"event: {item['type']}\n" if isinstance(item, dict) and "type" in item else ""
+        text += f"data: {item if isinstance(item, str) else json.dumps(item)}\n\n"
     return web.Response(text=text, content_type="text/event-stream")
 
 
@@ -63,7 +69,7 @@ class ModelServer:
         self._tls = tls
         self.script = lambda call: call.prompt
         self.latency = 0
-        self.calls = []
+        self.calls, self.embeddings = [], []
         self.in_flight = self.peak = 0
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
         self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._listener.getsockname()[1]}/v1"
@@ -99,9 +105,23 @@ class ModelServer:
     async def _start(self):
         app = web.Application(client_max_size=1 << 30)
         app.router.add_post("/v1/{route:chat/completions|responses|messages}", self._handle)
+        app.router.add_post("/v1/embeddings", self._embed)
+        app.router.add_post("/v1/other/{rest:.*}", self._echo)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.SockSite(self._runner, self._listener, backlog=4096, ssl_context=self._tls).start()
+
+    async def _embed(self, http):
+        """A text's vector says which of a few topics it names."""
+        self.embeddings.append(body := await http.json())
+        texts = [body["input"]] if isinstance(body["input"], str) else body["input"]
+        vectors = ([float(word in text.lower()) for word in _TOPICS] for text in texts)
+        data = [{"object": "embedding", "index": n, "embedding": vector} for n, vector in enumerate(vectors)]
+        usage = {"prompt_tokens": len(texts), "total_tokens": len(texts)}
+        return web.json_response({"object": "list", "data": data, "model": body["model"], "usage": usage})
+
+    async def _echo(self, http):
+        return web.json_response({"echo": await http.text()})
 
     async def _handle(self, http):
         body = await http.json()

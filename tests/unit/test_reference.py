@@ -114,7 +114,7 @@ def test_the_fields_of_a_runs_config(project):
 
 
 def test_the_architecture_follows_an_episode_down_the_layers_and_back_up():
-    text = page("architecture").partition("## One episode")[2].partition("## ")[0]
+    text = page("architecture").partition("## One episode")[2].partition("An eval test")[0]
     files = [name for name in quoted(text) if name.endswith(".py")]
     contracts = tomllib.loads((REPO / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
     depths = [contracts[0]["layers"].index(name.partition("/")[0]) for name in files]

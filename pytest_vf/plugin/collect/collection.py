@@ -1,7 +1,7 @@
 """Collects tasksets as items, and plans a run of those that pytest has selected."""
 
 from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from functools import cached_property
 from typing import Self
 
@@ -11,17 +11,24 @@ from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.errors import ConfigError, DataError, describe
 from pytest_vf.formats.base import Format
 from pytest_vf.plugin import options
-from pytest_vf.plugin.collect import scope
+from pytest_vf.plugin.collect import eval_tests, scope
+from pytest_vf.plugin.collect.eval_marker import marker_of
+from pytest_vf.plugin.collect.eval_tests import EvalTests
 from pytest_vf.plugin.collect.items import job_of, make_items
 from pytest_vf.plugin.collect.markers import Markers, marked_axes
 from pytest_vf.plugin.collect.uncollected import Uncollected
 from pytest_vf.plugin.output import commands
 from pytest_vf.plugin.play import garbage
+from pytest_vf.plugin.play.connection import Connection
+from pytest_vf.plugin.play.inline import InlineRunner
 from pytest_vf.plugin.play.overlapped import OverlappedRunner
+from pytest_vf.plugin.play.pending_test import refuse_if_unfit
 from pytest_vf.plugin.xdist.bridge import NO_EPISODES, channel_of, done_at_start
 from pytest_vf.records.scope import BY_PATH, UNEXCUSED, Scope
 from pytest_vf.run.axes import Axes, Offer
+from pytest_vf.run.plan import Plan
 from pytest_vf.run.planning import Selection, in_order_of_play, make_plan
+from pytest_vf.run.rescore import Rescore
 from pytest_vf.tasks.finding import is_offered
 from pytest_vf.tasks.taskset import Taskset
 from pytest_vf.text import printable
@@ -37,7 +44,8 @@ class Collection:
         self._whole: dict[type, list[Offer]] = {}
         self._problem: str | None = None
         self._items: list[pytest.Item] = []
-        self._uncollected = Uncollected(config)
+        self._uncollected, self._tests = Uncollected(config), EvalTests(config)
+        self._test_jobs: dict[pytest.Item, Job] = {}
 
     @classmethod
     def of(cls, config: pytest.Config) -> Self:
@@ -67,6 +75,20 @@ class Collection:
             raise module.CollectError(printable(str(error))) from None
         except Exception as error:
             raise module.CollectError(printable(f"Loading {name} raised {describe(error)}")) from None
+
+    def repeat(self, metafunc: pytest.Metafunc) -> None:
+        try:
+            eval_tests.repeat(metafunc, self._axes)
+        except (ConfigError, DataError) as error:
+            self._problem = self._problem or str(error)
+
+    def notice_eval_tests(self, items: Iterable[pytest.Item]) -> None:
+        for item in (
+            item for item in items if not job_of(item) and self._tests.items.get(item.nodeid) is not item
+        ):
+            self._tests.items[item.nodeid] = item
+            for mark in self._markers.named([], [item.name.partition("[")[0]]):
+                item.add_marker(mark)
 
     def _jobs(self, module: pytest.Module, name: str, cls: type[Taskset]) -> dict[str, Job]:
         (everything, pasted), owner = _asked_for(module, name), f"{module.nodeid}::{name}"
@@ -125,7 +147,8 @@ class Collection:
 
     def _plan(self, session: pytest.Session) -> None:
         config, option = self._config, self._config.option
-        jobs = {item: job for item in session.items if (job := job_of(item))}
+        self._offer_eval_tests(session)
+        jobs = {item: job for item in session.items if (job := self._job_of(item))}
         # A taskset that failed to load may be the one that a key is meant for.
         notes = self._axes.stray_keys() if jobs and not session.testsfailed else []
         if option.collectonly or option.setuponly or option.setupplan or option.show_fixtures_per_test:
@@ -139,16 +162,60 @@ class Collection:
             if reason := plan.skipped.get(item.nodeid):
                 item.add_marker(pytest.mark.skip(reason=reason))
         due = plan.items.keys() - set(plan.done)
-        if left_out := dict.fromkeys(i for i in jobs if i.nodeid not in due and i.nodeid not in plan.skipped):
-            config.hook.pytest_deselected(items=list(left_out))
-            session.items[:] = [item for item in session.items if item not in left_out]
+        _deselect(
+            session, [item for item in jobs if item.nodeid not in due and item.nodeid not in plan.skipped]
+        )
         if plan.items:
-            jobs = {item: job for item, job in jobs.items() if item.nodeid in due}
-            OverlappedRunner(session, jobs, plan, self._axes.config, rescore)
+            self._start(
+                session, {item: job for item, job in jobs.items() if item.nodeid in due}, plan, rescore
+            )
         elif channel := channel_of(config):
             channel.send(("no episodes", plan.model_dump_json()))
         elif no_episodes := config.pluginmanager.getplugin(NO_EPISODES):
             no_episodes.plan = plan
+
+    def _job_of(self, item: pytest.Item) -> Job | None:
+        return job_of(item) or self._test_jobs.get(item)
+
+    def _offer_eval_tests(self, session: pytest.Session) -> None:
+        if not self._tests.items:
+            return
+        selected, settings = (
+            [item for item in session.items if item.nodeid in self._tests.items],
+            self._axes.config,
+        )
+        if settings.validating:
+            for item in selected:
+                item.add_marker(
+                    pytest.mark.skip(reason="--vf-validate checks tasksets, and this is an eval test")
+                )
+            return
+        if settings.rescore and selected:
+            raise ConfigError(
+                "An eval test cannot be rescored, since its checks run with the app. "
+                f"Run it on the recorded replies with --vf-model=replay:{settings.rescore}, "
+                "or leave it out with -m 'not vf_eval'."
+            )
+        self._test_jobs = self._tests.offer(self._axes)
+        _deselect(session, [item for item in selected if item not in self._test_jobs])
+        by_name = {item.nodeid: item for item in selected if item in self._test_jobs}
+        for item in by_name.values():
+            if marker_of(item).overlap:
+                refuse_if_unfit(item)
+        order = iter(in_order_of_play({name: self._test_jobs[i] for name, i in by_name.items()}, self._axes))
+        session.items[:] = [by_name[next(order)] if i in self._test_jobs else i for i in session.items]
+
+    def _start(
+        self, session: pytest.Session, jobs: dict[pytest.Item, Job], plan: Plan, rescore: Rescore | None
+    ) -> None:
+        link = Connection(session, jobs.values(), plan, self._axes.config, rescore)
+        tests = {item: job for item, job in jobs.items() if item in self._test_jobs}
+        inline = InlineRunner(self._config, tests, link) if tests else None
+        others = {
+            i: job for i, job in jobs.items() if not (inline and i in tests) or inline.markers[i].overlap
+        }
+        if others:
+            OverlappedRunner(session, others, link, inline)
 
     def _selection(self, session: pytest.Session, jobs: dict[pytest.Item, Job]) -> Selection:
         config = self._config
@@ -156,9 +223,9 @@ class Collection:
         selected = Scope(paths=scope.paths_of(config, with_testpaths=not self._axes.offered))
         reasons: dict[Job, str] = {}
         marks: dict[ResolvedCell, set[str]] = defaultdict(set)
-        for item in self._items:
-            if job := job_of(item):
-                by = None if item in jobs else reasons.setdefault(job, scope.why_left_out(item))
+        for item in (*self._items, *self._test_jobs):
+            if job := self._job_of(item):
+                by = None if item in jobs else reasons.setdefault(job, scope.why_left_out(item, selected))
                 if by in (None, UNEXCUSED):
                     marks[job.resolved].update(mark.name for mark in item.iter_markers())
 
@@ -173,7 +240,11 @@ class Collection:
 
         return Selection(
             {item.nodeid: job for item, job in jobs.items()},
-            strict={resolved for resolved, names in marks.items() if "vf_strict" in names},
+            strict={
+                resolved
+                for resolved, names in marks.items()
+                if "vf_strict" in names and "vf_eval" not in names
+            },
             scope=selected,
             why_left_out=why_left_out,
             excuse_for=lambda name: self._uncollected.excuse_for(name, selected),
@@ -181,6 +252,12 @@ class Collection:
             has_other_tests=len(jobs) < len(session.items),
             done=done_at_start(config),
         )
+
+
+def _deselect(session: pytest.Session, items: list[pytest.Item]) -> None:
+    if left_out := set(items):
+        session.config.hook.pytest_deselected(items=items)
+        session.items[:] = [item for item in session.items if item not in left_out]
 
 
 def _asked_for(module: pytest.Module, name: str) -> tuple[bool, list[str]]:

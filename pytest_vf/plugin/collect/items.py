@@ -10,7 +10,7 @@ import pytest
 
 from pytest_vf.episode.job import Job
 from pytest_vf.errors import DataError, nearest
-from pytest_vf.plugin import private
+from pytest_vf.plugin import eval_fixtures, private
 from pytest_vf.plugin.collect.markers import Markers
 from pytest_vf.tasks.source import line_of
 
@@ -73,7 +73,7 @@ def _marks(job: Job, markers: Markers) -> list[pytest.MarkDecorator]:
 def _check_fixtures(item: pytest.Item, name: str, fixtures: list[str]) -> None:
     scopes = {name: fixture.scope for name, fixture in private.fixtures_of(item).items()}
     for fixture in fixtures:
-        if fixture not in scopes:
+        if fixture not in scopes or (fixture in eval_fixtures.NAMES and scopes[fixture] == "function"):
             near = nearest(fixture, ["trace", "episode", "runtime", "agent"])
             hint = f" Did you mean {near!r}?" if near else " If it is a role, annotate it as vf.Agent."
             raise DataError(

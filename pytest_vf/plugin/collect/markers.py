@@ -22,10 +22,13 @@ class Markers:
                 self._register(name, f"an episode with the {axis} {name}")
 
     def of(self, job: Job) -> list[pytest.MarkDecorator]:
-        tags = {"tag_" + re.sub(r"\W+", "_", tag.casefold()).strip("_"): tag for tag in job.task.tags}
-        for name in tags.keys() - self._marks.keys():
+        return self.named([job.resolved.cell.harness, job.resolved.cell.runtime], job.task.tags)
+
+    def named(self, axes: Iterable[str], tags: Iterable[str]) -> list[pytest.MarkDecorator]:
+        tagged = dict.fromkeys("tag_" + re.sub(r"\W+", "_", tag.casefold()).strip("_") for tag in tags)
+        for name in tagged.keys() - self._marks.keys():
             self._register(name, "an episode whose task has this tag")
-        names = ("vf", job.resolved.cell.harness, job.resolved.cell.runtime, *tags)
+        names = ("vf", *axes, *tagged)
         return [self._marks[name] for name in names if name in self._marks]  # a function has no marker
 
     def refuse_near_misses(self, items: Iterable[pytest.Item]) -> None:

@@ -10,7 +10,7 @@ import pytest
 
 from pytest_vf.plugin import private
 from pytest_vf.plugin.collect.markers import marked_axes
-from pytest_vf.records.scope import BY_KEYWORD, BY_LAST_RUN, BY_MARK, UNEXCUSED
+from pytest_vf.records.scope import BY_KEYWORD, BY_LAST_RUN, BY_MARK, BY_NODE_ID, BY_PATH, UNEXCUSED, Scope
 from pytest_vf.records.summary import CellSummary
 from pytest_vf.run.nodeids import EpisodeId
 
@@ -32,12 +32,16 @@ def place_of(config: pytest.Config, path: Path) -> str:
     return "." if root.is_relative_to(path) else Path(os.path.relpath(path, root)).as_posix()
 
 
-def why_left_out(item: pytest.Item) -> str:
-    config = item.config
+def why_left_out(item: pytest.Item, selected: Scope) -> str:
+    config, test = item.config, item.nodeid.partition("[")[0]
+    if any("::" in path for path in selected.paths) and not selected.holds(test):
+        return BY_PATH
     if not private.matches_keyword(config, item):
         return BY_KEYWORD
     if not private.matches_marks(config, item):
         return BY_MARK
+    if any(f"{test.rpartition('::')[2]}[" in argument for argument in config.args):
+        return BY_NODE_ID
     return BY_LAST_RUN if any(config.getoption(flag, None) for flag in ("lf", "stepwise")) else UNEXCUSED
 
 

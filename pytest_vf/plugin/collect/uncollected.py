@@ -35,7 +35,7 @@ class Uncollected:
         for file in () if "." in selected.paths else self._files:
             if not selected.includes(place := scope.place_of(self._config, file)):
                 # A format's taskset is named after its folder, its file, or both.
-                names = {file.parent.name, file.stem, f"{file.parent.name}-{file.stem}"}
+                names = {place, file.parent.name, file.stem, f"{file.parent.name}-{file.stem}"}
                 if name.casefold() in map(str.casefold, names) or word.search(
                     _source_of(file, self._config.rootpath)
                 ):
@@ -94,7 +94,7 @@ class Uncollected:
 
 def _source_of(file: Path, root: Path) -> bytes:
     with suppress(OSError):
-        if file.suffix == ".py" and b"class " in (text := file.read_bytes()) and leads_to_us(file, root):
+        if file.suffix == ".py" and (text := file.read_bytes()) and leads_to_us(file, root):
             return text
     return b""
 

@@ -25,7 +25,7 @@ def log_gates(config: pytest.Config, plan: Plan, summary: Summary, failed_strict
     for gate in summary.gates:
         if gate.kind == "strict" and (failed_strictly or not gate.fails):
             continue  # the episodes are its results
-        name = one_line("-".join(filter(None, (gate.kind, *gate.cell[1:]))))
+        name = one_line("-".join(filter(None, (gate.kind, gate.marker, *gate.cell[1:]))))
         report = _report(f"{owners.get(gate.cell) or one_line(gate.taskset)}::gate[{name}]", gate, summary)
         log(report=report)
         log(report=pytest.TestReport(report.nodeid, report.location, {}, "passed", None, "teardown"))

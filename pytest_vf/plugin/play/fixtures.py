@@ -1,5 +1,6 @@
 """An unreported setup before an episode starts: it may be skipped, and its hooks need their fixtures."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import pytest
 
 from pytest_vf.plugin import private
 from pytest_vf.plugin.collect.items import PARAMETER
-from pytest_vf.plugin.play.groups import Group
+from pytest_vf.plugin.play.groups import Group, own_fixtures
 
 _LEAVE = (KeyboardInterrupt, pytest.exit.Exception)
 _SKIPPING = {"skip", "skipif", "xfail"}
@@ -26,13 +27,19 @@ class EpisodeFixtures:
         self._uneventful: set[Any] = set()
         """The collectors under which a setup has passed, and only pytest's own hooks had a say in it."""
 
-    def resolve(self, item: Any, group: Group | None) -> dict[str, Any] | NoSetup:
+    def resolve(
+        self, item: Any, group: Group | None, finalizers: list[Callable[[], object]] | None = None
+    ) -> dict[str, Any] | NoSetup:
+        """With `finalizers`, the item keeps fixtures of its own, and that list gets their teardown."""
         if item.parent in self._uneventful and _is_bare(item):
             return {}
         hook = item.ihook
         setup = pytest.CallInfo.from_call(lambda: hook.pytest_runtest_setup(item=item), "setup", _LEAVE)
         # The teardown of tmp_path reads what this stashes.
         report = hook.pytest_runtest_makereport(item=item, call=setup)
+        if not setup.excinfo and finalizers is not None:
+            for fixture in own_fixtures(item):
+                finalizers += private.detach_fixture(fixture)
         if not setup.excinfo and not self._held:
             self._hold(item)
         teardown = pytest.CallInfo.from_call(

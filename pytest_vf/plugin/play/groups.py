@@ -8,6 +8,7 @@ import pytest
 
 from pytest_vf.episode.job import Job
 from pytest_vf.plugin import private
+from pytest_vf.records.episode import TEST_HARNESS
 from pytest_vf.tasks.source import is_authors, syntax_of
 
 _SAME_FOR_A_GROUP = {
@@ -48,14 +49,16 @@ class Groups:
         if (taskset := (item.parent, item.originalname)) not in self._needs:
             self._needs[taskset] = self._needs_of(item)
         parent, fixtures, source, alone_for = self._needs[taskset]
-        key = item if alone_for else (parent, fixtures, source is not None and self._marks(item, source))
+        marks = source is not None and self._marks(item, source)
+        key = item if alone_for else (parent, fixtures, marks, self._wide_parameters(item))
         if key not in self._groups:
             self._groups[key] = Group.from_parent(parent, name="group")
         return self._groups[key]
 
     def _needs_of(self, item: Any) -> _Needs:
         fixtures = private.fixtures_of(item).values()
-        short_lived = tuple(fixture for fixture in fixtures if fixture.scope in ("function", "class"))
+        own = own_fixtures(item) if self._is_test(item) else []
+        short_lived = tuple(f for f in fixtures if f.scope in ("function", "class") and f not in own)
         trees = {
             fixture.argname: syntax_of(fixture.func) if is_authors(fixture.func) else ast.parse("")
             for fixture in short_lived
@@ -68,18 +71,45 @@ class Groups:
                 "`request` and may do something else for each. Without that, they would share it and overlap."
             )
         source = "".join(ast.unparse(tree) for tree in trees.values() if tree) if trees else None
-        is_session_wide = all(fixture.scope == "session" for fixture in fixtures)
+        is_session_wide = not self._is_test(item) and all(fixture.scope == "session" for fixture in fixtures)
         return _Needs(item.session if is_session_wide else item.parent, short_lived, source, alone_for)
+
+    def _is_test(self, item: pytest.Item) -> bool:
+        return self._jobs[item].resolved.cell.harness == TEST_HARNESS
+
+    def _wide_parameters(self, item: Any) -> tuple[tuple[str, int], ...]:
+        """pytest tears a fixture down when its parameter changes."""
+        if not (self._is_test(item) and hasattr(item, "callspec")):
+            return ()
+        own = own_fixtures(item)
+        wide = [name for name, fixture in private.fixtures_of(item).items() if fixture not in own]
+        return tuple((name, id(value)) for name, value in item.callspec.params.items() if name in wide)
 
     def _marks(self, item: pytest.Item, source: str) -> tuple[str, ...]:
         """Ours differ from task to task, so they count only where a fixture names them."""
         cell = self._jobs[item].resolved.cell
-        ours = ("parametrize", cell.harness, cell.runtime)
+        ours = ("parametrize", "vf_eval", "vf_strict", cell.harness, cell.runtime)
         return tuple(
             repr(mark)
             for mark in item.iter_markers()
             if not (mark.name in ours or mark.name.startswith("tag_")) or repr(mark.name) in source
         )
+
+
+def own_fixtures(item: Any) -> list[Any]:
+    """Those that each overlapped eval test has for itself, in the order of setup."""
+    fixtures, shared = private.fixtures_of(item), private.autouse_fixtures(item)
+    done: dict[str, None] = {}
+
+    def visit(name: str, above: tuple[str, ...]) -> None:
+        if name in fixtures and name not in done and name not in above:
+            for other in fixtures[name].argnames:
+                visit(other, (*above, name))
+            done[name] = None
+
+    for name in item.fixturenames:
+        visit(name, ())
+    return [fixtures[name] for name in done if fixtures[name].scope == "function" and name not in shared]
 
 
 def _looks_at_its_item(tree: ast.AST) -> bool:

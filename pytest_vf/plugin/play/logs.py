@@ -2,12 +2,14 @@
 
 import logging
 from collections import deque
+from collections.abc import Sequence
 from contextvars import ContextVar
 
 import pytest
 
-from pytest_vf.config.secrets import RedactingFormatter
+from pytest_vf.config.secrets import RedactingFormatter, redact
 from pytest_vf.notices import notices
+from pytest_vf.text import printable
 
 _KEPT_LINES = 200
 _lines: ContextVar[deque[str] | None] = ContextVar("vf_log", default=None)
@@ -18,6 +20,11 @@ def start_log() -> deque[str]:
     lines: deque[str] = deque(maxlen=_KEPT_LINES)
     _lines.set(lines)
     return lines
+
+
+def show_log(report: pytest.TestReport, lines: Sequence[str]) -> None:
+    if lines and report.failed:
+        report.sections.append(("Captured log episode", printable(redact("\n".join(lines)))))
 
 
 class EpisodeLogs(logging.Handler):

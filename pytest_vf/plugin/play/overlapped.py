@@ -6,28 +6,26 @@ When it ends, it goes through the stock protocol, whose call phase replays the r
 
 import asyncio
 import math
-from collections.abc import Callable, Generator, Mapping
-from contextlib import nullcontext
-from queue import SimpleQueue
+from collections.abc import Callable, Coroutine, Generator, Mapping
+from contextlib import ExitStack, nullcontext, suppress
+from functools import cached_property, partial
 from typing import Any
 
 import pytest
 
-from pytest_vf.config.settings import Config
 from pytest_vf.episode.job import Job
 from pytest_vf.plugin import private
-from pytest_vf.plugin.collect.items import PARAMETER
+from pytest_vf.plugin.collect.items import PARAMETER, job_of
 from pytest_vf.plugin.play.async_fixtures import AsyncFixtures
+from pytest_vf.plugin.play.connection import Connection
 from pytest_vf.plugin.play.fixtures import EpisodeFixtures, NoSetup
 from pytest_vf.plugin.play.groups import Group, Groups
+from pytest_vf.plugin.play.inline import InlineRunner
 from pytest_vf.plugin.play.logs import EpisodeLogs
 from pytest_vf.plugin.play.pending import PendingEpisode
-from pytest_vf.plugin.xdist.bridge import channel_of
+from pytest_vf.plugin.play.pending_test import PendingTest
 from pytest_vf.run.background import BackgroundLoop, cancel_all
-from pytest_vf.run.messages import Note, Stop, decode, encode
-from pytest_vf.run.plan import Plan
-from pytest_vf.run.rescore import Rescore
-from pytest_vf.run.worker import Worker
+from pytest_vf.run.messages import Note
 
 _BATCH = 32
 
@@ -37,52 +35,37 @@ class OverlappedRunner:
         self,
         session: pytest.Session,
         jobs: dict[pytest.Item, Job],
-        plan: Plan,
-        settings: Config,
-        rescore: Rescore | None,
+        link: Connection,
+        tests: InlineRunner | None,
     ) -> None:
-        self._session, self._jobs, self._plan = session, jobs, plan
-        self._size: float = settings.concurrency
-        self._inbox: SimpleQueue[PendingEpisode | Callable[[], None] | None] = SimpleQueue()
-        """Episodes that have ended, work for pytest's thread, and wake-up calls."""
-        self._pending: set[PendingEpisode] = set()
+        """`tests` is given if there are eval tests, some of which may be among the jobs."""
+        self._session, self._jobs, self._tests = session, jobs, tests
+        self._plan, self._worker, self._loop, self._inbox = link.plan, link.worker, link.loop, link.inbox
+        self._size: float = link.settings.concurrency
+        self._hook_timeout = link.settings.hook_timeout
+        if link.is_remote and any(cell.rules.early_stop for cell in link.plan.cells):
+            self._size = math.inf  # slots are granted in order, so every episode must be able to ask
+        self._position = private.WorkerPosition(session) if link.is_remote else None
+        self._pending: set[PendingEpisode | PendingTest] = set()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._reporting: PendingEpisode | None = None
-        self._launched = 0
-        self._position: private.WorkerPosition | None = None
-        self._attach: Callable[[], None] = lambda: None
-        self._worker = worker = self._connect(settings, rescore)
-        worker.shared.let_through = (pytest.skip.Exception, pytest.exit.Exception)
-        worker.errors_may_repeat, worker.on_last_word = True, lambda: self._inbox.put(None)
-        self._loop, self._fixtures = BackgroundLoop(), EpisodeFixtures()
-        self._groups = Groups(jobs, lambda text: worker.send(Note(text)))
+        self._reporting: PendingEpisode | PendingTest | None = None
+        self._launched, self._fixtures = 0, EpisodeFixtures()
+        self._groups = Groups(jobs, lambda text: link.worker.send(Note(text)))
         private.keep_the_variable_of_the_current_test(session.config)
         EpisodeLogs(session.config)
-        session.config.pluginmanager.register(AsyncFixtures(jobs, self._loop, lambda: worker.is_stalled))
+        session.config.pluginmanager.register(AsyncFixtures(self._loop_of, lambda: link.worker.is_stalled))
         session.config.pluginmanager.register(self)
 
-    def _connect(self, settings: Config, rescore: Rescore | None) -> Worker:
-        if (channel := channel_of(self._session.config)) is None:
-            from pytest_vf.plugin.controller import Controller
+    @cached_property
+    def _tests_loop(self) -> BackgroundLoop:
+        """Apart from the worker's, which must go on while a test blocks on a model call."""
+        self._session.config.add_cleanup((loop := BackgroundLoop()).close)
+        return loop
 
-            controller = Controller(self._session, self._plan, settings)
-            (worker := Worker.beside(controller.run, rescore)).check(self._jobs.values())
-            controller.defer, self._attach = self._inbox.put, lambda: controller.attach(worker.receive)
-            return worker
-        if any(cell.rules.early_stop for cell in self._plan.cells):
-            self._size = math.inf  # slots are granted in order, so every episode must be able to ask
-        self._position = private.WorkerPosition(self._session)
-        worker = Worker(settings, lambda message: channel.send(encode(message)), rescore)
-        worker.check(self._jobs.values())
-        private.send_one_at_a_time(channel.gateway)
-        channel.setcallback(lambda data: worker.receive(decode(data)), endmarker=encode(Stop()))
-        channel.send(("plan", self._plan.model_dump_json()))
-        return worker
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> None:
-        if not session.testsfailed or session.config.option.continue_on_collection_errors:
-            self._attach()
+    def _loop_of(self, item: pytest.Item) -> BackgroundLoop | None:
+        if item not in self._jobs:
+            return None
+        return self._tests_loop if self._tests and item in self._tests.markers else self._loop
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
@@ -91,15 +74,30 @@ class OverlappedRunner:
         group = self._groups.of(item)
         if self._wait_for_room(group):
             self._launched += 1
-            fixtures = self._fixtures.resolve(item, group)
-            rules = self._plan.cells[self._plan.items[item.nodeid].cell].rules
-            self._pending.add(pending := PendingEpisode(item, self._jobs[item], rules.strict))
-            self._start(pending, fixtures)
+            if self._tests and item in self._tests.markers:
+                self._launch_test(self._tests, item, group)
+            else:
+                fixtures = self._fixtures.resolve(item, group)
+                rules = self._plan.cells[self._plan.items[item.nodeid].cell].rules
+                self._pending.add(pending := PendingEpisode(item, self._jobs[item], rules.strict))
+                self._start(pending, fixtures)
         if self._groups.of(nextitem) is not group:
             self._report_until(lambda: not self._pending, group, nextitem)
             self._fixtures.release()
             private.tear_down_for(self._session, nextitem)
         return True
+
+    def _launch_test(self, tests: InlineRunner, item: Any, group: Group | None) -> None:
+        """Its slot comes first, since its fixtures may call a model too."""
+        episode, finalizers = tests.open(item), list[Callable[[], object]]()
+        episode.opened.add_done_callback(lambda _: self._inbox.put(None))
+        if not (self._report_until(episode.opened.done, group, group) and episode.opened.result()):
+            tests.cancel(item)
+            return
+        values = self._fixtures.resolve(item, group, finalizers)
+        self._pending.add(pending := PendingTest(item, episode, values, finalizers))
+        timeout = private.timeout_of(item) or self._hook_timeout
+        self._in_background(pending, partial(pending.play, item.obj, self._tests_loop, timeout))
 
     def _wait_for_room(self, group: Group | None) -> bool:
         """Reports and launches take turns in batches.
@@ -116,9 +114,11 @@ class OverlappedRunner:
         job, name = pending.job, pending.item.nodeid
         fixtures = values if isinstance(values, NoSetup) else {n: values[n] for n in job.hooks.fixtures}
         ticket = self._worker.ask(name, self._plan.items[name].cell, job)
+        self._in_background(pending, partial(pending.play, self._worker, ticket, fixtures))
 
+    def _in_background(self, pending: object, play: Callable[[], Coroutine[Any, Any, None]]) -> None:
         def begin() -> None:
-            self._tasks.add(task := asyncio.create_task(pending.play(self._worker, ticket, fixtures)))
+            self._tasks.add(task := asyncio.create_task(play()))
             task.add_done_callback(self._tasks.discard)
             task.add_done_callback(lambda _: self._inbox.put(pending))
 
@@ -136,19 +136,32 @@ class OverlappedRunner:
                 return True
             if self._inbox.empty():
                 if is_stopped or (worker.is_ending and not self._pending):
-                    self._pending.clear()
                     break
                 if not worker.is_ending and condition():
                     return True
             arrival = self._inbox.get()
-            if isinstance(arrival, PendingEpisode):
-                self._pending.discard(arrival)
-                if arrival.result is not None:
+            if isinstance(arrival, PendingEpisode | PendingTest):
+                if arrival in self._pending and arrival.result is not None:
+                    self._pending.remove(arrival)
                     self._report(arrival, group if self._pending else last)
+                else:
+                    self._drop(arrival)
             elif arrival:
                 arrival()
-        self._cancel_all()
+        self._drop_all()
         return False
+
+    def _drop_all(self) -> None:
+        self._cancel_all()
+        for pending in list(self._pending):
+            self._drop(pending)
+
+    def _drop(self, pending: PendingEpisode | PendingTest) -> None:
+        self._pending.discard(pending)
+        if isinstance(pending, PendingTest) and self._tests:
+            self._tests.cancel(pending.item)
+            with suppress(Exception):  # no report is left to carry it
+                pending.tear_down()
 
     @property
     def _is_ending(self) -> bool:
@@ -158,8 +171,10 @@ class OverlappedRunner:
         if self._pending or self._tasks:
             self._loop.clean_up(cancel_all(self._tasks), lambda: self._worker.is_stalled)
 
-    def _report(self, pending: PendingEpisode, nextitem: pytest.Item | None) -> None:
+    def _report(self, pending: PendingEpisode | PendingTest, nextitem: pytest.Item | None) -> None:
         self._reporting = pending
+        if isinstance(pending, PendingTest) and self._tests:
+            self._tests.begin_attempt(pending.item)
         try:
             with self._position.at(pending.item) if self._position else nullcontext():
                 self._session.config.hook.pytest_runtest_protocol(item=pending.item, nextitem=nextitem)
@@ -168,7 +183,11 @@ class OverlappedRunner:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
-        if item in self._jobs:  # or pytest would look it up as a fixture, at ten times the cost
+        if isinstance(self._reporting, PendingTest):
+            self._reporting.give_fixtures()
+        elif (
+            job_of(item) and item in self._jobs
+        ):  # or pytest would look it up as a fixture, at ten times the cost
             item.funcargs[PARAMETER] = self._jobs[item]
 
     @pytest.hookimpl(tryfirst=True)
@@ -176,7 +195,9 @@ class OverlappedRunner:
         __tracebackhide__ = True
         if (pending := self._reporting) is None:
             return None
-        if pending.is_due_again:  # a rerun plugin asks for it, or its setup failed only the first time
+        if (
+            isinstance(pending, PendingEpisode) and pending.is_due_again
+        ):  # a rerun plugin asks for it, or its setup failed only the first time
             self._play_again(pending)
         pending.replay()
         return True
@@ -201,9 +222,12 @@ class OverlappedRunner:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> Generator[None]:
         try:
-            if not isinstance(nextitem, Group):  # after -x too, when episodes are still in flight
-                self._cancel_all()
-                self._fixtures.release()
+            with ExitStack() as steps:  # last in, first out
+                if not isinstance(nextitem, Group):  # after -x too, when episodes are still in flight
+                    steps.callback(self._fixtures.release)
+                    steps.callback(self._drop_all if nextitem is None else self._cancel_all)
+                if isinstance(self._reporting, PendingTest):
+                    steps.callback(self._reporting.tear_down)
         finally:
             yield
 
@@ -212,11 +236,6 @@ class OverlappedRunner:
         """An episode keeps its own time: pytest-timeout's alarm would hit whichever item is offered."""
         return item in self._jobs or None
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_sessionfinish(self) -> Generator[None]:
-        self._cancel_all()
-        try:
-            yield  # pytest tears down what is left, which may need the loop
-        finally:
-            self._loop.clean_up(self._worker.close(), lambda: self._worker.is_stalled)
-            self._loop.close()
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        self._drop_all()

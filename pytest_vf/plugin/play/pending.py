@@ -15,11 +15,10 @@ from pytest_vf.episode.play import Outcome
 from pytest_vf.errors import Fault, describe
 from pytest_vf.plugin import private
 from pytest_vf.plugin.play.fixtures import NoSetup
-from pytest_vf.plugin.play.logs import start_log
+from pytest_vf.plugin.play.logs import show_log, start_log
 from pytest_vf.records.episode import Episode
 from pytest_vf.report.transcript import explain_episode
 from pytest_vf.run.worker import Ticket, Worker
-from pytest_vf.text import printable
 
 
 @dataclass(eq=False, repr=False)
@@ -85,8 +84,7 @@ class PendingEpisode:
         if call.when == "call" and self._span:
             report.start, report.stop = self._span
             report.duration = report.stop - report.start
-            if self._log and report.failed:
-                report.sections.append(("Captured log episode", printable(redact("\n".join(self._log)))))
+            show_log(report, self._log)
         if isinstance(self.result, Outcome) and self.result.episodes:
             is_scored = self.result.is_scored
             if call.when == "call" or (call.when == "setup" and report.failed and not is_scored):

@@ -9,7 +9,7 @@ import pytest
 
 from pytest_vf.plugin.controller import Controller
 from pytest_vf.plugin.xdist.bridge import Link
-from pytest_vf.records.episode import Episode, Error, TaskRecord
+from pytest_vf.records.episode import TEST_HARNESS, Episode, Error, TaskRecord
 from pytest_vf.records.folder import to_line
 from pytest_vf.run.messages import Ended
 from pytest_vf.text import count
@@ -32,7 +32,7 @@ class CrashRecovery:
     @pytest.hookimpl(tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> bool | None:
         run, link = self._controller.run, self._links[report.node]
-        running, taken = run.evict(link.recipient), list(link.taken)
+        running, taken = [name for name in run.evict(link.recipient) if name in link.taken], list(link.taken)
         is_episode = crashitem in self._controller.plan.items
         if is_episode and crashitem not in taken and not run.is_finished(crashitem):
             if all(map(run.is_finished, taken)):  # with nothing in flight, its setup is to blame
@@ -70,5 +70,12 @@ class CrashRecovery:
         report = pytest.TestReport(nodeid, location, {}, "passed", None, "call", node=node, vf_status=status)
         if status == "error":
             report.outcome, report.longrepr = "failed", f"runner error: {_KILLER}"
+        plan, measured = self._controller.plan, self._controller.run.measured
+        is_test = plan.cells[plan.items[nodeid].cell].harness == TEST_HARNESS
+        if is_test and status == "unsolved" and nodeid not in measured:
+            report.outcome, report.longrepr = (
+                "failed",
+                "The test failed, and its worker died before reporting why.",
+            )
         self._config.hook.pytest_runtest_logreport(report=report)
         self._config.hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)

@@ -7,15 +7,14 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from benchmarks.speed import targets
 from benchmarks.speed.container import container
 from benchmarks.speed.measuring import Trial
-from benchmarks.speed.targets import interception, length, scale, startup, unrelated, width, workload
 from pytest_vf.episode.descriptors import make_room_for
 from support.model_server import ModelServer
 
-TARGETS = {
-    f.__name__: f for f in (workload, scale, width, length, interception, container, startup, unrelated)
-}
+NAMES = ("workload", "scale", "width", "length", "interception", "capture", "suite", "startup", "unrelated")
+TARGETS = {name: getattr(targets, name) for name in NAMES} | {"container": container}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("targets", nargs="*", metavar="TARGET", help=", ".join(TARGETS))

@@ -2,18 +2,27 @@
 
 import json
 import shlex
+import shutil
 import sys
 from functools import partial
 from statistics import median
 
 from benchmarks.speed import contenders
 from benchmarks.speed.measuring import PROGRAMS, PYTEST, in_turn, judged
+from support.apps import QUICK
 
 TURNS = """
     async def run(self, agent):
         async with agent.chat() as chat:
             for turn in range({turns}):
                 await chat.say(f"{{turn:0200}}")
+"""
+SUITE = """
+import pytest
+@pytest.mark.vf_eval(rollouts=3, overlap=True)
+@pytest.mark.parametrize("question", map(str, range(40)))
+def test_it(question):
+    assert answer(question) == question
 """
 
 
@@ -86,6 +95,32 @@ def interception(new, model, options):
     through, straight = json.loads(json.loads(trial.records.read_text())["traces"][0]["answer"])
     print(f"  straight {straight * 1000:.2f} ms, intercepted {through * 1000:.2f} ms")
     judged("added", (through - straight) * 1000, 2, " ms")
+
+
+def capture(new, model, options):
+    """A small call of the OpenAI SDK in an eval test"""
+    (trial := new()).env["STRAIGHT"] = model.url
+    shutil.copy(PROGRAMS / "timing_tests.py", trial.folder / "test_timing.py")
+    trial.run(*PYTEST)
+    captured, plain = json.loads((trial.folder / "seconds.json").read_text())
+    print(f"  in a plain test {plain * 1000:.2f} ms, captured {captured * 1000:.2f} ms")
+    judged("added", (captured - plain) * 1000, 2, " ms")
+
+
+def suite(new, model, options):
+    """40 overlapped eval tests of 3 rollouts on the OpenAI SDK, 1 s of latency"""
+    model.latency = 1
+
+    def play(*flags):
+        (trial := new()).env["OPENAI_BASE_URL"] = model.url
+        (trial.folder / "test_suite.py").write_text(QUICK["openai"] + SUITE)
+        cost = trial.run(*PYTEST, *flags)
+        assert ("120 passed" in trial.output) == (not flags)
+        return cost
+
+    ours, loading = in_turn(options.rounds, {"run": play, "load": partial(play, "--collect-only")}).values()
+    print(f"  {ours.wall:.1f} s, of which pytest's start and the imports take {loading.wall:.1f} s")
+    judged("wall", ours.wall, 5, " s")
 
 
 def startup(new, model, options):

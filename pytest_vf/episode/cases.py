@@ -1,0 +1,218 @@
+"""An eval test as a task, and its episode. The test itself is run by the plugin."""
+
+import asyncio
+import json
+import math
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from concurrent.futures import Future
+from contextvars import copy_context
+from functools import partial
+from pathlib import Path
+from time import monotonic
+from typing import Any, NamedTuple
+
+from pydantic import PrivateAttr
+
+from pytest_vf.agents.agent import Agent
+from pytest_vf.agents.harness import Harness
+from pytest_vf.agents.session import Session
+from pytest_vf.episode.context import EpisodeContext, Shared
+from pytest_vf.episode.job import Job
+from pytest_vf.episode.play import Outcome, as_fault
+from pytest_vf.episode.scoring import fail
+from pytest_vf.errors import Fault, Stopped
+from pytest_vf.interception.capture.capture import Capture
+from pytest_vf.interception.meter import Abandoned
+from pytest_vf.records.episode import Phase, Score
+from pytest_vf.records.messages import Json, Message
+from pytest_vf.tasks import marks
+from pytest_vf.tasks.hooks import MAIN_ROLE
+from pytest_vf.tasks.identity import to_json_value
+from pytest_vf.tasks.task import Task
+from pytest_vf.tasks.taskset import Taskset
+
+JUDGE, PASSED = "judge", "passed"
+
+
+class Case(Task):
+    """One test with one set of parameters. Its hooks only say what it has, and are never called."""
+
+    parameters: Json
+    code: str
+
+    async def run(self) -> None: ...
+
+    @marks.reward
+    def passed(self) -> None: ...
+
+
+class JudgedCase(Case):
+    @marks.reward
+    async def passed(self, judge: Agent) -> None: ...  # type: ignore[override]
+
+
+class Cases(Taskset):
+    _cases: list[Case] = PrivateAttr([])
+    _recording: Path | None = PrivateAttr(None)
+
+    def recordings(self) -> dict[str, Path]:
+        return {self._recording.name: self._recording} if self._recording else {}
+
+    def load(self) -> Iterable[Case]:
+        return self._cases
+
+
+class CaseHarness(Harness):
+    captures = True
+
+    async def run_turn(self, session: Session, messages: list[Message]) -> None:
+        raise Fault("harness", "An eval test is run by pytest.")
+
+
+class Ending(NamedTuple):
+    """With neither, the test has passed."""
+
+    wrong: str | None = None
+    fault: Fault | None = None
+    phase: Phase = "run"
+
+
+class CaseEpisode:
+    """It holds a slot from `opened` until `end`. Only `hold` runs on the worker's event loop."""
+
+    capture: Capture
+
+    def __init__(self, shared: Shared, is_alone: bool) -> None:
+        self.opened: Future[bool] = Future()
+        self.seconds, self.is_xfail = 0.0, False
+        self._shared, self._is_alone = shared, is_alone
+        self._ended: Future[Ending | None] = Future()
+        self._scores: dict[str, Score] = {}
+        self._judges_faults: list[Fault] = []
+
+    async def hold(self, job: Job) -> Outcome:
+        self._context = context = EpisodeContext(self._shared, job, job.rollouts[0], {})
+        self.episode, role, start = context.episode, job.resolved.role(MAIN_ROLE), monotonic()
+        pipeline, _ = context.open_pipeline(role, None, None)
+        pipeline.imposed_system_prompt, self.episode.main_trace = role.config.system_prompt, 0
+        self.capture = Capture(pipeline, is_alone=self._is_alone)
+        self.judge = _Judge(context, self._is_alone, self._judges_faults)
+        self.opened.set_result(True)
+        try:
+            ending = await asyncio.wrap_future(self._ended)
+        finally:
+            self.capture.close()
+            pipeline.end(Stopped("done"))
+        self.episode.timing.run, self.episode.timing.total = (
+            round(self.seconds, 4),
+            round(monotonic() - start, 4),
+        )
+        return self._outcome(ending)
+
+    def add_score(self, name: str, value: Any, reason: str | None = None) -> None:
+        """Record a further reward of this test, from 0 to 1."""
+        __tracebackhide__ = True
+        number = getattr(value, "value", value)
+        if name == PASSED or name in self._scores or not (name and isinstance(name, str)):
+            raise ValueError(f"score needs a name of its own for each reward, and got {name!r}")
+        if isinstance(number, str | bytes) or not hasattr(number, "__float__") or not 0 <= float(number) <= 1:
+            raise ValueError(f"score takes a bool or a number from 0 to 1, and got {value!r} for {name!r}")
+        reason = getattr(value, "reason", None) if reason is None else str(reason)
+        self._scores[name] = Score(score=float(number), weight=1, reason=reason)
+
+    def trouble(self) -> Fault | Abandoned | None:
+        """What keeps it from a score, whatever the test says."""
+        try:
+            self._context.raise_what_broke_a_trace(0)
+        except (Fault, Abandoned) as reason:
+            return reason
+        except Exception as error:
+            return as_fault(error)
+        return self.capture.fault() or next(iter(self._judges_faults), None)
+
+    def end(self, ending: Ending | None) -> None:
+        """None leaves it unplayed, as when its test is skipped."""
+        self.capture.close()
+        if not self._ended.done():
+            self._ended.set_result(ending)
+
+    def _outcome(self, ending: Ending | None) -> Outcome:
+        episode, trouble = self.episode, self.trouble()
+        if isinstance(trouble, Abandoned):
+            raise trouble
+        if ending is None and trouble is None:
+            return Outcome([])
+        ending, trace = ending or Ending(), episode.traces[0]
+        trace.output, episode.xfail = to_json_value(trace.output, lenient=True), self.is_xfail
+        if trace.output is not None:
+            trace.answer = (
+                trace.output
+                if isinstance(trace.output, str)
+                else json.dumps(trace.output, ensure_ascii=False)
+            )
+        if fault := trouble or ending.fault:
+            fail(episode, fault, ending.phase)
+            return Outcome([episode], fault)
+        passed, scores = ending.wrong is None, [part.score for part in self._scores.values()]
+        episode.rewards = {PASSED: Score(score=passed, weight=1, reason=ending.wrong), **self._scores}
+        episode.reward = float(passed) * (math.fsum(scores) / len(scores) if scores else 1)
+        episode.status = "solved" if passed else "unsolved"
+        return Outcome([episode])
+
+
+class _Judge(Agent):
+    """The `judge` fixture. A test is not on the episode's event loop, so its work is sent there."""
+
+    def __init__(self, context: EpisodeContext, is_alone: bool, faults: list[Fault]) -> None:
+        self._context, self._is_alone, self._faults = context, is_alone, faults
+        self._loop, self._variables = asyncio.get_running_loop(), copy_context()
+
+    @property
+    def _parts(self) -> Any:  # type: ignore[override]
+        return self._context.parts_of(JUDGE, PASSED)
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        return self._drive(lambda agent: agent.run(*args, **kwargs))
+
+    def chat(self, **_: Any) -> Any:
+        raise TypeError("An eval test's judge has `run` and `capture`, and no `chat`.")
+
+    def _drive(self, work: Callable[[Agent], Coroutine[Any, Any, Any]]) -> Any:
+        __tracebackhide__ = True
+        future = self._submit(partial(self._noting_faults, work))
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            return _Awaited(future)
+        return future.result()
+
+    def _open_capture(self) -> Capture:
+        async def open_it() -> Capture:
+            return Capture(self._parts.open_pipeline(None)[0], is_alone=self._is_alone)
+
+        capture: Capture = self._submit(open_it).result()
+        return capture
+
+    def _submit(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Future[Any]:
+        return self._variables.copy().run(asyncio.run_coroutine_threadsafe, work(), self._loop)
+
+    async def _noting_faults(self, work: Callable[[Agent], Coroutine[Any, Any, Any]]) -> Any:
+        """A test that swallows one must not be scored."""
+        try:
+            return await work(Agent(self._parts))
+        except Fault as fault:
+            self._faults.append(fault)
+            raise
+
+
+class _Awaited:
+    def __init__(self, future: Future[Any]) -> None:
+        self._future = future
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return asyncio.wrap_future(self._future).__await__()
+
+    def __bool__(self) -> bool:
+        raise TypeError("In an async test, a judge's grade needs `await`.")

@@ -1,0 +1,169 @@
+"""One trace's hold on an app's model calls. Its methods are called on the app's threads."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
+
+from pytest_vf.config import secrets
+from pytest_vf.errors import Fault, Stopped
+from pytest_vf.interception.capture import attribution, clients
+from pytest_vf.interception.capture.attribution import FIXTURE_TASK, OWNER, Owner
+from pytest_vf.interception.capture.observed import Observed
+from pytest_vf.interception.capture.recognition import AppCall, recognize
+from pytest_vf.interception.capture.served import Served
+from pytest_vf.interception.pipeline import Pipeline
+
+_GRACE_SECONDS = 0.2
+_ADVICE = (
+    "Make the call in a task or a thread that the episode starts, or through a ThreadPoolExecutor. "
+    "Or play one episode at a time: overlap=False for a test, and --vf-concurrency=1 for a harness."
+)
+
+
+class Capture:
+    """Make it on the episode's event loop."""
+
+    _open: ClassVar[list["Capture"]] = []
+    _patched: ClassVar[list[tuple[type, str, Any, Any]]] = []
+    _opening = threading.Lock()
+
+    def __init__(
+        self, pipeline: Pipeline, *, is_alone: bool, endpoint: tuple[str, str] | None = None
+    ) -> None:
+        """`is_alone` if no other episode can be playing in this process.
+
+        `endpoint` is the origin and key of our server, for an app that was told to call that. Its other calls
+        are then left alone.
+        """
+        self.pipeline, self.context = pipeline, copy_context()
+        self.faults: dict[bytes, Fault] = {}
+        """By request, what no retry has made good yet."""
+        self.unfinished: set[Observed | Served] = set()
+        self._is_alone, self._endpoint = is_alone, endpoint
+        self._loop_thread = threading.current_thread()
+        self._callers: set[threading.Thread | asyncio.Task[Any]] = set()
+        with self._opening:
+            if not self._open:
+                self._patch()
+            self._open.append(self)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Calls belong to it in this block, and in the tasks and threads that start there."""
+        token = OWNER.set(Owner(self))
+        try:
+            yield
+        finally:
+            OWNER.reset(token)
+
+    def fault(self) -> Fault | None:
+        """The provider's, even if the app has swallowed it."""
+        for exchange in list(self.unfinished):
+            if isinstance(exchange, Observed):
+                exchange.note_failure()
+        return next(iter(list(self.faults.values())), None)
+
+    def check_callers(self) -> None:
+        """Call this off the app's event loop once the app has returned. It may wait a moment."""
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while (caller := self.running_caller()) and time.monotonic() < deadline:
+            time.sleep(_GRACE_SECONDS / 20)
+        if caller:
+            problem = f"{caller} made model calls and outlived its episode, so they may be other episodes'."
+            self.pipeline.end(Fault("harness", f"{problem} {_ADVICE}"))
+
+    def running_caller(self, but: object = None) -> str | None:
+        self._callers.discard(but)
+        for caller in () if self._is_alone else list(self._callers):
+            if isinstance(caller, threading.Thread) and caller.is_alive():
+                return f"The thread {caller.name!r}"
+            if isinstance(caller, asyncio.Task) and not caller.done() and caller.get_name() != FIXTURE_TASK:
+                return f"The task {caller.get_name()!r}"
+        return None
+
+    def close(self) -> None:
+        """A fault that stands ends the pipeline."""
+        with self._opening:
+            if self not in self._open:
+                return
+            self._open.remove(self)
+            if not self._open:
+                self._unpatch()
+        for exchange in list(self.unfinished):
+            exchange.abandon()
+        if fault := self.fault():
+            self.pipeline.end(fault)
+
+    @classmethod
+    def _intercept(cls, url: str, headers: Mapping[str, str], read: Callable[[], bytes]) -> Any:
+        """Gives None to leave the request alone, new headers for it, an `Observed` or a `Served`."""
+        owner, captures = OWNER.get(), list(cls._open)
+        if not captures or (owner and not owner.capture):
+            return None
+        alone = next((one for one in reversed(captures) if one._is_alone), None)
+        capture: Capture | None = owner.capture if owner and owner.capture in captures else alone
+        if capture and capture._endpoint:
+            return capture._own_key(url, headers)
+        if any(one._endpoint and url.startswith(f"{one._endpoint[0]}/") for one in captures):
+            return None  # our server knows the episode by its key
+        if (call := recognize(url, headers, read())) is None:
+            return None
+        if capture is None:
+            return cls._refuse(call, owner, [one for one in captures if not one._endpoint])
+        return capture._take(call, owner)
+
+    @staticmethod
+    def _refuse(call: AppCall, owner: Owner | None, captures: list["Capture"]) -> None:
+        thread = threading.current_thread()
+        is_the_runner = thread is threading.main_thread() and all(
+            c._loop_thread is not thread for c in captures
+        )
+        if not captures or (is_the_runner and not owner):
+            return
+        fault = Fault(
+            "harness", f"A call to {call.place} on {thread.name!r} belongs to no known episode. {_ADVICE}"
+        )
+        if not owner or owner.thread:  # otherwise it is left over from an episode that has ended
+            for capture in captures:
+                capture.pipeline.end(fault)
+        raise fault
+
+    def _own_key(self, url: str, headers: Mapping[str, str]) -> dict[str, str] | None:
+        """A client that an earlier episode built still holds that one's key."""
+        assert self._endpoint
+        origin, key = self._endpoint
+        if urlsplit(url).netloc != urlsplit(origin).netloc:
+            return None
+        keys = {"authorization": f"Bearer {key}", "x-api-key": key}
+        return {name: value for name, value in keys.items() if name in headers}
+
+    def _take(self, call: AppCall, owner: Owner | None) -> Observed | Served:
+        for key in call.keys:
+            secrets.remember(key)
+        if owner and owner.thread:
+            self._callers.add(owner.thread)
+        with suppress(RuntimeError):  # no loop is running
+            self._callers.update(filter(None, [asyncio.current_task()]))
+        if isinstance(reason := self.pipeline.reason, Stopped):
+            raise reason
+        is_ours = self.pipeline.must_serve(call.model, call.is_embedding) or reason is not None
+        return Served(self, call) if is_ours and (call.request or call.is_embedding) else Observed(self, call)
+
+    def _patch(self) -> None:
+        for cls, name, wrap in (*attribution.PATCHES, *clients.patches(self._intercept)):
+            if not any(entry[:2] == (cls, name) for entry in self._patched):
+                self._patched.append((cls, name, original := vars(cls)[name], wrapper := wrap(original)))
+                setattr(cls, name, wrapper)
+
+    def _unpatch(self) -> None:
+        """One that someone else has wrapped since must stay. It does nothing while no capture is open."""
+        for entry in list(self._patched):
+            cls, name, original, wrapper = entry
+            if vars(cls)[name] is wrapper or vars(cls)[name] is original:
+                setattr(cls, name, original)
+                self._patched.remove(entry)

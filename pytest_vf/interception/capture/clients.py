@@ -1,0 +1,304 @@
+"""Wrappers for the one method through which each HTTP library sends a request."""
+
+import asyncio
+import io
+import json
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import cache, partial, wraps
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from pytest_vf.interception.capture.attribution import NO_APP, OWNER, Patch
+from pytest_vf.interception.capture.observed import Observed
+from pytest_vf.interception.capture.served import Reply, Served
+from pytest_vf.models.upstream import OWN_CALL
+
+Intercept = Callable[[str, Mapping[str, str], Callable[[], bytes]], Observed | Served | dict[str, str] | None]
+
+
+@cache
+def libraries() -> dict[str, Any]:
+    """Imported now, since an app may import one only in the middle of an episode."""
+    return {
+        name: import_module(name) for name in ("httpx", "httpx2", "requests", "aiohttp") if find_spec(name)
+    }
+
+
+def patches(intercept: Intercept) -> Iterator[Patch]:
+    for name, library in libraries().items():
+        if name == "requests":
+            yield library.Session, "send", partial(_requests_send, library, intercept)
+        elif name == "aiohttp":
+            yield library.ClientSession, "_request", partial(_aiohttp_request, library, intercept)
+        else:
+            yield library.Client, "send", partial(_httpx_send, library, intercept)
+            yield library.AsyncClient, "send", partial(_httpx_send_later, library, intercept)
+
+
+@contextmanager
+def _sending(observed: Observed) -> Iterator[None]:
+    """One library may send through another, as LiteLLM's httpx does through aiohttp. That is one call."""
+    token = OWNER.set(NO_APP)
+    try:
+        with _reading(observed):
+            yield
+    finally:
+        OWNER.reset(token)
+
+
+@contextmanager
+def _reading(observed: Observed) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        observed.broke(error)
+        raise
+
+
+def _lowered(headers: Any) -> dict[str, str]:
+    return {
+        str(name).lower(): v.decode("latin-1") if isinstance(v, bytes) else str(v)
+        for name, v in headers.items()
+    }
+
+
+def _as_bytes(body: object) -> bytes:
+    """A file or a generator is left unread."""
+    return (
+        body.encode()
+        if isinstance(body, str)
+        else bytes(body)
+        if isinstance(body, bytes | bytearray)
+        else b""
+    )
+
+
+def _decide(intercept: Intercept, request: Any, read: Callable[[], bytes]) -> Observed | Served | None:
+    found = intercept(str(request.url), _lowered(request.headers), read) if request.method == "POST" else None
+    if isinstance(found, dict):
+        request.headers.update(found)
+        return None
+    return found
+
+
+def _httpx_body(library: Any, request: Any) -> bytes:
+    with suppress(library.RequestNotRead):
+        return _as_bytes(request.content)
+    return b""
+
+
+def _httpx_response(library: Any, reply: Reply, request: Any) -> Any:
+    stream = library.ByteStream(reply.body)
+    response = library.Response(reply.status, headers=reply.headers, stream=stream, request=request)
+    response.elapsed = timedelta()
+    return response
+
+
+def _watch_httpx(library: Any, observed: Observed, response: Any) -> Any:
+    if response.is_closed:
+        observed.begin(response.status_code)
+        observed.feed(response.content)
+        observed.finish()
+    else:
+        headers = {"content-encoding": response.headers.get("content-encoding", "identity")}
+        observed.begin(
+            response.status_code, lambda raw: library.Response(200, headers=headers, content=raw).content
+        )
+        response.stream = _httpx_tee(library)(observed, response.stream)
+    return response
+
+
+@cache
+def _httpx_tee(library: Any) -> type:
+    class Tee(library.SyncByteStream, library.AsyncByteStream):  # type: ignore[misc]
+        def __init__(self, observed: Observed, source: Any) -> None:
+            self._observed, self._source = observed, source
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self._source, name)
+
+        def __iter__(self) -> Iterator[bytes]:
+            return _tee(self._observed, self._source)
+
+        async def __aiter__(self) -> AsyncIterator[bytes]:
+            with _reading(self._observed):
+                async for chunk in self._source:
+                    self._observed.feed(chunk)
+                    yield chunk
+            self._observed.finish()
+
+        def close(self) -> None:
+            self._observed.abandon()
+            self._source.close()
+
+        async def aclose(self) -> None:
+            self._observed.abandon()
+            await self._source.aclose()
+
+    return Tee
+
+
+def _httpx_send(library: Any, intercept: Intercept, original: Any) -> Any:
+    @wraps(original)
+    def send(client: Any, request: Any, **options: Any) -> Any:
+        exchange = _decide(intercept, request, partial(_httpx_body, library, request))
+        if exchange is None:
+            return original(client, request, **options)
+        if isinstance(exchange, Served):
+            response = _httpx_response(library, exchange.reply(), request)
+            options.get("stream") or response.read()
+            return response
+        with _sending(exchange):
+            response = original(client, request, **options)
+        return _watch_httpx(library, exchange, response)
+
+    return send
+
+
+def _httpx_send_later(library: Any, intercept: Intercept, original: Any) -> Any:
+    @wraps(original)
+    async def send(client: Any, request: Any, **options: Any) -> Any:
+        exchange = _decide(intercept, request, partial(_httpx_body, library, request))
+        if exchange is None:
+            return await original(client, request, **options)
+        if isinstance(exchange, Served):
+            response = _httpx_response(library, await exchange.reply_later(), request)
+            options.get("stream") or await response.aread()
+            return response
+        with _sending(exchange):
+            response = await original(client, request, **options)
+        return _watch_httpx(library, exchange, response)
+
+    return send
+
+
+def _tee(observed: Observed, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    with _reading(observed):
+        for chunk in chunks:
+            observed.feed(chunk)
+            yield chunk
+    observed.finish()
+
+
+def _requests_send(library: Any, intercept: Intercept, original: Any) -> Any:
+    @wraps(original)
+    def send(session: Any, request: Any, **options: Any) -> Any:
+        exchange = _decide(intercept, request, lambda: _as_bytes(request.body))
+        if exchange is None:
+            return original(session, request, **options)
+        if isinstance(exchange, Served):
+            reply, response = exchange.reply(), library.Response()
+            response.status_code, response.raw, response.encoding = (
+                reply.status,
+                io.BytesIO(reply.body),
+                "utf-8",
+            )
+            response.url, response.request = request.url, request
+            response.headers.update(reply.headers)
+            return response
+        with _sending(exchange):
+            response = original(session, request, **options)
+        exchange.begin(response.status_code)
+        if not options.get("stream", session.stream):
+            exchange.feed(response.content)
+            exchange.finish()
+            return response
+        read = response.iter_content
+
+        def iter_content(chunk_size: int | None = 1, decode_unicode: bool = False) -> Any:
+            chunks = _tee(exchange, read(chunk_size))
+            return (
+                library.utils.stream_decode_response_unicode(chunks, response) if decode_unicode else chunks
+            )
+
+        response.iter_content = iter_content
+        return response
+
+    return send
+
+
+def _aiohttp_request(library: Any, intercept: Intercept, original: Any) -> Any:
+    @wraps(original)
+    async def request(session: Any, method: str, url: Any, **options: Any) -> Any:
+        if method.upper() != "POST" or options.get("trace_request_ctx") is OWN_CALL:
+            return await original(session, method, url, **options)
+        headers = _lowered(session.headers) | _lowered(dict(options.get("headers") or {}))
+        address = session._build_url(url)
+        exchange = intercept(str(address), headers, partial(_aiohttp_body, session, options))
+        if isinstance(exchange, Served):
+            raises = options.get("raise_for_status", session.raise_for_status)
+            return await _aiohttp_response(library, original, session, await exchange.reply_later(), raises)
+        if not isinstance(exchange, Observed):
+            options |= {"headers": headers | exchange} if exchange else {}
+            return await original(session, method, url, **options)
+        with _sending(exchange):
+            response = await original(session, method, url, **options)
+        exchange.begin(response.status)
+        response.content = _AiohttpTee(exchange, response.content)
+        return response
+
+    return request
+
+
+def _aiohttp_body(session: Any, options: Mapping[str, Any]) -> bytes:
+    if options.get("json") is None:
+        return _as_bytes(options.get("data"))
+    return _as_bytes((getattr(session, "json_serialize", None) or json.dumps)(options["json"]))
+
+
+async def _aiohttp_response(library: Any, original: Any, session: Any, reply: Reply, raises: Any) -> Any:
+    """aiohttp has no public way to build a response, so this one is read from a socket of its own."""
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        await reader.readuntil(b"\r\n\r\n")
+        fields = {**reply.headers, "content-length": len(reply.body), "connection": "close"}
+        head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        writer.write(f"HTTP/1.1 {reply.status} OK\r\n{head}\r\n".encode() + reply.body)
+        writer.close()
+
+    server = await asyncio.start_server(answer, "127.0.0.1", 0)
+    try:
+        async with library.ClientSession(connector=session.connector, connector_owner=False) as direct:
+            address = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
+            return await original(direct, "GET", address, raise_for_status=raises)
+    finally:
+        server.close()
+
+
+class _AiohttpTee:
+    """Stands in for a response's `StreamReader`."""
+
+    def __init__(self, observed: Observed, source: Any) -> None:
+        self._observed, self._source = observed, source
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._source, name)
+        is_read = name in ("read", "readany", "readline", "readuntil", "readexactly", "readchunk")
+        return partial(self._read, found) if is_read else found
+
+    def __aiter__(self) -> AsyncIterator[Any]:
+        return self._each(self.readline)
+
+    def iter_any(self) -> AsyncIterator[Any]:
+        return self._each(self.readany)
+
+    def iter_chunked(self, size: int) -> AsyncIterator[Any]:
+        return self._each(partial(self.read, size))
+
+    def iter_chunks(self) -> AsyncIterator[Any]:
+        return self._each(self.readchunk)
+
+    async def _read(self, read: Any, *args: Any, **kwargs: Any) -> Any:
+        with _reading(self._observed):
+            data = await read(*args, **kwargs)
+        self._observed.feed(data[0] if isinstance(data, tuple) else data)
+        if self._source.at_eof():
+            self._observed.finish()
+        return data
+
+    async def _each(self, read: Any) -> AsyncIterator[Any]:
+        while (data := await read()) not in (b"", (b"", False)):
+            yield data

@@ -1,0 +1,50 @@
+"""From the text that a provider sent to a response, or to the reason why it is none."""
+
+import json
+from contextlib import suppress
+
+from pytest_vf.config.secrets import redact_complaint
+from pytest_vf.dialects import sse
+from pytest_vf.dialects.base import Dialect, Response, WireError, error_text, reading
+from pytest_vf.models.failures import Failure, classify
+from pytest_vf.records.jsonl import shallow
+from pytest_vf.records.trace import Usage
+
+MAX_REPLY_BYTES = 256 << 20
+
+
+def embedding_usage(text: str) -> Usage | None:
+    """Only the part that names it is parsed, since the vectors may be megabytes."""
+    with suppress(ValueError, AttributeError):
+        found, _ = json.JSONDecoder().raw_decode(text[text.rindex('"usage"') :].partition(":")[2].lstrip())
+        usage = Usage(input_tokens=found.get("prompt_tokens") or found.get("total_tokens"), output_tokens=0)
+        return usage if usage.is_credible else None
+    return None
+
+
+def parse_reply(dialect: Dialect, text: str) -> Response:
+    try:
+        with reading("the reply"):
+            if text.lstrip().startswith("{"):
+                return dialect.read_response(shallow(json.loads(text)))
+            if events := sse.read_events(text):
+                return dialect.read_response(shallow(dialect.read_stream(events)))
+            raise WireError(f"the reply is not JSON: {complaint(text)}")
+    except WireError as failure:
+        error = failure.error
+        code = error.get("code") if isinstance(error, dict) else None
+        status = code if isinstance(code, int) else 200
+        raise Failure(classify(status, json.dumps(error)), _brief(str(failure)), status) from None
+
+
+def complaint(text: str) -> str:
+    try:
+        body = json.loads(text)
+    except (ValueError, RecursionError):
+        return _brief(text) or "(empty)"
+    return _brief(error_text(body.get("error") or body if isinstance(body, dict) else body))
+
+
+def _brief(text: str) -> str:
+    """Some servers echo the request's headers."""
+    return " ".join(redact_complaint(text)[:10_000].split())[:500]

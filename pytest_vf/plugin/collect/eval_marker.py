@@ -1,0 +1,43 @@
+"""Reads `@pytest.mark.vf_eval`."""
+
+from typing import Annotated, Any
+
+import pytest
+from pydantic import ConfigDict, Field, field_validator
+
+from pytest_vf.config.base import Count, Settings, validate
+from pytest_vf.errors import ConfigError
+
+
+class EvalMarker(Settings):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    name: Annotated[str, Field(min_length=1)] | None = None
+    rollouts: Count | None = None
+    min_reward: Annotated[float, Field(ge=0, le=1)] | None = None
+    overlap: bool = False
+    wrong: tuple[type[BaseException], ...] = ()
+    default_recording: str | None = None
+
+    @field_validator("wrong", mode="before")
+    @classmethod
+    def _one_or_more(cls, wrong: Any) -> Any:
+        return (wrong,) if isinstance(wrong, type) else wrong
+
+
+def marker_of(node: Any) -> EvalMarker:
+    """Key by key, the closest marker wins."""
+    keys: dict[str, Any] = {}
+    for mark in node.iter_markers("vf_eval"):
+        if mark.args:
+            raise ConfigError(
+                f"{node.nodeid}: vf_eval takes its arguments by name, as in vf_eval(rollouts=3)."
+            )
+        keys = mark.kwargs | keys
+    return validate(EvalMarker, keys, source=f"{node.nodeid}: vf_eval")
+
+
+def owner_of_floor(item: pytest.Item) -> str:
+    """The function, class or module whose marker gives this test its `min_reward`."""
+    nodes = (node for node, mark in item.iter_markers_with_node("vf_eval") if "min_reward" in mark.kwargs)
+    return next(nodes).nodeid.partition("[")[0]

@@ -1,0 +1,36 @@
+"""The fixtures of an eval test. A project's own fixture of the same name wins, as usual."""
+
+from typing import Any
+
+import pytest
+
+EPISODE = pytest.StashKey[Any]()
+NAMES = ("trace", "score", "judge")
+
+
+@pytest.fixture
+def trace(request: pytest.FixtureRequest) -> Any:
+    """The model calls that the app has made so far in this eval test (pytest-vf)."""
+    return _episode_of(request).episode.traces[0]
+
+
+@pytest.fixture
+def score(request: pytest.FixtureRequest) -> Any:
+    """`score(name, value, reason=None)` records a further reward of this eval test (pytest-vf)."""
+    return _episode_of(request).add_score
+
+
+@pytest.fixture
+def judge(request: pytest.FixtureRequest) -> Any:
+    """The grader of this eval test, for `vf.judges` and `judge.capture()` (pytest-vf)."""
+    return _episode_of(request).judge
+
+
+def _episode_of(request: pytest.FixtureRequest) -> Any:
+    if EPISODE in request.node.stash:
+        return request.node.stash[EPISODE]
+    if request.node.get_closest_marker("vf_eval"):
+        pytest.skip("no episode is being played")  # as under --setup-only
+    pytest.fail(
+        f"The fixture {request.fixturename!r} is for tests marked with @pytest.mark.vf_eval.", pytrace=False
+    )

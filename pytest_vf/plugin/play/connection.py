@@ -1,0 +1,70 @@
+"""This process's worker, and its way to the run: in the same process, or over xdist's channel."""
+
+from collections.abc import Callable, Generator, Iterable
+from queue import SimpleQueue
+from typing import Any
+
+import pytest
+
+from pytest_vf.config.settings import Config
+from pytest_vf.episode.job import Job
+from pytest_vf.plugin import private
+from pytest_vf.plugin.xdist.bridge import channel_of
+from pytest_vf.run.background import BackgroundLoop
+from pytest_vf.run.messages import Stop, decode, encode
+from pytest_vf.run.plan import Plan
+from pytest_vf.run.rescore import Rescore
+from pytest_vf.run.worker import Worker
+
+
+class Connection:
+    def __init__(
+        self,
+        session: pytest.Session,
+        jobs: Iterable[Job],
+        plan: Plan,
+        settings: Config,
+        rescore: Rescore | None,
+    ) -> None:
+        self.plan, self.settings = plan, settings
+        self.inbox: SimpleQueue[Any] = SimpleQueue()
+        """For pytest's thread: episodes that have ended, functions to call, and None to wake it up."""
+        self._attach: Callable[[], None] = lambda: None
+        channel = channel_of(session.config)
+        self.is_remote = channel is not None
+        if channel is None:
+            from pytest_vf.plugin.controller import Controller
+
+            controller = Controller(session, plan, settings)
+            worker = Worker.beside(controller.run, rescore)
+            controller.defer, self._attach = self.inbox.put, lambda: controller.attach(worker.receive)
+        else:
+            worker = Worker(settings, lambda message: channel.send(encode(message)), rescore)
+        worker.check(jobs)
+        worker.shared.let_through = (pytest.skip.Exception, pytest.exit.Exception)
+        worker.errors_may_repeat, worker.on_last_word = True, lambda: self.inbox.put(None)
+        self.worker, self.loop = worker, BackgroundLoop()
+        if channel:
+            private.send_one_at_a_time(channel.gateway)
+            channel.setcallback(lambda data: worker.receive(decode(data)), endmarker=encode(Stop()))
+            channel.send(("plan", plan.model_dump_json()))
+        session.config.pluginmanager.register(self)
+
+    def show_notes(self) -> None:
+        """Call this only while no overlapped episode is in flight."""
+        while not self.inbox.empty():
+            if callable(arrival := self.inbox.get()):
+                arrival()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        if not session.testsfailed or session.config.option.continue_on_collection_errors:
+            self._attach()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self) -> Generator[None]:
+        try:
+            yield  # pytest tears down what is left, which may need the loop
+        finally:
+            self.loop.clean_up(self.worker.close(), lambda: self.worker.is_stalled)
+            self.loop.close()

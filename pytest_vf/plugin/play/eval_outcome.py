@@ -1,0 +1,97 @@
+"""From the phases of an eval test to the ending of its episode, and back to what pytest reports."""
+
+import json
+from typing import Any
+
+import pytest
+from pydantic import ValidationError
+
+from pytest_vf.config.secrets import redact
+from pytest_vf.episode.cases import CaseEpisode, Ending
+from pytest_vf.errors import Fault, Stopped, describe
+from pytest_vf.interception.meter import Abandoned
+from pytest_vf.plugin import private
+from pytest_vf.report.transcript import model_calls
+from pytest_vf.text import clip, printable
+
+_WRONG: tuple[type[BaseException], ...] = (
+    AssertionError,
+    pytest.fail.Exception,
+    json.JSONDecodeError,
+    ValidationError,
+    Stopped,
+)
+_REASON_LENGTH = 2000
+
+
+class EvalOutcome:
+    def __init__(
+        self, episode: CaseEpisode, wrong: tuple[type[BaseException], ...], is_measured: bool
+    ) -> None:
+        """`is_measured` if a gate answers for the test, so that a wrong answer does not fail it."""
+        self.ending: Ending | None = None
+        """None while it has not run, and if it is skipped."""
+        self._episode, self._wrong, self._is_measured = episode, (*_WRONG, *wrong), is_measured
+        self._has_shown_a_fault = False
+
+    def take_in(self, item: pytest.Item, report: Any, call: pytest.CallInfo[None]) -> None:
+        """Changes the report. With subtests there are several calls, and the first failure stands."""
+        error, trouble = call.excinfo.value if call.excinfo else None, self._episode.trouble()
+        is_xfail = hasattr(report, "wasxfail")
+        self._episode.is_xfail |= is_xfail
+        if isinstance(trouble, Abandoned):
+            if call.when != "teardown" or error:
+                report.outcome, report.longrepr = "skipped", (str(item.path), 0, "the run's budget is spent")
+            vars(report).pop("wasxfail", None)
+            report.vf_status = "unplayed"
+            return
+        if call.when == "call" and (report.passed or report.failed or is_xfail):
+            self.ending = self.ending or Ending()
+        if error and (report.failed or (is_xfail and call.when == "call")):
+            self._note(error, call.when, is_xfail)
+        if trouble and not self._has_shown_a_fault and (call.when != "setup" or error):
+            self._fail_for(trouble, report)
+        elif report.failed and error and self.ending and self.ending.fault:
+            report.vf_status = "error"
+        elif report.failed and error:
+            report.vf_status = "unsolved"
+            if self._is_measured:
+                private.forbid_reruns(item)
+                report.outcome, report.longrepr = "passed", None
+        if report.failed:
+            self._add_the_calls(report)
+
+    def _note(self, error: BaseException, when: str, is_xfail: bool) -> None:
+        ending = self.ending or Ending()
+        if when == "call" and (is_xfail or self._is_wrong(error)):
+            message = f"the limit {error} was reached" if isinstance(error, Stopped) else str(error)
+            self.ending = ending._replace(
+                wrong=ending.wrong or clip(message or type(error).__name__, _REASON_LENGTH)
+            )
+        elif ending.fault is None:
+            fault = Fault("task", describe(error)) if not isinstance(error, Fault) else error
+            self.ending = Ending(fault=fault, phase="setup" if when == "setup" else "run")
+
+    def _is_wrong(self, error: BaseException) -> bool:
+        if isinstance(error, BaseExceptionGroup) and not isinstance(error, self._wrong):
+            return all(map(self._is_wrong, error.exceptions))
+        is_timeout = isinstance(error, pytest.fail.Exception) and str(error).startswith("Timeout")
+        return isinstance(error, self._wrong) and not is_timeout
+
+    def _fail_for(self, fault: Fault, report: Any) -> None:
+        self._has_shown_a_fault, text = True, f"{fault.kind} error: {fault}"
+        if hasattr(report.longrepr, "addsection"):
+            report.longrepr.addsection("no score", printable(redact(text)))
+        else:
+            report.longrepr = f"{text}\nThe test has no score, even if the app carried on."
+        report.outcome, report.vf_status = "failed", "error"
+        vars(report).pop("wasxfail", None)
+
+    def _add_the_calls(self, report: Any) -> None:
+        if calls := model_calls(self._episode.episode):
+            if hasattr(report.longrepr, "addsection"):
+                report.longrepr.addsection("model calls", calls)
+            else:
+                report.longrepr = f"{report.longreprtext}\n\n{calls}"
+        if (safe := printable(redact(text := report.longreprtext))) != text:
+            report.longrepr = safe
