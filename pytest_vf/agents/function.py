@@ -16,7 +16,6 @@ from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Request
 from pytest_vf.errors import ConfigError, Fault, suggest
 from pytest_vf.interception.capture.capture import Capture
-from pytest_vf.interception.capture.clients import libraries
 from pytest_vf.records.messages import Message
 from pytest_vf.threads import in_thread, once
 
@@ -47,8 +46,6 @@ class _Function(Harness):
         offered = await self._offered(session, messages, endpoint)
         if "system_prompt" not in self.parameters:
             session.impose_system_prompt()
-        with pipeline.clock.paused():
-            await once(libraries)
         async with AsyncExitStack() as stack:
             if "client" in self.parameters:
                 offered["client"] = await _client(offered["base_url"], offered["api_key"], is_async, stack)

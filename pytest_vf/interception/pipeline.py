@@ -73,7 +73,7 @@ class Pipeline:
         self.imposed_system_prompt: str | None = None
         self.captures_tokens = False
         self.serves_embeddings = False
-        """Over HTTP. Not for a sandbox, which could then spend the user's key on a model of its own choice."""
+        """Over HTTP. Not for a sandbox, which could then spend the user's key on any model."""
         self.screen = Screen()
         self.clock = Clock(limits.timeout, lambda: self.end(Stopped("timeout")))
         self.loop = asyncio.get_running_loop()

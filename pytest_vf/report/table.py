@@ -92,7 +92,7 @@ def _notes(cell: CellSummary) -> Iterator[str]:
     if cell.unanswered:
         scored = count(cell.unanswered, "scored episode")
         yield f"in {scored} not even the first request fitted the context. Check sampling.max_tokens."
-    if cell.answered_by:
+    if cell.answered_by and not cell.model.startswith("replay:"):
         yield (
             ", ".join(f"{' and '.join(by)} replaced {asked}" for asked, by in cell.answered_by.items()) + "."
         )

@@ -46,8 +46,9 @@ async def answer(question):
     return (await client.messages.create(model="small", max_tokens=9, messages={_USER})).content[0].text
 """,
     "requests": f"""
-import os, requests
+import os
 def answer(question):
+    import requests
     return requests.post({_POST}}}).json()["choices"][0]["message"]["content"]
 """,
     "requests stream": f"""
@@ -58,8 +59,9 @@ def answer(question):
     return "".join(choice["delta"].get("content", "") for chunk in chunks for choice in chunk["choices"])
 """,
     "aiohttp": f"""
-import os, aiohttp
+import os
 async def answer(question):
+    import aiohttp
     async with aiohttp.ClientSession() as http, http.post({_POST}}}) as reply:
         return (await reply.json())["choices"][0]["message"]["content"]
 """,

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 from pytest_vf.config import secrets
 from pytest_vf.errors import Fault, Stopped
-from pytest_vf.interception.capture import attribution, clients
 from pytest_vf.interception.capture.attribution import FIXTURE_TASK, OWNER, Owner
 from pytest_vf.interception.capture.observed import Observed
+from pytest_vf.interception.capture.patching import Patches
 from pytest_vf.interception.capture.recognition import AppCall, recognize
 from pytest_vf.interception.capture.served import Served
 from pytest_vf.interception.pipeline import Pipeline
@@ -29,8 +29,6 @@ class Capture:
     """Make it on the episode's event loop."""
 
     _open: ClassVar[list["Capture"]] = []
-    _patched: ClassVar[list[tuple[type, str, Any, Any]]] = []
-    _opening = threading.Lock()
 
     def __init__(
         self, pipeline: Pipeline, *, is_alone: bool, endpoint: tuple[str, str] | None = None
@@ -47,10 +45,8 @@ class Capture:
         self._is_alone, self._endpoint = is_alone, endpoint
         self._loop_thread = threading.current_thread()
         self._callers: set[threading.Thread | asyncio.Task[Any]] = set()
-        with self._opening:
-            if not self._open:
-                self._patch()
-            self._open.append(self)
+        self._open.append(self)
+        _PATCHES.acquire()
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -88,12 +84,11 @@ class Capture:
 
     def close(self) -> None:
         """A fault that stands ends the pipeline."""
-        with self._opening:
-            if self not in self._open:
-                return
+        try:
             self._open.remove(self)
-            if not self._open:
-                self._unpatch()
+        except ValueError:
+            return
+        _PATCHES.release()
         for exchange in list(self.unfinished):
             exchange.abandon()
         if fault := self.fault():
@@ -154,16 +149,5 @@ class Capture:
         is_ours = self.pipeline.must_serve(call.model, call.is_embedding) or reason is not None
         return Served(self, call) if is_ours and (call.request or call.is_embedding) else Observed(self, call)
 
-    def _patch(self) -> None:
-        for cls, name, wrap in (*attribution.PATCHES, *clients.patches(self._intercept)):
-            if not any(entry[:2] == (cls, name) for entry in self._patched):
-                self._patched.append((cls, name, original := vars(cls)[name], wrapper := wrap(original)))
-                setattr(cls, name, wrapper)
 
-    def _unpatch(self) -> None:
-        """One that someone else has wrapped since must stay. It does nothing while no capture is open."""
-        for entry in list(self._patched):
-            cls, name, original, wrapper = entry
-            if vars(cls)[name] is wrapper or vars(cls)[name] is original:
-                setattr(cls, name, original)
-                self._patched.remove(entry)
+_PATCHES = Patches(Capture._intercept)

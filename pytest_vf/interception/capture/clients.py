@@ -7,8 +7,6 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache, partial, wraps
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from pytest_vf.interception.capture.attribution import NO_APP, OWNER, Patch
@@ -19,23 +17,18 @@ from pytest_vf.models.upstream import OWN_CALL
 Intercept = Callable[[str, Mapping[str, str], Callable[[], bytes]], Observed | Served | dict[str, str] | None]
 
 
-@cache
-def libraries() -> dict[str, Any]:
-    """Imported now, since an app may import one only in the middle of an episode."""
-    return {
-        name: import_module(name) for name in ("httpx", "httpx2", "requests", "aiohttp") if find_spec(name)
-    }
+LIBRARIES = ("httpx", "httpx2", "requests", "aiohttp")
 
 
-def patches(intercept: Intercept) -> Iterator[Patch]:
-    for name, library in libraries().items():
-        if name == "requests":
-            yield library.Session, "send", partial(_requests_send, library, intercept)
-        elif name == "aiohttp":
-            yield library.ClientSession, "_request", partial(_aiohttp_request, library, intercept)
-        else:
-            yield library.Client, "send", partial(_httpx_send, library, intercept)
-            yield library.AsyncClient, "send", partial(_httpx_send_later, library, intercept)
+def patches(name: str, library: Any, intercept: Intercept) -> list[Patch]:
+    if name == "requests":
+        return [(library.Session, "send", partial(_requests_send, library, intercept))]
+    if name == "aiohttp":
+        return [(library.ClientSession, "_request", partial(_aiohttp_request, library, intercept))]
+    return [
+        (library.Client, "send", partial(_httpx_send, library, intercept)),
+        (library.AsyncClient, "send", partial(_httpx_send_later, library, intercept)),
+    ]
 
 
 @contextmanager

@@ -11,7 +11,6 @@ import pytest
 from pytest_vf.episode.cases import CaseEpisode
 from pytest_vf.episode.job import Job
 from pytest_vf.episode.play import Outcome
-from pytest_vf.interception.capture.clients import libraries
 from pytest_vf.plugin import private
 from pytest_vf.plugin.collect.eval_marker import marker_of
 from pytest_vf.plugin.eval_fixtures import EPISODE
@@ -36,7 +35,6 @@ class InlineRunner:
         self._jobs, self._connection = jobs, connection
         self._open: dict[pytest.Item, OpenTest] = {}
         self._scored: set[pytest.Item] = set()
-        libraries()
         config.pluginmanager.register(self)
 
     def open(self, item: pytest.Item) -> CaseEpisode:
