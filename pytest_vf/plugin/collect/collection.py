@@ -79,6 +79,8 @@ class Collection:
     def repeat(self, metafunc: pytest.Metafunc) -> None:
         try:
             eval_tests.repeat(metafunc, self._axes)
+            if marker_of(metafunc.definition).overlap:
+                garbage.before_collecting(self._config)
         except (ConfigError, DataError) as error:
             self._problem = self._problem or str(error)
 
@@ -142,8 +144,7 @@ class Collection:
             if (channel := channel_of(self._config)) is None:
                 raise pytest.UsageError(printable(str(error))) from None
             channel.send(("refused", printable(str(error))))
-        if self._items:
-            garbage.after_collecting()
+        garbage.after_collecting()
 
     def _plan(self, session: pytest.Session) -> None:
         config, option = self._config, self._config.option

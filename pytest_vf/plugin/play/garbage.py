@@ -27,5 +27,6 @@ def before_collecting(config: pytest.Config) -> None:
 
 
 def after_collecting() -> None:
-    gc.freeze()
-    gc.set_threshold(*_WHILE_PLAYING)
+    if gc.get_threshold() == _WHILE_COLLECTING:
+        gc.freeze()
+        gc.set_threshold(*_WHILE_PLAYING)

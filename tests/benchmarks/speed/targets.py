@@ -20,7 +20,7 @@ TURNS = """
 SUITE = """
 import pytest
 @pytest.mark.vf_eval(rollouts=3, overlap=True)
-@pytest.mark.parametrize("question", map(str, range(40)))
+@pytest.mark.parametrize("question", [str(number) for number in range(40)])
 def test_it(question):
     assert answer(question) == question
 """
