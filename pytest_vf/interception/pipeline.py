@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pytest_vf.config.settings import Limits, Price, Sampling
 from pytest_vf.dialects.base import Request, Response
 from pytest_vf.errors import Fault, Stopped
+from pytest_vf.interception.counting import CHARACTERS_PER_TOKEN, has_credible_usage, tokens_of
 from pytest_vf.interception.meter import Abandoned, Meter
 from pytest_vf.interception.screen import Screen
 from pytest_vf.models.providers import Endpoint
@@ -21,7 +22,6 @@ from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.trace import Call, Trace, Usage
 from pytest_vf.timing.clock import Clock
 
-_CHARACTERS_PER_TOKEN = 4
 _NO_SAMPLING = Sampling()
 _NO_TOKENS = (
     "did not give an id and a logprob for each token. capture_tokens needs chat completions "
@@ -137,7 +137,7 @@ class Pipeline:
         self, requested: str, model: str, ending: str, usage: Usage | None, size: int, seconds: float
     ) -> None:
         """An embedding, or a stream that its app left. `size` is the request's, in characters."""
-        tokens = usage.input_tokens if usage else size // _CHARACTERS_PER_TOKEN + 1
+        tokens = usage.input_tokens if usage else size // CHARACTERS_PER_TOKEN + 1
         self._meter.count(model, tokens, usage.cost if usage else None)
         names: Json = {"requested_model": requested, "model": model}
         self._add(
@@ -306,7 +306,7 @@ class Pipeline:
             trace.calls.append(call)
 
     def _counted(self, request: Request, response: Response, model: str) -> Response:
-        if response.usage and not _has_credible_usage(response):
+        if response.usage and not has_credible_usage(response):
             response = replace(response, usage=None)
         with self._lock:
             self._tokens += (tokens := tokens_of(request, response))
@@ -315,25 +315,7 @@ class Pipeline:
         return response
 
 
-def _has_credible_usage(response: Response) -> bool:
-    usage, message = response.usage, response.message
-    has_content = bool(message.text or message.tool_calls)
-    return usage is not None and usage.is_credible and (usage.output_tokens > 0 or not has_content)
-
-
-def tokens_of(request: Request, response: Response) -> int:
-    """Limits and budgets must bind even where the provider counts nothing."""
-    if (usage := response.usage) and _has_credible_usage(response):
-        return usage.input_tokens + usage.output_tokens
-    return estimate_tokens([*request.messages, response.message])
-
-
 def _with_message(response: Response, message: Message) -> Response:
     ending = "tool_calls" if message.tool_calls else "stop"
     reason = ending if response.finish_reason in ("stop", "tool_calls") else response.finish_reason
     return replace(response, message=message, finish_reason=reason, native=None)
-
-
-def estimate_tokens(messages: list[Message]) -> int:
-    size = sum(len(m.text) + sum(len(call.arguments) for call in m.tool_calls) for m in messages)
-    return size // _CHARACTERS_PER_TOKEN + 1

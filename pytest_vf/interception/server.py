@@ -17,8 +17,9 @@ from aiohttp import web
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import RELAYED_HEADERS, Dialect, Request, WireError, reading
 from pytest_vf.errors import Fault, Stopped
+from pytest_vf.interception.counting import estimate_tokens
 from pytest_vf.interception.meter import Abandoned
-from pytest_vf.interception.pipeline import Pipeline, estimate_tokens
+from pytest_vf.interception.pipeline import Pipeline
 from pytest_vf.interception.toolbox import Toolbox
 from pytest_vf.records.jsonl import shallow
 from pytest_vf.records.messages import Json, Message, ToolCall

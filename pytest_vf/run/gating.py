@@ -57,7 +57,8 @@ class Gating:
         hashes, old, rules = self._tasks[cell.cell], self._old.get(cell.cell), cell.rules
         paired = comparable(old, hashes, rules.gate.allow_changed) if old else {}
         floored = hashes if rules.min_reward is not None else [task for f in cell.floors for task in f.tasks]
-        return set() if rules.strict else {*paired, *floored} - set(cell.strict_tasks)
+        cannot_judge = cell.partial and not cell.chosen  # as when one case is run by its node id
+        return set() if rules.strict or cannot_judge else {*paired, *floored} - set(cell.strict_tasks)
 
     def is_decided(self, cell: Cell) -> bool:
         return cell in self._early and self._early[cell].decided

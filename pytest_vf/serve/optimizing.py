@@ -13,7 +13,7 @@ from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects.base import Request
 from pytest_vf.errors import ConfigError, Fault
 from pytest_vf.grading.judges import text_of
-from pytest_vf.interception.pipeline import tokens_of
+from pytest_vf.interception.counting import tokens_of
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.messages import Json, Message

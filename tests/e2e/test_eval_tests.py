@@ -377,3 +377,13 @@ def test_the_docs_examples(project, app):
     run = project.run("--vf-set=agents.judge.model=openai:grader")
     assert [cell["mean"] for cell in run.summary["cells"]] == [1, 1]
     assert json.loads((run.folder / "config.json").read_text())["cells"][0]["floors"][0]["limit"] == 0.9
+
+
+def test_the_command_that_reruns_a_lost_case_shows_its_failure(project, app):
+    write_cases(project, marker="min_reward=0.5, rollouts=2")
+    project.echoes(1)  # which has no model, and is skipped beside other tests
+    project.run("--vf-out=old")
+    app.script = lambda call: "no" if call.prompt == "3" else call.prompt
+    command = project.run("test_it.py", "--vf-baseline=old").command("to rerun one:")
+    out = project.run(*command, code=1).out
+    assert ("assert 'no' == '3'" in out, "INCOMPLETE" in out) == (True, False)

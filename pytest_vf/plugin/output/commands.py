@@ -15,7 +15,8 @@ from pytest_vf.config.settings import Variant
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import scope
 from pytest_vf.plugin.collect.markers import marked_axes
-from pytest_vf.run.plan import Origin
+from pytest_vf.records.episode import TEST_HARNESS
+from pytest_vf.run.plan import Origin, PlannedCell
 
 _TURNED_OFF = {"baseline": "", "min_reward": "", "early_stop": "false", "out": ""}
 
@@ -46,7 +47,7 @@ def with_flags(config: pytest.Config, *flags: str) -> str:
     return join(["pytest", *selection(config), *flags])
 
 
-def rerun(config: pytest.Config, nodeid: str, model: str) -> str:
+def rerun(config: pytest.Config, nodeid: str, cell: PlannedCell) -> str:
     """Plays one episode as this run did, with no gate."""
     layers = options.layers(config)
     given = without_rules(merge(layers.inherited, layers.flags))
@@ -61,9 +62,15 @@ def rerun(config: pytest.Config, nodeid: str, model: str) -> str:
     flags += [
         options.spelled(key, off) for key, off in _TURNED_OFF.items() if any(t.get(key) for t in tables)
     ]
+    if cell.harness == TEST_HARNESS:  # its id names an axis only if that has several values
+        settings = layers.resolve()
+        flags += [options.spelled("variant", name) for name in settings.variant] + [
+            "--vf-min-reward="
+        ] * bool(cell.floors)
+    models = layers.resolve().model if cell.harness == TEST_HARNESS else [cell.model]
     path, _, name = nodeid.partition("::")
     path = os.path.relpath(config.rootpath / path, config.invocation_params.dir)
-    return join(["pytest", f"{path}::{name}", f"--vf-model={model}", *flags])
+    return join(["pytest", f"{path}::{name}", *(f"--vf-model={model}" for model in models), *flags])
 
 
 def _flattened(table: Table, prefix: str = "") -> Iterator[tuple[str, str]]:

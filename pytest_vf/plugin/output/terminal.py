@@ -144,5 +144,5 @@ class Terminal:
                 name for name, e in plan.items.items() if (plan.cells[e.cell].cell, e.task) == worst
             )
             self._out.write_line(
-                f"  to rerun one: {one_line(commands.rerun(self._config, nodeid, gate.model))}"
+                f"  to rerun one: {one_line(commands.rerun(self._config, nodeid, plan.cells[plan.items[nodeid].cell]))}"
             )

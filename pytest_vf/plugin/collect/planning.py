@@ -1,0 +1,129 @@
+"""From the items that pytest has selected to a plan, and to the runners that will play it."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import pytest
+
+from pytest_vf.episode.job import Job, ResolvedCell
+from pytest_vf.errors import ConfigError
+from pytest_vf.formats.base import Format
+from pytest_vf.plugin.collect import scope
+from pytest_vf.plugin.collect.eval_marker import marker_of
+from pytest_vf.plugin.collect.eval_tests import EvalTests
+from pytest_vf.plugin.collect.items import job_of
+from pytest_vf.plugin.collect.uncollected import Uncollected
+from pytest_vf.plugin.output import commands
+from pytest_vf.plugin.play.connection import Connection
+from pytest_vf.plugin.play.inline import InlineRunner
+from pytest_vf.plugin.play.overlapped import OverlappedRunner
+from pytest_vf.plugin.play.pending_test import refuse_if_unfit
+from pytest_vf.plugin.xdist.bridge import NO_EPISODES, channel_of, done_at_start
+from pytest_vf.records.episode import TEST_HARNESS
+from pytest_vf.records.scope import BY_PATH, UNEXCUSED, Scope
+from pytest_vf.run.axes import Axes
+from pytest_vf.run.planning import Selection, in_order_of_play, make_plan
+
+_UNTELLING = {"vf", "parametrize", "usefixtures"}
+Jobs = Mapping[pytest.Item, Job]
+
+
+def plan_and_start(
+    session: pytest.Session,
+    axes: Axes,
+    episodes: list[pytest.Item],
+    tests: EvalTests,
+    uncollected: Uncollected,
+) -> None:
+    """`episodes` has every item of a taskset that was collected, selected or not."""
+    config, option = session.config, session.config.option
+    offered = {item: job for item in episodes if (job := job_of(item))} | _offer_tests(session, axes, tests)
+    jobs = {item: job for item in session.items if (job := job_of(item) or offered.get(item))}
+    # A taskset that failed to load may be the one that a key is meant for.
+    notes = axes.stray_keys() if jobs and not session.testsfailed else []
+    if option.collectonly or option.setuponly or option.setupplan or option.show_fixtures_per_test:
+        return
+    selection = _selection(session, axes, offered, jobs, uncollected)
+    plan, rescore = make_plan(axes, selection, commands.origin(config))
+    plan.notes += notes
+    if not axes.config.validating:
+        uncollected.add_to(plan.unjudged, axes, selection.scope)
+    for item in jobs:
+        if reason := plan.skipped.get(item.nodeid):
+            item.add_marker(pytest.mark.skip(reason=reason))
+    due = plan.items.keys() - set(plan.done)
+    _deselect(session, [item for item in jobs if item.nodeid not in due and item.nodeid not in plan.skipped])
+    if plan.items:
+        jobs = {item: job for item, job in jobs.items() if item.nodeid in due}
+        _start(session, jobs, Connection(session, jobs.values(), plan, axes.config, rescore))
+    elif channel := channel_of(config):
+        channel.send(("no episodes", plan.model_dump_json()))
+    elif no_episodes := config.pluginmanager.getplugin(NO_EPISODES):
+        no_episodes.plan = plan
+
+
+def _offer_tests(session: pytest.Session, axes: Axes, tests: EvalTests) -> dict[pytest.Item, Job]:
+    selected = [item for item in session.items if item.nodeid in tests.items]
+    if axes.config.validating:
+        for item in selected:
+            item.add_marker(pytest.mark.skip(reason="--vf-validate checks tasksets, and not eval tests"))
+        return {}
+    if selected and (run := axes.config.rescore):
+        raise ConfigError(
+            "An eval test cannot be rescored, since its checks run with the app. "
+            f"Run it on the recorded replies with --vf-model=replay:{run}, or leave it out with -m 'not vf_eval'."
+        )
+    if not (jobs := tests.offer(axes)):
+        return {}
+    _deselect(session, [item for item in selected if item not in jobs])
+    by_name = {item.nodeid: item for item in selected if item in jobs}
+    for item in by_name.values():
+        if marker_of(item).overlap:
+            refuse_if_unfit(item)
+    order = iter(in_order_of_play({name: jobs[item] for name, item in by_name.items()}, axes))
+    session.items[:] = [by_name[next(order)] if item in jobs else item for item in session.items]
+    return jobs
+
+
+def _selection(
+    session: pytest.Session, axes: Axes, offered: Jobs, jobs: Jobs, others: Uncollected
+) -> Selection:
+    config = session.config
+    # With no taskset under them, `testpaths` are how a project runs its ordinary tests.
+    selected = Scope(paths=scope.paths_of(config, with_testpaths=not axes.offered))
+    reasons: dict[Job, str] = {}
+    marks: dict[ResolvedCell, set[str]] = defaultdict(set)
+    for item, job in offered.items():
+        by = None if item in jobs else reasons.setdefault(job, scope.why_left_out(item, selected))
+        if by in (None, UNEXCUSED):
+            marks[job.resolved].update(mark.name for mark in item.iter_markers())
+
+    def why_left_out(job: Job) -> str:
+        if job in reasons or not isinstance(taskset := job.resolved.taskset, Format):
+            return reasons.get(job, UNEXCUSED)
+        return UNEXCUSED if selected.holds(scope.place_of(config, taskset.location)) else BY_PATH
+
+    tasksets = (resolved for resolved in marks if resolved.cell.harness != TEST_HARNESS)
+    return Selection(
+        {item.nodeid: job for item, job in jobs.items()},
+        strict={resolved for resolved in tasksets if "vf_strict" in marks[resolved]},
+        scope=selected,
+        why_left_out=why_left_out,
+        excuse_for=lambda name: others.excuse_for(name, selected),
+        marks={resolved: names - _UNTELLING for resolved, names in marks.items()},
+        has_other_tests=not all(map(job_of, session.items)),
+        done=done_at_start(config),
+    )
+
+
+def _start(session: pytest.Session, jobs: Jobs, link: Connection) -> None:
+    tests = {item: job for item, job in jobs.items() if not job_of(item)}
+    inline = InlineRunner(session.config, tests, link) if tests else None
+    if overlapped := {item: job for item, job in jobs.items() if job_of(item) or marker_of(item).overlap}:
+        OverlappedRunner(session, overlapped, link, inline)
+
+
+def _deselect(session: pytest.Session, items: list[pytest.Item]) -> None:
+    if left_out := set(items):
+        session.config.hook.pytest_deselected(items=items)
+        session.items[:] = [item for item in session.items if item not in left_out]
