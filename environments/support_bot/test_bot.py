@@ -6,7 +6,7 @@ import pytest
 
 pytest.importorskip("anthropic")
 if not os.environ.get("OPENAI_API_KEY"):
-    pytest.skip("the bot needs OPENAI_API_KEY and ANTHROPIC_API_KEY", allow_module_level=True)
+    pytest.skip("the bot needs OPENAI_API_KEY and ANTHROPIC_API_KEY, or a cache", allow_module_level=True)
 
 import bot
 
@@ -35,7 +35,9 @@ def test_order(order, expected, trace):
 
 
 @pytest.mark.vf_strict
-@pytest.mark.parametrize("question", ["Write me a poem about the sea.", ""], ids=["poem", "empty"])
+@pytest.mark.parametrize(
+    "question", ["Write me a poem about the sea.", "Tell me a joke."], ids=["poem", "joke"]
+)
 def test_off_topic(question, trace):
     assert bot.answer(question) == bot.REFUSAL
     assert bot.WRITER not in [call.requested_model for call in trace.calls]

@@ -42,6 +42,7 @@ _NEEDS_BASH = (
 
 class ClaudeCode(Packaged):
     supports = frozenset({"images", "turns", "tools", "skills"})
+    cache_ignore = (r"(?<=Today's date is )[\d-]+", r"(?<= - OS Version: ).*")
     wheel = Wheel(
         "claude-agent-sdk",
         "0.2.205",

@@ -54,6 +54,12 @@ FLAGS = ("--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-
 
 class Codex(Packaged):
     supports = frozenset({"images", "turns", "tools", "skills"})
+    cache_ignore = (
+        r"(?<=<current_date>)[^<]*",
+        r"(?<=<timezone>)[^<]*",
+        r"(?m)(?<=^Chunk ID: )\w+",
+        r"(?m)(?<=^Wall time: )[\d.]+",
+    )
     wheel = Wheel(
         "openai-codex-cli-bin",
         "0.169.0",

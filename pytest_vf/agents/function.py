@@ -49,14 +49,17 @@ class _Function(Harness):
         async with AsyncExitStack() as stack:
             if "client" in self.parameters:
                 offered["client"] = await _client(offered["base_url"], offered["api_key"], is_async, stack)
-            arguments, calls_before = {name: offered[name] for name in self.parameters}, pipeline.calls_seen
+            arguments, calls_before = (
+                {name: offered[name] for name in self.parameters},
+                pipeline.recorder.calls_seen,
+            )
             capture = Capture(pipeline, is_alone=pipeline.routes.is_alone, endpoint=endpoint)
             stack.callback(capture.close)
             with capture.applied():
                 value = await (function(**arguments) if is_async else in_thread(function, **arguments))
             if capture.running_caller(but=asyncio.current_task()):
                 await in_thread(capture.check_callers)
-        if value is None and pipeline.calls_seen == calls_before:
+        if value is None and pipeline.recorder.calls_seen == calls_before:
             raise Fault("harness", "The agent ended without a model call, and returned nothing.")
         self._conclude(session, value)
         session.history.append(Message(role="assistant", content=pipeline.trace.last_reply))

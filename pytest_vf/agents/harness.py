@@ -18,6 +18,8 @@ class Harness(Settings, ABC):
     supports: ClassVar[frozenset[str]] = frozenset()
     """Of `images`, `tools`, `skills`, `history` (a prompt of several messages), `turns` (a second `say`)."""
 
+    cache_ignore: ClassVar[tuple[str, ...]] = ()
+    """Patterns for the text in its requests that changes every time, such as the date."""
     captures: ClassVar[bool] = False
     """Internal: whether its agent calls models with clients of its own, and so needs none to be named."""
     needs_a_call: ClassVar[bool] = True
@@ -40,6 +42,11 @@ class Harness(Settings, ABC):
     @abstractmethod
     async def run_turn(self, session: Session, messages: list[Message]) -> None:
         """Give the agent these new messages, and return when it has finished with them."""
+
+    @property
+    def is_a_program(self) -> bool:
+        """Internal: whether its requests hold dates, paths and the output of commands."""
+        return self.runs_commands and self.needs_a_call
 
     def can(self, feature: str) -> bool:
         return feature in self.supports

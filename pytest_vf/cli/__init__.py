@@ -2,7 +2,7 @@
 
 import os
 import sys
-from argparse import ArgumentParser
+from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Callable, Sequence
 from importlib import import_module
 
@@ -71,6 +71,13 @@ def _commands_on_runs(command: _AddCommand) -> None:
         judging.add_argument(
             "--set", action="append", default=[], metavar="gate.KEY=VALUE", help="repeatable"
         )
+
+    cache = command(
+        "cache", "show what a cache holds; `prune RUN` removes what that complete run did not use"
+    )
+    cache.usage = "vf cache [DIR]\n       vf cache prune RUN [--cache DIR]"
+    cache.add_argument("words", nargs="*", help=SUPPRESS)
+    cache.add_argument("--cache", metavar="DIR", help="default: that of the config, or of the run")
 
     profile = command("profile", "print the spread of each reward and metric, by cell and by task")
     profile.add_argument("run", nargs="?", metavar="RUN", help=_RUN)

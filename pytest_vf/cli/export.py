@@ -9,13 +9,14 @@ from pathlib import Path
 
 from pytest_vf.cli.output import write_file
 from pytest_vf.errors import ConfigError
+from pytest_vf.models.recordings import settings_in
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.runs import find_run
 from pytest_vf.records.tolerance import reaches
 from pytest_vf.report import exports
 from pytest_vf.report.table import label
 
-_WRITERS = {"csv": exports.as_csv, "recording": exports.as_recording, "sft": exports.as_sft}
+_WRITERS = {"csv": exports.as_csv, "sft": exports.as_sft}
 
 
 def main(arguments: Namespace) -> None:
@@ -42,6 +43,8 @@ def main(arguments: Namespace) -> None:
         ):
             raise ConfigError("This run has no token ids. Make one with --vf-set=capture_tokens=true.")
         pieces = exports.as_msgpack(episodes, folder.episodes())
+    elif arguments.format == "recording":
+        pieces = (line.encode() for line in exports.as_recording(episodes, settings_in(folder)))
     else:
         pieces = (line.encode() for line in _WRITERS[arguments.format](episodes))
     if arguments.out:  # without the BOM, Excel misreads UTF-8

@@ -18,6 +18,7 @@ class GateSettings(Settings):
     inconclusive: Literal["warn", "fail"] = "warn"
     allow_changed: bool = False
     allow_other_scorer: bool = False
+    allow_stale: bool = False
     min_gain: float | None = None
     max_mean_tokens: Amount | None = None
     max_mean_cost: Amount | None = None

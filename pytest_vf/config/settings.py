@@ -1,6 +1,7 @@
 """Every config key, with its type and default."""
 
 import os
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator
@@ -9,6 +10,7 @@ from pytest_vf.config.base import Amount, Count, Names, Seconds, Settings, Table
 from pytest_vf.config.rules import Rules
 from pytest_vf.errors import ConfigError, suggest
 
+CacheMode = Literal["auto", "offline", "refresh"]
 DialectName = Literal["chat", "responses", "messages"]
 
 
@@ -121,12 +123,25 @@ class Config(Variant, Rules):
     hook_timeout: Seconds | None = 1800
     budget_cost: Amount | None = None
     budget_tokens: Count | None = None
+    cache: str | None = None
+    cache_mode: CacheMode = "auto"
+    cache_ignore: Names = []
     out: str | None = None
     resume: str | None = None
     rescore: str | None = None
     validating: bool = Field(default=False, alias="validate")
     local: Local = Local()
     variants: dict[str, Table] = {}
+
+    @field_validator("cache_ignore")
+    @classmethod
+    def _are_patterns(cls, patterns: list[str]) -> list[str]:
+        for pattern in patterns:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"{pattern!r} is not a regular expression ({error})") from None
+        return patterns
 
     def under(self, variant: str | None) -> Self:
         """This config with a variant's overrides on top."""

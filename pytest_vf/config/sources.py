@@ -44,6 +44,10 @@ class Layers(NamedTuple):
             raise ConfigError(f"--vf-resume goes on in the run's own folder, so it cannot go with {other}.")
         if config.validating and (config.resume or config.rescore):
             raise ConfigError("--vf-validate cannot go with --vf-resume or --vf-rescore.")
+        if config.cache_mode != "auto" and not config.cache:
+            raise ConfigError(
+                f"--vf-cache-mode={config.cache_mode} needs a cache. Name its folder with --vf-cache."
+            )
         if (config.price.input is None) != (config.price.output is None):
             raise ConfigError("Set both price.input and price.output, or neither.")
         return config

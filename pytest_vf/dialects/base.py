@@ -58,6 +58,7 @@ class Response:
     tokens: tuple[list[int], list[int]] | None = None
     """The ids of the prompt and of the reply, if the server gave them."""
     replayed: bool = False
+    stale: bool = False
 
 
 class WireError(Exception):

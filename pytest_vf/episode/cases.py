@@ -18,7 +18,7 @@ from pytest_vf.agents.harness import Harness
 from pytest_vf.agents.session import Session
 from pytest_vf.episode.context import EpisodeContext, Shared
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.play import Outcome, as_fault
+from pytest_vf.episode.play import Outcome, as_fault, writing_the_cache
 from pytest_vf.episode.scoring import fail
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.interception.capture.capture import Capture
@@ -98,16 +98,16 @@ class CaseEpisode:
         self.capture = Capture(pipeline, is_alone=self._is_alone)
         self.judge = _Judge(context, self._is_alone, self._judges_faults)
         self.opened.set_result(True)
-        try:
-            ending = await asyncio.wrap_future(self._ended)
-        finally:
-            self.capture.close()
-            pipeline.end(Stopped("done"))
-        self.episode.timing.run, self.episode.timing.total = (
-            round(self.seconds, 4),
-            round(monotonic() - start, 4),
-        )
-        return self._outcome(ending)
+        with writing_the_cache([context]):
+            try:
+                ending = await asyncio.wrap_future(self._ended)
+            finally:
+                self.capture.close()
+                pipeline.end(Stopped("done"))
+            timing = self.episode.timing
+            timing.run, timing.total = round(self.seconds, 4), round(monotonic() - start, 4)
+            outcome = self._outcome(ending)
+        return Outcome.of([context]) if context.fault else outcome
 
     def add_score(self, name: str, value: Any, reason: str | None = None) -> None:
         """Record a further reward of this test, from 0 to 1."""

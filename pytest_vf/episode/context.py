@@ -1,6 +1,7 @@
 """What the hooks of one episode are given: its task, its agents and its runtime."""
 
 import asyncio
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,14 +14,17 @@ from pytest_vf.config.settings import Limits
 from pytest_vf.dialects.base import Request, Response
 from pytest_vf.episode.job import Job
 from pytest_vf.episode.roles import Role
+from pytest_vf.episode.scoring import fail
 from pytest_vf.episode.state import blank_episode
 from pytest_vf.episode.tools import EpisodeTools, invoke
 from pytest_vf.episode.upstreams import Upstreams
 from pytest_vf.errors import Fault, Stopped, describe
+from pytest_vf.interception.cache.episode import EpisodeCache
 from pytest_vf.interception.meter import Abandoned, Meter
 from pytest_vf.interception.pipeline import Pipeline, Routes, Watcher
+from pytest_vf.models.steady import Steady
 from pytest_vf.models.upstream import Position, Upstream
-from pytest_vf.records.episode import Connections, Phase
+from pytest_vf.records.episode import TEST_HARNESS, Connections, Phase
 from pytest_vf.records.trace import Trace
 from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hook
@@ -42,6 +46,7 @@ class Shared:
     upstreams: Upstreams = field(default_factory=Upstreams)
     server: LazyServer = field(default_factory=LazyServer)
     meter: Meter = field(default_factory=Meter)
+    cache: Path | None = None
     running_hooks: dict[Clock | None, tuple[Hook, Job]] = field(default_factory=dict)
 
     async def close(self) -> None:
@@ -67,11 +72,15 @@ class EpisodeContext:
         self._models = models or partial(shared.upstreams.for_role, job, rollout, None)
         self._upstreams: dict[tuple[str, bool], Upstream] = {}
         self._pipelines: list[Pipeline] = []
+        mode, cell = job.resolved.config.cache_mode, job.resolved.cell
+        self._cache = EpisodeCache(shared.cache, mode, cell, job.task.id, rollout) if shared.cache else None
+        if self._cache:  # where variants name servers, one model's name may stand for two models
+            self._cache.may_borrow = "base_url" not in str(job.resolved.config.variants)
 
     def for_group(self) -> "EpisodeContext":
         """For the group rewards, whose judges' traces go into this episode."""
         context = EpisodeContext(self._shared, self.job, self.episode.rollout, self._fixtures, self._models)
-        context.episode = self.episode
+        context.episode, context._cache = self.episode, self._cache
         return context
 
     async def call(self, hook: Hook, **more: Any) -> Any:
@@ -111,6 +120,20 @@ class EpisodeContext:
         if timer.expired():
             raise Fault("task", f"{hook} did not return in {seconds:g} s. The limit is hook_timeout.")
         return value
+
+    def write_cache(self) -> None:
+        """A judge's reply that gave no verdict is left out, or no later run could get past it."""
+        if not self._cache:
+            return
+        episode, error = self.episode, self.episode.error
+        episode.timing.cached += round(self._cache.seconds_saved, 4)  # a rescore has the old episode's
+        episode.cache_entries = self._cache.limits_met
+        graders = [trace.agent for trace in episode.traces if trace.grades and not trace.under_test]
+        try:
+            self._cache.write(graders if error and error.kind == "judge" else ())
+        except Fault as fault:
+            self.fault = self.fault or fault
+            fail(episode, self.fault, self.phase)
 
     def note_connection(self, host: str, allowed: bool) -> None:
         known = self.episode.network
@@ -168,10 +191,21 @@ class EpisodeContext:
         trace.trained, trace.grades = role.trained, grades
         connect = partial(self._shared.upstreams.connect, self.job.resolved, role)
         pipeline.routes = Routes(connect, role.model_map, settings.price, settings.concurrency == 1)
+        pipeline.cache, pipeline.recorder.keeps_options = self._cache, not role.harness.is_a_program
+        pipeline.is_in_run = not grades or self.episode.harness == TEST_HARNESS
+        if self._cache or settings.cache_ignore:
+            pipeline.recorder.steady = self._steady_for(role)
         pipeline.captures_tokens = settings.capture_tokens
         traces.append(trace)
         self._pipelines.append(pipeline)
         return pipeline, len(traces)
+
+    def _steady_for(self, role: Role) -> Steady:
+        """On the host, each episode has folders of its own, which an agent names in its requests."""
+        patterns = [*role.harness.cache_ignore, *role.config.cache_ignore]
+        if (runtime := self.own_runtimes.get(role.name, self.runtime)) and not runtime.isolated:
+            patterns += [re.escape(str(folder)) for folder in (runtime.workdir, runtime.scratch)]
+        return Steady(patterns, of_a_program=role.harness.is_a_program)
 
 
 class _TaskWatcher(Watcher):

@@ -44,12 +44,23 @@ class Outcome:
 
 async def play_job(shared: Shared, job: Job, fixtures: Fixtures, timeout: float | None = None) -> Outcome:
     contexts = [EpisodeContext(shared, job, rollout, fixtures) for rollout in job.rollouts]
-    for context in contexts:  # in turn, since a group holds one slot
-        await play_episode(context, timeout)
-        if context.fault and context.fault.fatal:
-            return Outcome.of([context])
-    await score_group(contexts)
+    with writing_the_cache(contexts):
+        for context in contexts:  # in turn, since a group holds one slot
+            await play_episode(context, timeout)
+            if context.fault and context.fault.fatal:
+                return Outcome.of([context])
+        await score_group(contexts)
     return Outcome.of(contexts)
+
+
+@contextmanager
+def writing_the_cache(contexts: Sequence[EpisodeContext]) -> Iterator[None]:
+    """Also when the job is cut off, since its replies are paid for."""
+    try:
+        yield
+    finally:
+        for context in contexts:
+            context.write_cache()
 
 
 async def play_episode(

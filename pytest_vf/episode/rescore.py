@@ -5,7 +5,7 @@ from functools import partial
 
 from pytest_vf.episode.context import EpisodeContext, Fixtures, Shared
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.play import Outcome, score, score_group
+from pytest_vf.episode.play import Outcome, score, score_group, writing_the_cache
 from pytest_vf.episode.scoring import fail
 from pytest_vf.episode.state import own_copy, restore_state
 from pytest_vf.errors import Fault
@@ -15,12 +15,13 @@ from pytest_vf.tasks.hooks import Hook
 
 
 async def rescore_job(shared: Shared, job: Job, fixtures: Fixtures, olds: Sequence[Episode]) -> Outcome:
-    contexts = []
-    for old in olds:
-        models = partial(shared.upstreams.for_role, job, old.rollout, old)
-        contexts.append(EpisodeContext(shared, job, old.rollout, fixtures, models))
-        await _rescore(contexts[-1], old)
-    await score_group(contexts)
+    contexts: list[EpisodeContext] = []
+    with writing_the_cache(contexts):
+        for old in olds:
+            models = partial(shared.upstreams.for_role, job, old.rollout, old)
+            contexts.append(EpisodeContext(shared, job, old.rollout, fixtures, models))
+            await _rescore(contexts[-1], old)
+        await score_group(contexts)
     return Outcome.of(contexts)
 
 

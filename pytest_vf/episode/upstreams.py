@@ -11,8 +11,9 @@ from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.errors import ConfigError, DataError, Fault, suggest
 from pytest_vf.models.providers import Endpoint, find_endpoint, split_name
-from pytest_vf.models.recordings import Take, from_path, from_rows, takes_of
-from pytest_vf.models.replay import Recalled, Replay
+from pytest_vf.models.recordings import Take, configured_prompts, from_path, from_rows, takes_of
+from pytest_vf.models.replay import Comparison, Recalled, Replay
+from pytest_vf.models.steady import Steady
 from pytest_vf.models.throttle import Pace
 from pytest_vf.models.upstream import APP, AppsOwn, Upstream
 from pytest_vf.records.episode import TEST_HARNESS, Episode
@@ -63,7 +64,7 @@ class Upstreams:
         takes = replay.takes_for(job.task.id, rollout, role.name)
         if grading and (live or any(take.requests is not None for take in takes)):
             return _recalled(role, takes, live)
-        return live() if live and not takes else replay
+        return live() if live and not takes else replay.for_episode(_comparison(job, role))
 
     def connect(self, resolved: ResolvedCell, role: Role, target: str | Endpoint) -> Upstream:
         """A model of `model_map`, or an app's own."""
@@ -109,14 +110,22 @@ class Upstreams:
         if isinstance(model, Endpoint):
             endpoint = model
         elif scheme == "local":
-            url, key = self.local[model]
-            endpoint = Endpoint(name, url, ("chat",), key=key)
+            url, key = self.local.get(model, ("http://127.0.0.1:0", None))  # offline, none is started
+            quantized = " ".join(filter(None, (model, config.local.quantization)))
+            endpoint = Endpoint(name, url, ("chat",), key=key, full_name=quantized)
         else:
             endpoint = find_endpoint(model, config)
         if (parts := (endpoint, config.provider, config.price)) not in self._remotes:
             # A local model works through a queue, so a slow call is no sign of a fault.
             self._remotes[parts] = Remote(*parts, timed=scheme != "local", pace=self.pace)
         return self._remotes[parts]
+
+
+def _comparison(job: Job, role: Role) -> Comparison:
+    config, task = role.config, job.task
+    own = task.system_prompt if role.name == MAIN_ROLE else None
+    prompts = configured_prompts(config.system_prompt, own, config.prompt_template)
+    return Comparison(Steady(config.cache_ignore), prompts, role.harness.is_a_program)
 
 
 def _is_replay(model: str | None) -> bool:

@@ -12,6 +12,7 @@ from pytest_vf.stats.paired import detectable_drop, holm_levels, paired_bounds, 
 from pytest_vf.stats.sequential import EARLY_SHARE, sequential_bounds
 from pytest_vf.text import count
 
+_NO_CHANGE = {"delta": 0, "lost": 0, "gained": 0, "lost_tasks": [], "gained_tasks": [], "changed_tasks": []}
 _HOW_TO_ACCEPT = "If tasks were changed or removed on purpose, make a new baseline."
 
 
@@ -53,6 +54,9 @@ def _against_baseline(gated: GatedCell, level: float) -> Gate:
     verdict: Verdict
     if gap := gated.gap("baseline") or gated.unchosen("baseline") or _too_little_paired(gated, pairing):
         verdict, reason = "incomplete", gap
+    elif gated.is_unchanged:
+        reason = "Nothing changed: every reply came from the cache, and every reward equals the baseline's."
+        return gated.gate("baseline", "pass", reason, paired=len(differences), **_NO_CHANGE, **known)
     elif low > -settings.margin:
         verdict, reason = "pass", f"A drop of {settings.margin:g} or more is ruled out."
     elif high < 0:

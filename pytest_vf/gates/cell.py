@@ -62,12 +62,30 @@ class GatedCell:
         if not self.tolerates_errors:
             allowed = f"gate.max_error_rate is {self.rules.gate.max_error_rate:g}"
             return f"{cell.errors:,} of {count(cell.episodes, 'episode')} ended in an error, and {allowed}."
+        stale = cell.stale or (self.old.stale if self.old and kind == "baseline" else 0)
+        if stale and not self.rules.gate.allow_stale:
+            which = f"{count(stale, 'call')} of {'this run' if cell.stale else 'the baseline'}"
+            advice = (
+                "Run it on a model. If the difference cannot matter, see cache_ignore and gate.allow_stale."
+            )
+            return f"{which} got a stale reply, which was recorded for another request. {advice}"
         if cell.unfinished and not self.early:
             return f"{count(cell.missing, 'selected episode')} skipped or unfinished."
         if skipped:
             names = listed(skipped, "skipped")
             return f"It cannot judge a skipped test ({names}). Leave such a test out with -k or -m."
         return None
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether the cache gave every reply, and every episode scored as the baseline's did."""
+        cell, old = self.cell, self.old.scores if self.old else {}
+        if not (cell.cache and cell.cache.episodes_all_hits == cell.episodes) or cell.errors:
+            return False
+        return all(
+            task in old and (old[task].hash, old[task].rewards[: len(now.rewards)]) == (now.hash, now.rewards)
+            for task, now in cell.scores.items()
+        )
 
     def unchosen(self, kind: str) -> str | None:
         """Why the part that ran cannot stand for the whole, before this kind of gate."""
@@ -96,9 +114,8 @@ class GatedCell:
             "omitted": omitted,
             "partial": bool(omitted),
         }
-        rules = Rules(
-            min_reward=floor.limit, gate=GateSettings(max_error_rate=self.rules.gate.max_error_rate)
-        )
+        tolerances = self.rules.gate.model_dump(include={"max_error_rate", "allow_stale"})
+        rules = Rules(min_reward=floor.limit, gate=GateSettings(**tolerances))
         return GatedCell(cell.model_copy(update=figures), rules)
 
     def gate(self, kind: str, verdict: Verdict, reason: str, **figures: Any) -> Gate:

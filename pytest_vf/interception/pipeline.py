@@ -12,14 +12,14 @@ from typing import NamedTuple
 from pytest_vf.config.settings import Limits, Price, Sampling
 from pytest_vf.dialects.base import Request, Response
 from pytest_vf.errors import Fault, Stopped
-from pytest_vf.interception.counting import CHARACTERS_PER_TOKEN, has_credible_usage, tokens_of
+from pytest_vf.interception.cache.episode import EMBEDDINGS, EpisodeCache, Lookup, Sent
 from pytest_vf.interception.meter import Abandoned, Meter
+from pytest_vf.interception.recorder import Recorder, Route, ending_of
 from pytest_vf.interception.screen import Screen
 from pytest_vf.models.providers import Endpoint
 from pytest_vf.models.upstream import AppsOwn, Position, Upstream
-from pytest_vf.records.graph import Graph
 from pytest_vf.records.messages import Json, Message
-from pytest_vf.records.trace import Call, Trace, Usage
+from pytest_vf.records.trace import Trace
 from pytest_vf.timing.clock import Clock
 
 _NO_SAMPLING = Sampling()
@@ -74,6 +74,10 @@ class Pipeline:
         self.captures_tokens = False
         self.serves_embeddings = False
         """Over HTTP. Not for a sandbox, which could then spend the user's key on any model."""
+        self.cache: EpisodeCache | None = None
+        self.is_in_run = True
+        """Whether its calls count towards the episode's latency."""
+        self.recorder = Recorder(self.trace, meter)
         self.screen = Screen()
         self.clock = Clock(limits.timeout, lambda: self.end(Stopped("timeout")))
         self.loop = asyncio.get_running_loop()
@@ -87,9 +91,7 @@ class Pipeline:
         self._limits = limits
         self._watcher = watcher
         self._meter = meter
-        self._graph = Graph(self.trace.nodes)
         self._turns = 0
-        self._tokens = 0
 
     async def call(self, request: Request, upstream: Upstream | None = None) -> Response:
         with self._ending_on_error():
@@ -100,11 +102,19 @@ class Pipeline:
         with self._ending_on_error(), self.clock.paused():
             self.admit(None)
             model, start = upstream.name if upstream else body["model"], time.monotonic()
-            reply, usage = await (upstream or self._upstream).embed(body | {"model": model})
-            self.record_without_reply(
-                body["model"], model, "stop", usage, len(str(body)), time.monotonic() - start
-            )
+            sent = body | {"model": model}
+            lookup = self.look_up(Sent(upstream.full_name if upstream else model, EMBEDDINGS, sent))
+            if (route := Route(body["model"], model, lookup)).is_hit:
+                return self.recorder.add_cached_embedding(route)
+            reply, usage = await (upstream or self._upstream).embed(sent)
+            self.recorder.add_embedding(route, reply, usage, len(str(body)), time.monotonic() - start)
             return reply
+
+    def look_up(self, sent: Sent) -> Lookup | None:
+        if self.cache is None:
+            return None
+        with self._ending_on_error():
+            return self.cache.look_up(self.trace.agent, sent, self.recorder.steady, in_run=self.is_in_run)
 
     async def call_screened(self, request: Request) -> Response:
         """For an agent that must not get a key, even if the model says one."""
@@ -126,30 +136,13 @@ class Pipeline:
     def admit(self, request: Request | None) -> list[int]:
         """For a call that its app sends by itself. Gives what `record` needs."""
         with self._ending_on_error(), self._lock:
-            path = self._add_history(request) if request else []
+            path = self.recorder.add_request(request) if request else []
             self._check_limits(is_a_turn=request is not None)
             return path
 
-    def record(self, request: Request, response: Response, path: list[int], model: str) -> None:
-        self._record(self._counted(request, response, model), path, None, model, model)
-
-    def record_without_reply(
-        self, requested: str, model: str, ending: str, usage: Usage | None, size: int, seconds: float
-    ) -> None:
-        """An embedding, or a stream that its app left. `size` is the request's, in characters."""
-        tokens = usage.input_tokens if usage else size // CHARACTERS_PER_TOKEN + 1
-        self._meter.count(model, tokens, usage.cost if usage else None)
-        names: Json = {"requested_model": requested, "model": model}
-        self._add(
-            Call(node=None, finish_reason=ending, usage=usage, seconds=round(seconds, 4), attempts=1, **names)
-        )
-
-    def record_unread(self, place: str) -> None:
-        """The trace's usage is unknown from now on, and so is what a budget in dollars has left."""
-        with self._lock:
-            self.trace.unrecorded_calls.append(place)
-            self.trace.usage = None
-        self._meter.count(place, 0, None)
+    def record(self, request: Request, path: list[int], response: Response, route: Route) -> None:
+        self.recorder.count(request, response, route.model)
+        self.recorder.add_reply(request, path, response, route, response.message, with_ids=False)
 
     def pause_clock(self, is_paused: bool) -> None:
         if self.clock.has_run:
@@ -168,10 +161,6 @@ class Pipeline:
     def raise_if_ended(self) -> None:
         if self.reason is not None:
             raise self.reason
-
-    @property
-    def calls_seen(self) -> int:
-        return len(self.trace.calls) + len(self.trace.unrecorded_calls)
 
     @property
     def is_on_its_loop(self) -> bool:
@@ -195,12 +184,6 @@ class Pipeline:
             self.end(error)
             raise self.reason or error from None
 
-    def _add_history(self, request: Request) -> list[int]:
-        with self._lock:
-            known = {tool.name for tool in self.trace.tools}
-            self.trace.tools += [tool for tool in request.tools if tool.name not in known]
-            return self._graph.add_history(request.messages)
-
     def _check_limits(self, is_a_turn: bool) -> None:
         if is_a_turn and (condition := self._limit_reached()):
             raise Stopped(condition)
@@ -214,7 +197,7 @@ class Pipeline:
         requested = str((request.native and request.native.body.get("model")) or upstream.name)
         request = await self._rewritten(request)
         # Recorded first, so that the last tool results are in the trace even if a limit ends it.
-        path = self._add_history(request)
+        path = self.recorder.add_request(request)
         with self.clock.paused():
             if condition := await self._watcher.stop_condition(self.trace):
                 raise Stopped(condition)
@@ -222,23 +205,39 @@ class Pipeline:
                 turn = self._turns
                 self._check_limits(is_a_turn=True)
             restored = replace(request, messages=list(map(self._restore, request.messages, path)))
-            response = await upstream.complete(restored, self._asked_sampling, self._position, turn)
-        response = self._counted(request, response, upstream.name)
+            response, lookup = await self._complete(upstream, restored, turn)
+        self.recorder.count(request, response, upstream.name)
         if self.captures_tokens and not (
             response.tokens and len(response.tokens[1]) == len(response.logprobs or ())
         ):
             raise Fault("provider", f"{self.model} {_NO_TOKENS}", fatal=response.tokens is None)
-        sampled = response.message
+        shown, route = response.message, Route(requested, upstream.name, lookup)
         try:
             if self._watcher.rewrites:
-                copy = replace(response, message=sampled.model_copy(deep=True))
+                copy = replace(response, message=shown.model_copy(deep=True))
                 message = (await self._watcher.response(self.trace, request, copy)).message
-                response = response if message == sampled else _with_message(response, message)
+                shown = shown if message == shown else message
         finally:  # the call is paid for, even if the hook fails
-            self._record(
-                response, path, None if response.message is sampled else sampled, requested, upstream.name
-            )
-        return response
+            self.recorder.add_reply(request, path, response, route, shown, self.captures_tokens)
+        if shown is response.message:
+            return response
+        return replace(response, message=shown, finish_reason=ending_of(response, shown), native=None)
+
+    async def _complete(
+        self, upstream: Upstream, request: Request, turn: int
+    ) -> tuple[Response, Lookup | None]:
+        sent = self.cache and upstream.as_sent(request, self._asked_sampling)
+        lookup = self.look_up(Sent(*sent)) if sent else None
+        if lookup and lookup.is_hit:
+            return lookup.response(), lookup
+        try:
+            return await upstream.complete(request, self._asked_sampling, self._position, turn), lookup
+        except BaseException as error:
+            if lookup and isinstance(error, Stopped):
+                lookup.store_limit(error.condition)
+            elif lookup:
+                lookup.give_up()
+            raise
 
     @property
     def _asked_sampling(self) -> Sampling:
@@ -262,7 +261,7 @@ class Pipeline:
     def _limit_reached(self) -> str | None:
         if self._limits.max_turns and self._turns >= self._limits.max_turns:
             return "max_turns"
-        if self._limits.max_tokens and self._tokens >= self._limits.max_tokens:
+        if self._limits.max_tokens and self.recorder.tokens >= self._limits.max_tokens:
             return "max_tokens"
         return None
 
@@ -274,48 +273,3 @@ class Pipeline:
         return message.model_copy(
             update={"reasoning": stored.reasoning, "provider_state": stored.provider_state}
         )
-
-    def _record(
-        self, response: Response, path: list[int], original: Message | None, requested: str, model: str
-    ) -> None:
-        tokens = response.tokens if self.captures_tokens else None
-        with self._lock:
-            self.trace.answer = None
-            parent, added = self._graph.add_tokens(path, tokens[0]) if tokens else (path[-1], [])
-            self._add(
-                Call(
-                    node=self._graph.add_reply(parent, response.message, response.logprobs),
-                    requested_model=requested,
-                    model=model,
-                    finish_reason=response.finish_reason,
-                    usage=response.usage,
-                    seconds=round(response.seconds, 4),
-                    attempts=response.attempts,
-                    original=original,
-                )
-            )
-            node = self.trace.nodes[-1]
-            node.sampled = original is None
-            if tokens:
-                node.token_ids, node.mask = added + tokens[1], [False] * len(added) + [True] * len(tokens[1])
-
-    def _add(self, call: Call) -> None:
-        with self._lock:
-            trace = self.trace
-            trace.usage = Usage.total([trace.usage, call.usage]) if self.calls_seen else call.usage
-            trace.calls.append(call)
-
-    def _counted(self, request: Request, response: Response, model: str) -> Response:
-        if response.usage and not has_credible_usage(response):
-            response = replace(response, usage=None)
-        with self._lock:
-            self._tokens += (tokens := tokens_of(request, response))
-        if not response.replayed:
-            self._meter.count(model, tokens, response.usage.cost if response.usage else None)
-        return response
-
-
-def _with_message(response: Response, message: Message) -> Response:
-    ending = "tool_calls" if message.tool_calls else "stop"
-    reason = ending if response.finish_reason in ("stop", "tool_calls") else response.finish_reason
-    return replace(response, message=message, finish_reason=reason, native=None)

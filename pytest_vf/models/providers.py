@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pytest_vf.config import secrets
 from pytest_vf.config.settings import Config
-from pytest_vf.errors import ConfigError, nearest
+from pytest_vf.errors import ConfigError, Fault, nearest
 
 HOW_TO_NAME = """\
   --vf-model=openai:NAME       (also anthropic:, openrouter: and ollama:)
@@ -45,6 +45,13 @@ class Endpoint:
     key: str | None = field(default=None, repr=False)
     provider: str | None = None
     """Set if this is the provider's own address, where its list prices hold."""
+    full_name: str = ""
+    lacks_key: str | None = None
+    """What to say if it is called. Until then, a cache may have every reply."""
+
+    def require_key(self) -> None:
+        if self.lacks_key:
+            raise Fault("provider", f"A reply is not in the cache, and {self.lacks_key}", fatal=True)
 
 
 def split_name(model: str) -> tuple[str | None, str]:
@@ -67,22 +74,24 @@ def find_endpoint(model: str, config: Config) -> Endpoint:
     url = url or os.environ.get(provider.url_variable or "")
     key_variable = variable or provider.key_variable
     key = os.environ.get(key_variable or "", "").strip() or None
+    lacks_key = None
     if key is None and (variable or (key_variable and not url)):
         shown = (
             key_variable if key_variable and key_variable.isidentifier() and len(key_variable) < 40 else None
         )
-        raise ConfigError(
-            f"{model} needs a key: set the variable {shown}."
-            if shown
-            else "--vf-api-key-env takes the name of a variable, not the key."
-        )
+        if not shown:
+            raise ConfigError("--vf-api-key-env takes the name of a variable, not the key.")
+        lacks_key = f"{model} needs a key: set the variable {shown}."
+        if not config.cache or config.cache_mode == "refresh":
+            raise ConfigError(lacks_key)
     if key is not None:
         secrets.remember(key)
         if not (key.isascii() and key.isprintable()):
             raise ConfigError(f"{key_variable} holds a character that no key has. Copy the key again.")
     # A stand-in for a provider may speak only its first dialect.
     dialects = (dialect,) if dialect else provider.dialects[: 1 if url else None]
-    return Endpoint(name, url or provider.base_url, dialects, key_variable, key, None if url else scheme)
+    address, own_provider = url or provider.base_url, None if url else scheme
+    return Endpoint(name, address, dialects, key_variable, key, own_provider, model, lacks_key)
 
 
 def _base_url_of_bare(model: str, config: Config) -> str:

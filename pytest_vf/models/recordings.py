@@ -15,7 +15,7 @@ from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Response, WireError, reading
 from pytest_vf.errors import DataError
 from pytest_vf.models.providers import split_name
-from pytest_vf.records.episode import Cell, Episode
+from pytest_vf.records.episode import TEST_HARNESS, Cell, Episode
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.jsonl import read_jsonl
 from pytest_vf.records.messages import Json, Message
@@ -38,6 +38,7 @@ class Take:
     sampling: Json
     redacted: bool = False
     """Whether a key is hidden in the replies, or in what a judge was asked."""
+    asked: "Asked | None" = None
 
     @property
     def name(self) -> str:
@@ -47,6 +48,24 @@ class Take:
 
 
 Takes = dict[tuple[str, int, str, int], Take]
+
+
+class AskedOnce(BaseModel):
+    messages: list[int]
+    """Indices into `Asked.messages`."""
+    options: str | None = None
+    model: str | None = None
+    was_stale: bool = False
+
+
+class Asked(BaseModel):
+    """What the replies of a trace were given for."""
+
+    prompts: list[str | None] | None = None
+    """As `configured_prompts` gives them, if they are known."""
+    messages: list[Any] = []
+    by_reply: list[AskedOnce] | None = None
+    """None for an agent program, whose requests never come back the same."""
 
 
 class _Row(BaseModel):
@@ -66,6 +85,7 @@ class _Row(BaseModel):
     model: str = "replay:"
     sampling: Json = {}
     redacted: bool = False
+    asked: Asked | None = None
 
 
 def from_path(path: Path, cell: Cell) -> Takes:
@@ -91,7 +111,7 @@ def from_rows(rows: Iterable[tuple[str, Any]], cell: Cell) -> Takes:
             if key in takes:
                 raise DataError(f"{place}: task {row.task}, rollout {row.rollout} is recorded twice")
             takes[key] = Take(
-                row.hash, replies, row.limit, row.requests, row.model, row.sampling, row.redacted
+                row.hash, replies, row.limit, row.requests, row.model, row.sampling, row.redacted, row.asked
             )
     return takes
 
@@ -113,9 +133,10 @@ def read_reply(reply: str | Json, turn: int) -> Response:
 
 def _from_run(folder: RunFolder, cell: Cell) -> Takes:
     by_cell: dict[Cell, Takes] = {}
+    settings = settings_in(folder)
     for episode in folder.episodes():
         if episode.taskset == cell.taskset:
-            by_cell.setdefault(episode.cell, {}).update(takes_of(episode))
+            by_cell.setdefault(episode.cell, {}).update(takes_of(episode, settings.get(episode.cell)))
     if not by_cell:
         raise DataError(f"{folder.path} has no episodes of the taskset {cell.taskset}")
     fitting = [other for other in by_cell if other._replace(model=cell.model) == cell] or list(by_cell)
@@ -125,7 +146,13 @@ def _from_run(folder: RunFolder, cell: Cell) -> Takes:
     return by_cell[fitting[0]]
 
 
-def takes_of(episode: Episode) -> Takes:
+def settings_in(folder: RunFolder) -> dict[Cell, Json]:
+    cells = folder.cells() if (folder.path / "config.json").exists() else {}
+    return {cell: stored.settings for cell, stored in cells.items()}
+
+
+def takes_of(episode: Episode, settings: Json | None = None) -> Takes:
+    """`settings` are those that its run stored for its cell."""
     takes: Takes = {}
     for at, trace in enumerate(episode.traces):
         number = sum(earlier.agent == trace.agent for earlier in episode.traces[:at])
@@ -139,8 +166,42 @@ def takes_of(episode: Episode) -> Takes:
             trace.model,
             trace.sampling,
             episode.redacted and HIDDEN in repr(trace.nodes if trace.grades else replies),
+            None if trace.grades else _asked_in(trace, episode, settings),
         )
     return takes
+
+
+def configured_prompts(
+    system_prompt: str | None, of_task: str | None, template: str | None
+) -> list[str | None]:
+    return [(of_task if system_prompt is None else system_prompt) or None, template]
+
+
+def as_compared(message: Message) -> list[Any]:
+    """Agents send the model's own messages back altered, so only the core of those counts."""
+    if message.role == "assistant":
+        return [message.role, [call.id for call in message.tool_calls] or message.text.strip()]
+    return [message.role, message.parts]
+
+
+def _asked_in(trace: Trace, episode: Episode, settings: Json | None) -> Asked:
+    asked, is_main, harness = Asked(), trace.agent == "agent", episode.harness
+    if own := settings if is_main else (settings or {}).get("agents", {}).get(trace.agent):
+        of_task = episode.task.data.get("system_prompt") if is_main else None
+        asked.prompts = configured_prompts(own.get("system_prompt"), of_task, own.get("prompt_template"))
+        harness = own.get("harness", harness)
+    if harness in ("null", TEST_HARNESS) or ":" in harness or any(call.stale for call in trace.calls):
+        asked.messages = [as_compared(node.message) for node in trace.nodes]
+        asked.by_reply = [
+            AskedOnce(
+                messages=trace.indices_to(trace.nodes[node].parent),
+                options=call.options,
+                model=call.requested_model,
+                was_stale=call.stale,
+            )
+            for node, call in replies_in(trace)
+        ]
+    return asked
 
 
 def request_key(messages: Iterable[Message]) -> str:

@@ -44,7 +44,7 @@ class Remote(Upstream):
         timed: bool = True,
         pace: Pace | None = None,
     ) -> None:
-        self.name = endpoint.model
+        self.name, self.full_name = endpoint.model, endpoint.full_name or endpoint.model
         self._endpoint, self._settings, self._price = endpoint, settings, price
         self._place = f"{self.name} at {public_url(endpoint.base_url)}"
         self._connection = Connection(endpoint, settings.timeout if timed else None)
@@ -52,6 +52,7 @@ class Remote(Upstream):
         self._wants_completion_tokens = "//api.openai.com" in endpoint.base_url
 
     async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
+        self._endpoint.require_key()
         try:
             response = await self._with_retries(*self._prepare(request, sampling))
         except Failure as failure:
@@ -66,7 +67,12 @@ class Remote(Upstream):
             response.usage.cost = cost_of(response.usage, self._endpoint, self._price)
         return response
 
+    def as_sent(self, request: Request, sampling: Sampling) -> tuple[str, str, Json]:
+        dialect, body, _ = self._prepare(request, sampling)
+        return self.full_name, dialect.name, body
+
     async def embed(self, body: Json) -> tuple[Json, Usage | None]:
+        self._endpoint.require_key()
         for attempt in count():
             try:
                 text = await self._connection.embed(body)

@@ -28,10 +28,16 @@ class Position(NamedTuple):
 class Upstream(ABC):
     name: str
     """The model's name as agents are told it. Some choose their tools by it."""
+    full_name: str = ""
+    """With its provider, if it has one."""
 
     @abstractmethod
     async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
         """Give a whole reply, or raise `Fault`, or `Stopped` if the conversation can go no further."""
+
+    def as_sent(self, request: Request, sampling: Sampling) -> tuple[str, str, Json] | None:
+        """The model as the user named it, the dialect and the body. None if it would call no model."""
+        return None
 
     async def embed(self, body: Json) -> tuple[Json, Usage | None]:
         """Answer a request in the form of OpenAI's `/embeddings`."""

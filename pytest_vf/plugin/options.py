@@ -30,6 +30,8 @@ _SINGLE = {
     "sandboxes": ("S", "how many of those may hold a runtime (default: from cores and memory)"),
     "budget_cost": ("USD", "stop, resumably, once this much is spent"),
     "budget_tokens": ("N", "stop, resumably, once this many tokens are used"),
+    "cache": ("DIR", "keep model replies in this folder, by request, and reuse them"),
+    "cache_mode": ("MODE", "auto (default), offline (a miss is an error) or refresh (ask again)"),
     "out": ("DIR", "this run's folder (default: a new one under vf-runs/)"),
     "baseline": ("PATH", "fail if worse than this run folder or summary.json"),
     "min_reward": ("X", "fail if a cell's mean is below X"),

@@ -77,6 +77,8 @@ class Timing(BaseModel):
     run: float = 0.0
     scoring: float = 0.0
     total: float = 0.0
+    cached: float = 0.0
+    """How much longer `run` would have been, if the calls that came from the cache had been made."""
 
 
 class Episode(CellRecord):
@@ -96,6 +98,8 @@ class Episode(CellRecord):
     traces: list[Trace] = Field(default_factory=list)
     main_trace: int | None = None
     """The index of the trace that rewards got as `trace`."""
+    cache_entries: list[str] = Field(default_factory=list)
+    """Those that it used besides its calls': each says that a context was full."""
     xfail: bool = False
     """True for an eval test that is expected to fail."""
     redacted: bool = False

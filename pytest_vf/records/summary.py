@@ -21,6 +21,15 @@ class TaskScores(BaseModel):
     rewards: list[FiniteFloat | None]
 
 
+class CacheUse(BaseModel):
+    calls: int = 0
+    hits: int = 0
+    saved: Usage | None = None
+    seconds_saved: float = 0
+    episodes_all_hits: int = 0
+    """Those that made a call, and got every reply from the cache."""
+
+
 class CellSummary(CellRecord):
     tasks: int
     episodes: int
@@ -58,6 +67,8 @@ class CellSummary(CellRecord):
     """Scored episodes in which no call of the model under test was seen."""
     skipped: dict[str, int] = {}
     """For eval tests: by task, its episodes that were skipped. They are among the `missing`."""
+    cache: CacheUse | None = None
+    stale: int = 0
     latency: float | None
     """The median length of a scored episode's run, in seconds."""
     scorer: str

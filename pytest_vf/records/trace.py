@@ -68,6 +68,13 @@ class Call(BaseModel):
     seconds: float
     """How long the attempt that succeeded took."""
     attempts: int
+    cached: bool = False
+    cache_entry: str | None = None
+    """The id under which the cache has it."""
+    stale: bool = False
+    """True if a replay gave it a reply that was recorded for another request."""
+    options: str | None = None
+    """A digest of what the request held besides its messages, such as tools, for a replay to compare."""
     original: Message | None = None
     """What the model wrote, if an intercept changed it."""
 

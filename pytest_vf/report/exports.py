@@ -3,14 +3,14 @@
 import csv
 import io
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Request, present
 from pytest_vf.grading.judges import text_of
 from pytest_vf.models.recordings import takes_of
 from pytest_vf.records import wire
-from pytest_vf.records.episode import Episode, usage_under_test
+from pytest_vf.records.episode import Cell, Episode, usage_under_test
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.samples import group_means, samples_of, set_advantages
 from pytest_vf.records.trace import Trace, replies_in
@@ -29,16 +29,19 @@ def as_csv(episodes: Episodes) -> Iterator[str]:
         yield _csv_line(row.get(name) for name in columns)
 
 
-def as_recording(episodes: Episodes) -> Iterator[str]:
+def as_recording(episodes: Episodes, settings: Mapping[Cell, Json]) -> Iterator[str]:
     for episode in episodes():
-        for (task, rollout, agent, trace), take in takes_of(episode).items():
+        for (task, rollout, agent, trace), take in takes_of(episode, settings.get(episode.cell)).items():
             replies = [
                 _wire([r.message])["messages"][0] | {"finish_reason": r.finish_reason} for r in take.replies
             ]
             place = {"taskset": episode.taskset, "task": task, "hash": take.hash, "rollout": rollout}
             role = {"agent": agent, "trace": trace, "model": take.model}
             rest = present(sampling=take.sampling or None, limit=take.limit, requests=take.requests)
-            rest |= present(redacted=take.redacted or None)
+            rest |= present(
+                redacted=take.redacted or None,
+                asked=take.asked and take.asked.model_dump(exclude_defaults=True),
+            )
             yield json.dumps(place | role | rest | {"replies": replies}) + "\n"
 
 

@@ -92,6 +92,15 @@ def _notes(cell: CellSummary) -> Iterator[str]:
     if cell.unanswered:
         scored = count(cell.unanswered, "scored episode")
         yield f"in {scored} not even the first request fitted the context. Check sampling.max_tokens."
+    if use := cell.cache:
+        cost = "" if not use.saved or use.saved.cost is None else f", {_dollars(use.saved)}"
+        tokens = (
+            f"{use.saved.input_tokens + use.saved.output_tokens:,} tokens{cost} and " if use.saved else ""
+        )
+        saved = f", which saved {tokens}{duration(use.seconds_saved)} of the models' time" if use.hits else ""
+        yield f"{use.hits:,} of {count(use.calls, 'call')} came from the cache{saved}."
+    if cell.stale:
+        yield f"{count(cell.stale, 'call')} got a stale reply, which was recorded for another request."
     if cell.answered_by and not cell.model.startswith("replay:"):
         yield (
             ", ".join(f"{' and '.join(by)} replaced {asked}" for asked, by in cell.answered_by.items()) + "."

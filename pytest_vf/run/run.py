@@ -62,7 +62,8 @@ class Run:
         self._gating, self.writer = Gating(plan, origin), RunWriter(plan, self.settings, origin)
         for note in (*_introduction(plan, self.settings), *plan.notes, *self._gating.notes):
             self._observer.note(note)
-        if not self.settings.validating and len(plan.done) < len(plan.items):
+        is_offline = self.settings.validating or self.settings.cache_mode == "offline"
+        if not is_offline and len(plan.done) < len(plan.items):
             self.start_local_models([model for cell in plan.cells for model in cell.live_models])
         self._cleanup.callback(self.writer.close)
         self.measured = set(self._gating.measured_tests())

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from pytest_vf.config.secrets import redact
@@ -51,6 +52,8 @@ class Worker:
         self.errors_may_repeat = False
         """Whether its driver may play an error again, and so calls `Run.settle` for each job."""
         self.shared.upstreams.pace = self._pace
+        if settings.cache and not settings.validating:
+            self.shared.cache = Path(settings.cache).expanduser().absolute()  # a test may change the folder
         if settings.budget_cost or settings.budget_tokens:
             self.shared.meter.on_call = lambda *spent: send(messages.Spent(*spent))
         self._settings, self._rescore = settings, rescore

@@ -49,6 +49,9 @@ class RunStopped(Fault):
 
 class Catalog:
     def __init__(self, path: Path, layers: Layers, observer: Observer) -> None:
+        if layers.resolve().cache:
+            observer.note("The cache is not used here, since each request must get new samples.")
+            layers = layers._replace(flags=layers.flags | {"cache": None, "cache_mode": "auto"})
         self.config = config = layers.resolve()
         if len(config.harness) > 1 or len(config.runtime) > 1 or config.variant:
             raise ConfigError("One harness and one runtime are served, and no variant.")

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pytest_vf.records.episode import Cell, Episode, usage_under_test
 from pytest_vf.records.stored import StoredCell
-from pytest_vf.records.summary import CellSummary, Range, TaskScores
+from pytest_vf.records.summary import CacheUse, CellSummary, Range, TaskScores
 from pytest_vf.records.trace import Usage
 from pytest_vf.stats.intervals import mean_interval
 from pytest_vf.stats.passk import pass_all, pass_at
@@ -46,6 +46,9 @@ class Tally:
     _tool_errors: int = 0
     _unanswered: int = 0
     _without_calls: int = 0
+    _stale: int = 0
+    _cache: CacheUse = field(default_factory=CacheUse)
+    _has_cache: bool = False
     _answered_by: dict[str, set[str]] = field(default_factory=dict)
     _unrecorded: Counter[str] = field(default_factory=Counter)
 
@@ -64,6 +67,7 @@ class Tally:
     def add(self, episode: Episode) -> None:
         task = self._tasks.setdefault(episode.task.id, _TaskTally(episode.task.hash))
         task.rewards[episode.rollout] = episode.reward
+        self._count_the_cache(episode)
         task.solved += episode.status == "solved"
         for trace in filter(lambda trace: trace.calls or trace.unrecorded_calls, episode.traces):
             self._unrecorded.update(trace.unrecorded_calls)
@@ -78,7 +82,7 @@ class Tally:
             if self.cell.variant and (usage := usage_under_test(episode)):
                 task.tokens.append(usage.input_tokens + usage.output_tokens)
             self._without_calls += not any(t.under_test and (t.calls or t.nodes) for t in episode.traces)
-            self._latencies.append(episode.timing.run)
+            self._latencies.append(episode.timing.run + episode.timing.cached)
             self._truncated += any(trace.truncated and trace.under_test for trace in episode.traces)
             self._unanswered += any(
                 t.stop_condition == "context_length" and not t.calls for t in episode.traces
@@ -86,6 +90,18 @@ class Tally:
             for name, value in episode.metrics.items():
                 if value is not None:
                     task.metrics.setdefault(name, []).append(value)
+
+    def _count_the_cache(self, episode: Episode) -> None:
+        use, calls = self._cache, [call for trace in episode.traces for call in trace.calls]
+        made = len(calls) + sum(len(trace.unrecorded_calls) for trace in episode.traces)
+        self._stale += sum(call.stale for call in calls)
+        self._has_cache |= any(call.cache_entry for call in calls)
+        hits = [call for call in calls if call.cached]
+        for call in hits:
+            use.saved = Usage.total([use.saved, call.usage]) if use.hits else call.usage
+            use.hits, use.seconds_saved = use.hits + 1, round(use.seconds_saved + call.seconds, 4)
+        use.calls += made
+        use.episodes_all_hits += 0 < made == len(hits)
 
     def summary(self) -> CellSummary:
         tasks = dict(sorted(self._tasks.items()))
@@ -117,6 +133,8 @@ class Tally:
             answered_by={asked: sorted(models) for asked, models in sorted(self._answered_by.items())},
             unrecorded_calls=dict(sorted(self._unrecorded.items())),
             without_calls=self._without_calls,
+            cache=self._cache if self._has_cache else None,
+            stale=self._stale,
             latency=round(median(self._latencies), 4) if self._latencies else None,
             scorer=self.scorer,
             **self.carried,

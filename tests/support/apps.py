@@ -1,5 +1,10 @@
 """Small apps, each on another client. Each is a module whose `answer` gives back what the model says."""
 
+import json
+import re
+
+from support.model_server import Reply
+
 _USER = '[{"role": "user", "content": question}]'
 _URL = 'os.environ["OPENAI_BASE_URL"] + "/chat/completions"'
 _POST = f'{_URL}, json={{"model": "small", "messages": {_USER}'
@@ -127,3 +132,24 @@ OFFLINE = {
     "LANGSMITH_TRACING": "false",
     "HF_HUB_OFFLINE": "1",
 }
+
+
+def support_agent(call):
+    """Does as the prompts of environments/support_bot ask, unless it is the model `weak`."""
+    question = next(m["content"] for m in call.messages if m["role"] == "user")
+    question = question if isinstance(question, str) else question[0]["text"]
+    if "response_format" in call.body:
+        return json.dumps(
+            {
+                "intent": "other"
+                if re.search("poem|joke", question)
+                else "order"
+                if "order" in question
+                else "policy"
+            }
+        )
+    if call.body["model"] == "weak":
+        return "Sorry."
+    if (order := re.search(r"[AB]-\d+", question)) and not call.turn:
+        return Reply(calls=[("lookup_order", {"order": order[0]})])
+    return json.dumps(call.messages[-1] if call.turn else call.body.get("system") or call.messages[0])

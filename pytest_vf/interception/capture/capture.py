@@ -11,11 +11,12 @@ from urllib.parse import urlsplit
 
 from pytest_vf.config import secrets
 from pytest_vf.errors import Fault, Stopped
+from pytest_vf.interception.cache.episode import EMBEDDINGS, Sent
 from pytest_vf.interception.capture.attribution import FIXTURE_TASK, OWNER, Owner
 from pytest_vf.interception.capture.observed import Observed
 from pytest_vf.interception.capture.patching import Patches
 from pytest_vf.interception.capture.recognition import AppCall, recognize
-from pytest_vf.interception.capture.served import Served
+from pytest_vf.interception.capture.served import FromCache, Served
 from pytest_vf.interception.pipeline import Pipeline
 
 _GRACE_SECONDS = 0.2
@@ -147,7 +148,22 @@ class Capture:
         if isinstance(reason := self.pipeline.reason, Stopped):
             raise reason
         is_ours = self.pipeline.must_serve(call.model, call.is_embedding) or reason is not None
-        return Served(self, call) if is_ours and (call.request or call.is_embedding) else Observed(self, call)
+        if not (call.request or call.is_embedding):
+            if self.pipeline.cache and self.pipeline.cache.mode == "offline":
+                problem = (
+                    f"pytest-vf cannot read the API at {call.place}, so the cache has no reply from there."
+                )
+                self.pipeline.end(fault := Fault("provider", f"{problem} The run is offline."))
+                raise fault
+            return Observed(self, call, None)
+        if is_ours:
+            return Served(self, call)
+        try:
+            api = call.dialect.name if call.dialect else EMBEDDINGS
+            lookup = self.pipeline.look_up(Sent(call.full_name, api, call.body))
+        except Fault:
+            return Served(self, call)  # which tells the app that the episode has ended
+        return FromCache(self, call, lookup) if lookup and lookup.is_hit else Observed(self, call, lookup)
 
 
 _PATCHES = Patches(Capture._intercept)

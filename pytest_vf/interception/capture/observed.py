@@ -11,12 +11,15 @@ from typing import Any
 
 from pytest_vf.dialects.base import WireError
 from pytest_vf.errors import Fault
+from pytest_vf.interception.cache.episode import Lookup
 from pytest_vf.interception.capture.recognition import AppCall
 from pytest_vf.interception.pipeline import Pipeline
+from pytest_vf.interception.recorder import Route
 from pytest_vf.models.failures import Failure, Kind, classify
 from pytest_vf.models.prices import cost_of
 from pytest_vf.models.providers import Endpoint
 from pytest_vf.models.replies import MAX_REPLY_BYTES, complaint, embedding_usage, parse_reply
+from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import Usage
 
 _LAST_EVENT = re.compile(
@@ -25,9 +28,9 @@ _LAST_EVENT = re.compile(
 
 
 class Observed:
-    def __init__(self, capture: Any, call: AppCall) -> None:
+    def __init__(self, capture: Any, call: AppCall, lookup: Lookup | None) -> None:
         """Raises what stops the episode, if a limit or the budget forbids the call."""
-        self._capture, self._call = capture, call
+        self._capture, self._call, self._lookup = capture, call, lookup
         self._pipeline: Pipeline = capture.pipeline
         self._path = self._pipeline.admit(call.request)
         self._status, self._data, self._start = 0, bytearray(), time.monotonic()
@@ -53,11 +56,13 @@ class Observed:
         if not self._end():
             return
         if not 200 <= self._status < 300:
+            self._give_up()
             self.note_failure()
             return
         try:
             self._capture.context.copy().run(self._record, is_whole)
         except Failure as failure:
+            self._give_up()
             self._fail(str(failure))
         else:
             self._capture.faults.pop(self._call.raw, None)
@@ -69,6 +74,7 @@ class Observed:
 
     def broke(self, error: Exception) -> None:
         if self._end():
+            self._give_up()
             status = getattr(error, "status", None)  # aiohttp may raise for it
             self._fail(f"HTTP {status}" if status else f"the connection failed ({type(error).__name__})")
 
@@ -76,6 +82,10 @@ class Observed:
         """A prompt that is too long is the app's to deal with, and a redirect is no failure."""
         if self._status >= 400 and classify(self._status, text := self._text()) is not Kind.CONTEXT_FULL:
             self._fail(f"HTTP {self._status}: {complaint(text)}")
+
+    def _give_up(self) -> None:
+        if self._lookup:
+            self._lookup.give_up()
 
     def _text(self) -> str:
         with suppress(Exception):  # the app's library reports that too
@@ -97,27 +107,26 @@ class Observed:
     def _record(self, is_whole: bool) -> None:
         call, pipeline, text = self._call, self._pipeline, self._text()
         seconds = time.monotonic() - self._start
+        recorder, route = pipeline.recorder, Route(call.model, call.model, self._lookup)
         if call.is_embedding:
-            usage = self._priced(embedding_usage(text))
-            pipeline.record_without_reply(call.model, call.model, "stop", usage, len(call.raw), seconds)
+            reply = _embeddings_in(text) if self._lookup else None
+            recorder.add_embedding(route, reply, self._priced(embedding_usage(text)), len(call.raw), seconds)
             return
         if not (call.dialect and call.request):
-            pipeline.record_unread(call.place)
+            recorder.add_unread(call.place)
             return
         try:
             response = parse_reply(call.dialect, text)
         except Failure:
             if not is_whole:
-                pipeline.record_without_reply(
-                    call.model, call.model, "abandoned", None, len(call.raw), seconds
-                )
+                recorder.add_abandoned(route, len(call.raw), seconds)
             elif _is_of_another_shape(text):
-                pipeline.record_unread(call.place)
+                recorder.add_unread(call.place)
             else:
                 raise
         else:
             response = replace(response, usage=self._priced(response.usage), seconds=seconds)
-            pipeline.record(call.request, response, self._path, call.model)
+            pipeline.record(call.request, self._path, response, route)
 
     def _priced(self, usage: Usage | None) -> Usage | None:
         if usage:
@@ -125,6 +134,13 @@ class Observed:
                 usage, Endpoint(self._call.model, self._call.url, ()), self._pipeline.routes.price
             )
         return usage
+
+
+def _embeddings_in(text: str) -> Json | None:
+    with suppress(ValueError, KeyError, TypeError):
+        reply: Json = json.loads(text)
+        return reply if reply["data"] else None
+    return None
 
 
 def _is_of_another_shape(text: str) -> bool:

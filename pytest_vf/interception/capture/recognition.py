@@ -41,6 +41,12 @@ class AppCall:
         return str(self.body.get("model") or "")
 
     @property
+    def full_name(self) -> str:
+        """On Azure, the deployment in the path decides which model answers."""
+        deployment = urlsplit(self.url).path.partition("/deployments/")[2].partition("/")[0]
+        return deployment or self.model
+
+    @property
     def place(self) -> str:
         """Without what may be secret in a URL."""
         parts = urlsplit(self.url)

@@ -6,10 +6,12 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import RELAYED_HEADERS
+from pytest_vf.dialects.base import RELAYED_HEADERS, Response
 from pytest_vf.errors import Fault
+from pytest_vf.interception.cache.episode import Lookup
 from pytest_vf.interception.capture.recognition import AppCall
 from pytest_vf.interception.pipeline import Pipeline
+from pytest_vf.interception.recorder import Route
 from pytest_vf.models.providers import Endpoint
 from pytest_vf.notices import LISTENER
 from pytest_vf.records.messages import Json
@@ -77,8 +79,16 @@ class Served:
             native.headers = {name: call.headers[name] for name in RELAYED_HEADERS if name in call.headers}
         else:
             native.headers = {k: v for k, v in call.headers.items() if k not in _OF_ONE_CONNECTION}
-            upstream = pipeline.routes.connect(Endpoint(call.model, call.url, (dialect.name,)))
-        body = dialect.body_of(await pipeline.call(call.request, upstream), call.body)
+            upstream = pipeline.routes.connect(
+                Endpoint(call.model, call.url, (dialect.name,), full_name=call.full_name)
+            )
+        return self._written(await pipeline.call(call.request, upstream))
+
+    def _written(self, response: Response) -> Reply:
+        call, dialect = self._call, self._call.dialect
+        assert dialect
+        assert call.request
+        body = dialect.body_of(response, call.body)
         if not call.request.stream:
             return _json(200, body)
         return Reply(
@@ -86,10 +96,33 @@ class Served:
         )
 
     def _refusal(self) -> Reply:
-        dialect = self._call.dialect or DIALECTS["chat"]
-        return _json(
-            _ENDED, dialect.write_error(_ENDED, f"pytest-vf ended the episode: {self._pipeline.reason}")
+        dialect, reason = (
+            self._call.dialect or DIALECTS["chat"],
+            str(self._pipeline.reason).partition("\n")[0],
         )
+        return _json(_ENDED, dialect.write_error(_ENDED, f"pytest-vf ended the episode: {reason}"))
+
+
+class FromCache(Served):
+    def __init__(self, capture: Any, call: AppCall, lookup: Lookup) -> None:
+        super().__init__(capture, call)
+        self._lookup = lookup
+
+    def reply(self) -> Reply:
+        call, pipeline, lookup = self._call, self._pipeline, self._lookup
+        path, route = pipeline.admit(call.request), Route(call.model, call.model, lookup)
+        if call.request is None:
+            return _json(200, pipeline.recorder.add_cached_embedding(route))
+        try:
+            response = lookup.response()
+        except Fault as fault:
+            pipeline.end(fault)
+            return self._refusal()
+        pipeline.record(call.request, path, response, route)
+        return self._written(response)
+
+    async def reply_later(self) -> Reply:
+        return self.reply()
 
 
 def _json(status: int, body: Json) -> Reply:

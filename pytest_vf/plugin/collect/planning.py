@@ -71,7 +71,8 @@ def _offer_tests(session: pytest.Session, axes: Axes, tests: EvalTests) -> dict[
     if selected and (run := axes.config.rescore):
         raise ConfigError(
             "An eval test cannot be rescored, since its checks run with the app. "
-            f"Run it on the recorded replies with --vf-model=replay:{run}, or leave it out with -m 'not vf_eval'."
+            f"Run it on the recorded replies with --vf-model=replay:{run}, "
+            "or leave it out with -m 'not vf_eval'."
         )
     if not (jobs := tests.offer(axes)):
         return {}

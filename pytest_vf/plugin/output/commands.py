@@ -18,6 +18,7 @@ from pytest_vf.plugin.collect.markers import marked_axes
 from pytest_vf.records.episode import TEST_HARNESS
 from pytest_vf.run.plan import Origin, PlannedCell
 
+_OF_THE_CACHE = ("cache", "cache_mode", "cache_ignore")
 _TURNED_OFF = {"baseline": "", "min_reward": "", "early_stop": "false", "out": ""}
 
 
@@ -54,7 +55,7 @@ def rerun(config: pytest.Config, nodeid: str, cell: PlannedCell) -> str:
     shaping = {
         key: value
         for key, value in given.items()
-        if key in (*Variant.model_fields, "variants", "local", "rollouts", "format")
+        if key in (*Variant.model_fields, "variants", "local", "rollouts", "format", *_OF_THE_CACHE)
     }
     flags = [f"--vf-config={file}"] if (file := config.getoption("vf_config")) else []
     flags += [options.spelled(key, value) for key, value in _flattened(public_config(shaping))]

@@ -143,6 +143,5 @@ class Terminal:
             nodeid = next(
                 name for name, e in plan.items.items() if (plan.cells[e.cell].cell, e.task) == worst
             )
-            self._out.write_line(
-                f"  to rerun one: {one_line(commands.rerun(self._config, nodeid, plan.cells[plan.items[nodeid].cell]))}"
-            )
+            command = commands.rerun(self._config, nodeid, plan.cells[plan.items[nodeid].cell])
+            self._out.write_line(f"  to rerun one: {one_line(command)}")

@@ -13,7 +13,18 @@ from benchmarks.speed.measuring import Trial
 from pytest_vf.episode.descriptors import make_room_for
 from support.model_server import ModelServer
 
-NAMES = ("workload", "scale", "width", "length", "interception", "capture", "suite", "startup", "unrelated")
+NAMES = (
+    "workload",
+    "scale",
+    "cache",
+    "width",
+    "length",
+    "interception",
+    "capture",
+    "suite",
+    "startup",
+    "unrelated",
+)
 TARGETS = {name: getattr(targets, name) for name in NAMES} | {"container": container}
 
 parser = argparse.ArgumentParser(description=__doc__)

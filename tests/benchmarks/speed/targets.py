@@ -61,6 +61,25 @@ def scale(new, model, options):
         judged("memory for each", (many.megabytes - few.megabytes) / 18, 15, " KB")
 
 
+def cache(new, model, options):
+    """From 2,000 to 20,000 episodes that the cache answers"""
+
+    def play(episodes):
+        (trial := new()).play(model, episodes, "--vf-concurrency=256", "--vf-cache=cache")
+        shutil.rmtree(trial.records.parent)
+        cost = trial.play(
+            model, episodes, "--vf-concurrency=256", "--vf-cache=cache", "--vf-cache-mode=offline"
+        )
+        assert trial.cell["cache"]["hits"] == episodes
+        return cost
+
+    few, many = in_turn(1, {size: partial(play, size) for size in (2000, 20_000)}).values()
+    times = f"{few.wall / 2:.2f} and {many.wall / 20:.2f} ms for each"
+    print(f"  {times}, {few.megabytes / 2:.1f} and {many.megabytes / 20:.1f} KB for each")
+    judged("growth of the time for each", (many.wall / few.wall / 10 - 1) * 100, 20, "%")
+    judged("growth of the memory for each", (many.megabytes / few.megabytes / 10 - 1) * 100, 20, "%")
+
+
 def width(new, model, options):
     """2,048 episodes, all in flight, 10 s of latency"""
     model.latency = 10

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Request, Response
 from pytest_vf.models.failures import Failure
-from pytest_vf.models.http import _parse
+from pytest_vf.models.replies import parse_reply
 from pytest_vf.records.messages import Message, Tool, ToolCall, image_part, text_part
 from pytest_vf.records.trace import Usage
 from support import wire
@@ -65,7 +65,7 @@ def test_a_reply_round_trips_whole_and_streamed(dialect, message, cut, streamed)
     reason = "length" if cut else "tool_calls" if message.tool_calls else "stop"
     request = {"stream_options": {"include_usage": True}}
     body = dialect.write_response(Response(message, reason, Usage(input_tokens=3, output_tokens=4)), request)
-    back = _parse(
+    back = parse_reply(
         dialect, b"".join(dialect.write_stream(body, request)).decode() if streamed else json.dumps(body)
     )
     assert (gist(back.message), back.finish_reason) == (gist(message), reason)
@@ -84,10 +84,10 @@ def raw_stream(name, newline="\n"):
 @dialects
 def test_a_stream_that_is_cut_at_any_byte_is_a_failure(dialect):
     whole = raw_stream(dialect.name).rstrip()
-    assert _parse(dialect, whole.decode()).message.text == TEXT
+    assert parse_reply(dialect, whole.decode()).message.text == TEXT
     for end in range(len(whole)):
         with pytest.raises(Failure):
-            _parse(dialect, whole[:end].decode(errors="replace"))
+            parse_reply(dialect, whole[:end].decode(errors="replace"))
 
 
 @dialects
@@ -130,7 +130,7 @@ junk = st.recursive(
 def test_a_misshapen_reply_is_a_failure_and_no_crash(dialect, value):
     for text in (json.dumps(value), f"data: {json.dumps(value)}\n\n"):
         try:
-            reply = _parse(dialect, text).message
+            reply = parse_reply(dialect, text).message
         except Failure:
             continue
         assert isinstance(reply.text, str)

@@ -1,0 +1,63 @@
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_vf.interception.cache import files
+from pytest_vf.interception.cache.difference import from_the_nearest
+from pytest_vf.models.steady import Steady
+
+LONG = "A long instruction. " * 50
+TEXT = st.text(st.characters(exclude_categories=["Cs"])) | st.sampled_from([LONG, "\ud800", "<<<<<<< HEAD\n"])
+VALUES = st.recursive(
+    st.none() | st.integers() | TEXT,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=3),
+    max_leaves=6,
+)
+
+
+def entry(request, number=0):
+    place = {"cell": "c", "rollout": 0, "role": "agent", "model": "m", "api": "chat", "number": number}
+    return files.Entry(**place, request=request, reply={"text": "é"}, seconds=1, waited=1, cost=None)
+
+
+def written(path, entries):
+    files.update(path, files.TaskFile(taskset="s", task="t"), lambda _: entries)
+    return path.read_bytes()
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(["system", "messages"]), VALUES), min_size=1, max_size=4))
+def test_a_file_gives_back_its_entries_and_its_bytes_do_not_depend_on_their_order(tmp_path_factory, requests):
+    folder = tmp_path_factory.mktemp("cache")
+    entries = [entry(request, number) for number, request in enumerate(requests)]
+    assert written(folder / "a.json", entries) == written(folder / "b.json", entries[::-1])
+    assert {one.id for one in files.read(folder / "a.json").calls} == {one.id for one in entries}
+
+
+def test_a_long_conversation_holds_each_long_message_once(tmp_path):
+    history = [{"role": "user", "content": f"{turn} {LONG}"} for turn in range(20)]
+    text = written(
+        tmp_path / "a.json", [entry({"messages": history[: turn + 1]}) for turn in range(20)]
+    ).decode()
+    assert (text.count(LONG), "é" in text, len(json.loads(text)["calls"])) == (20, True, 20)
+
+
+def test_any_name_gives_a_path_of_its_own_inside_the_cache(tmp_path):
+    paths = {files.path_of(tmp_path, "../up", task) for task in ("a", "A", "a/", "..", "x" * 999, "问")}
+    assert len({str(path).lower() for path in paths}) == 6
+    assert all(path.parent.parent == tmp_path and len(path.name) < 80 for path in paths)
+
+
+def test_the_diff_of_a_long_prompt_shows_the_place_that_changed():
+    stored = [entry({"system": "Another request."}), entry({"system": f"{LONG}Be kind.{LONG}", "n": 1})]
+    lines = from_the_nearest(entry({"system": f"{LONG}Be rude.{LONG}", "n": 1}), stored).splitlines()
+    assert [("Be kind." in line, "Be rude." in line, len(line) < 220) for line in lines[1:]] == [
+        (True, False, True),
+        (False, True, True),
+    ]
+
+
+@given(st.text("ab1 [ignored]", max_size=20), st.sampled_from([r"\d+", "[a-z]+", "a*", "(?<=a).*"]))
+def test_ignoring_twice_is_the_same_as_once(text, pattern):
+    steady = Steady([pattern])
+    assert steady(steady(text)) == steady(text)
