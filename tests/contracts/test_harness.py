@@ -135,7 +135,10 @@ async def test_a_chat_is_one_branch(harness, model):
 
 
 @with_shell
-@pytest.mark.parametrize(("limit", "value"), [("max_turns", 2), ("max_tokens", 30), ("timeout", 8)])
+@pytest.mark.parametrize(
+    ("limit", "value"),
+    [("max_turns", 2), ("max_tokens", 30), pytest.param("timeout", 8, marks=pytest.mark.slow)],
+)
 async def test_a_limit_binds_and_the_work_so_far_is_scored(harness, model, limit, value):
     wait = shell(harness, "sleep 1000") if limit == "timeout" else shell(harness, "true")
     model.plays(shell(harness, "printf 'a\\nb\\n' > made"), wait)

@@ -25,8 +25,8 @@ from app import answer
     assert (trace.last_reply, trace.messages[-2].text) == (f"q{{number}}",) * 2
 """
 APPS = [
-    *apps.QUICK,
-    *(pytest.param(name, marks=pytest.mark.slow) for name in apps.FRAMEWORKS),
+    pytest.param(name, marks=[pytest.mark.slow] * (name in apps.FRAMEWORKS or "stream" not in name))
+    for name in apps.QUICK | apps.FRAMEWORKS
 ]
 
 
@@ -251,24 +251,9 @@ def test_respx_vcrpy_and_autoevals(project, provider):
     assert run.by_task["test_respx[1]"]["traces"][0]["nodes"][-1]["message"]["content"] == "mocked"
 
 
-def support_agent(call):
-    """Does as the bot's prompts ask, unless it is the model `weak`."""
-    question = next(m["content"] for m in call.messages if m["role"] == "user")
-    question = question if isinstance(question, str) else question[0]["text"]
-    if "response_format" in call.body:
-        return json.dumps(
-            {"intent": "other" if "poem" in question else "order" if "order" in question else "policy"}
-        )
-    if call.body["model"] == "weak":
-        return "Sorry."
-    if (order := re.search(r"[AB]-\d+", question)) and not call.turn:
-        return Reply(calls=[("lookup_order", {"order": order[0]})])
-    return json.dumps(call.messages[-1] if call.turn else call.body.get("system") or call.messages[0])
-
-
 def test_the_support_bot_and_two_models_for_its_writer(project, provider):
     shutil.copytree(REPO / "environments/support_bot", project.path / "bot")
-    provider.script = support_agent
+    provider.script = apps.support_agent
     run = project.run("bot", "--vf-out=old")
     assert (run.cell["taskset"], run.cell["solved"], "8 passed" in run.out) == ("support_bot", 8, True)
     calls = run.by_task["test_policy[refund]"]["traces"][0]["calls"]

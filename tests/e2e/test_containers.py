@@ -70,7 +70,7 @@ def test_commands_reach_the_host_only_when_the_user_says(project):
     assert "Did you mean 'claude_code'?" in project.collect("-m", "claude-code", code=4).out
 
 
-@pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.parametrize("workers", ["0", pytest.param("2", marks=pytest.mark.slow)])
 def test_without_an_engine(project, model, monkeypatch, workers):
     project.echoes(50)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{project.path}/absent-t1-t4")  # two ids, by chance

@@ -91,7 +91,10 @@ def outcomes(project, *flags):
     return run, {case.get("name"): [child.tag for child in case] for case in cases}
 
 
-@pytest.mark.parametrize(("overlap", "workers"), [(False, "0"), (False, "2"), (True, "0"), (True, "2")])
+@pytest.mark.parametrize(
+    ("overlap", "workers"),
+    [(False, "0"), pytest.param(False, "2", marks=pytest.mark.slow), (True, "0"), (True, "2")],
+)
 def test_a_suite_passes_and_fails_as_it_did_without_the_marker(project, app, monkeypatch, overlap, workers):
     monkeypatch.setenv("PYTEST_ADDOPTS", re.sub("-p no:(asyncio|anyio)", "", os.environ["PYTEST_ADDOPTS"]))
     source = SUITE + ONLY_INLINE * (not overlap)
@@ -168,7 +171,7 @@ def test_only_an_edit_of_a_test_unpairs_its_cases(project, app):
     assert (gate["paired"], len(gate["changed_tasks"])) == (1, 10)
 
 
-@pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.parametrize("workers", ["0", pytest.param("2", marks=pytest.mark.slow)])
 def test_a_failing_test_is_red_unless_a_gate_answers_for_it(project, app, workers):
     write_cases(project)
     project.run("--vf-out=old")

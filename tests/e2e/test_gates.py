@@ -135,7 +135,7 @@ def test_four_rollouts_of_an_alternating_model(project, model):
     assert "5" not in cell["pass_at"]
 
 
-@pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.parametrize("workers", ["0", pytest.param("2", marks=pytest.mark.slow)])
 def test_early_stopping_is_not_fooled_by_quick_failures(project, old, model, workers):
     """The new model is as good as the old, but its 25 losses arrive before any of its gains."""
 

@@ -42,6 +42,7 @@ def test_a_failed_download_says_what_to_do(gsm8k, model, monkeypatch):
     assert "--vf-set=taskset.split=sample" in out
 
 
+@pytest.mark.slow
 def test_gates_on_the_published_systems(with_gsm8k):
     def gate(system, baseline, *flags, code=0):
         return with_gsm8k.run(

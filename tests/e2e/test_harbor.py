@@ -38,6 +38,7 @@ def variant_of(tasks, name, **files):
         path.write_text(path.read_text() + text if key == "toml" else text)
 
 
+@pytest.mark.slow
 def test_the_examples_score_1_with_their_solution_and_0_with_nothing(project, tasks, model):
     solved = project.run("tasks", HARBOR, "--vf-validate", "-n", "2")
     assert {name: episode["reward"] for name, episode in solved.by_task.items()} == dict.fromkeys(

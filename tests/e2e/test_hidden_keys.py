@@ -8,7 +8,9 @@ from support.model_server import error
 
 KEY = 'sk-4fQ9"xT2\\LmZ8/vB1nK'
 TAIL = "vB1nK"
-WORKERS = pytest.mark.parametrize("workers", [(), ("-n", "2")], ids=["alone", "xdist"])
+WORKERS = pytest.mark.parametrize(
+    "workers", [(), pytest.param(("-n", "2"), marks=pytest.mark.slow)], ids=["alone", "xdist"]
+)
 TASKSET = """
     import logging
     import os

@@ -16,7 +16,8 @@ def call(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_a_fresh_install(project, model, tmp_path, source):
     if source == "wheel":
         call(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", REPO)

@@ -91,7 +91,8 @@ def hosts(with_gsm8k, tmp_path):
         yield home, others, gateways
 
 
-@pytest.mark.parametrize("cut", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.slow
+@pytest.mark.parametrize("cut", [False, True])
 def test_gsm8k_over_two_hosts(with_gsm8k, hosts, cut):
     home, others, gateways = hosts
     command = [sys.executable, "-m", "pytest", "environments/gsm8k", "--dist=load", *gateways, "--vf-out=run"]

@@ -12,6 +12,7 @@ from support.faults import FAULTS
 from support.model_server import ModelServer, error
 
 
+@pytest.mark.slow
 def test_chaos_loses_and_miscounts_nothing(tmp_path):
     found = chaos(tmp_path, episodes=400)
     assert found["faults"] > 40
