@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from pytest_vf.config.base import explain
 from pytest_vf.config.files import open_text, write_whole
 from pytest_vf.errors import DataError
 from pytest_vf.records.episode import FORMAT
@@ -82,8 +83,12 @@ def read(path: Path) -> TaskFile | None:
         found, parts = TaskFile.model_validate(record), dict[str, Any]()
         for entry in found.calls:
             entry.request = _with_parts(entry.request, lambda part: _expanded(part, parts))
-    except (KeyError, ValidationError):
-        raise DataError(f"The cache file {path} is damaged. {advice}") from None
+    except KeyError:
+        cause = "a long text that later requests refer to was edited or removed"
+        raise DataError(f"The cache file {path} is damaged: {cause}. {advice}") from None
+    except ValidationError as error:
+        cause = explain(error, TaskFile)[0]
+        raise DataError(f"The cache file {path} is damaged: {cause}. {advice}") from None
     return found
 
 

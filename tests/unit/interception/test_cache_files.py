@@ -1,8 +1,10 @@
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pytest_vf.errors import DataError
 from pytest_vf.interception.cache import files
 from pytest_vf.interception.cache.difference import from_the_nearest
 from pytest_vf.models.steady import Steady
@@ -40,6 +42,19 @@ def test_a_long_conversation_holds_each_long_message_once(tmp_path):
         tmp_path / "a.json", [entry({"messages": history[: turn + 1]}) for turn in range(20)]
     ).decode()
     assert (text.count(LONG), "é" in text, len(json.loads(text)["calls"])) == (20, True, 20)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [("A long", "A short", "text .* was edited"), ('"seconds"', '"s"', "calls.0.seconds")],
+)
+def test_an_edited_file_is_refused_with_the_cause(tmp_path, old, new, cause):
+    text = written(
+        path := tmp_path / "a.json", [entry({"system": LONG}, number) for number in (0, 1)]
+    ).decode()
+    path.write_text(text.replace(old, new), encoding="utf-8")
+    with pytest.raises(DataError, match=cause):
+        files.read(path)
 
 
 def test_any_name_gives_a_path_of_its_own_inside_the_cache(tmp_path):
