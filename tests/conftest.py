@@ -1,5 +1,6 @@
 import os
 import shutil
+from collections import defaultdict
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -70,6 +71,19 @@ def with_gsm8k(gsm8k, monkeypatch):
         pytest.skip("VF_DATA_DIR does not hold the GSM8K files")
     monkeypatch.setenv("VF_DATA_DIR", str(DATA))
     return gsm8k
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each end-to-end case starts pytest anew, so only the first is quick, unless the test chooses."""
+    cases = defaultdict(list)
+    for item in items:
+        if item.path.parent.name == "e2e" and not item.get_closest_marker("every_case"):
+            cases[item.path, item.originalname].append(item)
+    for same in cases.values():
+        if not any(item.get_closest_marker("slow") for item in same):
+            for item in same[1:]:
+                item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

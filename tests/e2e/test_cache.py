@@ -256,6 +256,7 @@ def test_a_damaged_file_is_an_error_that_names_it(project, model, evaluate, dama
             assert (cause in message, path.name in message) == (True, True)
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_a_cache_that_the_next_run_uses(project, model):
     project.echoes(20)
     model.script = lambda call: call.prompt if int(call.prompt) < 10 else never(call)

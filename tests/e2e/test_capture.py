@@ -251,6 +251,7 @@ def test_respx_vcrpy_and_autoevals(project, provider):
     assert run.by_task["test_respx[1]"]["traces"][0]["nodes"][-1]["message"]["content"] == "mocked"
 
 
+@pytest.mark.slow
 def test_the_support_bot_and_two_models_for_its_writer(project, provider):
     shutil.copytree(REPO / "environments/support_bot", project.path / "bot")
     provider.script = apps.support_agent

@@ -12,6 +12,8 @@ from support.project import REPO
 
 PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/*.md"))]
 
+pytestmark = pytest.mark.every_case
+
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (REPO / page).read_text(), re.DOTALL | re.MULTILINE)

@@ -91,10 +91,7 @@ def outcomes(project, *flags):
     return run, {case.get("name"): [child.tag for child in case] for case in cases}
 
 
-@pytest.mark.parametrize(
-    ("overlap", "workers"),
-    [(False, "0"), pytest.param(False, "2", marks=pytest.mark.slow), (True, "0"), (True, "2")],
-)
+@pytest.mark.parametrize(("overlap", "workers"), [(False, "0"), (False, "2"), (True, "0"), (True, "2")])
 def test_a_suite_passes_and_fails_as_it_did_without_the_marker(project, app, monkeypatch, overlap, workers):
     monkeypatch.setenv("PYTEST_ADDOPTS", re.sub("-p no:(asyncio|anyio)", "", os.environ["PYTEST_ADDOPTS"]))
     source = SUITE + ONLY_INLINE * (not overlap)
@@ -171,7 +168,7 @@ def test_only_an_edit_of_a_test_unpairs_its_cases(project, app):
     assert (gate["paired"], len(gate["changed_tasks"])) == (1, 10)
 
 
-@pytest.mark.parametrize("workers", ["0", pytest.param("2", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("workers", ["0", "2"])
 def test_a_failing_test_is_red_unless_a_gate_answers_for_it(project, app, workers):
     write_cases(project)
     project.run("--vf-out=old")
@@ -181,6 +178,7 @@ def test_a_failing_test_is_red_unless_a_gate_answers_for_it(project, app, worker
     assert "1 failed, 10 passed, 1 unsolved" in project.run("--vf-baseline=old", "-n", workers, code=1).out
 
 
+@pytest.mark.slow
 def test_a_markers_floor_covers_only_its_tests_and_no_strict_one(project, app):
     write_cases(project, marker="min_reward=0.9")
     app.script = lambda call: "no" if call.prompt == "0" else call.prompt
@@ -196,6 +194,7 @@ def test_a_markers_floor_covers_only_its_tests_and_no_strict_one(project, app):
     assert "1 failed, 9 passed, 1 unsolved" in project.run("--vf-min-reward=0.5", code=1).out
 
 
+@pytest.mark.slow
 def test_a_path_into_a_module_and_a_lasting_skip_do_not_fail_a_baseline(project, app):
     write_cases(project)
     path = project.path / "test_it.py"
@@ -211,6 +210,7 @@ def test_a_path_into_a_module_and_a_lasting_skip_do_not_fail_a_baseline(project,
     assert "1 skipped: test_table[a]" in project.run("--vf-baseline=old", code=1).out
 
 
+@pytest.mark.slow
 def test_rollouts_are_items_and_flags_win(project, app):
     marker = "import pytest\n@pytest.mark.vf_eval(rollouts=2)\n"
     project.write(
@@ -382,6 +382,7 @@ def test_the_docs_examples(project, app):
     assert json.loads((run.folder / "config.json").read_text())["cells"][0]["floors"][0]["limit"] == 0.9
 
 
+@pytest.mark.slow
 def test_the_command_that_reruns_a_lost_case_shows_its_failure(project, app):
     write_cases(project, marker="min_reward=0.5, rollouts=2")
     project.echoes(1)  # which has no model, and is skipped beside other tests

@@ -76,7 +76,7 @@ os._exit(0)
     assert wait_until(lambda: not list(tmp_path.iterdir()))
 
 
-@pytest.mark.parametrize("workers", ["0", pytest.param("2", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("workers", ["0", "2"])
 def test_a_cell_that_cannot_be_installed_does_not_stop_the_others(project, model, workers):
     project.echoes(60)
     project.write("flaky.py", FLAKY.format(failures=99).replace('down.")', 'down.", fatal=True)'))

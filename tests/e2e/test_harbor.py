@@ -116,6 +116,7 @@ def test_what_cannot_be_graded_or_honoured_is_an_error_that_names_it(project, ta
     } == dict.fromkeys(causes, True)
 
 
+@pytest.mark.slow
 def test_an_mcp_server_and_the_agents_time_limit(project, tasks, model):
     variant_of(
         tasks,

@@ -8,9 +8,7 @@ from support.model_server import error
 
 KEY = 'sk-4fQ9"xT2\\LmZ8/vB1nK'
 TAIL = "vB1nK"
-WORKERS = pytest.mark.parametrize(
-    "workers", [(), pytest.param(("-n", "2"), marks=pytest.mark.slow)], ids=["alone", "xdist"]
-)
+WORKERS = pytest.mark.parametrize("workers", [(), ("-n", "2")], ids=["alone", "xdist"])
 TASKSET = """
     import logging
     import os
@@ -82,6 +80,7 @@ def test_the_rerun_command_and_the_locals_hide_only_a_real_key(project, model, m
     assert TAIL not in run.out
 
 
+@pytest.mark.slow
 def test_a_record_with_a_hidden_key_is_not_scored_again(project, model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     project.write("taskset.py", TASKSET)

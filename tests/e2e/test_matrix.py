@@ -22,6 +22,7 @@ def test_two_runtimes_by_three_harnesses(project):
     assert sum(line.startswith("FixBug  ") for line in run.out.splitlines()) == 6
 
 
+@pytest.mark.slow
 def test_another_package_adds_a_harness_and_a_runtime(project, model, monkeypatch, tmp_path):
     page = (REPO / "docs/extending.md").read_text()
     (tmp_path / "source").mkdir()

@@ -110,6 +110,7 @@ def test_a_run_without_a_gate_is_compared_as_strictly(project, model):
     assert "Only 3 of the baseline's 20 tasks pair" in project.vf("compare", "old", "new", code=1)
 
 
+@pytest.mark.slow
 def test_a_few_removed_tasks_are_named_and_do_not_fail_a_small_part(project, model):
     project.echoes(100)
     project.run(*model.flags, "--vf-out=old")
@@ -173,6 +174,7 @@ def test_a_gate_whose_only_taskset_is_skipped(project, monkeypatch, source, work
     assert "Not judged" in project.run(*flags, "tests").out
 
 
+@pytest.mark.slow
 def test_running_only_the_ordinary_tests_stays_green(gated):
     configure(gated, 'min_reward = 0.9\nbaseline = "old"\n[tool.vf.tasksets.Alpha]\nstrict = true')
     skip_on_import(gated, B_FILE)

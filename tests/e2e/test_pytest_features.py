@@ -223,7 +223,7 @@ def test_a_skipped_episode_costs_no_call(project, model, way):
     assert sorted(call.prompt for call in model.calls) == ["0", "1", "3"]
 
 
-@pytest.mark.parametrize("workers", ["0", pytest.param("2", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("workers", ["0", "2"])
 def test_a_rerun_plugin_counts_each_episode_once(project, model, workers):
     project.echoes(6)
     model.script = lambda call: {"0": error(400), "1": "wrong", "2": "wrong"}.get(call.prompt, call.prompt)

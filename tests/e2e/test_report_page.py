@@ -1,5 +1,6 @@
 import shutil
 
+import pytest
 from playwright.sync_api import expect
 
 from support.browser import opened
@@ -7,6 +8,7 @@ from support.model_server import Reply, error
 from support.project import REPO
 
 
+@pytest.mark.slow
 def test_a_comparison_by_keyboard(project):
     path = project.echoes(120)
     path.write_text(path.read_text().replace("prompt=str(n)", "prompt=str(n), tags=['odd'] * (n % 2)"))

@@ -90,6 +90,7 @@ def test_a_real_models_logprobs_come_back_from_the_branchs_ids(project):
 @pytest.mark.parametrize(
     "ray", [[], pytest.param(["--ray=local"], marks=pytest.mark.slow)], ids=["here", "ray"]
 )
+@pytest.mark.slow
 async def test_groups_get_the_rewards_that_pytest_gives(with_gsm8k, ray):
     if ray:
         pytest.importorskip("ray")
