@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
@@ -50,29 +50,28 @@ def _existing(name: str | None) -> Path:
 
 def _show(cache: Path) -> None:
     tasks: dict[tuple[str, str], set[str]] = defaultdict(set)
-    replies, costs, size = Counter[tuple[str, str]](), defaultdict(list), 0
+    costs: dict[tuple[str, str], list[float | None]] = defaultdict(list)
+    size = 0
     for path in files.files_in(cache):
         size += path.stat().st_size
-        for entry in file.calls if (file := files.read(path)) else ():
-            assert file
-            tasks[key := (file.taskset, entry.model)].add(file.task)
-            replies[key] += 1
-            costs[key].append(entry.cost)
-    print(f"{cache} holds {count(replies.total(), 'stored call')} in {size / 1000:,.0f} KB.")
+        if file := files.read(path):
+            for entry in file.calls:
+                tasks[key := (file.taskset, entry.model)].add(file.task)
+                costs[key].append(entry.cost)
+    calls = sum(map(len, costs.values()))
+    print(f"{cache} holds {count(calls, 'stored call')} in {size / 1000:,.0f} KB.")
     rows = [
         {
             "taskset": one_line(key[0]),
             "model": one_line(key[1]),
             "tasks": f"{len(tasks[key]):,}",
-            "calls": f"{replies[key]:,}",
+            "calls": f"{len(costs[key]):,}",
             "cost": "-" if None in costs[key] else f"${sum(filter(None, costs[key])):,.4f}",
         }
-        for key in sorted(replies)
+        for key in sorted(costs)
     ]
-    print(
-        "\n".join(["", *table.aligned(rows, names=("taskset", "model"))]) if rows else "",
-        end="\n" * bool(rows),
-    )
+    if rows:
+        print("\n".join(["", *table.aligned(rows, names=("taskset", "model"))]))
 
 
 def _prune(folder: RunFolder, name: str | None) -> None:
