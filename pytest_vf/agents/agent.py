@@ -210,8 +210,8 @@ class Chat:
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             # Some agents retry whatever status they are refused with, so they are not asked to stop.
-            work.cancel()
-            await asyncio.wait([work])
+            if work.cancel():
+                await asyncio.wait([work])
         pipeline.raise_if_ended()
         self._session.turn += 1
         return self.trace.last_reply

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import cache
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator
@@ -190,6 +191,7 @@ class Config(Variant, Rules):
         return self.model_validate(merge(self.model_dump(by_alias=True), self.variants[variant]))
 
 
+@cache
 def default_sandboxes() -> int:
     """An agent mostly waits for its model, so several share a core. Each is allowed a GiB."""
     import psutil

@@ -13,7 +13,7 @@ from yarl import URL
 from pytest_vf.config.base import explain
 from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects import sse
-from pytest_vf.records.jsonl import shallow
+from pytest_vf.records.jsonl import parse_shallow
 from pytest_vf.records.messages import Json, Message, Tool, text_part
 from pytest_vf.records.trace import Usage
 
@@ -203,7 +203,7 @@ def as_json_text(arguments: Any) -> str:
 def as_object(arguments: str) -> Json:
     """Where a dialect can carry only an object, bad arguments go in one that the agent will refuse."""
     with suppress(ValueError, RecursionError):
-        if isinstance(value := shallow(json.loads(arguments.strip() or "{}")), dict):
+        if isinstance(value := parse_shallow(arguments.strip() or "{}"), dict):
             return value
     return {"invalid_json": arguments}
 

@@ -33,6 +33,8 @@ class ResolvedCell:
         self.place = Place.named(cell.runtime, config)
         self._roles = {MAIN_ROLE: Role.main(cell, config, taskset, harness)}
         self._hooks: dict[type, Hooks] = {}
+        self._roles_of: dict[Hooks, list[Role]] = {}
+        self._uses_runtime: dict[Hooks, bool] = {}
 
     def role(self, name: str) -> Role:
         if name not in self._roles:
@@ -47,6 +49,19 @@ class ResolvedCell:
             }
             self._hooks[cls] = hooks_of(cls).configured(rewards, Path())
         return self._hooks[cls]
+
+    def roles_of(self, hooks: Hooks) -> list[Role]:
+        if hooks not in self._roles_of:
+            self._roles_of[hooks] = [self.role(name) for name in (MAIN_ROLE, *hooks.roles)]
+        return self._roles_of[hooks]
+
+    def uses_runtime(self, hooks: Hooks) -> bool:
+        """Whether one of these hooks, or one of their roles, uses the episode's runtime."""
+        if hooks not in self._uses_runtime:
+            by_role = any(role.harness.runs_commands and not role.place for role in self.roles_of(hooks))
+            called = (hook for hook in hooks.all if hook.kind != "solve" or self.config.validating)
+            self._uses_runtime[hooks] = by_role or any("runtime" in hook.parameters for hook in called)
+        return self._uses_runtime[hooks]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,14 +81,12 @@ class Job:
 
     @property
     def roles(self) -> list[Role]:
-        return [self.resolved.role(name) for name in (MAIN_ROLE, *self.hooks.roles)]
+        return self.resolved.roles_of(self.hooks)
 
     @cached_property
     def shares_runtime(self) -> bool:
         """Whether anything uses the episode's runtime."""
-        by_role = any(role.harness.runs_commands and not role.place for role in self.roles)
-        hooks = (hook for hook in self.hooks.all if hook.kind != "solve" or self.resolved.config.validating)
-        return by_role or any("runtime" in hook.parameters for hook in hooks) or tools_use_runtime(self.task)
+        return self.resolved.uses_runtime(self.hooks) or tools_use_runtime(self.task)
 
     @property
     def runtime_kinds(self) -> list[type[Runtime]]:
@@ -99,12 +112,9 @@ class Job:
         return place.sandbox.with_task(own, folder_of(type(self.task))) if own else place.sandbox
 
     def skills_of(self, role: Role) -> list[Path]:
-        own = (
-            [folder_of(type(self.task)) / skill for skill in self.task.skills]
-            if role.name == MAIN_ROLE
-            else []
-        )
-        return [path.expanduser().resolve() for path in (*own, *map(Path, role.config.skills))]
+        of_the_task = self.task.skills if role.name == MAIN_ROLE else []
+        paths = [folder_of(type(self.task)) / skill for skill in of_the_task]
+        return [Path(path).expanduser().resolve() for path in (*paths, *role.config.skills)]
 
     @property
     def solved_at(self) -> float:

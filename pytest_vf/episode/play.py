@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -99,24 +99,24 @@ async def play_episode(
 ) -> None:
     """Any fault on the way ends the episode as an error. Leaving `cleanup` removes its runtimes."""
     episode, job = context.episode, context.job
-    with _timed(episode, "total"):
+    with _Timed(episode, "total"):
         async with AsyncExitStack() as cleanup:
             try:
-                async with TimeLimit(timeout, EPISODE_CLOCK) as timer:
-                    with _timed(episode, "setup"):
+                async with TimeLimit(timeout, EPISODE_CLOCK) if timeout else nullcontext() as timer:
+                    with _Timed(episode, "setup"):
                         await set_up(context, cleanup)
-                    with _timed(episode, "run"):
+                    with _Timed(episode, "run"):
                         if before_run:
                             await before_run(context)
                         await _run(context)
                         await _confirm_runtimes(context)
                     context.phase = "scoring"
-                    with _timed(episode, "scoring"):
+                    with _Timed(episode, "scoring"):
                         record_state(episode, job.task, context.task)  # as a rescore must find it
                         await score(context, left_out)
             except Exception as error:
                 expired = Fault("runner", f"The episode took over {timeout} s (pytest-timeout).")
-                context.fault = expired if timer.expired() else as_fault(error)
+                context.fault = expired if timer and timer.expired() else as_fault(error)
                 if context.phase != "scoring":
                     record_state(episode, job.task, context.task)
                 fail(episode, context.fault, context.phase)
@@ -242,10 +242,14 @@ def _noting_our_rules(episodes: Sequence[Episode]) -> Iterator[None]:
         episode.grading_rules = used[0]
 
 
-@contextmanager
-def _timed(episode: Episode, phase: str) -> Iterator[None]:
-    start = time.monotonic()
-    try:
-        yield
-    finally:
-        setattr(episode.timing, phase, round(time.monotonic() - start, 4))
+class _Timed:
+    """Records how long its block took, as one phase of the episode."""
+
+    def __init__(self, episode: Episode, phase: str) -> None:
+        self._timing, self._phase, self._start = episode.timing, phase, time.monotonic()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        setattr(self._timing, self._phase, round(time.monotonic() - self._start, 4))

@@ -12,7 +12,7 @@ from pytest_vf.episode.job import Job
 from pytest_vf.errors import Fault
 from pytest_vf.records.episode import Episode, TaskRecord, Timing
 from pytest_vf.records.messages import Json
-from pytest_vf.tasks.identity import to_json_value
+from pytest_vf.tasks.identity import SCALARS, to_json_value
 from pytest_vf.tasks.task import Task, cluster_of
 
 
@@ -39,11 +39,14 @@ def fields_of(task: Task) -> Json:
 
 
 def record_state(episode: Episode, original: Task, played: Task) -> None:
+    was, now = _attributes(original), _attributes(played)
+    if list(was) == list(now) and all(map(_is_untouched, was.values(), now.values())):
+        episode.state = {}
+        return
     before = episode.task.data
     episode.state = {
         name: value for name, value in fields_of(played).items() if repr(value) != repr(before.get(name))
     }
-    was, now = _attributes(original), _attributes(played)
     changed = [name for name in now if name in episode.state or not _same(was.get(name), now[name])]
     if changed:
         restored = original.model_copy()
@@ -64,8 +67,10 @@ def restore_state(task: Task, episode: Episode) -> None:
 
 def lost_to_a_rescore(episode: Episode, job: Job) -> list[str]:
     """What the record could not hold, and a reward or a metric reads by that name."""
+    if not episode.unrecorded:
+        return []
     hooks = (hook for hook in job.hooks.all if hook.grades and not job.needs_runtime(hook))
-    read = _names_in(job.hooks.owner, tuple(hook.function for hook in hooks)) if episode.unrecorded else ()
+    read = _names_in(job.hooks.owner, tuple(hook.function for hook in hooks))
     return [name for name in episode.unrecorded if name in read]
 
 
@@ -101,6 +106,13 @@ def _assign(task: Task, state: Json) -> list[str]:
 
 def _attributes(task: Task) -> dict[str, Any]:
     return {**vars(task), **(task.__pydantic_private__ or {})}
+
+
+def _is_untouched(was: Any, now: Any) -> bool:
+    """A quick test for the usual fields. False says nothing."""
+    if type(was) is list and type(now) is list:
+        return len(was) == len(now) and all(map(_is_untouched, was, now))
+    return was is now and type(was) in SCALARS
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -1,7 +1,6 @@
 """The pipeline over HTTP, for agents that are programs. One server serves a whole process."""
 
 import asyncio
-import json
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -21,7 +20,7 @@ from pytest_vf.interception.counting import estimate_tokens
 from pytest_vf.interception.meter import Abandoned
 from pytest_vf.interception.pipeline import Pipeline
 from pytest_vf.interception.toolbox import Toolbox
-from pytest_vf.records.jsonl import shallow
+from pytest_vf.records.jsonl import parse_shallow
 from pytest_vf.records.messages import Json, Message, ToolCall
 from pytest_vf.threads import once
 
@@ -145,7 +144,7 @@ class Server:
                 raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, http.content_length or 0)
             raw = await http.read()
             with reading("the request"):
-                request = dialect.read_request(shallow(json.loads(raw)) | fields)
+                request = dialect.read_request(parse_shallow(raw) | fields)
         except web.HTTPRequestEntityTooLarge:
             return _reject(client, dialect, 413, f"it is over the limit of {MAX_REQUEST_BYTES >> 20} MiB")
         except WireError as error:

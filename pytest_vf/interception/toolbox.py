@@ -1,6 +1,5 @@
 """Tools that run in this process, whoever calls them."""
 
-import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -10,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from pytest_vf.config.base import explain
 from pytest_vf.errors import Fault
-from pytest_vf.records.jsonl import shallow
+from pytest_vf.records.jsonl import parse_shallow
 from pytest_vf.records.messages import Content, Json, Message, Tool, ToolCall
 
 MAX_RESULT_CHARACTERS = 1 << 20
@@ -85,7 +84,7 @@ def schema_of(parameters: type[BaseModel]) -> Json:
 
 def _parsed(arguments: str) -> Json:
     try:
-        values = shallow(json.loads(arguments.strip() or "{}"))
+        values = parse_shallow(arguments.strip() or "{}")
     except (ValueError, RecursionError) as error:
         raise ToolError(f"the arguments are not valid JSON: {error}") from None
     if not isinstance(values, dict):

@@ -5,7 +5,7 @@ import json
 import random
 import re
 import time
-from contextlib import AsyncExitStack, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import count
 
@@ -158,21 +158,23 @@ class Remote(Upstream):
         return response
 
     async def _attempt(self, request: Request, sent: Outgoing, is_retry: bool) -> Response:
-        async with AsyncExitStack() as stack:
-            with paused(EPISODE_CLOCK):
-                await stack.enter_async_context(self._throttle.place(is_retry=is_retry))
-                if self._settings.requests_per_minute:
-                    await self._pace(self._place, self._settings.requests_per_minute)
+        with paused(EPISODE_CLOCK):
+            await self._throttle.acquire(is_retry=is_retry)
+        try:
+            if per_minute := self._settings.requests_per_minute:
+                with paused(EPISODE_CLOCK):
+                    await self._pace(self._place, per_minute)
             start = time.monotonic()
-            try:
-                with self._health.attempt():
-                    response = await self._send(request, sent)
-            except Failure as failure:
-                if failure.kind is Kind.RATE_LIMITED:
-                    self._throttle.refused(min(failure.retry_after, PATIENCE))
-                    notices.info("%s is rate limited, so the run slows down", self.name)
-                raise
+            with self._health.attempt():
+                response = await self._send(request, sent)
             self._throttle.answered()
+        except Failure as failure:
+            if failure.kind is Kind.RATE_LIMITED:
+                self._throttle.refused(min(failure.retry_after, PATIENCE))
+                notices.info("%s is rate limited, so the run slows down", self.name)
+            raise
+        finally:
+            self._throttle.release()
         response.seconds = time.monotonic() - start
         return response
 

@@ -7,7 +7,7 @@ from pytest_vf.config.secrets import redact_complaint
 from pytest_vf.dialects import DIALECTS, sse
 from pytest_vf.dialects.base import Dialect, Response, WireError, error_text, reading
 from pytest_vf.models.failures import Failure, classify
-from pytest_vf.records.jsonl import shallow
+from pytest_vf.records.jsonl import parse_shallow, shallow
 from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import Usage
 
@@ -28,7 +28,7 @@ def parse_reply(dialect: Dialect, text: str) -> Response:
     try:
         with reading("the reply"):
             if text.lstrip().startswith("{"):
-                return dialect.read_response(shallow(json.loads(text)))
+                return dialect.read_response(parse_shallow(text))
             if events := sse.read_events(text):
                 return dialect.read_response(shallow(dialect.read_stream(events)))
             raise WireError(f"the reply is not JSON: {complaint(text)}")
@@ -57,7 +57,7 @@ def failed_generation(text: str) -> Response | None:
 
 def _call_in(written: str) -> Json | None:
     with suppress(ValueError, RecursionError):
-        match shallow(json.loads(written)):
+        match parse_shallow(written):
             case {"name": str(name), "arguments": arguments}:
                 return {"index": -1, "function": {"name": name, "arguments": arguments}}
     return None

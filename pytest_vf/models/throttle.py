@@ -4,8 +4,8 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 Pace = Callable[[str, float], Awaitable[None]]
 """Waits until a request to the named model fits a cap of so many a minute."""
@@ -14,7 +14,7 @@ _REFUSALS_TO_PAUSE = 3
 
 
 class Throttle:
-    """Each 429 takes a place away, and ten answers give one back. A few stray 429s thus cost no speed."""
+    """Limits concurrent requests. Each 429 lowers the limit by one, and ten answers raise it by one."""
 
     def __init__(self) -> None:
         self.limit = math.inf
@@ -24,8 +24,8 @@ class Throttle:
         """Answers in a row if above 0, and 429s in a row if below."""
         self._paused_until = 0.0
 
-    @asynccontextmanager
-    async def place(self, *, is_retry: bool) -> AsyncIterator[None]:
+    async def acquire(self, *, is_retry: bool) -> None:
+        """Wait until one more request may be sent. Call `release` when that has ended."""
         turn = asyncio.get_running_loop().create_future()
         self._waiting.insert(0 if is_retry else len(self._waiting), turn)
         self._admit()
@@ -33,11 +33,15 @@ class Throttle:
             await turn
             while (pause := self._paused_until - time.monotonic()) > 0:  # noqa: ASYNC110
                 await asyncio.sleep(pause)
-            yield
-        finally:
+        except BaseException:
             turn.cancel()
-            self._running -= not turn.cancelled()
-            self._admit()
+            if not turn.cancelled():
+                self.release()
+            raise
+
+    def release(self) -> None:
+        self._running -= 1
+        self._admit()
 
     def answered(self) -> None:
         self._streak = max(self._streak, 0) + 1

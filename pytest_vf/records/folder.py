@@ -23,14 +23,16 @@ from pytest_vf.records.scope import Scope
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import CellSummary, Summary
 
+GATED_AGAINST = "gated-against.json"
+"""A copy of the baseline's scores, since a report is often made elsewhere, or after `vf accept`."""
+
+_COMPACT = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+_SPACED = json.JSONEncoder(allow_nan=False)
+
 
 def to_line(episode: Episode) -> str:
     line = _strict_json(episode.to_record())
     return _strict_json(redact_record(json.loads(line))) if json_holds_key(line) else line
-
-
-GATED_AGAINST = "gated-against.json"
-"""A copy of the baseline's scores, since a report is often made elsewhere, or after `vf accept`."""
 
 
 class RunFolder:
@@ -203,7 +205,7 @@ def _validated(model: type[M], record: Any, place: str) -> M:
 
 def _strict_json(value: Any) -> str:
     try:
-        return json.dumps(value, separators=(",", ":"), allow_nan=False)
+        return _COMPACT.encode(value)
     except ValueError:  # JSON has no NaN or infinity, but a task's data may
         return _strict_json(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
@@ -216,4 +218,4 @@ def _line_per_task(value: Any, indent: str = "") -> str:
         return "{\n" + ",\n".join(rows) + f"\n{indent}}}"
     if isinstance(value, list) and value and isinstance(value[0], dict):
         return "[\n" + ",\n".join(inner + _line_per_task(item, inner) for item in value) + f"\n{indent}]"
-    return json.dumps(value, allow_nan=False)
+    return _SPACED.encode(value)

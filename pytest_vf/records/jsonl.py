@@ -30,6 +30,13 @@ def shallow(value: Any) -> Any:
     return value
 
 
+def parse_shallow(text: str | bytes) -> Any:
+    """Like `json.loads`, but it raises a ValueError for what is nested too deeply."""
+    value = json.loads(text)
+    brackets = text.count("[") + text.count("{") if isinstance(text, str) else len(text)
+    return shallow(value) if brackets > MAX_DEPTH else value
+
+
 def read_jsonl(path: Path, parse_float: Callable[[str], Any] = float) -> Iterator[tuple[str, Json]]:
     """Each object, with its place for use in messages."""
     with open_text(path) as file:

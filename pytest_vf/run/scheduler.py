@@ -2,14 +2,14 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Iterable
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from pytest_vf.config.settings import Config, default_sandboxes
 from pytest_vf.run.budget import Budget
 from pytest_vf.run.messages import Ask, Drop, Grant, Recipient, Spent, Stop, ToWorker, WindDown
 
 
-class _Need(Enum):
+class _Need(IntEnum):  # which hashes faster than a plain Enum
     ALONE = auto()
     """No other job may run beside it."""
     SANDBOX = auto()
@@ -25,7 +25,7 @@ class Scheduler:
         """Jobs that may be what kills their worker."""
         self.last_word: WindDown | Stop | None = None
         self.stop_reason: str | None = None
-        self._concurrency, self._sandboxes = settings.concurrency, settings.sandboxes or default_sandboxes()
+        self._concurrency, self._sandboxes = settings.concurrency, settings.sandboxes
         self._workers: list[Recipient] = []
         self._waiting: dict[_Need, OrderedDict[str, tuple[Ask, Recipient]]] = {
             n: OrderedDict() for n in _Need
@@ -101,9 +101,8 @@ class Scheduler:
     def _forget(self, name: str, scored: bool) -> None:
         self._in_line.pop(name, None)
         self._further_slots.pop(name, None)
-        for need in _Need:
-            self._waiting[need].pop(name, None)
-            self._running[need].pop(name, None)
+        for jobs in (*self._waiting.values(), *self._running.values()):
+            jobs.pop(name, None)
         for budget in self.budgets:
             budget.end(name, scored)
 
@@ -143,9 +142,11 @@ class Scheduler:
             return True
         if need is _Need.ALONE or self._running[_Need.ALONE] or self._in_flight + slots > self._concurrency:
             return False
+        if need is not _Need.SANDBOX:
+            return True
         running = self._running[_Need.SANDBOX]
         held = len(running) + sum(further for name, further in self._further_slots.items() if name in running)
-        return need is not _Need.SANDBOX or not held or held + slots <= self._sandboxes
+        return not held or held + slots <= (self._sandboxes or default_sandboxes())
 
     def _can_afford(self, cell: int) -> bool:
         short = next((budget for budget in self.budgets if not budget.can_start(cell)), None)

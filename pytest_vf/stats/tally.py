@@ -28,7 +28,7 @@ class _TaskTally:
     xfail: bool = False
     rewards: dict[int, float | None] = field(default_factory=dict)
     named: dict[str, list[float]] = field(default_factory=dict)
-    named_when_solved: Counter[str] = field(default_factory=Counter)
+    named_when_solved: dict[str, int] = field(default_factory=dict)
     metrics: dict[str, list[float]] = field(default_factory=dict)
     solved: int = 0
     tokens: list[int] = field(default_factory=list)
@@ -44,10 +44,11 @@ class _TaskTally:
         for name, part in episode.rewards.items() if episode.reward is not None else ():
             self.named.setdefault(name, []).append(part.score)
             if episode.harness == TEST_HARNESS and episode.status == "solved":
-                self.named_when_solved[name] += 1
+                self.named_when_solved[name] = self.named_when_solved.get(name, 0) + 1
 
     def failed_without(self, name: str) -> bool:
-        return len(self.named.get(name, ())) - self.named_when_solved[name] < len(self.scored) - self.solved
+        given_when_unsolved = len(self.named.get(name, ())) - self.named_when_solved.get(name, 0)
+        return given_when_unsolved < len(self.scored) - self.solved
 
     def scores(self, owed: Iterable[str] = ()) -> TaskScores:
         """A failed test may not have reached a `score` that it `owed`, which then counts as 0."""
@@ -56,7 +57,8 @@ class _TaskTally:
             len(self.scored) - self.solved,
         )
         for name in owed if unsolved else ():
-            named[name] = math.fsum(self.named.get(name, ())) / (self.named_when_solved[name] + unsolved)
+            owing = self.named_when_solved.get(name, 0) + unsolved
+            named[name] = math.fsum(self.named.get(name, ())) / owing
         return TaskScores(
             hash=self.hash,
             rewards=[self.rewards[n] for n in sorted(self.rewards)],
@@ -125,7 +127,8 @@ class Tally:
             return
         self._count_the_cache(episode)
         for trace in filter(lambda trace: trace.calls or trace.unrecorded_calls, episode.traces):
-            self._unrecorded.update(trace.unrecorded_calls)
+            for place in trace.unrecorded_calls:
+                self._unrecorded[place] += 1
             for call in trace.calls if trace.under_test else ():
                 if call.requested_model and call.model and call.requested_model != call.model:
                     self._answered_by.setdefault(call.requested_model, set()).add(call.model)

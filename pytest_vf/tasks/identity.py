@@ -6,6 +6,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+SCALARS = frozenset({type(None), str, int, float, bool})
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+
 
 def digest(value: Any) -> str:
     return hashlib.sha256(_canonical(to_json_value(value)).encode()).hexdigest()[:16]
@@ -13,7 +16,7 @@ def digest(value: Any) -> str:
 
 def to_json_value(value: Any, *, lenient: bool = False) -> Any:
     """Plain JSON values, the same in every process. If `lenient`, an unknown object becomes its repr."""
-    if value is None or type(value) in (str, int, float, bool):
+    if type(value) in SCALARS:
         return value
     if isinstance(value, dict):
         return {str(key): to_json_value(item, lenient=lenient) for key, item in value.items()}
@@ -26,7 +29,3 @@ def to_json_value(value: Any, *, lenient: bool = False) -> Any:
     if lenient and hasattr(value, "__next__"):  # serializing an iterator would use it up
         return repr(value)
     return to_jsonable_python(value, bytes_mode="base64", fallback=repr if lenient else None)
-
-
-def _canonical(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"))

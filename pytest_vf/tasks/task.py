@@ -102,7 +102,7 @@ class Task(BaseModel):
     @property
     def refusal(self) -> str | None:
         """The reason that was given to `refused`, or None."""
-        return self._refusal
+        return (self.__pydantic_private__ or {}).get("_refusal")
 
     @property
     def _skills_in_runtime(self) -> str | None:

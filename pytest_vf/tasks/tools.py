@@ -3,7 +3,7 @@
 import inspect
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from copy import deepcopy
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from pytest_vf.interception.toolbox import LocalTool, schema_of
 from pytest_vf.records.messages import MCP_PREFIX, Content, Tool
 from pytest_vf.records.trace import Trace
 from pytest_vf.sandbox.runtime import Runtime
-from pytest_vf.tasks.identity import to_json_value
+from pytest_vf.tasks.identity import SCALARS, to_json_value
 from pytest_vf.tasks.marks import is_async, marks_of, method_of
 
 _LONGEST_NAME = 64 - len(MCP_PREFIX)  # what the providers take
@@ -82,11 +82,18 @@ class ToolMethod:
 
 def owners_of(task: BaseModel) -> list[BaseModel]:
     """The task, and the toolsets in its fields."""
-    return [task, *(value for value in _values_of(task) if isinstance(value, Toolset))]
+    return [task] + [value for value in _values_of(task) if isinstance(value, Toolset)]
 
 
-def _values_of(task: BaseModel) -> Iterator[Any]:
-    return (item for value in vars(task).values() for item in (value if isinstance(value, list) else [value]))
+def _values_of(task: BaseModel) -> list[Any]:
+    """Without plain values, since `isinstance` is slow for a pydantic class."""
+    values = []
+    for value in vars(task).values():
+        if isinstance(value, list):
+            values += [item for item in value if type(item) not in SCALARS]
+        elif type(value) not in SCALARS:
+            values.append(value)
+    return values
 
 
 def declared_tools(task: BaseModel) -> list[Tool]:

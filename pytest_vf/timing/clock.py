@@ -18,10 +18,14 @@ EPISODE_CLOCK: "ContextVar[Clock | None]" = ContextVar("vf_episode_clock", defau
 """Of the whole episode. It stops while a model call waits for a rate limit."""
 
 
+def _do_nothing() -> None:
+    pass
+
+
 class Clock:
     """Counts while it is running, is not paused, and the event loop is not stalled."""
 
-    def __init__(self, seconds: float | None, on_expiry: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, seconds: float | None, on_expiry: Callable[[], None] = _do_nothing) -> None:
         self._limit, self._on_expiry = seconds, on_expiry
         self._now, self.has_run = steady_timer(), False
         self._holds, self._counted, self._since = 1, 0.0, 0.0
@@ -59,21 +63,27 @@ class Clock:
                 resume, value = work.throw, error
 
     def stop(self) -> None:
-        self._limit, self._on_expiry = None, lambda: None
+        self._limit, self._on_expiry = None, _do_nothing
         self.hold(+1)
         if self._alarm:
             self._alarm.cancel()
+            self._alarm = None
 
     def hold(self, change: int) -> None:
         """It counts while it has no hold. A new clock has one."""
-        self._count_by(self._now)
+        now = self._now()
+        if not self._holds:
+            self._counted += now - self._since
+        self._since = now
         self._holds += change
         # An alarm is left set through a pause, since one that rings early costs less than many new ones.
         if self._limit is not None and not self._holds and not self._alarm:
             self._alarm = asyncio.get_running_loop().call_later(self._limit - self._counted, self._ring)
 
     def _count_by(self, timer: Callable[[], float]) -> None:
-        self._counted, self._now, self._since = self.used, timer, timer()
+        if not self._holds:
+            self._counted, self._since = self.used, timer()
+        self._now = timer
 
     def _ring(self) -> None:
         if self._alarm:

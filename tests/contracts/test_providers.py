@@ -221,8 +221,11 @@ async def test_a_cancelled_call_gives_its_place_back():
     throttle.limit = 1
 
     async def hold(seconds):
-        async with throttle.place(is_retry=False):
+        await throttle.acquire(is_retry=False)
+        try:
             await asyncio.sleep(seconds)
+        finally:
+            throttle.release()
 
     running, waiting, last = (asyncio.create_task(hold(seconds)) for seconds in (60, 60, 0))
     await asyncio.sleep(0)

@@ -1,6 +1,5 @@
 """Which HTTP requests are model calls."""
 
-import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,7 +10,7 @@ from yarl import URL
 
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Dialect, Request, WireError, reading
-from pytest_vf.records.jsonl import shallow
+from pytest_vf.records.jsonl import parse_shallow
 from pytest_vf.records.messages import Json
 
 # Gemini, Vertex, Bedrock and uploads, whose bodies name no model.
@@ -67,14 +66,14 @@ def recognize(url: str, headers: Mapping[str, str], raw: bytes) -> AppCall | Non
     if _OTHER_ROUTES.search(path):
         if (fields := _GEMINI.fields_in(URL(url))) is not None:
             with suppress(WireError), reading("the request"):
-                if (request := _GEMINI.read_request(body := shallow(json.loads(raw)) | fields)).messages:
+                if (request := _GEMINI.read_request(body := parse_shallow(raw) | fields)).messages:
                     call.body, call.dialect, call.request = body, _GEMINI, request
         return call
     is_azure = "/openai/deployments/" in path  # which may name the model in the path alone
     if not (is_azure or b'"model"' in raw) or path.endswith(_NO_GENERATION):
         return None
     with suppress(ValueError, RecursionError):
-        if isinstance(body := shallow(json.loads(raw)), dict):
+        if isinstance(body := parse_shallow(raw), dict):
             call.body = body
     if not (call.body.keys() & _INPUTS and (is_azure or isinstance(call.body.get("model"), str))):
         return None
