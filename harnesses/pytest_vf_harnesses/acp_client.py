@@ -64,7 +64,8 @@ async def _wait_for_tools(session: vf.Session) -> None:
 class _Conversation:
     def __init__(self, lines: JsonLines, meta: Mapping[str, Any]) -> None:
         client: Any = _Permissive()
-        self.lines, self.connection = lines, acp.connect_to_agent(client, lines)
+        self.lines = lines
+        self.connection = acp.connect_to_agent(client, lines)
         self._id: str | None = None
         self._meta, self._takes_images = meta, False
 

@@ -220,7 +220,8 @@ class Chat:
         """A program takes one system prompt. A model that is called directly gets the messages as written."""
         session = self._session
         if written := list(takewhile(lambda message: message.role == "system", messages[:-1])):
-            messages, own = messages[len(written) :], session.system_prompt
+            messages = messages[len(written) :]
+            own = session.system_prompt
             if own and written[0].name:
                 written.insert(0, Message(role="system", content=own))
             elif own:  # since many chat templates take only one

@@ -49,10 +49,8 @@ class _Function(Harness):
         async with AsyncExitStack() as stack:
             if "client" in self.parameters:
                 offered["client"] = await _client(offered["base_url"], offered["api_key"], is_async, stack)
-            arguments, calls_before = (
-                {name: offered[name] for name in self.parameters},
-                pipeline.recorder.calls_seen,
-            )
+            arguments = {name: offered[name] for name in self.parameters}
+            calls_before = pipeline.recorder.calls_seen
             capture = Capture(pipeline, is_alone=pipeline.routes.is_alone, endpoint=endpoint)
             stack.callback(capture.close)
             with capture.applied():

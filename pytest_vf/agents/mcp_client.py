@@ -123,7 +123,8 @@ async def _call(client: Any, tool: str, server: str, arguments: Json) -> Content
         if is_an_answer and (answer := cast(Any, error).error).code in _MODELS_MISTAKES:
             raise ToolError(answer.message) from None
         raise Fault("task", f"The MCP server {server} broke: {_innermost(error)}") from None
-    parts, structured = list(map(_part, result["content"])), result.get("structuredContent")
+    parts = list(map(_part, result["content"]))
+    structured = result.get("structuredContent")
     if result.get("isError"):
         raise ToolError("\n".join(part.get("text", "") for part in parts))
     return simplest(parts) or ("" if structured is None else json.dumps(structured))

@@ -16,7 +16,8 @@ Prompt = str | list[Json | str]
 def image(source: bytes | str | Path, media_type: str | None = None) -> Json:
     """An image for a prompt or a tool's result, from a file or from bytes (by default a PNG's)."""
     if not isinstance(source, bytes):
-        media_type, source = media_type or mimetypes.guess_type(source)[0], Path(source).read_bytes()
+        media_type = media_type or mimetypes.guess_type(source)[0]
+        source = Path(source).read_bytes()
     return image_part(f"data:{media_type or 'image/png'};base64,{base64.b64encode(source).decode()}")
 
 

@@ -25,7 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     except SystemExit as ending:
         return _USAGE if ending.code else 0
-    arguments.pytest_flags, arguments.command = unknown, words[end + 1 :]
+    arguments.pytest_flags = unknown
+    arguments.command = words[end + 1 :]
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows lacks most characters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -30,7 +30,8 @@ _ENOUGH_FOR_THE_MEAN = 200
 
 def main(arguments: Namespace) -> None:
     folder = find_run(arguments.run)
-    run, rules = _with_outputs(folder), {cell: stored.rules for cell, stored in folder.cells().items()}
+    run = _with_outputs(folder)
+    rules = {cell: stored.rules for cell, stored in folder.cells().items()}
     targets: dict[Path, list[Cell]] = defaultdict(list)
     for cell in rules:
         name = arguments.to or rules[cell].baseline or rules_for(cell.taskset, project_layers()).baseline
@@ -82,7 +83,8 @@ def _existing(path: Path) -> Summary:
 
 def _named(names: list[str], cells: Sequence[CellSummary]) -> set[str] | None:
     """A node id will do for an eval test."""
-    known, found = {task for cell in cells for task in cell.scores}, set()
+    known = {task for cell in cells for task in cell.scores}
+    found = set()
     for name in names:
         if (task := name if name in known else name.partition("::")[2]) not in known:
             hint = f" Did you mean {near!r}?" if (near := nearest(name, known)) else ""
@@ -92,7 +94,8 @@ def _named(names: list[str], cells: Sequence[CellSummary]) -> set[str] | None:
 
 
 def _refuse_if_unfit(folder: RunFolder, gated: GatedCell, only: set[str] | None) -> None:
-    cell, finish = gated.cell, f"Finish it with: pytest --vf-resume={folder.path}"
+    cell = gated.cell
+    finish = f"Finish it with: pytest --vf-resume={folder.path}"
     if cell.unfinished:
         raise ConfigError(
             f"{folder.path} is unfinished: it lacks {count(cell.unfinished, 'episode')}. {finish}"

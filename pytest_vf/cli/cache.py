@@ -70,7 +70,8 @@ def _show(cache: Path) -> None:
 
 
 def _prune(folder: RunFolder, name: str | None) -> None:
-    config, summary = folder.config()["config"], read_summary(folder.path)
+    config = folder.config()["config"]
+    summary = read_summary(folder.path)
     if not config.get("cache"):
         raise ConfigError(
             f"{folder.path} used no cache, so it cannot say what to keep. Name a run that had --vf-cache."
@@ -86,10 +87,8 @@ def _prune(folder: RunFolder, name: str | None) -> None:
     for episode in folder.episodes(with_confirming=True):
         used[episode.taskset, episode.task.id] |= {c.cache_entry for t in episode.traces for c in t.calls}
         used[episode.taskset, episode.task.id] |= set(episode.cache_entries)
-    tasksets, skipped = (
-        {c.taskset for c in summary.cells},
-        {(c.taskset, t) for c in summary.cells for t in c.skipped},
-    )
+    tasksets = {c.taskset for c in summary.cells}
+    skipped = {(c.taskset, t) for c in summary.cells for t in c.skipped}
     found = [(path, file.taskset, file.task) for path in files.files_in(cache) if (file := files.read(path))]
     removed, kept = list[files.Entry](), set()
     for path, taskset, task in found:  # only now that every file has proved readable

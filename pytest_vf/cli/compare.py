@@ -19,7 +19,8 @@ from pytest_vf.report.examples import add_examples
 def main(arguments: Namespace) -> int:
     path, folder = locate(arguments.run)
     summary = summary_of(folder) if folder else read_summary(path)
-    baseline, overrides = locate(arguments.baseline)[0], gate_overrides(arguments.set)
+    baseline = locate(arguments.baseline)[0]
+    overrides = gate_overrides(arguments.set)
     summary, cells = compared(baseline, summary, folder, overrides, with_other_gates=arguments.markdown)
     add_examples(summary, cells, folder, lambda _: baseline, with_lost=arguments.markdown)
     if arguments.markdown:

@@ -68,11 +68,13 @@ def _model(model: str, config: Config) -> str:
         raise ConfigError(needs_extra("It", "local"))
     if scheme in ("local", "replay"):
         return "needs no endpoint; it is read when a run starts"
-    endpoint, start = find_endpoint(model, config), time.monotonic()
+    endpoint = find_endpoint(model, config)
+    start = time.monotonic()
 
     async def ask() -> None:
         remote = Remote(endpoint, Provider(timeout=60, retries=0), config.price)
-        request, sampling = Request([Message(role="user", content="Say OK.")]), Sampling(max_tokens=16)
+        request = Request([Message(role="user", content="Say OK.")])
+        sampling = Sampling(max_tokens=16)
         try:
             await asyncio.wait_for(remote.complete(request, sampling, Position("", "", 0, "agent", 0), 0), 60)
         except TimeoutError:

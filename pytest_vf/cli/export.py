@@ -19,7 +19,8 @@ from pytest_vf.report.table import label
 
 
 def main(arguments: Namespace) -> None:
-    folder, floor = find_run(arguments.run), arguments.min_reward
+    folder = find_run(arguments.run)
+    floor = arguments.min_reward
     cells = [cell for cell in folder.cells() if set(arguments.cell) <= set(cell)]
     is_ambiguous = arguments.format == "recording" and len({cell.taskset for cell in cells}) < len(cells)
     if not cells or is_ambiguous:

@@ -46,7 +46,8 @@ def _findings(path: Path) -> Iterator[Finding]:
     try:
         yield from find_mistakes(ast.parse(path.read_bytes()))
     except (SyntaxError, ValueError, RecursionError) as error:
-        line, cause = getattr(error, "lineno", None) or 1, getattr(error, "msg", str(error))
+        line = getattr(error, "lineno", None) or 1
+        cause = getattr(error, "msg", str(error))
         yield Finding(
             line, "syntax", True, f"Python cannot read this file: {cause}", "Mend it, and review again."
         )

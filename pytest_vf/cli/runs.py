@@ -30,7 +30,9 @@ def _row(folder: RunFolder) -> table.Row:
         summary, config = summary_of(folder), folder.config()
     except (ConfigError, DataError):
         return row | {"state": "unreadable"}
-    cells, started, git = summary.cells, datetime.fromisoformat(config["started"]), config.get("git")
+    cells = summary.cells
+    started = datetime.fromisoformat(config["started"])
+    git = config.get("git")
     return row | {
         "started": f"{started.astimezone():%Y-%m-%d %H:%M}",
         "commit": one_line(git["commit"][:8]) + "+" * git["dirty"] if git else "-",

@@ -182,9 +182,11 @@ def _read_content(content: Any) -> tuple[Content, str | None]:
 
 def _read_call(call: Json) -> ToolCall:
     if "custom" in call and not (call.get("function") or {}).get("name"):  # Snowflake sends an empty one
-        name, arguments = call["custom"]["name"], {"input": call["custom"]["input"]}
+        name = call["custom"]["name"]
+        arguments = {"input": call["custom"]["input"]}
     else:
-        name, arguments = call["function"]["name"], call["function"].get("arguments")
+        name = call["function"]["name"]
+        arguments = call["function"].get("arguments")
     return ToolCall(id=call["id"], name=name, arguments=as_json_text(arguments))
 
 

@@ -64,15 +64,18 @@ class Gemini(Dialect):
     def address(self, base: URL, body: Json) -> tuple[URL, Json]:
         path = _ROUTE.sub("", base.path).rstrip("/")
         path += "" if re.search(r"/v\d", path) else "/v1beta"
-        method, query = "generateContent", {key: text for key, text in base.query.items() if key != "alt"}
+        method = "generateContent"
+        query = {key: text for key, text in base.query.items() if key != "alt"}
         if body.get("stream"):
-            method, query = "streamGenerateContent", query | {"alt": "sse"}
+            method = "streamGenerateContent"
+            query = query | {"alt": "sse"}
         url = base.with_path(f"{path}/models/{body['model'].removeprefix('models/')}:{method}")
         return url.with_query(query), {k: v for k, v in body.items() if k not in ("model", "stream")}
 
     def read_request(self, body: Json) -> Request:
         fields = _in_camel_case(body)
-        config, foreign = fields[_CONFIG], ["cachedContent"] * ("cachedContent" in fields)
+        config = fields[_CONFIG]
+        foreign = ["cachedContent"] * ("cachedContent" in fields)
         if config.get("candidateCount", 1) != 1:
             raise WireError("a candidateCount above 1 is not supported; send the request several times")
         said = listed((fields.get("systemInstruction") or {}).get("parts"))
@@ -128,10 +131,8 @@ class Gemini(Dialect):
         )
         if not (fields or sampling.reasoning_effort or sampling.extra):
             return body
-        body, extra = (
-            {name: value for name, value in _in_camel_case(body).items() if value},
-            dict(sampling.extra),
-        )
+        body = {name: value for name, value in _in_camel_case(body).items() if value}
+        extra = dict(sampling.extra)
         config = body.get(_CONFIG, {}) | fields
         if effort := sampling.reasoning_effort:
             shown = present(includeThoughts=config.get("thinkingConfig", {}).get("includeThoughts"))
@@ -144,7 +145,8 @@ class Gemini(Dialect):
     def read_response(self, body: Json) -> Response:
         raise_if_error(body)
         [candidate, *_] = body.get("candidates") or [{}]
-        reason, parts = candidate.get("finishReason"), (candidate.get("content") or {}).get("parts") or []
+        reason = candidate.get("finishReason")
+        parts = (candidate.get("content") or {}).get("parts") or []
         message = gemini_parts.read_reply(parts, [])
         if (body.get("promptFeedback") or {}).get("blockReason") or _FILTERED.search(reason or ""):
             ending = "content_filter"
@@ -163,7 +165,8 @@ class Gemini(Dialect):
         )
 
     def write_response(self, response: Response, request: Json) -> Json:
-        reply, thinking = response.message, _in_camel_case(request)[_CONFIG].get("thinkingConfig", {})
+        reply = response.message
+        thinking = _in_camel_case(request)[_CONFIG].get("thinkingConfig", {})
         shows_thoughts = reply.reasoning and thinking.get("includeThoughts")
         parts: list[Json] = [{"text": reply.reasoning, "thought": True}] if shows_thoughts else []
         parts += [{"text": reply.text}] if reply.text or not reply.tool_calls else []

@@ -132,7 +132,8 @@ def _write_message(message: Message) -> list[Json]:
 
 
 def _write_result(result: Message, names: dict[str, str]) -> Json:
-    call_id, response = result.tool_call_id or "", {"error" if result.is_error else "output": result.text}
+    call_id = result.tool_call_id or ""
+    response = {"error" if result.is_error else "output": result.text}
     return {"functionResponse": _id_of(call_id) | {"name": names.get(call_id, call_id), "response": response}}
 
 

@@ -24,7 +24,8 @@ def read_into(request: Request, tools: Any, config: Json) -> None:
             Tool(**present(name=one["name"], description=one.get("description"), parameters=schema))
         )
     request.options |= of_tools(declared, _READ)
-    mode, allowed = config.get("mode", "").upper(), config.get("allowedFunctionNames") or []
+    mode = config.get("mode", "").upper()
+    allowed = config.get("allowedFunctionNames") or []
     request.tool_choice = {"name": allowed[0]} if mode == "ANY" and len(allowed) == 1 else _CHOICES.get(mode)
     if mode == "VALIDATED":
         request.options["the mode VALIDATED"] = True

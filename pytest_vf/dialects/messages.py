@@ -217,7 +217,8 @@ def _read_usage(usage: Json | None) -> Usage | None:
         counts = [one.get(name) for one in usage.get("iterations") or [usage]]
         return sum(filter(None, counts)) if set(counts) != {None} else None
 
-    cached, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
+    cached = total("cache_read_input_tokens")
+    written = total("cache_creation_input_tokens")
     return Usage(
         input_tokens=(total("input_tokens") or 0) + (cached or 0) + (written or 0),  # it counts them apart
         output_tokens=total("output_tokens") or 0,

@@ -13,7 +13,8 @@ _VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
 
 def with_effort(body: Json, effort: str) -> Json:
     """Claude 4.6 to 4.8 think only if asked to. Older ones take a budget, and only Opus 4.5 an effort too."""
-    model, thinking = body.get("model", ""), body.get("thinking") or {}
+    model = body.get("model", "")
+    thinking = body.get("thinking") or {}
     if effort == "none":
         return body | {"thinking": {"type": "disabled"}}
     with_level = with_field(body, "output_config.effort", effort.replace("minimal", "low"))
@@ -28,7 +29,8 @@ def with_effort(body: Json, effort: str) -> Json:
 
 def within_the_limit(body: Json) -> Json:
     """The API refuses a budget that is not under `max_tokens`."""
-    limit, thinking = body["max_tokens"], body.get("thinking") or {}
+    limit = body["max_tokens"]
+    thinking = body.get("thinking") or {}
     if thinking.get("budget_tokens", 0) < limit:
         return body
     if limit > LEAST_BUDGET:

@@ -13,7 +13,8 @@ def read_usage(usage: Json | None, read: str, written: str) -> Usage | None:
     """The two dialects differ only in what they call the two counts."""
     if not usage or usage.get(read) is None or usage.get(written) is None:
         return None
-    details, reasoning = usage.get(f"{read}_details") or {}, usage.get(f"{written}_details") or {}
+    details = usage.get(f"{read}_details") or {}
+    reasoning = usage.get(f"{written}_details") or {}
     cached = [
         count for count in (details.get("cached_tokens"), *map(usage.get, _CACHED)) if count is not None
     ]

@@ -25,7 +25,8 @@ def declared_in(request: Json) -> Iterator[Json]:
 
 
 def flat_name(tool_or_call: Json) -> str:
-    namespace, name = tool_or_call.get("namespace"), str(tool_or_call.get("name", "tool_search"))
+    namespace = tool_or_call.get("namespace")
+    name = str(tool_or_call.get("name", "tool_search"))
     if namespace not in (None, "", "functions"):
         name = f"{str(namespace).removesuffix('__')}__{name}"
     if len(name) > _LONGEST_NAME:

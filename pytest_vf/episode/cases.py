@@ -93,9 +93,12 @@ class CaseEpisode:
 
     async def hold(self, job: Job) -> Outcome:
         self._context = context = EpisodeContext(self._shared, job, job.rollouts[0], {})
-        self.episode, role, start = context.episode, job.resolved.role(MAIN_ROLE), monotonic()
+        self.episode = context.episode
+        role = job.resolved.role(MAIN_ROLE)
+        start = monotonic()
         pipeline, _ = context.open_pipeline(role, None, None)
-        pipeline.imposed_system_prompt, self.episode.main_trace = role.config.system_prompt, 0
+        pipeline.imposed_system_prompt = role.config.system_prompt
+        self.episode.main_trace = 0
         self.capture = Capture(pipeline, is_alone=self._is_alone)
         self.judge = _Judge(context, self._is_alone, self._judges_faults)
         self.opened.set_result(True)
@@ -106,7 +109,8 @@ class CaseEpisode:
                 self.capture.close()
                 pipeline.end(Stopped("done"))
             timing = self.episode.timing
-            timing.run, timing.total = round(self.seconds, 4), round(monotonic() - start, 4)
+            timing.run = round(self.seconds, 4)
+            timing.total = round(monotonic() - start, 4)
             outcome = self._outcome(ending)
         return Outcome.of([context]) if context.fault else outcome
 
@@ -114,7 +118,8 @@ class CaseEpisode:
         """Record a further reward of this test, from 0 to 1."""
         __tracebackhide__ = True
         number, own_reason, labels = parts_of(value)
-        number, own_reason = getattr(number, "value", number), getattr(value, "reason", own_reason)
+        number = getattr(number, "value", number)
+        own_reason = getattr(value, "reason", own_reason)
         if name == PASSED or name in self._scores or not (name and isinstance(name, str)):
             raise ValueError(f"score needs a name of its own for each reward, and got {name!r}")
         if isinstance(number, str | bytes) or not hasattr(number, "__float__") or not 0 <= float(number) <= 1:
@@ -150,7 +155,8 @@ class CaseEpisode:
         if ending is None and trouble is None:
             return Outcome([])
         ending, trace = ending or Ending(), episode.traces[0]
-        trace.output, episode.xfail = to_json_value(trace.output, lenient=True), self.is_xfail
+        trace.output = to_json_value(trace.output, lenient=True)
+        episode.xfail = self.is_xfail
         if trace.output is not None:
             trace.answer = (
                 trace.output
@@ -160,10 +166,12 @@ class CaseEpisode:
         if fault := trouble or ending.fault:
             fail(episode, fault, ending.phase)
             return Outcome([episode], fault)
-        passed, scores = ending.wrong is None, [part.score for part in self._scores.values()]
+        passed = ending.wrong is None
+        scores = [part.score for part in self._scores.values()]
         episode.rewards = {PASSED: Score(score=passed, weight=1, reason=ending.wrong), **self._scores}
         episode.reward = float(passed) * (math.fsum(scores) / len(scores) if scores else 1)
-        episode.status, episode.grading_rules = "solved" if passed else "unsolved", score.RULES
+        episode.status = "solved" if passed else "unsolved"
+        episode.grading_rules = score.RULES
         return Outcome([episode])
 
 
@@ -172,7 +180,8 @@ class _Judge(Agent):
 
     def __init__(self, context: EpisodeContext, is_alone: bool, faults: list[Fault]) -> None:
         self._context, self._is_alone, self._faults = context, is_alone, faults
-        self._loop, self._variables = asyncio.get_running_loop(), copy_context()
+        self._loop = asyncio.get_running_loop()
+        self._variables = copy_context()
 
     @property
     def _parts(self) -> Any:  # type: ignore[override]

@@ -110,7 +110,8 @@ class EpisodeContext:
         known |= {role: Agent(self.parts_of(role, self._graded_by(role, hook))) for role in hook.roles}
         known |= {} if hook.is_method else {"task": self.task}
         function = partial(hook.function, self.task) if hook.is_method else hook.function
-        seconds, running = self.job.resolved.config.hook_timeout, self._shared.running_hooks
+        seconds = self.job.resolved.config.hook_timeout
+        running = self._shared.running_hooks
         try:
             async with TimeLimit(seconds, HOOK_CLOCK) as timer:
                 running[clock := HOOK_CLOCK.get()] = hook, self.job
@@ -200,12 +201,14 @@ class EpisodeContext:
         upstream, meter = self._upstreams[key], self._shared.meter
         pipeline = Pipeline(upstream, position, settings.sampling, limits, watcher, meter)
         trace = pipeline.trace
-        trace.model, trace.under_test = role.model or self.episode.model, role.under_test
+        trace.model = role.model or self.episode.model
+        trace.under_test = role.under_test
         trace.sampling = settings.sampling.model_dump(exclude_defaults=True)
         trace.trained, trace.grades = role.trained, grades
         connect = partial(self._shared.upstreams.connect, self.job.resolved, role)
         pipeline.routes = Routes(connect, role.model_map, settings.price, settings.concurrency == 1)
-        pipeline.cache, pipeline.recorder.keeps_options = self._cache, not role.harness.is_a_program
+        pipeline.cache = self._cache
+        pipeline.recorder.keeps_options = not role.harness.is_a_program
         pipeline.is_in_run = not grades or self.episode.harness == TEST_HARNESS
         if self._cache or settings.cache_ignore:
             pipeline.recorder.steady = self._steady_for(role)

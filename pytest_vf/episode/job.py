@@ -118,7 +118,8 @@ class Job:
 
     @property
     def solved_at(self) -> float:
-        chosen, highest = self.resolved.taskset.solved_at, self.hooks.reward_range[1]
+        chosen = self.resolved.taskset.solved_at
+        highest = self.hooks.reward_range[1]
         return highest if chosen is None else chosen
 
     @classmethod
@@ -161,7 +162,9 @@ class Job:
 
     def obstacle(self) -> str | None:
         """Why this task cannot be played in this cell, if it cannot."""
-        resolved, prompt, main = self.resolved, self.task.prompt, self.resolved.role(MAIN_ROLE)
+        resolved = self.resolved
+        prompt = self.task.prompt
+        main = self.resolved.role(MAIN_ROLE)
         if self.shares_runtime and (
             problem := resolved.place.kind.cannot_provide(self.sandbox_in(resolved.place))
         ):

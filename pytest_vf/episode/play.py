@@ -151,7 +151,8 @@ async def _start_runtime(
         return list(dict.fromkeys(found.values()))
 
     runtime = place.kind(context.job.sandbox_in(place))
-    runtime.on_connection, runtime.run_name = context.note_connection, context.run_name
+    runtime.on_connection = context.note_connection
+    runtime.run_name = context.run_name
     return await cleanup.enter_async_context(runtime.running(install))
 
 
@@ -169,7 +170,9 @@ async def _confirm_runtimes(context: EpisodeContext) -> None:
         for runtime in context.runtimes:
             await runtime.confirm_alive()
     except Fault:  # what was scored in a dying sandbox must not be kept by a rescore either
-        context.phase, context.episode.rewards, context.episode.metrics = "run", {}, {}
+        context.phase = "run"
+        context.episode.rewards = {}
+        context.episode.metrics = {}
         raise
 
 
@@ -194,7 +197,8 @@ async def score(context: EpisodeContext, left_out: Collection[Hook] = ()) -> Non
 
 async def score_group(contexts: Sequence[EpisodeContext], left_out: Collection[Hook] = ()) -> None:
     """A group is scored whole or not at all: without one member, the others' values would differ."""
-    job, episodes = contexts[0].job, [context.episode for context in contexts]
+    job = contexts[0].job
+    episodes = [context.episode for context in contexts]
     if not job.hooks.group_rewards:
         return
     try:
@@ -203,7 +207,8 @@ async def score_group(contexts: Sequence[EpisodeContext], left_out: Collection[H
                 raise Fault(
                     error.kind, f"Rollout {episode.rollout} of its group has an error: {error.message}"
                 )
-        group, traces = contexts[0].for_group(), list(map(main_trace, episodes))
+        group = contexts[0].for_group()
+        traces = list(map(main_trace, episodes))
         group.task = own_copy(job.task)
         for hook in (hook for hook in job.hooks.group_rewards if hook not in left_out):
             with _noting_our_rules(episodes):
@@ -246,7 +251,9 @@ class _Timed:
     """Records how long its block took, as one phase of the episode."""
 
     def __init__(self, episode: Episode, phase: str) -> None:
-        self._timing, self._phase, self._start = episode.timing, phase, time.monotonic()
+        self._timing = episode.timing
+        self._phase = phase
+        self._start = time.monotonic()
 
     def __enter__(self) -> None:
         pass

@@ -77,7 +77,8 @@ def lost_to_a_rescore(episode: Episode, job: Job) -> list[str]:
 @cache
 def _names_in(cls: type, functions: tuple[Any, ...]) -> set[str]:
     """With those in the methods that they call."""
-    names, pending = set[str](), [getattr(inspect.unwrap(one), "__code__", None) for one in functions]
+    names = set[str]()
+    pending = [getattr(inspect.unwrap(one), "__code__", None) for one in functions]
     while pending:
         if isinstance(code := pending.pop(), CodeType):
             members = (inspect.getattr_static(cls, name, None) for name in set(code.co_names) - names)

@@ -22,7 +22,8 @@ _STAND_IN = "(no model)"
 
 
 async def validate_job(shared: Shared, job: Job, fixtures: Fixtures, timeout: float | None) -> Outcome:
-    script, left_out = _Script(partial(shared.upstreams.for_role, job, 0, None)), needing_a_model(job)
+    script = _Script(partial(shared.upstreams.for_role, job, 0, None))
+    left_out = needing_a_model(job)
     solving = EpisodeContext(shared, job, 0, fixtures, script.solving)
     idle = EpisodeContext(shared, job, 1, fixtures, script.idle)
     await play_episode(solving, timeout, script.solve, left_out)

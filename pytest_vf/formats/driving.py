@@ -22,7 +22,9 @@ class Caller:
     """One role's trace, and three ways for a call to reach it."""
 
     def __init__(self, agent: Agent, stack: AsyncExitStack) -> None:
-        self._agent, self._stack, self._context = agent, stack, copy_context()
+        self._agent = agent
+        self._stack = stack
+        self._context = copy_context()
         self.pipeline: Pipeline = agent._parts.open_pipeline(None)[0]
         self.pipeline.imposed_system_prompt = agent._parts.settings.system_prompt
         self._capture: Capture | None = None
@@ -97,7 +99,8 @@ class WhileInUse(Generic[T]):
     @asynccontextmanager
     async def use(self) -> AsyncIterator[T]:
         if not self._users:
-            self._opened, self._unused = asyncio.get_running_loop().create_future(), asyncio.Event()
+            self._opened = asyncio.get_running_loop().create_future()
+            self._unused = asyncio.Event()
             hold = self._hold(self._holder, self._opened, self._unused)
             self._holder = asyncio.create_task(hold, context=Context())  # it belongs to no episode
         self._users += 1

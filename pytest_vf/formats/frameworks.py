@@ -88,7 +88,8 @@ def with_code(function: Callable[..., Any]) -> list[Any]:
 @cache
 def with_range(cls: type[T], weights: tuple[float, ...]) -> type[T]:
     """For a reward that is a sum of parts from 0 to 1 with these weights."""
-    low, high = sum(min(weight, 0) for weight in weights), sum(max(weight, 0) for weight in weights)
+    low = sum(min(weight, 0) for weight in weights)
+    high = sum(max(weight, 0) for weight in weights)
     given = getattr(cls, REWARD)
 
     def reward(self: T) -> Any:

@@ -61,7 +61,9 @@ class Document(ForeignTask):
     def scores(self) -> dict[str, float]:
         """By `METRIC,FILTER`, as lm-eval names them. Those that are no mean of numbers are left out."""
         task, instance = self.source[0], copy.copy(self.source[1])
-        instance.resps, instance.filtered_resps, found = list(self.replies), {}, {}
+        instance.resps = list(self.replies)
+        instance.filtered_resps = {}
+        found = {}
         for ensemble in task._filters:  # the public way filters all instances at once
             ensemble.apply([instance])
         for name, filtered in instance.filtered_resps.items():

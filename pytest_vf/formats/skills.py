@@ -170,7 +170,8 @@ def _task(case: _Case, skill: Path, task_id: str) -> Case:
         if not source.is_file() or not source.is_relative_to(skill.resolve()) or source in secret:
             raise DataError(f"{_evals_of(skill)}: case {case.id}: {name} is no input file of this skill")
         target = source.relative_to(skill.resolve()).as_posix().removeprefix("evals/")
-        prompt, sources[target] = prompt.replace(str(PurePosixPath(name)), target), source
+        prompt = prompt.replace(str(PurePosixPath(name)), target)
+        sources[target] = source
     if unnamed := [target for target in sources if target not in prompt]:
         prompt += f"\n\nInput files: {', '.join(unnamed)}"
     hashes = {

@@ -63,11 +63,13 @@ class Game(Task):
 
     async def _play(self, agent: Agent, opponent: Agent) -> None:
         """Each observation holds the game so far, so each move is a new conversation."""
-        board, has_moved = _Board(self.game, self.args, self.players, self.seed), False
+        board = _Board(self.game, self.args, self.players, self.seed)
+        has_moved = False
         for _ in range(_MOST_MOVES):
             with board.turn():
                 player, seen = board.env.get_observation()
-            mover, has_moved = agent if player == self.seat else opponent, has_moved or player == self.seat
+            mover = agent if player == self.seat else opponent
+            has_moved = has_moved or player == self.seat
             trace = await mover.run(seen, system_prompt=self.system_prompt)
             if player != self.seat and trace.truncated:
                 raise Fault("task", "The opponent was cut short by a limit, so the game would not be fair.")

@@ -57,7 +57,8 @@ def _against_baseline(gated: GatedCell, level: float) -> Gate:
         reason = f"No task pairs with one of the baseline. {_HOW_TO_ACCEPT}"
         return gated.gate("baseline", "incomplete", gated.gap("baseline") or reason, **known)
     if gated.early:
-        pairing, level = replace(pairing, by_task=gated.early.by_task), gated.early.alpha
+        pairing = replace(pairing, by_task=gated.early.by_task)
+        level = gated.early.alpha
     gap = gated.gap("baseline") or gated.unchosen("baseline") or _too_little_paired(gated, pairing)
     if gated.is_unchanged and not gap:
         reason = "Nothing changed: every reply came from the cache, and every reward equals the baseline's."
@@ -71,7 +72,8 @@ def on_differences(
     """`gap` is why it cannot be judged, if it cannot."""
     (differences, span, clusters), margin = pairing.sample, gated.rules.gate.margin
     if gated.early:
-        (low, high), detectable = sequential_bounds(differences, span, level), None
+        (low, high) = sequential_bounds(differences, span, level)
+        detectable = None
     else:
         low, high = paired_bounds(differences, span, level, clusters)
         detectable = detectable_drop(differences, span, level, clusters)
@@ -79,7 +81,8 @@ def on_differences(
     if gap:
         verdict, reason = "incomplete", gap
     elif low > -margin:
-        verdict, reason = "pass", f"A drop of {margin:g} or more is ruled out."
+        verdict = "pass"
+        reason = f"A drop of {margin:g} or more is ruled out."
     elif high < 0:
         verdict, reason = "regressed", "The drop is larger than chance explains."
     else:
@@ -87,7 +90,8 @@ def on_differences(
         advice = (
             f"About {needed:,} tasks like these would decide it." if needed else "A larger gate.margin would."
         )
-        verdict, reason = "inconclusive", f"This run can neither show a drop nor rule one out. {advice}"
+        verdict = "inconclusive"
+        reason = f"This run can neither show a drop nor rule one out. {advice}"
     lost, gained = pairing.lost, pairing.gained
     return gated.gate(
         kind,

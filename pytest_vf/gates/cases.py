@@ -21,7 +21,8 @@ def on_cases(gated: GatedCell, on_the_mean: Gate, cells: int) -> Gate:
     )
     verdict: Verdict
     if broken:
-        verdict, reason = "regressed", f"{count(len(broken), 'case')} broke: {named(broken)}."
+        verdict = "regressed"
+        reason = f"{count(len(broken), 'case')} broke: {named(broken)}."
     elif on_the_mean.verdict == "incomplete":
         verdict, reason = "incomplete", on_the_mean.reason
     elif unconfirmed:
@@ -29,7 +30,8 @@ def on_cases(gated: GatedCell, on_the_mean: Gate, cells: int) -> Gate:
         reason = f"{count(len(unconfirmed), 'case')} did worse than in the baseline: {named(unconfirmed)}."
         reason += f" {findings[unconfirmed[0]].doubt}"
     else:
-        verdict, reason = "pass", f"No case broke, of {len(findings):,} that pair with the baseline."
+        verdict = "pass"
+        reason = f"No case broke, of {len(findings):,} that pair with the baseline."
     shared = on_the_mean.model_dump(include={"new_tasks", "new_results", "removed_tasks"})
     lists = {"broken_tasks": broken, "flaky_tasks": flaky, "failed_tasks": unconfirmed}
     return gated.gate("cases", verdict, reason, paired=len(findings), excused=[], **lists, **shared)

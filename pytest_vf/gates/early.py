@@ -30,7 +30,8 @@ class EarlyTest:
         self._rewards: dict[str, list[float | None]] = defaultdict(list)
         self._episodes = self._errors = 0
         (self._worst, _), span = ranges
-        self._on_drop, self._on_no_drop = Bet(0, span), Bet(rules.gate.margin, span)
+        self._on_drop = Bet(0, span)
+        self._on_no_drop = Bet(rules.gate.margin, span)
 
     def add(self, task: str, reward: float | None) -> None:
         """One episode. Its reward is None if it ended in an error."""

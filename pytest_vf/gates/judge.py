@@ -59,7 +59,8 @@ def _against_control(gated: GatedCell, cells: Sequence[GatedCell]) -> Iterator[G
     ):
         yield gated.gate("min_gain", "incomplete", gap, limit=limit)
         return
-    level, gain = gated.rules.gate.alpha / len(rivals), float(pairing.differences.mean())
+    level = gated.rules.gate.alpha / len(rivals)
+    gain = float(pairing.differences.mean())
     low, _ = paired_bounds(pairing.differences, pairing.span, level, pairing.clusters)
     shown = f"The gain over {control.cell.variant} is {gain:+.3f}, and at least {low:+.3f}"
     yield gated.gate(

@@ -67,7 +67,8 @@ def _on_names(gated: GatedCell) -> Iterator[_Limit]:
         known: Mapping[str, float | None] = cell.rewards if is_reward else cell.metrics | cell.aggregates
         value = _with_errors(cell, name, is_floor) if is_reward and name in known else known.get(name)
         if not is_reward and name in cell.metrics and name in cell.aggregates:
-            value, hint = None, " A metric and an aggregate both have that name. Rename one."
+            value = None
+            hint = " A metric and an aggregate both have that name. Rename one."
         elif name in known:
             hint = " Its aggregate gave no number, or a test failed before it recorded its label."
         elif not is_reward and name in cell.labels:
@@ -105,10 +106,8 @@ def _judged(gated: GatedCell, limits: list[_Limit]) -> Iterator[Gate]:
 
 def _strictly(gated: GatedCell) -> Gate:
     cell = gated.cell
-    unsolved, failed = (
-        cell.episodes - cell.solved - cell.errors,
-        [t for t, s in cell.scores.items() if s.has_unsolved],
-    )
+    unsolved = cell.episodes - cell.solved - cell.errors
+    failed = [t for t, s in cell.scores.items() if s.has_unsolved]
     figures = {"value": unsolved, "limit": 0, "failed_tasks": failed}
     if gap := gated.gap("strict") or gated.unchosen("strict"):
         return gated.gate("strict", "incomplete", gap, **figures)

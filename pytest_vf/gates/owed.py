@@ -102,7 +102,8 @@ def _by_path(
     old: CellSummary, baseline: Summary, run: Sequence[StoredCell | CellSummary], scope: Scope
 ) -> str | None:
     """A taskset that both sides have shows whether their rootdirs differ."""
-    place, before = old.defined_in, {cell.taskset: cell.defined_in for cell in baseline.cells}
+    place = old.defined_in
+    before = {cell.taskset: cell.defined_in for cell in baseline.cells}
     places = [place]
     for cell in run:
         if place and (was := before.get(cell.taskset)) and (now := cell.defined_in):

@@ -53,7 +53,8 @@ def compared(
     Each cell keeps the gate settings that its run had, under `overrides`. Without any, a cell that was
     gated against these very scores keeps its verdicts, since an early stop cannot be worked out afterwards.
     """
-    theirs, stored = read_summary(baseline), folder.cells() if folder else {}
+    theirs = read_summary(baseline)
+    stored = folder.cells() if folder else {}
     cells, kept = [], set()
     for cell in run.cells:
         own = stored[cell.cell].rules.gate.model_dump(exclude=set(LIMITS)) if cell.cell in stored else {}
@@ -91,7 +92,8 @@ def beside(baseline: Summary, cell: CellSummary, run: Summary, rules: Rules) -> 
 
 def _failed_tests(gated: GatedCell, was_paired: bool) -> list[str]:
     """Those for which this baseline does not answer. If the run had no baseline, a floor may have."""
-    cell, paired = gated.cell, gated.pairing.by_task if gated.pairing else {}
+    cell = gated.cell
+    paired = gated.pairing.by_task if gated.pairing else {}
     if cell.harness != TEST_HARNESS:
         return []
     failing = (task for task, scores in cell.scores.items() if scores.has_unsolved and not scores.xfail)
@@ -118,7 +120,9 @@ def _was_given_for(gate: Gate, gated: GatedCell) -> bool:
     if gate.baseline_digest or not gate.stopped_early:
         return gate.baseline_digest == digest_of(gated.old)
     # An older run names no baseline, so this one must at least give the changes that it reported.
-    lost, gained, changes = gate.lost_tasks or [], gate.gained_tasks or [], gated.pairing.by_task
+    lost = gate.lost_tasks or []
+    gained = gate.gained_tasks or []
+    changes = gated.pairing.by_task
     same = len(changes) - len(gated.pairing.lost) - len(gated.pairing.gained)
     return (
         set(lost) <= set(gated.pairing.lost)

@@ -34,7 +34,8 @@ class Suspects:
     def __init__(self, old: CellSummary, new: CellSummary | StoredCell, rules: Rules, cells: int) -> None:
         self._old, self._most = old.scores, rules.gate.max_confirmations
         level = share_of_alpha(rules, cells) / max(1, len(old.scores))
-        self._for_failures, self._for_scores = level * (1 - _FOR_LOW_SCORES), level * _FOR_LOW_SCORES
+        self._for_failures = level * (1 - _FOR_LOW_SCORES)
+        self._for_scores = level * _FOR_LOW_SCORES
         self._fall = max(rules.gate.margin, _SMALLEST_FALL * span_of(old.reward_range, new.reward_range))
         self._solved_at = old.reward_range[1] if new.solved_at is None else new.solved_at
 
@@ -42,9 +43,12 @@ class Suspects:
         """The task must pair with the baseline's."""
         if own.xfail or not own.scored:
             return Finding("fine")
-        before, more = self._old[task].scored, confirming.scored if confirming else []
-        seen, solved = own.scored + more, (own.solved or 0) + ((confirming and confirming.solved) or 0)
-        passed, most = self._passed(task), len(own.scored) + self._most
+        before = self._old[task].scored
+        more = confirming.scored if confirming else []
+        seen = own.scored + more
+        solved = (own.solved or 0) + ((confirming and confirming.solved) or 0)
+        passed = self._passed(task)
+        most = len(own.scored) + self._most
         streaks = []
         if not solved:
             streaks.append(failures_needed(len(before), self._for_failures, most).get(passed))

@@ -48,7 +48,8 @@ async def ask_for_verdict(
 ) -> tuple[str, str]:
     """One of `choices`, and the judge's reasons."""
     forms = ", ".join(f"<verdict>{choice}</verdict>" for choice in choices)
-    known, text = {choice.lower(): choice for choice in choices}, f"{material.text}\n\n{ask}"
+    known = {choice.lower(): choice for choice in choices}
+    text = f"{material.text}\n\n{ask}"
     opening: Prompt = [text, *material.images] if material.images else text
     replies: list[str] = []
     token = EARLIER_WORDING.set(f"{material.earlier}\n\n{ask}")

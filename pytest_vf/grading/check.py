@@ -43,7 +43,8 @@ def contains(reply: str, expected: str | Iterable[str], *, ignore_case: bool = F
 
 def matches(reply: str, pattern: str | re.Pattern[str]) -> Score:
     """Whether a regular expression is found in the reply. With `^` and `$` it must match all of it."""
-    compiled, said = re.compile(pattern), without_thoughts(reply).strip()
+    compiled = re.compile(pattern)
+    said = without_thoughts(reply).strip()
     if compiled.search(said):
         return Score(1)
     return Score(0, f"Nothing matches {compiled.pattern} in {clip(said, _SHOWN)!r}.")

@@ -45,7 +45,8 @@ def chosen(reply: str) -> str | None:
         return None if is_hedge else last["letter"].upper()
     if alone := re.fullmatch(r"[*(\s]*([A-Z])[*)}.\s]*", text.rpartition("\n")[2]):
         return None if re.search(rf"^[*(]*(?!{alone[1]})[A-Z][*).]*$", text, re.MULTILINE) else alone[1]
-    leading, goes_through_options = _LEADING.match(text), len(set(_LISTED.findall(text))) > 1
+    leading = _LEADING.match(text)
+    goes_through_options = len(set(_LISTED.findall(text))) > 1
     return (
         leading["letter"].upper()
         if leading and not (goes_through_options or _second_after(leading))

@@ -85,7 +85,8 @@ class Pipeline:
         self.reason: BaseException | None = None
         """Why no more calls are answered."""
         self.ended: asyncio.Future[None] = self.loop.create_future()
-        self._thread, self._lock = threading.get_ident(), threading.RLock()
+        self._thread = threading.get_ident()
+        self._lock = threading.RLock()
         self._upstream = upstream
         self._position = position
         self._sampling = sampling
@@ -102,7 +103,8 @@ class Pipeline:
         """Without `upstream`, the pipeline's own server is asked for the model that the request names."""
         with self._ending_on_error(), self.clock.paused():
             self.admit(None)
-            model, start = upstream.name if upstream else body["model"], time.monotonic()
+            model = upstream.name if upstream else body["model"]
+            start = time.monotonic()
             sent = body | {"model": model}
             lookup = self.look_up(Sent(upstream.full_name if upstream else model, EMBEDDINGS, sent))
             if (route := Route(body["model"], model, lookup)).is_hit:
@@ -155,7 +157,8 @@ class Pipeline:
             if self.reason is not None:
                 return
             self.reason = reason
-            condition, calls = reason.condition if isinstance(reason, Stopped) else "error", self.trace.calls
+            condition = reason.condition if isinstance(reason, Stopped) else "error"
+            calls = self.trace.calls
             is_cut = condition == "done" and calls and calls[-1].finish_reason in CUT_SHORT
             self.trace.stop_condition = CUT_SHORT[calls[-1].finish_reason] if is_cut else condition
         self._on_its_loop(self.clock.stop)
@@ -216,7 +219,8 @@ class Pipeline:
             response.tokens and len(response.tokens[1]) == len(response.logprobs or ())
         ):
             raise Fault("provider", f"{self.model} {_NO_TOKENS}", fatal=response.tokens is None)
-        shown, route = response.message, Route(requested, upstream.name, lookup)
+        shown = response.message
+        route = Route(requested, upstream.name, lookup)
         try:
             if self._watcher.rewrites:
                 copy = replace(response, message=shown.model_copy(deep=True))

@@ -47,7 +47,8 @@ class Recorder:
         self.steady = Steady()
         self.keeps_options = True
         self._trace, self._meter = trace, meter
-        self._graph, self._lock = Graph(trace.nodes), threading.RLock()
+        self._graph = Graph(trace.nodes)
+        self._lock = threading.RLock()
         self._tools_at: dict[int, list[Tool]] = {}
 
     @property
@@ -100,10 +101,8 @@ class Recorder:
             response.native.body if response.native else None, response.usage, response.seconds
         )
         fields |= {"options": options_of(request, self.steady)} if self.keeps_options else {}
-        original, tokens = (
-            None if shown is response.message else response.message,
-            with_ids and response.tokens,
-        )
+        original = None if shown is response.message else response.message
+        tokens = with_ids and response.tokens
         with self._lock:
             self._trace.answer = None
             parent, added = self._graph.add_tokens(path, tokens[0]) if tokens else (path[-1], [])
@@ -115,7 +114,8 @@ class Recorder:
             node.sampled = original is None
             if tokens:
                 self._tools_at[index] = request.tools
-                node.token_ids, node.mask = added + tokens[1], [False] * len(added) + [True] * len(tokens[1])
+                node.token_ids = added + tokens[1]
+                node.mask = [False] * len(added) + [True] * len(tokens[1])
 
     def add_embedding(
         self, route: Route, reply: Json | None, usage: Usage | None, size: int, seconds: float

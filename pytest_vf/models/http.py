@@ -20,9 +20,11 @@ _CONNECT_SECONDS = 8
 
 class Connection:
     def __init__(self, endpoint: Endpoint, timeout: float | None) -> None:
-        self._timeout, self._extra_headers = timeout, dict(endpoint.headers)
+        self._timeout = timeout
+        self._extra_headers = dict(endpoint.headers)
         self._base = URL(endpoint.base_url)
-        self._key, self._key_header = None if self._base.user else endpoint.key, endpoint.known.key_header
+        self._key = None if self._base.user else endpoint.key
+        self._key_header = endpoint.known.key_header
         self._is_gemini = endpoint.dialects == ("gemini",)
         self._proxy = _proxy_for(self._base)  # aiohttp's trust_env would look it up for every call
         self._session: aiohttp.ClientSession | None = None
@@ -76,7 +78,8 @@ class Connection:
         if reply.status != 200:
             message = f"HTTP {reply.status}: {complaint(text)}"
             failure = Failure(classify(reply.status, text), message, reply.status, retry_after(reply.headers))
-            failure.retry_after, failure.text = failure.retry_after or retry_delay(text), text
+            failure.retry_after = failure.retry_after or retry_delay(text)
+            failure.text = text
             hint = reply.headers.get("x-should-retry")  # which the makers' SDKs obey too
             if hint in ("true", "false") and failure.kind is not Kind.CONTEXT_FULL:
                 failure.may_pass = hint == "true"

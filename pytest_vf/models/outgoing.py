@@ -64,10 +64,13 @@ def prepare(
     refused: Collection[Setting] = (),
 ) -> Outgoing:
     """`sampling` is the user's, and wins over the request's own."""
-    out, native, named = Outgoing(dialect, refused=refused), request.native, {"model": model}
+    out = Outgoing(dialect, refused=refused)
+    native = request.native
+    named = {"model": model}
     try:
         if native and native.dialect == dialect.name and may_relay:
-            body, out.headers = _relayed(out, request, native.body | named), native.headers
+            body = _relayed(out, request, native.body | named)
+            out.headers = native.headers
         else:
             body = _translated(out, request, sampling, named)
         is_written_by_us = request.rewritten or not (native and native.dialect == dialect.name)
@@ -99,7 +102,8 @@ def _translated(out: Outgoing, request: Request, imposed: Sampling, named: Json)
         paths |= {name: name for name in SHARED_BY_OPENAI}
     if any(tool.strict for tool in request.tools) and not out.admits(_STRICT, True):
         request = replace(request, tools=[tool.model_copy(update={"strict": None}) for tool in request.tools])
-    body, sampling = _written(dialect, request) | named, request.sampling
+    body = _written(dialect, request) | named
+    sampling = request.sampling
     out.lost += dialect.lost_from(request)
     for name, value in request.options.items():
         if name == "reasoning_effort":

@@ -13,7 +13,8 @@ _WRITE_SURCHARGE = 1.25
 def cost_of(usage: Usage, endpoint: Endpoint, price: Price) -> float | None:
     """By the user's price, else by the provider's own figure, else by the list of genai-prices."""
     if price.input is not None and price.output is not None:
-        cached, written = min(usage.cached_tokens or 0, usage.input_tokens), usage.cache_write_tokens or 0
+        cached = min(usage.cached_tokens or 0, usage.input_tokens)
+        written = usage.cache_write_tokens or 0
         read = max(0, usage.input_tokens - cached - written) * price.input
         read += cached * (price.input if price.cached is None else price.cached)
         read += written * (_WRITE_SURCHARGE * price.input if price.cache_write is None else price.cache_write)

@@ -22,7 +22,8 @@ LITELLM = "litellm"
 _ALWAYS_SCHEMES = ("openai", "anthropic", "openrouter", "ollama", "local", "replay")
 """Beside a `base_url`, any other prefix is part of the name, as in Ollama's `mistral:7b`."""
 _SCHEMES = (*PROVIDERS, LITELLM, "local", "replay")
-_BARE, _UNKNOWN = KnownProvider(None, ("OPENAI_API_KEY",)), KnownProvider(None, ())
+_BARE = KnownProvider(None, ("OPENAI_API_KEY",))
+_UNKNOWN = KnownProvider(None, ())
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,8 @@ def _given_for(scheme: str | None, known: KnownProvider, config: Config) -> Serv
     of_the_run = Server(base_url=config.base_url, dialect=config.dialect, api_key_env=config.api_key_env)
     if scheme is None:
         return of_the_run
-    own, schemes = config.providers.get(scheme, Server()), {split_name(m, config)[0] for m in config.model}
+    own = config.providers.get(scheme, Server())
+    schemes = {split_name(m, config)[0] for m in config.model}
     if None in schemes or own.base_url or (config.base_url and scheme not in _ALWAYS_SCHEMES):
         return own  # the run's settings describe another server
     others = schemes - {scheme, "local", "replay", *config.providers}

@@ -185,7 +185,9 @@ def as_compared(message: Message) -> list[Any]:
 
 
 def _asked_in(trace: Trace, episode: Episode, settings: Json | None) -> Asked:
-    asked, is_main, harness = Asked(), trace.agent == "agent", episode.harness
+    asked = Asked()
+    is_main = trace.agent == "agent"
+    harness = episode.harness
     if own := settings if is_main else (settings or {}).get("agents", {}).get(trace.agent):
         of_task = episode.task.data.get("system_prompt") if is_main else None
         asked.prompts = configured_prompts(own.get("system_prompt"), of_task, own.get("prompt_template"))

@@ -50,12 +50,15 @@ class Remote(Upstream):
         timed: bool = True,
         pace: Pace | None = None,
     ) -> None:
-        self.name, self.full_name = endpoint.model, endpoint.full_name or endpoint.model
+        self.name = endpoint.model
+        self.full_name = endpoint.full_name or endpoint.model
         self._endpoint, self._settings, self._price = endpoint, settings, price
         self._place = f"{self.name} at {public_url(endpoint.base_url) or 'LiteLLM'}"
         kind = LiteLlmConnection if endpoint.scheme == LITELLM else Connection
         self._connection = kind(endpoint, settings.timeout if timed else None)
-        self._health, self._throttle, self._pace = Health(), Throttle(), pace or Timetable().pace
+        self._health = Health()
+        self._throttle = Throttle()
+        self._pace = pace or Timetable().pace
         self._adaptation = Adaptation(endpoint, "//api.openai.com" in endpoint.base_url)
         self._reported: set[str] = set()
 
@@ -117,7 +120,8 @@ class Remote(Upstream):
 
     async def _to_its_end(self, request: Request, sampling: Sampling, goes_on: bool) -> Response:
         """Anthropic pauses a long turn of its own tools. An agent that speaks its API deals with that."""
-        response, pauses = await self._with_retries(request, sampling, goes_on), 0
+        response = await self._with_retries(request, sampling, goes_on)
+        pauses = 0
         while response.finish_reason == "paused" and not (
             request.native and request.native.dialect == "messages"
         ):

@@ -74,13 +74,12 @@ class Replay(Upstream):
 
     def _by_request(self, request: Request, sampling: Sampling, position: Position) -> Response | None:
         """Calls that run side by side may start in any order, also in different traces of one role."""
-        steady, takes = (
-            self._comparison.steady,
-            self.takes_for(position.task, position.rollout, position.agent),
-        )
+        steady = self._comparison.steady
+        takes = self.takes_for(position.task, position.rollout, position.agent)
         if self._comparison.is_of_a_program or not any(take.asked and take.asked.by_reply for take in takes):
             return None
-        now, options = steady(list(map(as_compared, request.messages))), options_of(request, steady)
+        now = steady(list(map(as_compared, request.messages)))
+        options = options_of(request, steady)
         model = request.native.body.get("model") if request.native else None
         for trace, take in sorted(enumerate(takes), key=lambda pair: pair[0] != position.trace):
             asked = take.asked or Asked()

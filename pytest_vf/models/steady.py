@@ -17,7 +17,8 @@ _IDS_OF_A_SESSION = ("client_metadata", "metadata", "prompt_cache_key", "safety_
 class Steady:
     def __init__(self, patterns: Iterable[str] = (), *, of_a_program: bool = False) -> None:
         """An agent program also sends new ids for its session and its messages, which no model reads."""
-        self._patterns, self._of_a_program = [re.compile(pattern) for pattern in patterns], of_a_program
+        self._patterns = [re.compile(pattern) for pattern in patterns]
+        self._of_a_program = of_a_program
 
     def __call__(self, value: Any) -> Any:
         if self._of_a_program and isinstance(value, dict):

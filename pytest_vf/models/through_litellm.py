@@ -73,7 +73,8 @@ def _imported() -> Any:
 
 
 def _failure_of(error: Exception, litellm: Any) -> Failure:
-    status, text = getattr(error, "status_code", None) or 500, str(error)
+    status = getattr(error, "status_code", None) or 500
+    text = str(error)
     kind = (
         Kind.CONTEXT_FULL if isinstance(error, litellm.ContextWindowExceededError) else classify(status, text)
     )

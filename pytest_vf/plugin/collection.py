@@ -37,7 +37,8 @@ class Collection:
         self._problem: str | None = None
         self._items: list[pytest.Item] = []
         self._refused: dict[tuple[str, str], str] = {}
-        self._uncollected, self._tests = Uncollected(config), EvalTests(config)
+        self._uncollected = Uncollected(config)
+        self._tests = EvalTests(config)
 
     @classmethod
     def of(cls, config: pytest.Config) -> Self:
@@ -89,7 +90,8 @@ class Collection:
                     item.add_marker(mark)
 
     def _jobs(self, module: pytest.Module, name: str, cls: type[Taskset]) -> dict[str, Job]:
-        (everything, pasted), owner = _asked_for(module, name), f"{module.nodeid}::{name}"
+        (everything, pasted) = _asked_for(module, name)
+        owner = f"{module.nodeid}::{name}"
         self._uncollected.classes[self._axes.builder.notice(cls).casefold()] = owner
         if everything and cls not in self._whole:  # a format's taskset may stand in many files
             self._whole[cls] = list(self._axes.offers(cls, owner))
@@ -155,7 +157,9 @@ class Collection:
 
 def _asked_for(module: pytest.Module, name: str) -> tuple[bool, list[str]]:
     """Whether the arguments ask for this whole taskset, and which of its episodes they name."""
-    config, is_named, is_installed = module.config, False, isinstance(module, named.InstalledModule)
+    config = module.config
+    is_named = False
+    is_installed = isinstance(module, named.InstalledModule)
     pasted: list[str] = []
     for argument in named.arguments(config) if is_installed else config.args:
         base, _, parameters = argument.partition("[") if "::" in argument else (argument, "", "")

@@ -51,7 +51,9 @@ def _with_dependencies(item: Any, names: list[str]) -> list[str]:
 
 def detach_fixture(fixture: Any) -> list[Callable[[], object]]:
     """Give its finalizers, and let the next item make a value of its own while this one lives on."""
-    finalizers, fixture._finalizers, fixture.cached_result = fixture._finalizers, [], None
+    finalizers = fixture._finalizers
+    fixture._finalizers = []
+    fixture.cached_result = None
     return list(finalizers)
 
 
@@ -244,7 +246,8 @@ class WorkerPosition:
 
     @contextmanager
     def at(self, item: pytest.Item) -> Iterator[None]:
-        offered, self._worker.item_index = self._worker.item_index, self._indices[item]
+        offered = self._worker.item_index
+        self._worker.item_index = self._indices[item]
         try:
             yield
         finally:

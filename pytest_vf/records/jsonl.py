@@ -63,7 +63,8 @@ def parse_json(text: str, path: Path, first_line: int = 1, parse_float: Callable
 
 
 def _cause(error: json.JSONDecodeError) -> str:
-    before, after = error.doc[: error.pos].strip(), error.doc[error.pos :].lstrip()
+    before = error.doc[: error.pos].strip()
+    after = error.doc[error.pos :].lstrip()
     if not before and not after:
         return "the file is empty"
     if before == "[" and not after:

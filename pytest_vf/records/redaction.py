@@ -30,5 +30,6 @@ def redact_record(record: Json) -> Json:
 
 
 def _hide(table: Json, name: str) -> bool:
-    before, table[name] = table[name], redact_values(table[name])
+    before = table[name]
+    table[name] = redact_values(table[name])
     return bool(before != table[name])

@@ -4,7 +4,11 @@ from pydantic import BaseModel
 
 from pytest_vf.records.episode import CellRecord
 
-BY_PATH, BY_KEYWORD, BY_MARK, BY_COUNT, BY_RESCORE = "path", "-k", "-m", "--vf-tasks", "--vf-rescore"
+BY_PATH = "path"
+BY_KEYWORD = "-k"
+BY_MARK = "-m"
+BY_COUNT = "--vf-tasks"
+BY_RESCORE = "--vf-rescore"
 ON_PURPOSE = (BY_PATH, BY_KEYWORD, BY_MARK, BY_COUNT, BY_RESCORE)
 BY_LAST_RUN, BY_NODE_ID = "--lf", "node id"
 ONE_BY_ONE = (BY_LAST_RUN, BY_NODE_ID)

@@ -52,5 +52,6 @@ def _fits(gate: Gate, old: CellSummary, new: CellSummary) -> bool:
     if gate.baseline_digest:
         return gate.baseline_digest == digest_of(old)
     pairing = Pairing.of(old, new, allow_changed=True, errors_at=new.reward_range[0])
-    changes, told = {*pairing.lost, *pairing.gained}, {*(gate.lost_tasks or ()), *(gate.gained_tasks or ())}
+    changes = {*pairing.lost, *pairing.gained}
+    told = {*(gate.lost_tasks or ()), *(gate.gained_tasks or ())}
     return told <= changes if gate.stopped_early else told == changes - {*(gate.changed_tasks or ())}

@@ -71,7 +71,8 @@ def in_words(found: Json) -> Iterator[str]:
         low, high = one["ci"]
         return f"{one['rate']:.1%} ({low:.1%} to {high:.1%}), {one['count']:,} of {one['of']:,} {whose}"
 
-    (low, high), disagreements = found["corrected_ci"], found["disagreements"]
+    (low, high) = found["corrected_ci"]
+    disagreements = found["disagreements"]
     yield f"  agreement       {rate('agreement', 'labelled episodes')}"
     yield f"  kappa           {'unknown' if found['kappa'] is None else format(found['kappa'], '.3f')}"
     yield f"  false passes    {rate('false_passes', 'wrong answers')}"

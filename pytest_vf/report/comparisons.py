@@ -13,7 +13,8 @@ _MOST_CELLS_FOR_ALL_PAIRS = 6
 
 def comparisons(cells: Sequence[CellSummary]) -> list[dict[str, str]]:
     """A row for each pair of cells of one taskset. Errors are left out here; the table shows them."""
-    rows, with_tokens = [], any(cell.task_tokens for cell in cells)
+    rows = []
+    with_tokens = any(cell.task_tokens for cell in cells)
     for taskset in dict.fromkeys(cell.taskset for cell in cells):
         siblings = [cell for cell in cells if cell.taskset == taskset]
         for old, new in combinations(siblings, 2):

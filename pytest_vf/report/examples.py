@@ -81,7 +81,8 @@ def _texts_in(
         if (case := (episode.cell, episode.task.id)) in cases and episode.reward is not None:
             rank = (-episode.reward if is_best else episode.reward), episode.rollout
             if case not in ranks or rank < ranks[case]:
-                ranks[case], found[case] = rank, (clip(reply_of(episode), _LENGTH), _reason(episode))
+                ranks[case] = rank
+                found[case] = (clip(reply_of(episode), _LENGTH), _reason(episode))
     return found
 
 

@@ -69,7 +69,8 @@ def as_msgpack(episodes: Episodes, whole_groups: Iterable[Episode]) -> Iterator[
 
 
 def _last_replies(trace: Trace) -> list[int]:
-    replies, followed = [node for node, _ in replies_in(trace)], set[int]()
+    replies = [node for node, _ in replies_in(trace)]
+    followed = set[int]()
     for reply in replies:
         index = trace.nodes[reply].parent
         while index is not None and index not in followed:

@@ -19,7 +19,8 @@ _OURS = re.compile(r"(rewards|metrics|reasons|mean)\..*|tags|mean")
 
 def read_labels(path: Path, episodes: Iterable[Episode], column: str | None) -> tuple[dict[Key, float], int]:
     """Each from 0 to 1, and how many of their rows show another reply than the run has."""
-    known, exported = dict[tuple[str, str], list[tuple[Key, Json]]](), set[str]()
+    known = dict[tuple[str, str], list[tuple[Key, Json]]]()
+    exported = set[str]()
     for episode in episodes:
         row = csv_row(episode)
         exported.update(row)

@@ -89,7 +89,8 @@ def _worse(gate: Gate) -> list[str]:
 
 
 def _before_and_after(gated: GatedCell, summary: Summary) -> Iterator[str]:
-    old, new = _figures(gated.old) if gated.old else {}, _figures(gated.cell)
+    old = _figures(gated.old) if gated.old else {}
+    new = _figures(gated.cell)
     label = table.short_label(gated.cell.cell, summary.cells)
     rows = [(name, old.get(name, "-"), new.get(name, "-")) for name in new | old]
     known = [row for row in rows if row[1:] != ("-", "-")]
@@ -97,7 +98,8 @@ def _before_and_after(gated: GatedCell, summary: Summary) -> Iterator[str]:
 
 
 def _figures(cell: CellSummary) -> dict[str, str]:
-    usage, scored = cell.usage, max(1, cell.episodes - cell.errors)
+    usage = cell.usage
+    scored = max(1, cell.episodes - cell.errors)
     seconds = {"median latency": cell.latency, "p95 latency": cell.p95_latency}
     return {
         "tasks": f"{cell.tasks:,}",

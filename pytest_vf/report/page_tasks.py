@@ -59,7 +59,8 @@ def _shown(episode: Episode) -> Json:
     def as_text(value: object) -> str:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
-    found, data = episode.model_dump(exclude=_UNSHOWN), dict(episode.task.data)
+    found = episode.model_dump(exclude=_UNSHOWN)
+    data = dict(episode.task.data)
     if not any(trace.nodes for trace in episode.traces if trace.under_test):
         with suppress(ValueError, TypeError):  # then it stays among the fields
             found["prompt"] = [message.model_dump() for message in to_messages(data.get("prompt") or [])]

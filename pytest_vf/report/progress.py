@@ -73,4 +73,5 @@ class ProgressBar(Progress):
     def _draw(self, text: str) -> None:
         erase = f"\r{' ' * len(self._drawn)}\r" if self._drawn else ""
         print(erase + text, end="", file=self._out, flush=True)
-        self._drawn, self._drawn_at = "" if text.endswith("\n") else text, time.monotonic()
+        self._drawn = "" if text.endswith("\n") else text
+        self._drawn_at = time.monotonic()

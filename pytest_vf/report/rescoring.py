@@ -26,7 +26,8 @@ class Rescored:
         return [self._row(cell, cells) for cell in cells if cell.cell in self._old]
 
     def _row(self, cell: CellSummary, cells: Sequence[CellSummary]) -> Row:
-        old, changes = self._old[cell.cell].values(), self._changes[cell.cell]
+        old = self._old[cell.cell].values()
+        changes = self._changes[cell.cell]
         means = [mean for rewards in old if (mean := task_score(rewards, None)) is not None]
         return {
             "rescored": short_label(cell.cell, cells),

@@ -118,7 +118,8 @@ def _notes(cell: CellSummary) -> Iterator[str]:
             cost = "" if usage.cost is None else f", {dollars(usage.cost)}"
             yield f"{role} used {usage.input_tokens + usage.output_tokens:,} tokens{cost}, not counted above."
     if cell.confirming:
-        more, usage = sum(len(one.rewards) for one in cell.confirming.values()), cell.confirming_usage
+        more = sum(len(one.rewards) for one in cell.confirming.values())
+        usage = cell.confirming_usage
         cost = "" if not usage or usage.cost is None else f", {dollars(usage.cost)}"
         used = f" ({usage.input_tokens + usage.output_tokens:,} tokens{cost})" if usage else ""
         tasks = count(len(cell.confirming), "task")
@@ -130,7 +131,8 @@ def _notes(cell: CellSummary) -> Iterator[str]:
 
 def _by_name(cell: CellSummary) -> Iterator[str]:
     def shown(section: str, name: str, value: str) -> str:
-        having, scored = cell.counts.get(f"{section}.{name}"), count(cell.episodes - cell.errors, "episode")
+        having = cell.counts.get(f"{section}.{name}")
+        scored = count(cell.episodes - cell.errors, "episode")
         return f"{clip(name, _NAME_LENGTH)} {value}" + (f" (in {having:,} of {scored})" if having else "")
 
     for what, means in (("reward", cell.rewards), ("tag", cell.tags)):

@@ -33,12 +33,14 @@ def verdict_line(summary: Summary) -> tuple[str, str]:
         causes.append(
             f"{count(len(failed_tests), 'test')} failed that no gate answers for: {named(failed_tests)}."
         )
-    causes, undecided = list(dict.fromkeys(causes)), [gate for gate in summary.gates if _warns(gate, summary)]
+    causes = list(dict.fromkeys(causes))
+    undecided = [gate for gate in summary.gates if _warns(gate, summary)]
     if causes:
         more = ["There is more below."] if len(causes) > _CAUSES_IN_THE_LINE else []
         word, said = "FAIL", [*causes[:_CAUSES_IN_THE_LINE], *more]
     elif undecided:
-        word, said = "INCONCLUSIVE", ["No gate failed, but a drop is not ruled out.", _unseen(undecided)]
+        word = "INCONCLUSIVE"
+        said = ["No gate failed, but a drop is not ruled out.", _unseen(undecided)]
     else:
         word, said = "PASS", list(_what_holds(summary))
     if any(gate.other_rules for gate in summary.gates):

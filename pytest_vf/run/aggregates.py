@@ -22,7 +22,9 @@ Computed = tuple[dict[str, float | None], dict[str, Range], list[str]]
 
 def compute(taskset: Taskset, episodes: Iterable[Episode]) -> Computed:
     scored = sorted((e for e in episodes if e.reward is not None), key=lambda e: (e.task.id, e.rollout))
-    figures, bounds, problems = dict[str, float | None](), dict[str, Range](), []
+    figures = dict[str, float | None]()
+    bounds = dict[str, Range]()
+    problems = []
     for name, method in aggregates_of(type(taskset)).items() if scored else ():
         function = partial(_figures, name, partial(method, taskset))
         try:

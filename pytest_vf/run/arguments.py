@@ -33,7 +33,8 @@ def layers_and_harnesses(
     config: Mapping[str, Any], agent: Agent | None, caller: str
 ) -> tuple[Layers, dict[str, type[Harness]]]:
     """The config with these keys on top, and the agent's class if its name will not lead to that."""
-    harnesses, file = _name_the_harness(agent, keys := _plain(config)), os.environ.get("VF_CONFIG")
+    harnesses = _name_the_harness(agent, keys := _plain(config))
+    file = os.environ.get("VF_CONFIG")
     layers = read_layers(keys, os.environ, Path(file) if file else None, project_files(Path.cwd()), caller)
     return with_inherited(layers, Path.cwd()), harnesses
 

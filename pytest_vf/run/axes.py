@@ -66,7 +66,8 @@ class Axes:
         loaded: dict[str, Selection] = {}
         arms: list[str | None] = [*class_of(source).arms] if with_arms else []
         for own, arm in product(dict.fromkeys(self.config.variant) or [None], arms or [None]):
-            config, variant = self.config.under(own), "/".join(filter(None, (own, arm))) or None
+            config = self.config.under(own)
+            variant = "/".join(filter(None, (own, arm))) or None
             taskset = self.builder.build(source, config, arm)
             if (fields := repr(taskset)) not in loaded:
                 loaded[fields] = select(taskset, config.tasks, config.seed)
@@ -116,8 +117,11 @@ class Axes:
         """`wanted` has each item's task, model, variant and rollout. An axis with one value is None there."""
         if cases.name in self._owners:
             raise same_name(place, self._owners[cases.name][1], cases.name)
-        loaded, found = select(cases, self.config.tasks, self.config.seed), dict[str, Job]()
-        tasks, models, variants = {t.id: t for t in loaded.tasks}, self._models(cases), self.config.variant
+        loaded = select(cases, self.config.tasks, self.config.seed)
+        found = dict[str, Job]()
+        tasks = {t.id: t for t in loaded.tasks}
+        models = self._models(cases)
+        variants = self.config.variant
         for model, variant in product(models, dict.fromkeys(variants) or [None]):
             config = self.config.under(variant).model_copy(update={"rewards": {}})
             own = {

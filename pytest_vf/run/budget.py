@@ -75,7 +75,8 @@ class Budget:
         if name in self._running:
             cell, used = self._running[name]
             self._running[name] = cell, used + amount
-            self._costliest, self._has_sign = max(self._costliest, used + amount), True
+            self._costliest = max(self._costliest, used + amount)
+            self._has_sign = True
             self._cells[cell].spent += amount
             self._cells[cell].signs += 1
         return self.reason_to_stop if reaches(self._spent, self._limit) else None

@@ -47,11 +47,13 @@ class Confirming:
         return [self._names[case][-1] for case in whole if self._finding(case).wants_more]
 
     def answer(self, asked: Confirm, has_ended: Callable[[str], bool], may_play: bool) -> Confirmation:
-        name, (cell, task) = asked.name, (case := self._case_of(asked.name))
+        name = asked.name
+        (cell, task) = (case := self._case_of(asked.name))
         owner, before = self._last.get(case, (name, None))
         if owner != name or not all(map(has_ended, self._names[case])):
             return Confirmation(asked.ticket)
-        finding, (_, confirming) = self._finding(case), self._tallies[cell].so_far(task)
+        finding = self._finding(case)
+        (_, confirming) = self._tallies[cell].so_far(task)
         self._last[case] = name, (scored := len(confirming.scored) if confirming else 0)
         if finding.wants_more and may_play and scored != before:  # or else the last try gave no score
             first = 1 + max(self._rollouts_of(self._names[case])) + scored

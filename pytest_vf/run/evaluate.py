@@ -69,7 +69,9 @@ def evaluate(
         result = vf.evaluate(Arithmetic, model="openai:gpt-4o-mini", rollouts=4, min_reward=0.8)
     """
     with fewer_collections(), closing(_Evaluation(taskset_or_tasks, model, agent, config)) as evaluation:
-        loop, worker, over = _shared_loop(), evaluation.worker, threading.Event()
+        loop = _shared_loop()
+        worker = evaluation.worker
+        over = threading.Event()
         worker.on_last_word = lambda: over.set() if worker.is_stopped else None
         (playing := loop.submit(evaluation.play())).add_done_callback(lambda _: over.set())
         try:
@@ -90,7 +92,9 @@ async def evaluate_async(
 ) -> Result:
     """Like `evaluate`, but on the running event loop, so hooks may use clients that were made on it."""
     with fewer_collections(), closing(_Evaluation(taskset_or_tasks, model, agent, config)) as evaluation:
-        loop, worker, stopped = asyncio.get_running_loop(), evaluation.worker, asyncio.Event()
+        loop = asyncio.get_running_loop()
+        worker = evaluation.worker
+        stopped = asyncio.Event()
         worker.on_last_word = lambda: loop.call_soon_threadsafe(stopped.set) if worker.is_stopped else None
         either: set[asyncio.Task[Any]] = {asyncio.create_task(w) for w in (evaluation.play(), stopped.wait())}
         try:
@@ -114,7 +118,8 @@ class _Evaluation(Observer):
     def __init__(
         self, tasks: Source | Iterable[Task], model: Model, agent: Agent | None, keys: dict[str, Any]
     ) -> None:
-        source, keys = taskset_of(tasks), keys | ({"model": model} if model else {})
+        source = taskset_of(tasks)
+        keys = keys | ({"model": model} if model else {})
         layers, own_harnesses = layers_and_harnesses(keys, agent, "evaluate")
         axes = Axes(layers)
         axes.own_harnesses = own_harnesses

@@ -58,7 +58,9 @@ class Gating:
         return [name for name, item in self._plan.items.items() if item.task in tasks[item.cell]]
 
     def _measured_in(self, cell: PlannedCell) -> set[str]:
-        hashes, old, rules = self._tasks[cell.cell], self._old.get(cell.cell), cell.rules
+        hashes = self._tasks[cell.cell]
+        old = self._old.get(cell.cell)
+        rules = cell.rules
         paired = comparable(old, hashes, rules.gate.allow_changed) if old else {}
         floored = hashes if rules.min_reward is not None else [task for f in cell.floors for task in f.tasks]
         return (
@@ -92,7 +94,8 @@ class Gating:
         return cells
 
     def summary(self, gated: Sequence[GatedCell]) -> Summary:
-        cells, unjudged = [one.cell for one in gated], self._unjudged
+        cells = [one.cell for one in gated]
+        unjudged = self._unjudged
         return Summary(
             complete=not any(cell.missing for cell in cells),
             cells=cells,
@@ -131,7 +134,8 @@ class Gating:
         if is_cut_by_path(old, self._plan.scope):
             self._unjudged.excuse(nameless(f"the rest of {cell.taskset}"), BY_PATH)
             return []
-        omitted, beyond = dict(cell.omitted), self._plan.beyond_count.get(number)
+        omitted = dict(cell.omitted)
+        beyond = self._plan.beyond_count.get(number)
         if beyond is not None:
             del omitted[BY_COUNT]
         return removed_tasks(old.scores, [*self._tasks[cell.cell], *(beyond or ())], omitted)

@@ -35,7 +35,8 @@ def readings(text: str, runtimes: Iterable[str], harnesses: Iterable[str]) -> It
     rest, _, variant = (text[: found.start()] if found else text).partition("+")
     either = ["|".join(map(re.escape, names)) for names in (runtimes, harnesses)]
     for axes in re.finditer(rf"(?=-({either[0]})-({either[1]}|.+?\.py:\w+)(?:-(.+))?$)", rest):
-        task, model = unquote(rest[: axes.start()]), unquote(axes[3] or "")
+        task = unquote(rest[: axes.start()])
+        model = unquote(axes[3] or "")
         yield EpisodeId(task, axes[1], axes[2], model or None, unquote(variant) or None, rollout)
 
 

@@ -83,10 +83,13 @@ def add_stray_tags(unjudged: Unjudged, axes: Axes, scope: Scope) -> None:
 
 def beyond_the_count(offers: list[Offer], origin: Origin) -> dict[int, list[str]]:
     """By cell, which of the baseline's tasks are still there, though `--vf-tasks` did not load them."""
-    found, read, known = {}, cache(read_summary), dict[tuple[str, Path], list[str]]()
+    found = {}
+    read = cache(read_summary)
+    known = dict[tuple[str, Path], list[str]]()
     for number, offer in enumerate(offers):
         if offer.cut_by == BY_COUNT and offer.rules.baseline:
-            taskset, path = offer.resolved.taskset, origin.path_of(offer.rules.baseline)
+            taskset = offer.resolved.taskset
+            path = origin.path_of(offer.rules.baseline)
             with suppress(ConfigError, DataError):  # the run reports it; a remote worker may lack the file
                 if (key := (repr(taskset), path)) not in known:
                     cells = (cell for cell in read(path).cells if cell.taskset == taskset.name)
@@ -96,7 +99,8 @@ def beyond_the_count(offers: list[Offer], origin: Origin) -> dict[int, list[str]
 
 
 def _still_loaded(offer: Offer, tasks: set[str]) -> list[str]:
-    taskset, wanted = offer.resolved.taskset, tasks - {job.task.id for job in offer.jobs.values()}
+    taskset = offer.resolved.taskset
+    wanted = tasks - {job.task.id for job in offer.jobs.values()}
     limit = taskset.endless and max(_SEARCHED_OF_ENDLESS, len(tasks))
     loaded = (task.id for task in islice(identified(taskset), limit) if task.id in wanted)
     return list(islice(loaded, len(wanted)))

@@ -88,7 +88,10 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
         paths=selection.scope.paths,
         axes=chosen_axes(axes.layers, axes.marked, before.axes if before else None),
     )
-    unjudged, offers, cells, asked = Unjudged(), [], [], set(selection.jobs.values())
+    unjudged = Unjudged()
+    offers = []
+    cells = []
+    asked = set(selection.jobs.values())
 
     def why(job: Job) -> str:
         if job not in asked:
@@ -130,7 +133,9 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
             "vf.scoring and vf.judges have changed since this run began: if it uses them, rescore it"
         )
     plan = Plan(cells=cells, items=items, skipped=skipped, notes=notes)
-    plan.scope, plan.unjudged, plan.baselines = scope, unjudged, baselines_of(axes)
+    plan.scope = scope
+    plan.unjudged = unjudged
+    plan.baselines = baselines_of(axes)
     plan.beyond_count = beyond_the_count(offers, origin)
     if selection.resumed:
         plan.done, plan.to_confirm = selection.resumed
@@ -142,7 +147,8 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
 
 def _rules_of(offer: Offer, marked: Collection[str]) -> Rules:
     """A mark on every task of a taskset is the key `strict`."""
-    rules, are_tests = offer.rules, offer.resolved.cell.harness == TEST_HARNESS
+    rules = offer.rules
+    are_tests = offer.resolved.cell.harness == TEST_HARNESS
     is_marked = bool(marked) and not are_tests and all(job.task.id in marked for job in offer.jobs.values())
     confirm = are_tests if rules.confirm is None else rules.confirm
     return rules.model_copy(update={"strict": rules.strict or is_marked, "confirm": confirm})
@@ -229,7 +235,8 @@ def _reward_ranges(offered: Offer) -> dict[str, Range]:
 
 def _of_tests(cell: PlannedCell, offered: Offer, jobs: list[Job]) -> PlannedCell:
     """A test's own hash covers how it grades. The judge counts only for the tests that ask for it."""
-    episodes, judge = Counter(job.task.id for job in jobs), cell.roles.get(JUDGE, "")
+    episodes = Counter(job.task.id for job in jobs)
+    judge = cell.roles.get(JUDGE, "")
     judged = {job.task.id: judge for job in jobs if job.hooks.roles}
     own = {
         "scorer": "eval tests",

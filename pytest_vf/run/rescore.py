@@ -16,7 +16,8 @@ from pytest_vf.tasks.identity import digest
 class Rescore:
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
-        self.cells, self._scope = folder.cells(), folder.scope() or Scope()
+        self.cells = folder.cells()
+        self._scope = folder.scope() or Scope()
         self._by_id: dict[tuple[Cell, str, int], int] = {}
         self._by_prompt: dict[tuple[Cell, str, int], dict[str, int]] = defaultdict(dict)
         self._offsets: dict[Job, list[int]] = {}

@@ -58,7 +58,8 @@ class Run:
     _confirming: Confirming
 
     def __init__(self, settings: Config, observer: Observer) -> None:
-        self.settings, self.scheduler = settings, Scheduler(settings)
+        self.settings = settings
+        self.scheduler = Scheduler(settings)
         self.plan: Plan | None = None
         self.summary: Summary | None = None
         self.passed = self.is_resumable = False

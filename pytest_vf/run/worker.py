@@ -52,7 +52,9 @@ class Worker:
     ) -> None:
         make_room_for(settings.concurrency)
         self.shared, self.send = Shared(), send
-        self.is_stopped, self.measured, self.watched = False, frozenset[str](), frozenset[str]()
+        self.is_stopped = False
+        self.measured = frozenset[str]()
+        self.watched = frozenset[str]()
         self.on_last_word: Callable[[], object] = lambda: None
         """Called on any thread, when the run stops or winds down."""
         self.sends_records = True
@@ -97,7 +99,8 @@ class Worker:
         match message:
             case messages.Begin(local_models, measured, watched, run_name):
                 self.shared.upstreams.local, self.shared.run_name = local_models, run_name
-                self.measured, self.watched = frozenset(measured), frozenset(watched)
+                self.measured = frozenset(measured)
+                self.watched = frozenset(watched)
             case messages.Confirmation(ticket) | messages.Records(ticket):
                 self._answer_question(ticket, message)
             case messages.Grant(name) | messages.Drop(name):

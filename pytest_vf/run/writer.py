@@ -80,7 +80,8 @@ class RunWriter:
 
     def summaries(self) -> tuple[list[CellSummary], list[str]]:
         """With a sentence for each aggregate that could not be computed."""
-        cells, problems = [tally.summary() for tally in self.tallies.values()], []
+        cells = [tally.summary() for tally in self.tallies.values()]
+        problems = []
         for number, cell in enumerate(cells):
             if (found := self.aggregated.get(number)) and found.episodes == cell.episodes - cell.errors:
                 figures, intervals, failures = found.computed

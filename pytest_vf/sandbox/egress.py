@@ -104,7 +104,8 @@ def _read_request(head: bytes) -> tuple[str, int, bytes | None]:
     url = urlsplit(f"//{target}" if method == "CONNECT" else target)
     if not url.hostname or url.scheme != ("" if method == "CONNECT" else "http"):
         raise ValueError(target)
-    host, port = url.hostname.rstrip(".")[:253], url.port or (443 if method == "CONNECT" else 80)
+    host = url.hostname.rstrip(".")[:253]
+    port = url.port or (443 if method == "CONNECT" else 80)
     if method == "CONNECT":
         return host, port, None
     path = (url.path or "/") + (f"?{url.query}" if url.query else "")

@@ -81,7 +81,8 @@ class Catalog:
         self.run = Run(config, observer)
         self.worker = Worker.beside(self.run)
         self.worker.sends_records = False
-        self._resolve, self._numbers = lru_cache(maxsize=256)(self._make_cell), count()
+        self._resolve = lru_cache(maxsize=256)(self._make_cell)
+        self._numbers = count()
 
     def start(self) -> None:
         self.run.start_local_models(self.models)

@@ -58,11 +58,9 @@ class Optimizer:
         names = sorted(self._tasks, key=lambda name: digest([config.seed or 0, name]))
         tested = held_out or min(len(names) // 3, budget // 6)
         checked = min((len(names) - tested) // 2, budget // 10)
-        test, validation, training = (
-            names[:tested],
-            names[tested : tested + checked],
-            names[tested + checked :],
-        )
+        test = names[:tested]
+        validation = names[tested : tested + checked]
+        training = names[tested + checked :]
         # An iteration that is begun runs to its end, so the last must begin while all of it still fits.
         needed = 2 * tested + 2 * _MINIBATCH + checked
         last_start = budget - needed

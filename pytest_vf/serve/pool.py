@@ -63,7 +63,8 @@ class Pool:
         self._members: list[_Member] = []
         self._run = Run(layers.resolve().model_copy(update={"concurrency": _UNCAPPED}), Observer())
         """It keeps the budget for all workers."""
-        self._front, self._numbers = Worker.beside(self._run), count()
+        self._front = Worker.beside(self._run)
+        self._numbers = count()
         self._run.attach(self._front.receive)
 
     async def play(self, order: Order) -> list[Json]:
@@ -95,7 +96,8 @@ class Pool:
                 cause = str(error)
                 self._remove(member)
             finally:
-                member.load, member.idle_since = member.load - order.n, time.monotonic()
+                member.load = member.load - order.n
+                member.idle_since = time.monotonic()
                 asyncio.get_running_loop().call_later(_IDLE_SECONDS + 1, self._shrink)
         raise Fault("runner", f"{_TRIES} Ray workers died on this request. {cause[-1500:]}")
 

@@ -27,7 +27,8 @@ class Server:
     def __init__(self, catalog: Catalog, play: Play, token: str | None, room: int) -> None:
         """`room` is how many episodes can be played at once."""
         self._catalog, self._play, self._token = catalog, play, token
-        self._limit, self._accepted = room * (1 + _WAITING_PER_SLOT), 0
+        self._limit = room * (1 + _WAITING_PER_SLOT)
+        self._accepted = 0
         self.app = web.Application(middlewares=[self._guard])
         self.app.router.add_get("/health", self._health)
         self.app.router.add_get("/info", self._info)

@@ -24,7 +24,8 @@ def intervals(
     by_unit: dict[tuple[bool, str], list[T]] = defaultdict(list)
     for task, cluster, item in items:
         by_unit[bool(cluster), cluster or task].append(item)
-    units, source = [by_unit[key] for key in sorted(by_unit)], random.Random(0)
+    units = [by_unit[key] for key in sorted(by_unit)]
+    source = random.Random(0)
     draws = max(_FEWEST_DRAWS, min(_MOST_DRAWS, _ITEMS_IN_ALL // max(1, sum(map(len, units)))))
     values = defaultdict(list)
     for _ in range(draws if len(units) > 1 else 0):

@@ -25,7 +25,9 @@ class Judged(NamedTuple):
 
 def kappa(one: Sequence[bool], other: Sequence[bool]) -> float | None:
     """Cohen's. There is none if both sides always give the same one answer."""
-    agreed, first, second = fmean(a == b for a, b in zip(one, other, strict=True)), fmean(one), fmean(other)
+    agreed = fmean(a == b for a, b in zip(one, other, strict=True))
+    first = fmean(one)
+    second = fmean(other)
     by_chance = first * second + (1 - first) * (1 - second)
     return (agreed - by_chance) / (1 - by_chance) if by_chance < 1 else None
 
@@ -33,7 +35,8 @@ def kappa(one: Sequence[bool], other: Sequence[bool]) -> float | None:
 def corrected_mean(episodes: Sequence[Judged], mean_score: float) -> tuple[float, Range]:
     """Prediction-powered inference, with its 95% interval. docs/explanation/statistics.md has the method."""
     labelled = [(one, one.label) for one in episodes if one.label is not None]
-    scores, labels = [one.score for one, _ in labelled], [label for _, label in labelled]
+    scores = [one.score for one, _ in labelled]
+    labels = [label for _, label in labelled]
     of_scores, of_labels = fmean(scores), fmean(labels)
     spread = fmean((score - of_scores) ** 2 for score in scores)
     together = fmean((one.score - of_scores) * (label - of_labels) for one, label in labelled)

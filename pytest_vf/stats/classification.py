@@ -20,7 +20,9 @@ def figures_for(name: str, pairs: Iterable[Pair]) -> dict[str, float]:
 
     As in scikit-learn, the macro mean is over every label on either side, and 0/0 is 0.
     """
-    expected, predicted, right = Counter[str](), Counter[str](), Counter[str]()
+    expected = Counter[str]()
+    predicted = Counter[str]()
+    right = Counter[str]()
     for (gold, given), number in Counter(pairs).items():
         expected[gold] += number
         predicted[given] += number

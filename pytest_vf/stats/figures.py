@@ -15,7 +15,8 @@ def figures_of(scores: dict[str, TaskScores], reward_range: Range) -> dict[str, 
     tasks = scores.values()
     counts = [(len(task.scored), task.solved or 0) for task in tasks]
     scored = [(task, fmean(rewards)) for task in tasks if (rewards := task.scored)]
-    means, clusters = [mean for _, mean in scored], [task.cluster for task, _ in scored]
+    means = [mean for _, mean in scored]
+    clusters = [task.cluster for task, _ in scored]
     episodes = sum(len(task.rewards) for task in tasks)
 
     def with_errors_at(value: float) -> float:

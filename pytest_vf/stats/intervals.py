@@ -16,7 +16,8 @@ def mean_interval(
     """
     z = NormalDist().inv_cdf(0.5 + confidence / 2)
     unit = [(score - low) / (high - low) for score in scores]
-    (count, variance), mean = as_independent(unit, clusters), min(1.0, max(0.0, fmean(unit)))
+    (count, variance) = as_independent(unit, clusters)
+    mean = min(1.0, max(0.0, fmean(unit)))
     # The doubt stands for outcomes too rare to have been seen, so that equal scores never give zero width.
     doubt = z * z / 2
     share_of_variance = (count * variance + doubt) / (count * mean * (1 - mean) + doubt)

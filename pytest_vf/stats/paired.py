@@ -53,7 +53,9 @@ def tasks_to_decide(
     differences: Floats, span: float, alpha: float, margin: float, clusters: Clusters = ()
 ) -> int | None:
     """How many tasks would give a verdict, if they looked like these."""
-    mean, (count, variance), z2 = float(differences.mean()), _spread(differences, clusters), _z(alpha) ** 2
+    mean = float(differences.mean())
+    (count, variance) = _spread(differences, clusters)
+    z2 = _z(alpha) ** 2
     gap = max(mean + margin, -mean)
     if gap < 1e-6 * span:
         return None

@@ -39,7 +39,9 @@ def sequential_bounds(differences: Floats, span: float, alpha: float) -> tuple[f
 
 
 def _upper(differences: Floats, span: float, alpha: float) -> float:
-    low, high, counts = -span, span, Counter(differences.tolist())
+    low = -span
+    high = span
+    counts = Counter(differences.tolist())
     for _ in range(50):
         bet = Bet(middle := (low + high) / 2, span)
         for difference, times in counts.items():

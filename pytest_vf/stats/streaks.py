@@ -21,14 +21,16 @@ def failures_needed(rollouts: int, level: float, most: int) -> dict[int, int]:
     rates = np.linspace(0, 1, _RATES)[1:-1]
     spent, needed = np.zeros_like(rates), {}
     for passed in range(rollouts, rollouts // 2, -1):
-        ways, failed = math.log(math.comb(rollouts, passed)), rollouts - passed
+        ways = math.log(math.comb(rollouts, passed))
+        failed = rollouts - passed
         chance = np.exp(ways + passed * np.log(rates) + failed * np.log1p(-rates))
         streak = bisect_left(
             range(most + 1), True, lo=1, key=lambda n: (spent + chance * (1 - rates) ** n).max() <= level
         )
         if streak > most:
             break
-        needed[passed], spent = streak, spent + chance * (1 - rates) ** streak
+        needed[passed] = streak
+        spent = spent + chance * (1 - rates) ** streak
     return needed
 
 

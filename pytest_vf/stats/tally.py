@@ -52,10 +52,8 @@ class _TaskTally:
 
     def scores(self, owed: Iterable[str] = ()) -> TaskScores:
         """A failed test may not have reached a `score` that it `owed`, which then counts as 0."""
-        named, unsolved = (
-            {name: fmean(values) for name, values in self.named.items()},
-            len(self.scored) - self.solved,
-        )
+        named = {name: fmean(values) for name, values in self.named.items()}
+        unsolved = len(self.scored) - self.solved
         for name in owed if unsolved else ():
             owing = self.named_when_solved.get(name, 0) + unsolved
             named[name] = math.fsum(self.named.get(name, ())) / owing
@@ -163,11 +161,13 @@ class Tally:
 
     def so_far(self, task: str) -> tuple[TaskScores | None, TaskScores | None]:
         """Its scores, and those of its confirming episodes."""
-        own, confirming = self._tasks.get(task), self._confirming.get(task)
+        own = self._tasks.get(task)
+        confirming = self._confirming.get(task)
         return own.scores() if own else None, confirming.scores() if confirming else None
 
     def _count_the_cache(self, episode: Episode) -> None:
-        use, calls = self._cache, [call for trace in episode.traces for call in trace.calls]
+        use = self._cache
+        calls = [call for trace in episode.traces for call in trace.calls]
         made = len(calls) + sum(len(trace.unrecorded_calls) for trace in episode.traces)
         self._has_cache |= any(call.cache_entry for call in calls)
         hits = [call for call in calls if call.cached]
@@ -179,7 +179,8 @@ class Tally:
 
     def summary(self) -> CellSummary:
         tasks = dict(sorted(self._tasks.items()))
-        scores, latencies = self._scores(tasks), sorted(self._latencies)
+        scores = self._scores(tasks)
+        latencies = sorted(self._latencies)
         figures = figures_of(scores, self.reward_range)
         return CellSummary(
             **self.cell._asdict(),
@@ -227,7 +228,8 @@ class Tally:
         found: dict[str, Any] = {"aggregates": {}, "aggregate_intervals": {}, "confusion": {}}
         for name, items in sorted(self._pairs.items()):
             pairs = [pair for _, _, pair in items]
-            found["confusion"][name], figures = confusion_of(pairs), figures_for(name, pairs)
+            found["confusion"][name] = confusion_of(pairs)
+            figures = figures_for(name, pairs)
             owing = (self._tasks[task] for task, own in scores.items() if name in own.named_rewards)
             if self.cell.harness == TEST_HARNESS and any(task.failed_without(name) for task in owing):
                 found["aggregates"] |= dict.fromkeys(figures)

@@ -77,7 +77,8 @@ def _references(code: Any, tree: ast.AST | None, cls: type) -> Iterator[tuple[st
 
 def _is_constant(value: Any, within: tuple[int, ...] = ()) -> bool:
     if isinstance(value, dict | list | tuple | set | frozenset):
-        items, path = value.items() if isinstance(value, dict) else value, (*within, id(value))
+        items = value.items() if isinstance(value, dict) else value
+        path = (*within, id(value))
         return id(value) not in within and all(_is_constant(item, path) for item in items)
     return value is None or isinstance(value, str | bytes | int | float | re.Pattern)
 

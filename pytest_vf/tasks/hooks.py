@@ -61,8 +61,11 @@ class Hooks:
                 f"{owner.__name__}.run plays the episode, so it cannot be another hook. Rename it."
             )
         self.run = of["run"][0]
-        self.setup, self.solve = next(iter(of["setup"]), None), next(iter(of["solve"]), None)
-        self.rewards, self.group_rewards, self.metrics = of["reward"], of["group_reward"], of["metric"]
+        self.setup = next(iter(of["setup"]), None)
+        self.solve = next(iter(of["solve"]), None)
+        self.rewards = of["reward"]
+        self.group_rewards = of["group_reward"]
+        self.metrics = of["metric"]
         self.stops, self.intercepts = of["stop"], of["intercept"]
         self.all_rewards = self.rewards + self.group_rewards
         ends = [sorted(hook.weight * end for end in hook.range) for hook in self.all_rewards]

@@ -55,7 +55,10 @@ class _Reader:
     def __init__(
         self, hooks: Hooks, hook: Hook, usages: frozenset[Usage], others: dict[frozenset[Usage], "_Reader"]
     ) -> None:
-        self._hooks, self._hook, self._usages, self._others = hooks, hook, usages, others
+        self._hooks = hooks
+        self._hook = hook
+        self._usages = usages
+        self._others = others
         cls = hooks.owner
         self._of_task, of_others = _attributes_read(usages, cls)
         if issubclass(cls, ForeignTask):
@@ -106,7 +109,8 @@ class _Reader:
 
     def _read_own(self, task: Task) -> dict[str, str]:
         unhashed = {"tags"} if has_own_cluster(type(task)) else {"tags", "cluster"}
-        dumped, fields = set(dumped_fields(task)) - unhashed, type(task).model_fields
+        dumped = set(dumped_fields(task)) - unhashed
+        fields = type(task).model_fields
         found = {
             f".{name}": self._digester.named(name, value, hashed=name in dumped, data=True)
             for name, value in attributes_of(task).items()
@@ -118,7 +122,10 @@ class _Reader:
 
 def _attributes_read(usages: Iterable[Usage], cls: type) -> tuple[Names, Names]:
     """Those of the task, and those of any other object."""
-    of_task, of_graders, of_unknown, is_passed = Names(), set(), set(), False
+    of_task = Names()
+    of_graders = set()
+    of_unknown = set()
+    is_passed = False
     for usage in usages:
         owner = usage.code.co_qualname.rpartition(".")[0]
         is_method = bool(owner) and not owner.endswith("<locals>")

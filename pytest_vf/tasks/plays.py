@@ -68,10 +68,8 @@ async def _preferred(judge: Agent, task: Task, replies: list[str]) -> int:
     if len(set(replies)) == 1:
         return 0
     answers = {f"answer_{number}": Reply(reply) for number, reply in enumerate(replies, 1)}
-    material, ask = (
-        Material(question=task.prompt or None, **answers),
-        "Which answer is best? Give its number.",
-    )
+    material = Material(question=task.prompt or None, **answers)
+    ask = "Which answer is best? Give its number."
     verdict, _ = await ask_for_verdict(
         judge, material, ask, [str(number + 1) for number in range(len(replies))]
     )

@@ -36,7 +36,8 @@ class _Origins(NamedTuple):
 
 class Portable:
     def __init__(self, folder: Path, files: Iterable[SourceFile]) -> None:
-        self._folder, self._origins = folder, [_origins_in(file) for file in set(files)]
+        self._folder = folder
+        self._origins = [_origins_in(file) for file in set(files)]
         self._keys = {text for name, text in os.environ.items() if text[7:] and _ACCESS_VARIABLE.search(name)}
 
     def hides(self, name: str, value: Any, *, is_data: bool) -> bool:

@@ -155,7 +155,8 @@ def _is_image(value: Any) -> bool:
 
 
 def _tool(cls: type, name: str) -> ToolMethod:
-    where, function = f"{cls.__name__}.{name}", method_of(cls, name)
+    where = f"{cls.__name__}.{name}"
+    function = method_of(cls, name)
     if not name.isascii() or len(name) > _LONGEST_NAME:
         raise DataError(f"{where}: a tool's name must be ASCII, and at most {_LONGEST_NAME} characters.")
     description, described = _read_docstring(inspect.getdoc(getattr(cls, name)) or "")

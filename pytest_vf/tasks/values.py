@@ -75,7 +75,10 @@ class Digester:
     """`read` and `state` name the attributes that the code reads, and those that it changes as it runs."""
 
     def __init__(self, task: type, read: Names, state: set[str], portable: Portable) -> None:
-        self._task, self._read, self._state, self._portable = task, read, state, portable
+        self._task = task
+        self._read = read
+        self._state = state
+        self._portable = portable
         self._known: dict[tuple[int, int, bool], tuple[Any, str, set[Usage]]] = {}
         self.met: set[Usage] = set()
         """The author's functions that the values hold."""
@@ -162,7 +165,9 @@ class Digester:
         return value.__name__ if is_routine else None
 
     def _function(self, function: FunctionType, depth: int) -> Iterator[Any]:
-        code, module, held = function.__code__, function.__globals__.get("__name__", ""), vars(function)
+        code = function.__code__
+        module = function.__globals__.get("__name__", "")
+        held = vars(function)
         if module.partition(".")[0] != self._package and not is_authors_file(module, code.co_filename):
             yield [self.of(held[name], depth) for name in ("__wrapped__", "registry") if name in held]
             yield function.__name__
@@ -203,7 +208,8 @@ class Digester:
                 yield [name, found]
 
     def _items(self, items: Any, depth: int, hashed: bool) -> Any:
-        is_table, is_set = isinstance(items, Mapping), isinstance(items, set | frozenset)
+        is_table = isinstance(items, Mapping)
+        is_set = isinstance(items, set | frozenset)
         values = items.values() if is_table else items
         if hashed:
             return sorted({self.of(item, depth, hashed=True) for item in values} - {""})

@@ -113,7 +113,8 @@ class TimeLimit:
 
     def __init__(self, seconds: float | None, scope: ContextVar[Clock | None] | None = None) -> None:
         timer = self._timer = asyncio.timeout(None)
-        self._clock, self._scope = Clock(seconds, lambda: timer.reschedule(0)), scope
+        self._clock = Clock(seconds, lambda: timer.reschedule(0))
+        self._scope = scope
 
     async def __aenter__(self) -> asyncio.Timeout:
         self._token = self._scope and self._scope.set(self._clock)

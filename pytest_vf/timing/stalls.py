@@ -21,7 +21,8 @@ class Heartbeat:
     """Beats on the running loop. Whatever delays a beat is a stall."""
 
     def __init__(self) -> None:
-        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
         self._last, self._steady = time.monotonic(), 0.0
         self._beat()
 
@@ -47,7 +48,8 @@ class Heartbeat:
         self._next.cancel()
 
     def _beat(self) -> None:
-        self._steady, self._last = self.steady_time(), time.monotonic()
+        self._steady = self.steady_time()
+        self._last = time.monotonic()
         self._next = self._loop.call_later(_BEAT, self._beat)
 
 

@@ -48,12 +48,14 @@ class TrlAdapter:
             raise ConfigError(
                 f"{taskset} defines several tasksets. Import the one to train on, and pass that."
             )
-        self._notes, self._weights = NotesOnStderr(), None if "base_url" in config else WeightsServer()
+        self._notes = NotesOnStderr()
+        self._weights = None if "base_url" in config else WeightsServer()
         if self._weights:  # a long queue for the weights is no fault, so only an episode's limits apply
             own = {"model": _MODEL, "base_url": self._weights.url, "tokens": {"server": "vllm"}}
             config = merge({"provider": {"timeout": 86400}}, merge(config, own))
         layers, harnesses = layers_and_harnesses(config, agent, "TrlAdapter")
-        self._catalog, self._loop = Catalog(sources, layers, self._notes, harnesses), BackgroundLoop()
+        self._catalog = Catalog(sources, layers, self._notes, harnesses)
+        self._loop = BackgroundLoop()
         self._tasks: set[asyncio.Task[list[Episode]]] = set()
         self._catalog.start()
         if self._weights:
@@ -74,7 +76,8 @@ class TrlAdapter:
         orders = [
             Order(task=task, n=min(size, count - at)) for task, count in runs for at in range(0, count, size)
         ]
-        overrides, tokenizer = self._overrides(trainer), trainer.processing_class
+        overrides = self._overrides(trainer)
+        tokenizer = trainer.processing_class
         for order in orders:
             if order.n < size and self._catalog.jobs_for(order, overrides)[0].hooks.group_rewards:
                 raise ConfigError(
@@ -151,7 +154,8 @@ class TrlAdapter:
         }
 
     def _row(self, episode: Episode, group: list[Episode], is_only_reward: bool, filler: int) -> Json:
-        reward, (sample, branches) = episode.reward, longest_sample(episode)
+        reward = episode.reward
+        (sample, branches) = longest_sample(episode)
         if reward is None and not is_only_reward:  # beside another reward, TRL would count None as 0
             scored = [other.reward for other in group if other.reward is not None]
             reward = fmean(scored) if scored else None
@@ -160,9 +164,13 @@ class TrlAdapter:
                 "Some episodes have several branches. TRL takes one, so only the longest is trained."
             )
         if sample is None:
-            ids, mask, logprobs, start = [filler] * 2, [0, 0], [0.0, 0.0], 1
+            ids = [filler] * 2
+            mask = [0, 0]
+            logprobs = [0.0, 0.0]
+            start = 1
         else:
-            ids, mask = sample["token_ids"].tolist(), sample["mask"].astype(int).tolist()
+            ids = sample["token_ids"].tolist()
+            mask = sample["mask"].astype(int).tolist()
             logprobs, start = sample["logprobs"].tolist(), mask.index(1)
         completion = {"completion_ids": ids[start:], "env_mask": mask[start:], "logprobs": logprobs[start:]}
         return {"prompt_ids": ids[:start], **completion, "vf_reward": reward}

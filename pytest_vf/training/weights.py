@@ -88,14 +88,16 @@ def _sample(batch: list[_Asked], model: Any, tokenizer: Any) -> None:
         for one, logits in zip(batch, step.logits[:, -1].float(), strict=True):
             if not one.answer.done():
                 _extend(one, logits, tokenizer, context)
-        cache, unseen = step.past_key_values, torch.tensor([one.ids[-1:] for one in batch]).to(unseen)
+        cache = step.past_key_values
+        unseen = torch.tensor([one.ids[-1:] for one in batch]).to(unseen)
         mask = torch.cat([mask, torch.ones_like(unseen)], 1)
 
 
 def _extend(one: _Asked, logits: Any, tokenizer: Any, context: float) -> None:
     from transformers import TopKLogitsWarper, TopPLogitsWarper
 
-    sampling, scores = one.sampling, logits[None] / one.sampling["temperature"]
+    sampling = one.sampling
+    scores = logits[None] / one.sampling["temperature"]
     scores = TopKLogitsWarper(sampling["top_k"])(None, scores) if sampling.get("top_k") else scores
     scores = TopPLogitsWarper(sampling["top_p"])(None, scores) if sampling["top_p"] < 1 else scores
     one.ids.append(token := int(scores[0].softmax(-1).multinomial(1)))

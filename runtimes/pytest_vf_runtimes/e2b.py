@@ -37,7 +37,8 @@ class E2b(RemoteRuntime):
         return super().cannot_provide(sandbox)
 
     async def build(self, archive: Path | None) -> str:
-        image, dockerfile = self.sandbox.image or DEFAULT_IMAGE, self.sandbox.dockerfile
+        image = self.sandbox.image or DEFAULT_IMAGE
+        dockerfile = self.sandbox.dockerfile
         notices.info("preparing %s on E2B", dockerfile or image)
         if dockerfile:  # E2B would start the image's command as it builds
             text = dockerfile.read_text(encoding="utf-8-sig") + "\nENTRYPOINT []\nCMD []\n"
@@ -55,7 +56,8 @@ class E2b(RemoteRuntime):
 
     async def _build(self, template: Any, identity: str) -> str:
         """A template holds its resources. E2B caches the layers, so building one again is quick."""
-        cpus, memory = int(self.sandbox.cpus) if self.sandbox.cpus else None, self.sandbox.memory_mb
+        cpus = int(self.sandbox.cpus) if self.sandbox.cpus else None
+        memory = self.sandbox.memory_mb
         name = f"pytest-vf-{digest(f'{identity} {cpus} {memory}')}"
         with FileLock(user_cache_path("pytest-vf") / "locks" / name):  # workers take turns with one name
             await e2b.AsyncTemplate.build(template, name, cpu_count=cpus, memory_mb=memory)
@@ -93,7 +95,8 @@ class E2b(RemoteRuntime):
         await e2b.AsyncSandbox.kill(sandbox_id)
 
     async def listed(self) -> list[Listed]:
-        pages, found = e2b.AsyncSandbox.list(e2b.SandboxQuery(metadata=MARK)), []
+        pages = e2b.AsyncSandbox.list(e2b.SandboxQuery(metadata=MARK))
+        found = []
         while pages.has_next:
             found += [Listed(one.sandbox_id, one.metadata) for one in await pages.next_items()]
         return found

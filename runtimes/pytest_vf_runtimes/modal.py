@@ -24,7 +24,8 @@ class Modal(RemoteRuntime):
     _sandbox: Any
 
     async def build(self, archive: Path | None) -> Any:
-        app, dockerfile = await modal.App.lookup.aio(_APP, create_if_missing=True), self.sandbox.dockerfile
+        app = await modal.App.lookup.aio(_APP, create_if_missing=True)
+        dockerfile = self.sandbox.dockerfile
         notices.info("preparing %s on Modal", dockerfile or self.sandbox.image or DEFAULT_IMAGE)
         if dockerfile:
             image = modal.Image.from_dockerfile(dockerfile, context_dir=dockerfile.parent)

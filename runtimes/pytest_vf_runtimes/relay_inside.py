@@ -19,7 +19,8 @@ CHUNK = 1 << 16
 class Inside:
     def __init__(self) -> None:
         # Moved aside, since programs write their logs to /proc/1/fd/1.
-        self.input, self.output = os.dup(0), os.fdopen(os.dup(1), "wb")
+        self.input = os.dup(0)
+        self.output = os.fdopen(os.dup(1), "wb")
         for standard in (0, 1):
             os.dup2(os.open(os.devnull, os.O_RDWR), standard)
         self.selector = selectors.DefaultSelector()

@@ -50,7 +50,8 @@ class Harbor(Format):
                 yield HarborTask(id=file.parent.name, content="").refused(str(error))
 
     def _task(self, folder: Path) -> HarborTask:
-        spec, home = read_spec(folder / "task.toml"), folder / "environment"
+        spec = read_spec(folder / "task.toml")
+        home = folder / "environment"
         stages = stages_of(spec, folder, self.pass_env, self.network)
         first = self.network or spec.environment.network("open")
         shared = (stage.verifier_network for stage in stages if stage.verifier_sandbox is None)

@@ -52,7 +52,8 @@ class Sample(ScoredWhilePlayed):
         self.total, self.reason, self.parts = read_scores(played.scores or {}, self.graders[0])
 
     async def _play(self, agent: Caller, judge: Caller, helper: Caller) -> Any:
-        (task, sample), done = self.source, asyncio.get_running_loop().create_future()
+        (task, sample) = self.source
+        done = asyncio.get_running_loop().create_future()
         sample = await materialize_sample_input(copy.deepcopy(sample), capture_task_input_media([sample]))
 
         async def complete(logged: Any) -> None:
@@ -100,7 +101,8 @@ def samples_of(file: Path | None, function: str, args: Json, reward_key: str | N
         reward_key = ".".join(filter(None, (headline.scorer, headline.score)))
     graders = [reward_key, *([*with_code(scorer), registry_params(scorer)] for scorer in task.scorer)]
     reducers = [name for name in reducer_log_names(task.epochs_reducer or [])[:1] if name != "mean"]
-    kind, graders = ReducedSample if reducers else Sample, graders + reducers
+    kind = ReducedSample if reducers else Sample
+    graders = graders + reducers
     for number, sample in enumerate(task.dataset, 1):
         sample.id = number if sample.id is None else sample.id  # as Inspect numbers them
         parts = sample.model_dump(include={"input", "choices", "metadata"}, exclude_none=True)
@@ -135,7 +137,8 @@ def _as_judge(scorer: Any, judge: Caller) -> Any:
 @asynccontextmanager
 async def _running_eval() -> AsyncIterator[tuple[Context, "asyncio.Task[Any]"]]:
     """Inspect allows one eval in a process. One sample that waits keeps it open for the others."""
-    inside, leave = asyncio.get_running_loop().create_future(), asyncio.Event()
+    inside = asyncio.get_running_loop().create_future()
+    leave = asyncio.Event()
 
     async def wait(state: Any, generate: Any) -> Any:
         inside.set_result(copy_context())

@@ -55,7 +55,8 @@ class Row(Task):
 
     async def _step_through(self, agent: Caller) -> Json:
         """As NeMo Gym's gymnasium_agent does: each reply is an action, and the rewards add up."""
-        step, messages = self.session.reset or {}, to_messages(self.prompt or "")
+        step = self.session.reset or {}
+        messages = to_messages(self.prompt or "")
         verdict = {"reward": 0.0, "terminated": False, "truncated": True}
         for _ in range(self.max_steps):
             for result in (step.get("info") or {}).get("tool_outputs", ()):

@@ -17,7 +17,8 @@ class Verifiers(FrameworkFormat):
 
     @classmethod
     def sources_in(cls, file: Path) -> dict[str, dict[str, object]]:
-        statements, top = statements_in(file, b"verifiers"), _top_of(file)
+        statements = statements_in(file, b"verifiers")
+        top = _top_of(file)
         if any(isinstance(node, ast.FunctionDef) and node.name == "load_environment" for node in statements):
             parts = [
                 part for part in file.with_suffix("").relative_to(top.parent).parts if part != "__init__"

@@ -36,7 +36,8 @@ class Row(ScoredWhilePlayed):
         self.total, self.parts = output["reward"], output["metrics"]
 
     async def _play(self, agent: Caller, judge: Caller, helper: Caller) -> Any:
-        (environment, row), (url, key) = self.source, await agent.endpoint()
+        (environment, row) = self.source
+        (url, key) = await agent.endpoint()
         _SCORING.set((judge, faults := list[Fault]()))
         http = DefaultAsyncHttpxClient(verify=False, trust_env=False)  # it is HTTP on loopback
         async with AsyncOpenAI(

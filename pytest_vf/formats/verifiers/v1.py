@@ -38,7 +38,8 @@ class Problem(ScoredWhilePlayed):
         self.parts = {name: part.score for name, part in traces[-1].rewards.items()} | traces[-1].metrics
 
     async def _play(self, agent: Caller, judge: Caller) -> list[Any]:
-        (environment, serving, task), (url, key) = self.source, await agent.endpoint()
+        (environment, serving, task) = self.source
+        (url, key) = await agent.endpoint()
         os.environ[variable := f"EPISODE_{uuid4().hex.upper()}_API_KEY"] = (
             key  # it takes a key in no other way
         )

@@ -67,7 +67,9 @@ class Lookup:
         if keys_in(repr(reply)):
             return None
         entry, self.end = self.entry, time.monotonic()
-        entry.reply, entry.seconds, entry.cost = deepcopy(reply), round(seconds, 3), cost
+        entry.reply = deepcopy(reply)
+        entry.seconds = round(seconds, 3)
+        entry.cost = cost
         return entry.id
 
     def store_limit(self, condition: str) -> None:
@@ -83,10 +85,8 @@ class EpisodeCache:
     def __init__(self, folder: Path, mode: CacheMode, cell: Cell, task: str, rollout: int) -> None:
         self.mode, self._rollout, self.may_borrow = mode, rollout, True
         self._cell = " ".join(filter(None, cell[1:]))
-        self._path, self._empty = (
-            files.path_of(folder, cell.taskset, task),
-            TaskFile(taskset=cell.taskset, task=task),
-        )
+        self._path = files.path_of(folder, cell.taskset, task)
+        self._empty = TaskFile(taskset=cell.taskset, task=task)
         self._taken: dict[str, set[int]] = defaultdict(set)
         self._by_request: dict[str, dict[str, list[Entry]]] = {}
         self._lookups: list[Lookup] = []
@@ -122,7 +122,9 @@ class EpisodeCache:
         return [one.entry.id for one in self._lookups if _LIMIT in one.entry.reply]
 
     def write(self, roles_left_out: Iterable[str] = ()) -> None:
-        new, latest, left_out = list(self._borrowed), 0.0, set(roles_left_out)
+        new = list(self._borrowed)
+        latest = 0.0
+        left_out = set(roles_left_out)
         for lookup in self._lookups:
             if lookup.end and lookup.entry.role not in left_out:
                 waited = max(0, lookup.end - max(lookup.start, latest))

@@ -81,7 +81,8 @@ def read(path: Path) -> TaskFile | None:
         raise DataError(f"A cache file is cut short or damaged: {error}. {advice}") from None
     check_format(record, str(path))
     try:
-        found, parts = TaskFile.model_validate(record), dict[str, Any]()
+        found = TaskFile.model_validate(record)
+        parts = dict[str, Any]()
         for entry in found.calls:
             entry.request = _with_parts(entry.request, lambda part: _expanded(part, parts))
     except KeyError:

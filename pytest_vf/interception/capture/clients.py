@@ -184,11 +184,9 @@ def _requests_send(library: Any, intercept: Intercept, original: Any) -> Any:
             return original(session, request, **options)
         if isinstance(exchange, Served):
             reply, response = exchange.reply(), library.Response()
-            response.status_code, response.raw, response.encoding = (
-                reply.status,
-                io.BytesIO(reply.body),
-                "utf-8",
-            )
+            response.status_code = reply.status
+            response.raw = io.BytesIO(reply.body)
+            response.encoding = "utf-8"
             response.url, response.request = request.url, request
             response.headers.update(reply.headers)
             return response

@@ -39,7 +39,9 @@ class Observed:
         self._capture, self._call, self._lookup = capture, call, lookup
         self._pipeline: Pipeline = capture.pipeline
         self._path = self._pipeline.admit(call.request)
-        self._status, self._data, self._start = 0, bytearray(), time.monotonic()
+        self._status = 0
+        self._data = bytearray()
+        self._start = time.monotonic()
         self._once = threading.Lock()
         self._decompress: Callable[[bytes], bytes] = bytes
         capture.unfinished.add(self)
@@ -114,9 +116,12 @@ class Observed:
         )
 
     def _record(self, is_whole: bool) -> None:
-        call, pipeline, text = self._call, self._pipeline, self._text()
+        call = self._call
+        pipeline = self._pipeline
+        text = self._text()
         seconds = time.monotonic() - self._start
-        recorder, route = pipeline.recorder, Route(call.model, call.model, self._lookup)
+        recorder = pipeline.recorder
+        route = Route(call.model, call.model, self._lookup)
         if call.is_embedding:
             reply = _embeddings_in(text) if self._lookup else None
             recorder.add_embedding(route, reply, self._priced(embedding_usage(text)), len(call.raw), seconds)

@@ -17,7 +17,9 @@ class Patches:
     """Applied while anyone uses it. It is an import finder too, since an app may import a library late."""
 
     def __init__(self, intercept: clients.Intercept) -> None:
-        self._intercept, self._lock, self._users = intercept, threading.RLock(), 0
+        self._intercept = intercept
+        self._lock = threading.RLock()
+        self._users = 0
         self._applied: dict[tuple[type, str], tuple[Any, Any]] = {}
 
     def acquire(self) -> None:

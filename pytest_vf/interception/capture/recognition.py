@@ -62,7 +62,8 @@ class AppCall:
 
 def recognize(url: str, headers: Mapping[str, str], raw: bytes) -> AppCall | None:
     """For a POST. A route alone is not enough, since chat services have `/messages` too."""
-    path, call = urlsplit(url).path.rstrip("/"), AppCall(url, headers, raw)
+    path = urlsplit(url).path.rstrip("/")
+    call = AppCall(url, headers, raw)
     if _OTHER_ROUTES.search(path):
         if (fields := _GEMINI.fields_in(URL(url))) is not None:
             with suppress(WireError), reading("the request"):

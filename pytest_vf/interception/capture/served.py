@@ -96,10 +96,8 @@ class Served:
         )
 
     def _refusal(self) -> Reply:
-        dialect, reason = (
-            self._call.dialect or DIALECTS["chat"],
-            str(self._pipeline.reason).partition("\n")[0],
-        )
+        dialect = self._call.dialect or DIALECTS["chat"]
+        reason = str(self._pipeline.reason).partition("\n")[0]
         return _json(_ENDED, dialect.write_error(_ENDED, f"pytest-vf ended the episode: {reason}"))
 
 
@@ -110,7 +108,8 @@ class FromCache(Served):
 
     def reply(self) -> Reply:
         call, pipeline, lookup = self._call, self._pipeline, self._lookup
-        path, route = pipeline.admit(call.request), Route(call.model, call.model, lookup)
+        path = pipeline.admit(call.request)
+        route = Route(call.model, call.model, lookup)
         if call.request is None:
             return _json(200, pipeline.recorder.add_cached_embedding(route))
         try:

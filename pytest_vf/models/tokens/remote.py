@@ -51,7 +51,8 @@ class TokenRemote(Remote):
         if endpoint.provider or endpoint.scheme == "litellm" or endpoint.full_name.startswith("local:"):
             raise ConfigError("tokens.server is for a server of your own. Name that with --vf-base-url.")
         super().__init__(endpoint, settings, price, pace=pace)
-        self._adaptation, self._generate = _ForRendering(endpoint), SERVERS[tokens.server or ""]
+        self._adaptation = _ForRendering(endpoint)
+        self._generate = SERVERS[tokens.server or ""]
         self._rendered_by = tokens.tokenizer or endpoint.model, json.dumps(tokens.renderer, sort_keys=True)
 
     def as_sent(self, request: Request, sampling: Sampling) -> tuple[str, str, Json]:
@@ -59,7 +60,8 @@ class TokenRemote(Remote):
         return self.full_name, _CHAT.name, sent.body | {"rendered_by": list(self._rendered_by)}
 
     async def _send(self, request: Request, sent: Outgoing) -> Response:
-        rendering, body = await once(Rendering, *self._rendered_by), sent.body
+        rendering = await once(Rendering, *self._rendered_by)
+        body = sent.body
         try:
             prompt = await in_thread(rendering.prompt_of, body, request.earlier_tokens)
         except Fault:

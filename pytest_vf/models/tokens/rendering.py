@@ -42,7 +42,8 @@ class Rendering:
 
     def prompt_of(self, body: Json, earlier: EarlierTokens | None) -> list[int]:
         """`body` is that of a chat completion."""
-        messages, tools = [_plain(message) for message in body["messages"]], body.get("tools")
+        messages = [_plain(message) for message in body["messages"]]
+        tools = body.get("tools")
         if tools and not getattr(self._renderer, "supports_tools", True):
             advice = (
                 "Name the model's own in tokens.renderer.name, or a parser in tokens.renderer.tool_parser."

@@ -58,7 +58,8 @@ def _placed(given: list[Json], ids: list[int]) -> dict[int, float]:
     One byte can end a character and also stand inside the next, so a logprob is placed only if its
     earliest and its latest possible position agree.
     """
-    forwards, backwards = iter(range(len(ids))), reversed(range(len(ids)))
+    forwards = iter(range(len(ids)))
+    backwards = reversed(range(len(ids)))
     earliest = [next((at for at in forwards if ids[at] == one["id"]), -1) for one in given]
     latest = [next((at for at in backwards if ids[at] == one["id"]), -2) for one in reversed(given)]
     places = zip(given, earliest, reversed(latest), strict=True)

@@ -78,7 +78,9 @@ class EvalTests:
 
     def _offer_taskset(self, axes: Axes, name: str, members: list[tuple[Any, EvalMarker]]) -> dict[str, Job]:
         cases: dict[str, Case] = {}
-        wanted, floors, ids = {}, dict[str, Floor](), Counter[tuple[str, str]]()
+        wanted = {}
+        floors = dict[str, Floor]()
+        ids = Counter[tuple[str, str]]()
         for item, marker in members:
             one, plain = _split(item, marker, axes)
             if plain not in cases:
@@ -98,7 +100,8 @@ class EvalTests:
             )
         recording = recordings.pop()
         taskset = Cases(name=name, default_recording=recording and Path(recording).name)
-        taskset._cases, taskset._recording = list(cases.values()), recording or None
+        taskset._cases = list(cases.values())
+        taskset._recording = recording or None
         files = {item.nodeid.partition("::")[0] for item, _ in members}
         place = Path(os.path.commonpath(files)).as_posix()
         return axes.offer_tests(taskset, place, wanted, [*floors.values()])

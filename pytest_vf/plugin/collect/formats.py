@@ -39,7 +39,9 @@ class FormatFile(pytest.Module):
 
 class Finder:
     def __init__(self, name: str, config: pytest.Config) -> None:
-        self._name, self._base, self._config = name, format_class(name), config
+        self._name = name
+        self._base = format_class(name)
+        self._config = config
         self._made: dict[str, type[Format]] = {}
 
     def take_names(self, named: Named) -> None:

@@ -56,7 +56,9 @@ def _function_at(cls: type, name: str) -> Any:
     with suppress(OSError, TypeError):
         code = code.replace(co_filename=inspect.getfile(cls), co_firstlineno=line_of(cls))
     function: Any = FunctionType(code, globals())
-    function.__test__, function.__doc__, function.__module__ = True, cls.__doc__, cls.__module__
+    function.__test__ = True
+    function.__doc__ = cls.__doc__
+    function.__module__ = cls.__module__
     return function
 
 

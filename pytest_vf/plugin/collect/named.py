@@ -14,7 +14,8 @@ from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.text import printable
 
 BENCHMARK = "benchmark:"
-_GIVEN, _OF_THE_PROJECT = pytest.StashKey[list[str]](), pytest.StashKey[list[str]]()
+_GIVEN = pytest.StashKey[list[str]]()
+_OF_THE_PROJECT = pytest.StashKey[list[str]]()
 
 
 def given(config: pytest.Config) -> list[str]:
@@ -75,7 +76,8 @@ class Named:
                 config.stash[key].append(BENCHMARK + name)
                 self._loaders[BENCHMARK + name] = _benchmark(name)
         if given(config) and config.args_source is not pytest.Config.ArgsSource.ARGS:
-            config.args, config.args_source = [], pytest.Config.ArgsSource.ARGS
+            config.args = []
+            config.args_source = pytest.Config.ArgsSource.ARGS
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(

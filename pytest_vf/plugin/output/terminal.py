@@ -33,7 +33,9 @@ _SHOWN_OF_EACH_ERROR, _ACCEPTED_BY_NAME = 2, 3
 class Terminal:
     def __init__(self, config: pytest.Config, run: Run, plan: Plan) -> None:
         self._config, self._run, self._plan = config, run, plan
-        self._rescored, self._progress, self._ended = Rescored(), ProgressLine(config, plan.episodes_left), 0
+        self._rescored = Rescored()
+        self._progress = ProgressLine(config, plan.episodes_left)
+        self._ended = 0
         self._out: Any = config.pluginmanager.getplugin("terminalreporter")
         self._reasons = Reasons(config, plan)
         self._notes: set[str] = set()

@@ -45,7 +45,8 @@ class Connection:
             worker = Worker(settings, lambda message: channel.send(encode(message)), rescore)
         worker.check(jobs)
         worker.shared.let_through = (pytest.skip.Exception, pytest.exit.Exception)
-        worker.errors_may_repeat, worker.on_last_word = True, lambda: self.inbox.put(None)
+        worker.errors_may_repeat = True
+        worker.on_last_word = lambda: self.inbox.put(None)
         self.worker, self.loop = worker, BackgroundLoop()
         if channel:
             private.send_one_at_a_time(channel.gateway)

@@ -31,19 +31,23 @@ class EvalOutcome:
         """`is_measured` if a gate answers for the test, so that a wrong answer does not fail it."""
         self.ending: Ending | None = None
         """None while it has not run, and if it is skipped."""
-        self._episode, self._wrong, self._is_measured = episode, (*_WRONG, *wrong), is_measured
+        self._episode = episode
+        self._wrong = (*_WRONG, *wrong)
+        self._is_measured = is_measured
         self._has_shown_a_fault = False
         self._hidden: Any = None
         """The failure that became a measurement."""
 
     def take_in(self, item: pytest.Item, report: Any, call: pytest.CallInfo[None]) -> None:
         """Changes the report. With subtests there are several calls, and the first failure stands."""
-        error, trouble = call.excinfo.value if call.excinfo else None, self._episode.trouble()
+        error = call.excinfo.value if call.excinfo else None
+        trouble = self._episode.trouble()
         is_xfail = hasattr(report, "wasxfail")
         self._episode.is_xfail |= is_xfail
         if isinstance(trouble, Abandoned):
             if call.when != "teardown" or error:
-                report.outcome, report.longrepr = "skipped", (str(item.path), 0, "the run's budget is spent")
+                report.outcome = "skipped"
+                report.longrepr = (str(item.path), 0, "the run's budget is spent")
             vars(report).pop("wasxfail", None)
             report.vf_status = "unplayed"
             return
@@ -59,18 +63,18 @@ class EvalOutcome:
             report.vf_status = "unsolved"
             if self._is_measured:
                 private.forbid_reruns(item)
-                self._hidden, report.outcome, report.longrepr = (
-                    self._hidden or report.longrepr,
-                    "passed",
-                    None,
-                )
+                self._hidden = self._hidden or report.longrepr
+                report.outcome = "passed"
+                report.longrepr = None
         if report.failed:
             self._add_the_calls(report)
 
     def fail_after_all(self, report: Any, why: str) -> None:
         """For a measurement that the gate turns out to be unable to answer for."""
         if report.passed and not hasattr(report, "wasxfail"):
-            report.outcome, report.longrepr, report.vf_status = "failed", self._hidden, "unsolved"
+            report.outcome = "failed"
+            report.longrepr = self._hidden
+            report.vf_status = "unsolved"
             _add_section(report, "not confirmed", why)
             self._add_the_calls(report)
 
@@ -92,7 +96,8 @@ class EvalOutcome:
         return isinstance(error, self._wrong) and not is_timeout
 
     def _fail_for(self, fault: Fault, report: Any) -> None:
-        self._has_shown_a_fault, text = True, f"{fault.kind} error: {fault}"
+        self._has_shown_a_fault = True
+        text = f"{fault.kind} error: {fault}"
         if hasattr(report.longrepr, "addsection"):
             report.longrepr.addsection("no score", printable(redact(text)))
         else:

@@ -98,7 +98,8 @@ class Groups:
 
 def own_fixtures(item: Any) -> list[Any]:
     """Those that each overlapped eval test has for itself, in the order of setup."""
-    fixtures, shared = private.fixtures_of(item), private.autouse_fixtures(item)
+    fixtures = private.fixtures_of(item)
+    shared = private.autouse_fixtures(item)
     done: dict[str, None] = {}
 
     def visit(name: str, above: tuple[str, ...]) -> None:

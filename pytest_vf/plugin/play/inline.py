@@ -66,7 +66,8 @@ class InlineRunner:
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
         if item not in self._jobs or self.markers[item].overlap:
             return None
-        tear_down, held = partial(private.tear_down_for, item.session, nextitem), None
+        tear_down = partial(private.tear_down_for, item.session, nextitem)
+        held = None
         if item.nodeid in self._connection.worker.watched:
             held, failure = self._play_and_confirm(item)
         elif self._has_slot(item):
@@ -143,7 +144,8 @@ class InlineRunner:
             self.cancel(item)
 
     def begin_attempt(self, item: pytest.Item) -> None:
-        test, is_measured = self._open[item], item.nodeid in self._connection.worker.measured
+        test = self._open[item]
+        is_measured = item.nodeid in self._connection.worker.measured
         test.outcome = EvalOutcome(test.episode, self.markers[item].wrong, is_measured)
 
     def _has_slot(self, item: pytest.Item, confirming: tuple[int, ...] = ()) -> bool:

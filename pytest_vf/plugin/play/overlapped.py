@@ -41,7 +41,10 @@ class OverlappedRunner:
     ) -> None:
         """`tests` is given if there are eval tests, some of which may be among the jobs."""
         self._session, self._jobs, self._tests = session, jobs, tests
-        self._plan, self._worker, self._loop, self._inbox = link.plan, link.worker, link.loop, link.inbox
+        self._plan = link.plan
+        self._worker = link.worker
+        self._loop = link.loop
+        self._inbox = link.inbox
         self._size: float = link.settings.concurrency
         self._strict = {(at, task) for at, cell in enumerate(link.plan.cells) for task in cell.strict_tasks}
         self._to_confirm = set(link.plan.to_confirm)

@@ -59,7 +59,8 @@ class PendingEpisode:
             self.result = error
 
     def _ended_with(self, outcome: Outcome) -> None:
-        now, played = time.time(), sum(episode.timing.total for episode in outcome.episodes)
+        now = time.time()
+        played = sum(episode.timing.total for episode in outcome.episodes)
         self.result, self._span = outcome, (now - played, now)
 
     def replay(self) -> None:

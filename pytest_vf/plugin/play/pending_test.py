@@ -38,7 +38,8 @@ _NOT_BESIDE_OTHERS = {
 
 
 def refuse_if_unfit(item: Any) -> None:
-    fixtures, asked = private.fixtures_of(item), private.fixtures_asked_for(item)
+    fixtures = private.fixtures_of(item)
+    asked = private.fixtures_asked_for(item)
     shared = {name for name in private.autouse_fixtures(item) if fixtures[name].scope == "function"}
     unfit = [name for name in (*private.argument_names(item), *asked) if name in _NOT_BESIDE_OTHERS]
     params = item.callspec.params if hasattr(item, "callspec") else {}

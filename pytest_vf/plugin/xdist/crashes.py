@@ -32,7 +32,8 @@ class CrashRecovery:
     @pytest.hookimpl(tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> bool | None:
         run, link = self._controller.run, self._links[report.node]
-        running, taken = [name for name in run.evict(link.recipient) if name in link.taken], list(link.taken)
+        running = [name for name in run.evict(link.recipient) if name in link.taken]
+        taken = list(link.taken)
         is_episode = crashitem in self._controller.plan.items
         if is_episode and crashitem not in taken and not run.is_finished(crashitem):
             if all(map(run.is_finished, taken)):  # with nothing in flight, its setup is to blame
@@ -69,13 +70,12 @@ class CrashRecovery:
         location = (nodeid.partition("::")[0], None, nodeid.partition("::")[2])
         report = pytest.TestReport(nodeid, location, {}, "passed", None, "call", node=node, vf_status=status)
         if status == "error":
-            report.outcome, report.longrepr = "failed", f"runner error: {_KILLER}"
+            report.outcome = "failed"
+            report.longrepr = f"runner error: {_KILLER}"
         plan, measured = self._controller.plan, self._controller.run.measured
         is_test = plan.cells[plan.items[nodeid].cell].harness == TEST_HARNESS
         if is_test and status == "unsolved" and nodeid not in measured:
-            report.outcome, report.longrepr = (
-                "failed",
-                "The test failed, and its worker died before reporting why.",
-            )
+            report.outcome = "failed"
+            report.longrepr = "The test failed, and its worker died before reporting why."
         self._config.hook.pytest_runtest_logreport(report=report)
         self._config.hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)

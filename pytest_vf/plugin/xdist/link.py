@@ -44,6 +44,8 @@ class Link:
                 self.taken[message.name] = None
             controller.run.receive(send, message)
 
-        self.recipient, self._deliver, self.greeting = send, deliver, ("", "")
+        self.recipient = send
+        self._deliver = deliver
+        self.greeting = ("", "")
         send_one_at_a_time(self.channel.gateway)
         controller.attach(send)

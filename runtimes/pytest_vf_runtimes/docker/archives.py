@@ -32,7 +32,9 @@ def put(container: str, entries: Iterable[vf.Entry], owner: tuple[int, int]) -> 
 def _tar(entries: Iterable[vf.Entry], owner: tuple[int, int]) -> Iterator[bytes]:
     for entry in entries:
         info = tarfile.TarInfo(str(entry.path).lstrip("/") or ".")
-        (info.uid, info.gid), info.mode, info.mtime = owner, entry.mode, int(time.time())
+        (info.uid, info.gid) = owner
+        info.mode = entry.mode
+        info.mtime = int(time.time())
         if entry.link is not None:
             info.type, info.linkname = tarfile.SYMTYPE, entry.link
         elif entry.data is None:

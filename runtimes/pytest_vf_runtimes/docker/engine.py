@@ -30,7 +30,8 @@ def api() -> Any:
 def _connect() -> Any:
     import docker
 
-    address, settings = os.environ.get("DOCKER_HOST", ""), dict[str, Any](timeout=_TIMEOUT, max_pool_size=64)
+    address = os.environ.get("DOCKER_HOST", "")
+    settings = dict[str, Any](timeout=_TIMEOUT, max_pool_size=64)
     try:
         address = address or cast(Any, docker.ContextAPI).kwargs_from_context().get("base_url", "")
         if address.startswith("ssh://"):

@@ -15,7 +15,8 @@ from pytest_vf.extend import notices
 from pytest_vf_runtimes.docker.engine import across_workers, api, faults
 
 _SECONDS_BETWEEN_NOTES, _LINES_SHOWN = 5, 30
-_PLATFORM_VARIABLE, _COMMONEST_PLATFORM = "DOCKER_DEFAULT_PLATFORM", "linux/amd64"
+_PLATFORM_VARIABLE = "DOCKER_DEFAULT_PLATFORM"
+_COMMONEST_PLATFORM = "linux/amd64"
 _ONLY_IN_BUILDKIT = re.compile(
     rb"\s--(mount|network|security|chmod|checksum|exclude)=|^\s*(COPY|ADD)\s.*--(link|parents)\b"
     rb"|<<-?[\"']?[A-Za-z]|\b(TARGET|BUILD)(ARCH|OS|PLATFORM)\b",
@@ -133,7 +134,8 @@ def _with_the_sdk(dockerfile: Path, tag: str) -> str | None:
 def _context_hash(dockerfile: Path) -> str:
     from docker.utils.build import exclude_paths
 
-    folder, ignore = dockerfile.parent, dockerfile.with_name(".dockerignore")
+    folder = dockerfile.parent
+    ignore = dockerfile.with_name(".dockerignore")
     lines = ignore.read_text(encoding="utf-8-sig").splitlines() if ignore.exists() else []
     patterns = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
     pieces = [dockerfile.name, *filter(None, [os.environ.get(_PLATFORM_VARIABLE)])]

@@ -22,7 +22,10 @@ _KILLED = 137
 
 class DockerProcess(vf.Process):
     def __init__(self, container: Container, exec_id: str, streams: Attached, tag: str, user: str) -> None:
-        self._container, self._id, self._streams, self._tag = container, exec_id, streams, tag
+        self._container = container
+        self._id = exec_id
+        self._streams = streams
+        self._tag = tag
         self._user = user
         self._first_output: bytes | None = None
         self._was_fed = False

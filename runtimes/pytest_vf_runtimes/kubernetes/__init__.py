@@ -45,7 +45,8 @@ class Kubernetes(RemoteRuntime):
         if not (archive and self.sandbox.volume_claim):
             return Built(to_send=archive)
         claim = {"persistentVolumeClaim": {"claimName": self.sandbox.volume_claim}}
-        final, draft = f"{PROGRAMS}/{archive.stem}", f"{PROGRAMS}/.{token_hex(8)}"
+        final = f"{PROGRAMS}/{archive.stem}"
+        draft = f"{PROGRAMS}/.{token_hex(8)}"
         async with self._helping(Built(Programs(claim), network="none")) as pod:
             if (await pod.run(["test", "-d", final])).exit_code:
                 notices.info("copying the agent's program into the volume %s", self.sandbox.volume_claim)

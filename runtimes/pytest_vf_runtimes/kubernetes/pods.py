@@ -41,7 +41,8 @@ def pod_of(
 ) -> object:
     limits = {"cpu": sandbox.cpus, "memory": sandbox.memory_mb and f"{sandbox.memory_mb}Mi"}
     limits = {name: str(value) for name, value in limits.items() if value}
-    more, [own] = sandbox.pod, sandbox.pod.get("containers", [{}])[:1]
+    more = sandbox.pod
+    [own] = sandbox.pod.get("containers", [{}])[:1]
     container: dict[str, Any] = {
         "imagePullPolicy": "IfNotPresent",
         "resources": {"requests": _SMALL | limits, "limits": limits},
@@ -81,7 +82,8 @@ async def wait_until_running(kubectl: Kubectl, name: str, seconds: float) -> Non
     while (status := (await kubectl.json("get", "pod", name))["status"])["phase"] != "Running":
         states = (state for one in status.get("containerStatuses", ()) for state in one["state"].values())
         for state in (status, *status.get("conditions", ()), *states):
-            reason, message = state.get("reason"), state.get("message", "")
+            reason = state.get("reason")
+            message = state.get("message", "")
             if reason in (*_LASTING, "ImagePullBackOff", "StartError"):
                 raise vf.Fault("runtime", f"{reason}: {message}", fatal=reason in _LASTING)
             if reason == "Unschedulable":

@@ -194,7 +194,8 @@ class RemoteRuntime(ServedRuntime):
         asyncio.run(self._remove_all(lambda one: one.labels.get(OWNER) == owner))
 
     async def _try_to_start(self, built: Any) -> None:
-        sandbox, sandbox_id = self.sandbox, await self.patiently(lambda: self._create(built))
+        sandbox = self.sandbox
+        sandbox_id = await self.patiently(lambda: self._create(built))
         self.sandbox_id, self._user = sandbox_id, sandbox.user or self._image_user
         client = self._command_client = RemoteClient(
             await self.patiently(lambda: self.attach(sandbox_id, SERVER))
@@ -216,7 +217,9 @@ class RemoteRuntime(ServedRuntime):
             f"The sandbox {sandbox_id} on {self.platform_name} was lost. It was ended or cut off, ran out of "
             f"memory, or reached its `lifetime` of {sandbox.lifetime} s."
         )
-        self.workdir, self.image_workdir, self._uid = state["workdir"], state["image_workdir"], state["uid"]
+        self.workdir = state["workdir"]
+        self.image_workdir = state["image_workdir"]
+        self._uid = state["uid"]
         if sandbox.image and not (sandbox.workdir or self.image_workdir) and self.default_folders != ("/",):
             notices.info(
                 "%s ignores the WORKDIR of an image. If a task needs it, set workdir", self.platform_name

@@ -17,7 +17,8 @@ class SdkStreams:
         self._send = send
         self._pieces: asyncio.Queue[tuple[Stream, bytes] | None] = asyncio.Queue()
         self._unsent, self._partial_line = bytearray(), ""
-        self._has_data, self._has_room = asyncio.Event(), asyncio.Event()
+        self._has_data = asyncio.Event()
+        self._has_room = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._has_ended = False
         self.end_with(self._keep_sending())

@@ -44,8 +44,11 @@ class CommandServer(Inside):
             unsent.append(data)
 
     def spawn(self, number: int, argv: list[str], env: dict[str, str], user: str | None) -> None:
-        (stdin, feeder), (out, stdout), (err, stderr) = os.pipe(), os.pipe(), os.pipe()
-        self.inputs[number], self.outputs[number] = (feeder, []), {out: STDOUT, err: STDERR}
+        (stdin, feeder) = os.pipe()
+        (out, stdout) = os.pipe()
+        (err, stderr) = os.pipe()
+        self.inputs[number] = (feeder, [])
+        self.outputs[number] = {out: STDOUT, err: STDERR}
         for pipe in (feeder, out, err):
             os.set_blocking(pipe, False)
         for pipe in (out, err):
