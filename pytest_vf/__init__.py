@@ -44,8 +44,8 @@ if TYPE_CHECKING:
     from pytest_vf.tasks.marks import stop as stop
     from pytest_vf.tasks.marks import tool as tool
     from pytest_vf.tasks.mcp import McpServer as McpServer
-    from pytest_vf.tasks.plays import best_of as best_of
-    from pytest_vf.tasks.plays import simulate_user as simulate_user
+    from pytest_vf.tasks.multi_agent import best_of as best_of
+    from pytest_vf.tasks.multi_agent import simulate_user as simulate_user
     from pytest_vf.tasks.task import Task as Task
     from pytest_vf.tasks.taskset import Taskset as Taskset
     from pytest_vf.tasks.tools import Toolset as Toolset
@@ -78,7 +78,7 @@ else:
         "Trace": "records.trace",
         "TrlAdapter": "training.trl",
         "aggregate": "tasks.marks",
-        "best_of": "tasks.plays",
+        "best_of": "tasks.multi_agent",
         "check": "grading.check",
         "download": "tasks.downloads",
         "evaluate": "run.evaluate",
@@ -92,7 +92,7 @@ else:
         "metric": "tasks.marks",
         "reward": "tasks.marks",
         "scoring": "grading.scoring",
-        "simulate_user": "tasks.plays",
+        "simulate_user": "tasks.multi_agent",
         "stop": "tasks.marks",
         "tool": "tasks.marks",
     }

@@ -15,8 +15,8 @@ from pytest_vf.agents.session import Session
 from pytest_vf.config.settings import AgentSettings
 from pytest_vf.errors import Fault, Stopped, describe
 from pytest_vf.interception.capture.capture import Capture
+from pytest_vf.interception.key_filter import without_foreign_keys
 from pytest_vf.interception.pipeline import CUT_SHORT, Pipeline
-from pytest_vf.interception.screen import without_foreign_keys
 from pytest_vf.interception.toolbox import LocalTool, Toolbox
 from pytest_vf.records.messages import Message
 from pytest_vf.records.trace import Trace

@@ -81,7 +81,7 @@ class Session:
         """Call the model directly, with the system prompt put first."""
         system = [Message(role="system", content=self.system_prompt)] if self.system_prompt else []
         system = self._written[1] if self._written[0] == self.system_prompt else system
-        call = self._pipeline.call_screened if self._runtime else self._pipeline.call
+        call = self._pipeline.call_hiding_keys if self._runtime else self._pipeline.call
         response = await call(Request([*system, *messages], list(tools)))
         return response.message
 
@@ -130,7 +130,7 @@ class Session:
 
     def conclude(self, answer: str) -> None:
         """For an agent whose answer is not the model's last message: make this the trace's `last_reply`."""
-        self._pipeline.trace.answer = self._pipeline.screen.restore_answer(answer)
+        self._pipeline.trace.answer = self._pipeline.key_filter.restore_answer(answer)
 
     async def launch(self, command: str | Sequence[str], env: Mapping[str, str] | None = None) -> Result:
         """Run the agent's program for one turn. It must call the model, and exit with 0."""

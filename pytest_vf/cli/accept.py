@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_vf.cli.settings import project_layers
 from pytest_vf.config.files import write_whole
 from pytest_vf.config.rules import Rules
+from pytest_vf.config.sources import layers_here
 from pytest_vf.episode.tasksets import rules_for
 from pytest_vf.errors import ConfigError, DataError, nearest
 from pytest_vf.gates.accepting import Change, accepted
@@ -34,7 +34,7 @@ def main(arguments: Namespace) -> None:
     rules = {cell: stored.rules for cell, stored in folder.cells().items()}
     targets: dict[Path, list[Cell]] = defaultdict(list)
     for cell in rules:
-        name = arguments.to or rules[cell].baseline or rules_for(cell.taskset, project_layers()).baseline
+        name = arguments.to or rules[cell].baseline or rules_for(cell.taskset, layers_here({})).baseline
         targets[Path(name or _DEFAULT).expanduser()].append(cell)
     baselines = {path: _existing(path) for path in targets}
     only = _named(arguments.task, [*run.cells, *(cell for one in baselines.values() for cell in one.cells)])

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from pytest_vf.cli.settings import project_layers
+from pytest_vf.config.sources import layers_here
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.interception.cache import files
 from pytest_vf.records.folder import RunFolder, read_summary
@@ -29,7 +29,7 @@ def main(arguments: Namespace) -> None:
 
 def _configured() -> str | None:
     """By config, or else by the latest run."""
-    found = project_layers().resolve().cache
+    found = layers_here({}).resolve().cache
     with suppress(DataError):
         return found or find_run(None).config()["config"].get("cache")
     return None

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pytest_vf.agents.registry import check_name, installed, runtime_class
 from pytest_vf.cli.settings import layers_of
 from pytest_vf.config.secrets import redact
-from pytest_vf.episode.roles import Place
+from pytest_vf.episode.roles import ConfiguredRuntime
 from pytest_vf.errors import ConfigError, Fault
 from pytest_vf.text import printable
 
@@ -19,8 +19,8 @@ def main(arguments: Namespace) -> int:
         try:
             if not runtime_class(name).remote:
                 continue
-            place = Place.named(name, config)
-            lines = place.kind(place.sandbox).clean(arguments.all) or ["no sandboxes of ours"]
+            configured = ConfiguredRuntime.named(name, config)
+            lines = configured.kind(configured.sandbox).clean(arguments.all) or ["no sandboxes of ours"]
         except (ConfigError, Fault) as error:
             lines = [f"not cleaned. {error}"]
             failed |= name in config.runtime or name in config.runtimes

@@ -14,7 +14,7 @@ from pytest_vf.cli.settings import layers_of
 from pytest_vf.config.secrets import public_url, redact
 from pytest_vf.config.settings import Config, Provider, Sampling
 from pytest_vf.dialects.base import Request
-from pytest_vf.episode.roles import Place
+from pytest_vf.episode.roles import ConfiguredRuntime
 from pytest_vf.errors import ConfigError, Fault, Stopped, needs_extra
 from pytest_vf.models.providers import find_endpoint, split_name
 from pytest_vf.models.remote import Remote
@@ -54,8 +54,8 @@ def _report(subject: str, check: Callable[[], str]) -> bool:
 
 
 def _runtime(name: str, config: Config) -> str:
-    place = Place.named(name, config)
-    return place.kind(place.sandbox).diagnose()
+    configured = ConfiguredRuntime.named(name, config)
+    return configured.kind(configured.sandbox).diagnose()
 
 
 def _harness(name: str, config: Config) -> str:

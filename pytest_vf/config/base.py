@@ -9,6 +9,8 @@ from pytest_vf.errors import ConfigError, suggest
 
 M = TypeVar("M", bound=BaseModel)
 Table = dict[str, Any]
+AXES = ("model", "harness", "runtime", "variant")
+"""The config keys whose values multiply a taskset into cells."""
 
 
 def as_list(value: object) -> object:

@@ -8,13 +8,13 @@ from collections.abc import Collection, Iterable, Iterator
 from string import Template
 from typing import Any
 
+from pytest_vf.config.base import AXES
 from pytest_vf.config.placeholders import is_placeholder, is_trivial
 from pytest_vf.config.providers import PROVIDERS
 
 HIDDEN = "[redacted]"
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=\?)\S+")
 _SECRET_NAME = re.compile(r"(key|token|secret|password|authorization|credentials?)$", re.IGNORECASE)
-_AXES = ("model", "harness", "runtime", "variant")
 _PROVIDER_VARIABLES = [variable for one in PROVIDERS.values() for variable in one.key_variables]
 _FROM_A_VARIABLE = re.compile(r"(\w+ )?\$(\{[A-Z_][A-Z0-9_]*\}|[A-Z_][A-Z0-9_]*)")
 _keys: set[str] = set()
@@ -114,7 +114,7 @@ def _public(value: Any, name: str, keys: Collection[str]) -> Any:
     if is_named_as_secret(name) and not _FROM_A_VARIABLE.fullmatch(value):
         return HIDDEN
     text = public_url(value) if value.startswith(("http://", "https://")) else value
-    return text if name in _AXES else _hide(text, keys)
+    return text if name in AXES else _hide(text, keys)
 
 
 def _keys_of_environment(config: Any) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Config from flags, `VF_*` variables and TOML, in that order of precedence."""
 
 import json
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -9,15 +10,14 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_vf.config.base import Table, merge, validate
+from pytest_vf.config.base import AXES, Table, merge, validate
 from pytest_vf.config.files import open_text
-from pytest_vf.config.projects import unchecked_table
+from pytest_vf.config.projects import project_files, unchecked_table
 from pytest_vf.config.rules import without_rules
 from pytest_vf.config.secrets import without_hidden
 from pytest_vf.config.settings import Config, Variant
 from pytest_vf.errors import ConfigError, DataError, nearest
 
-_AXES = ("model", "harness", "runtime", "variant")
 _OF_ONE_INVOCATION = ("validate", "out", "resume", "rescore", "budget_cost", "budget_tokens")
 _PASTED = {"\xa0": "a no-break space", "\u201c": "curly quotes", "```": "a Markdown fence"}
 _KEY_PART = re.compile(r"""(?:"([^"]*)"|'([^']*)'|([^.]*))\.""")
@@ -58,6 +58,12 @@ class Layers(NamedTuple):
     def inheriting(self, given: Table, source: str, *, with_gates: bool) -> "Layers":
         kept = {key: value for key, value in without_hidden(given).items() if key not in _OF_ONE_INVOCATION}
         return self._replace(inherited=_checked(source, kept if with_gates else without_rules(kept)))
+
+
+def layers_here(flags: Table, file: str | None = None, flags_from: str = "command line") -> Layers:
+    """The config of the current folder, for a command or a script that runs without pytest."""
+    file = file or os.environ.get("VF_CONFIG")
+    return read_layers(flags, os.environ, Path(file) if file else None, project_files(Path.cwd()), flags_from)
 
 
 def read_layers(
@@ -125,7 +131,7 @@ def _from_environ(environ: Mapping[str, str]) -> Table:
         if not name.startswith("VF_") or name in _NOT_KEYS or not text:
             continue
         path = name.removeprefix("VF_").lower().split("__")
-        if path[0] in (*_AXES, "benchmark"):
+        if path[0] in (*AXES, "benchmark"):
             table[path[0]] = [part.strip() for part in text.split(",")]
         elif path[0] in (*Config.model_fields, "validate"):
             table = merge(table, _nested(path, text))

@@ -27,12 +27,12 @@ from pytest_vf.interception.meter import Abandoned
 from pytest_vf.records.episode import Phase, Score
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.tasks import marks
-from pytest_vf.tasks.hooks import MAIN_ROLE
+from pytest_vf.tasks.hooks import JUDGE_ROLE, MAIN_ROLE
 from pytest_vf.tasks.identity import to_json_value
 from pytest_vf.tasks.task import Task
 from pytest_vf.tasks.taskset import Taskset
 
-JUDGE, PASSED = "judge", "passed"
+PASSED = "passed"
 
 
 class Case(Task):
@@ -185,7 +185,7 @@ class _Judge(Agent):
 
     @property
     def _parts(self) -> Any:  # type: ignore[override]
-        return self._context.parts_of(JUDGE, PASSED)
+        return self._context.parts_of(JUDGE_ROLE, PASSED)
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         return self._drive(lambda agent: agent.run(*args, **kwargs))

@@ -23,14 +23,14 @@ from pytest_vf.errors import Fault, Stopped, describe
 from pytest_vf.interception.cache.episode import EpisodeCache
 from pytest_vf.interception.meter import Abandoned, Meter
 from pytest_vf.interception.pipeline import Pipeline, Routes, Watcher
-from pytest_vf.models.steady import Steady
+from pytest_vf.models.normalizing import Normalizer
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.episode import TEST_HARNESS, Connections, Phase
 from pytest_vf.records.messages import Message, Tool
 from pytest_vf.records.trace import Trace
 from pytest_vf.sandbox.runtime import Runtime
-from pytest_vf.tasks.foreign import JUDGE_ROLE, REWARD, SelfDrivenTask
-from pytest_vf.tasks.hooks import MAIN_ROLE, Hook
+from pytest_vf.tasks.foreign import REWARD, SelfDrivenTask
+from pytest_vf.tasks.hooks import JUDGE_ROLE, MAIN_ROLE, Hook
 from pytest_vf.tasks.tools import declared_tools
 from pytest_vf.timing.clock import HOOK_CLOCK, Clock, TimeLimit
 
@@ -211,18 +211,18 @@ class EpisodeContext:
         pipeline.recorder.keeps_options = not role.harness.is_a_program
         pipeline.is_in_run = not grades or self.episode.harness == TEST_HARNESS
         if self._cache or settings.cache_ignore:
-            pipeline.recorder.steady = self._steady_for(role)
+            pipeline.recorder.normalize = self._normalizer_for(role)
         pipeline.captures_tokens = settings.records_tokens
         traces.append(trace)
         self._pipelines.append(pipeline)
         return pipeline, len(traces)
 
-    def _steady_for(self, role: Role) -> Steady:
+    def _normalizer_for(self, role: Role) -> Normalizer:
         """On the host, each episode has folders of its own, which an agent names in its requests."""
         patterns = [*role.harness.cache_ignore, *role.config.cache_ignore]
         if (runtime := self.own_runtimes.get(role.name, self.runtime)) and not runtime.isolated:
             patterns += [re.escape(str(folder)) for folder in (runtime.workdir, runtime.scratch)]
-        return Steady(patterns, of_a_program=role.harness.is_a_program)
+        return Normalizer(patterns, of_a_program=role.harness.is_a_program)
 
 
 class _TaskWatcher(Watcher):
@@ -232,10 +232,8 @@ class _TaskWatcher(Watcher):
         self._context, self._hooks = context, context.job.hooks
         task = context.task
         self._ends_at_a_call = bool(declared_tools(task)) and not hasattr(task, ANSWERS_TOOLS)
-        self.rewrites, self.stops = (
-            bool(self._hooks.intercepts),
-            bool(self._hooks.stops) or self._ends_at_a_call,
-        )
+        self.rewrites = bool(self._hooks.intercepts)
+        self.stops = bool(self._hooks.stops) or self._ends_at_a_call
 
     async def stop_condition(self, trace: Trace) -> str | None:
         if self._ends_at_a_call:

@@ -9,7 +9,7 @@ from pytest_vf.agents.prompts import to_messages
 from pytest_vf.agents.registry import runtime_class
 from pytest_vf.config.base import validate
 from pytest_vf.config.settings import Config, RewardSettings
-from pytest_vf.episode.roles import Place, Role, layered
+from pytest_vf.episode.roles import ConfiguredRuntime, Role, layered
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.tolerance import reaches
@@ -30,7 +30,7 @@ class ResolvedCell:
     ) -> None:
         """`harness` is given where the cell's name for it cannot be looked up."""
         self.cell, self.config, self.taskset = cell, config, taskset
-        self.place = Place.named(cell.runtime, config)
+        self.runtime = ConfiguredRuntime.named(cell.runtime, config)
         self._roles = {MAIN_ROLE: Role.main(cell, config, taskset, harness)}
         self._hooks: dict[type, Hooks] = {}
         self._roles_of: dict[Hooks, list[Role]] = {}
@@ -58,7 +58,9 @@ class ResolvedCell:
     def uses_runtime(self, hooks: Hooks) -> bool:
         """Whether one of these hooks, or one of their roles, uses the episode's runtime."""
         if hooks not in self._uses_runtime:
-            by_role = any(role.harness.runs_commands and not role.place for role in self.roles_of(hooks))
+            by_role = any(
+                role.harness.runs_commands and not role.own_runtime for role in self.roles_of(hooks)
+            )
             called = (hook for hook in hooks.all if hook.kind != "solve" or self.config.validating)
             self._uses_runtime[hooks] = by_role or any("runtime" in hook.parameters for hook in called)
         return self._uses_runtime[hooks]
@@ -91,8 +93,10 @@ class Job:
     @property
     def runtime_kinds(self) -> list[type[Runtime]]:
         """Of the runtimes that its episodes start."""
-        own = [role.place.kind for role in self.roles if role.harness.runs_commands and role.place]
-        return [self.resolved.place.kind, *own] if self.shares_runtime else own
+        own = [
+            role.own_runtime.kind for role in self.roles if role.harness.runs_commands and role.own_runtime
+        ]
+        return [self.resolved.runtime.kind, *own] if self.shares_runtime else own
 
     @property
     def image(self) -> str:
@@ -107,14 +111,14 @@ class Job:
             self.resolved.role(n).harness.runs_commands for n in hook.roles
         )
 
-    def sandbox_in(self, place: Place) -> Sandbox:
+    def sandbox_in(self, configured: ConfiguredRuntime) -> Sandbox:
         own = self.task.sandbox
-        return place.sandbox.with_task(own, folder_of(type(self.task))) if own else place.sandbox
+        return configured.sandbox.with_task(own, folder_of(type(self.task))) if own else configured.sandbox
 
     def skills_of(self, role: Role) -> list[Path]:
         of_the_task = self.task.skills if role.name == MAIN_ROLE else []
         paths = [folder_of(type(self.task)) / skill for skill in of_the_task]
-        return [Path(path).expanduser().resolve() for path in (*paths, *role.config.skills)]
+        return [path.expanduser().resolve() for path in (*paths, *map(Path, role.config.skills))]
 
     @property
     def solved_at(self) -> float:
@@ -166,7 +170,7 @@ class Job:
         prompt = self.task.prompt
         main = self.resolved.role(MAIN_ROLE)
         if self.shares_runtime and (
-            problem := resolved.place.kind.cannot_provide(self.sandbox_in(resolved.place))
+            problem := resolved.runtime.kind.cannot_provide(self.sandbox_in(resolved.runtime))
         ):
             return f"the runtime {resolved.cell.runtime} {problem}"
         if isinstance(prompt, list) and (problem := main.harness.cannot_take(to_messages(prompt))):

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 from pytest_vf.episode.context import EpisodeContext, Fixtures, Shared
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.roles import Place, Role
+from pytest_vf.episode.roles import ConfiguredRuntime, Role
 from pytest_vf.episode.scoring import as_metrics, as_score, fail, main_trace, sum_up
 from pytest_vf.episode.state import blank_episode, own_copy, record_state
 from pytest_vf.errors import Fault, describe
@@ -129,11 +129,11 @@ async def set_up(context: EpisodeContext, cleanup: AsyncExitStack) -> None:
         raise Fault("task", context.task.refusal)
     working = [role for role in job.roles if role.harness.runs_commands]
     if job.shares_runtime:
-        sharing = [role for role in working if role.place is None]
-        context.runtime = await _start_runtime(context, job.resolved.place, sharing, cleanup)
+        sharing = [role for role in working if role.own_runtime is None]
+        context.runtime = await _start_runtime(context, job.resolved.runtime, sharing, cleanup)
     for role in working:
-        if role.place:
-            context.own_runtimes[role.name] = await _start_runtime(context, role.place, [role], cleanup)
+        if role.own_runtime:
+            context.own_runtimes[role.name] = await _start_runtime(context, role.own_runtime, [role], cleanup)
     if job.hooks.setup:
         await context.call(job.hooks.setup)
     await context.tools.connect(context.task, context.runtime, cleanup)
@@ -143,14 +143,14 @@ async def set_up(context: EpisodeContext, cleanup: AsyncExitStack) -> None:
 
 
 async def _start_runtime(
-    context: EpisodeContext, place: Place, roles: list[Role], cleanup: AsyncExitStack
+    context: EpisodeContext, configured: ConfiguredRuntime, roles: list[Role], cleanup: AsyncExitStack
 ) -> Runtime:
     async def install(platform: Platform) -> list[Path]:
         found = {role.name: path for role in roles if (path := await role.harness.install(platform))}
         context.programs |= found
         return list(dict.fromkeys(found.values()))
 
-    runtime = place.kind(context.job.sandbox_in(place))
+    runtime = configured.kind(context.job.sandbox_in(configured))
     runtime.on_connection = context.note_connection
     runtime.run_name = context.run_name
     return await cleanup.enter_async_context(runtime.running(install))

@@ -26,7 +26,7 @@ _ADDRESS = {"base_url", "dialect", "api_key_env"}
 
 
 @dataclass(frozen=True)
-class Place:
+class ConfiguredRuntime:
     """A kind of runtime, with what config says of it."""
 
     kind: type[Runtime]
@@ -48,8 +48,8 @@ class Role:
     """With this role's own address, prompts, sampling and limits."""
     harness_name: str
     harness: Harness
-    place: Place | None = None
-    """Where it has a runtime of its own."""
+    own_runtime: ConfiguredRuntime | None = None
+    """Given if it does not work in the episode's runtime."""
     trained: bool = True
     lacks_its_harness: bool = False
     """True in a validation, which starts no agent program."""
@@ -70,8 +70,8 @@ class Role:
         harness = build_harness(
             own.harness, config, Path() if "harness" in by_user else folder_of(type(taskset))
         )
-        place = Place.named(own.runtime, config) if own.runtime else None
-        if place and not place.kind.isolated and "runtime" not in by_user:
+        configured = ConfiguredRuntime.named(own.runtime, config) if own.runtime else None
+        if configured and not configured.kind.isolated and "runtime" not in by_user:
             raise ConfigError(
                 f"Only you can let {name} run on the host: --vf-set=agents.{name}.runtime={own.runtime}"
             )
@@ -96,7 +96,7 @@ class Role:
             config,
             own.harness,
             harness,
-            place,
+            configured,
             shares if own.trained is None else own.trained,
             lacks_its_harness,
         )

@@ -10,10 +10,16 @@ from pytest_vf.config.settings import Config
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.errors import ConfigError, DataError, Fault, suggest
+from pytest_vf.models.normalizing import Normalizer
 from pytest_vf.models.providers import Endpoint, find_endpoint, split_name
-from pytest_vf.models.recordings import Take, configured_prompts, from_path, from_rows, takes_of
-from pytest_vf.models.replay import Comparison, Recalled, Replay
-from pytest_vf.models.steady import Steady
+from pytest_vf.models.recordings import (
+    RecordedTrace,
+    configured_prompts,
+    from_path,
+    from_rows,
+    recorded_traces_of,
+)
+from pytest_vf.models.replay import Comparison, Replay, ReusedReplies
 from pytest_vf.models.throttle import Pace
 from pytest_vf.models.upstream import APP, AppsOwn, Unnamed, Upstream
 from pytest_vf.records.episode import TEST_HARNESS, Episode
@@ -59,16 +65,20 @@ class Upstreams:
         is_live = role.model is not None and not _is_replay(role.model)
         live = partial(self._of_or_fault, resolved, role) if is_live else None
         if old is not None:  # what made its scoring fail must not be given again
-            takes = [take for key, take in takes_of(old).items() if key[2] == role.name and not old.error]
-            return _recalled(role, takes, None if role.under_test else live)
+            traces = [
+                recorded
+                for key, recorded in recorded_traces_of(old).items()
+                if key[2] == role.name and not old.error
+            ]
+            return _reusing(role, traces, None if role.under_test else live)
         if live and not _is_replay(resolved.cell.model):
             return live()
         replay = self._of_or_fault(resolved, role if _is_replay(role.model) else resolved.role(MAIN_ROLE))
         assert isinstance(replay, Replay)
-        takes = replay.takes_for(job.task.id, rollout, role.name)
-        if grading and (live or any(take.requests is not None for take in takes)):
-            return _recalled(role, takes, live)
-        return live() if live and not takes else replay.for_episode(_comparison(job, role))
+        traces = replay.traces_for(job.task.id, rollout, role.name)
+        if grading and (live or any(recorded.requests is not None for recorded in traces)):
+            return _reusing(role, traces, live)
+        return live() if live and not traces else replay.for_episode(_comparison(job, role))
 
     def connect(self, resolved: ResolvedCell, role: Role, target: str | Endpoint) -> Upstream:
         """A model of `model_map`, or an app's own."""
@@ -136,7 +146,7 @@ def _comparison(job: Job, role: Role) -> Comparison:
     config, task = role.config, job.task
     own = task.system_prompt if role.name == MAIN_ROLE else None
     prompts = configured_prompts(config.system_prompt, own, config.prompt_template)
-    return Comparison(Steady(config.cache_ignore), prompts, role.harness.is_a_program)
+    return Comparison(Normalizer(config.cache_ignore), prompts, role.harness.is_a_program)
 
 
 def _may_go_unused(job: Job, role: Role) -> bool:
@@ -148,13 +158,13 @@ def _is_replay(model: str | None) -> bool:
     return split_name(model or "")[0] == "replay"
 
 
-def _recalled(role: Role, takes: list[Take], live: Callable[[], Upstream] | None) -> Upstream:
+def _reusing(role: Role, traces: list[RecordedTrace], live: Callable[[], Upstream] | None) -> Upstream:
     """A judge that is named reuses only its own replies."""
     if live is None:
-        return Recalled(takes[0].name if takes else "replay", takes, None)
+        return ReusedReplies(traces[0].name if traces else "replay", traces, None)
     now = (role.model, role.config.sampling.model_dump(exclude_defaults=True))
-    own = (take for take in takes if (take.model, take.sampling) == now)
-    return Recalled(split_name(role.model or "", role.config)[1], own, live)
+    own = (recorded for recorded in traces if (recorded.model, recorded.sampling) == now)
+    return ReusedReplies(split_name(role.model or "", role.config)[1], own, live)
 
 
 def _replay(source: str, resolved: ResolvedCell) -> Upstream:
@@ -163,17 +173,17 @@ def _replay(source: str, resolved: ResolvedCell) -> Upstream:
     is_default = source == taskset.default_recording
     recording = provided.get(source, source if is_default else None)
     if isinstance(recording, str | Path):
-        takes = from_path(folder_of(type(taskset)) / recording, cell)
+        traces = from_path(folder_of(type(taskset)) / recording, cell)
     elif recording is not None:
-        takes = from_rows(_numbered(source, recording), cell)
+        traces = from_rows(_numbered(source, recording), cell)
     elif source and (path := Path(source).expanduser()).exists():
-        takes = from_path(path, cell)
+        traces = from_path(path, cell)
     else:
         known = f", nor a recording of {cell.taskset}. {suggest(source, provided)}" if provided else "."
         raise ConfigError(f"replay:{source} is not a file or folder{known}")
-    if not takes:
+    if not traces:
         raise ConfigError(f"replay:{source} has no replies for {cell.taskset} under {cell.harness}.")
-    return Replay(source, takes)
+    return Replay(source, traces)
 
 
 def _numbered(source: str, rows: Any) -> Iterator[tuple[str, Any]]:

@@ -131,7 +131,6 @@ class OpenEnv(FrameworkFormat):
             raise ConfigError("OpenEnv needs a server: --vf-set=taskset.server=http://HOST:PORT")
         for seed in range(self.seed, self.seed + self.size):
             game = Game(id=str(seed), prompt=self.prompt, reset={**self.args, "seed": seed})
-            vars(game)["session"] = Session(
-                url=url, reset=game.reset
-            )  # past pydantic, to stay out of the hash
+            # Set past pydantic, so that it stays out of the hash.
+            vars(game)["session"] = Session(url=url, reset=game.reset)
             yield game

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_vf.config.base import Table, merge, validate
+from pytest_vf.config.base import AXES, Table, merge, validate
 from pytest_vf.config.rules import LIMITS, GateSettings, Rules
 from pytest_vf.errors import ConfigError
 from pytest_vf.gates.cell import GatedCell
@@ -140,5 +140,5 @@ def scope_in_words(folder: RunFolder | None) -> Scope:
     words = shlex.split(config.get("selected_by", ""))
     ends = [words.index(flag) for flag in ("-k", "-m") if flag in words]
     paths = [Path(word).as_posix() for word in words[: min(ends, default=len(words))]]
-    axes = [axis for axis in ("model", "harness", "runtime", "variant") if axis in config.get("given", ())]
+    axes = [axis for axis in AXES if axis in config.get("given", ())]
     return Scope(paths=[] if ends else paths or ["."], axes=axes)

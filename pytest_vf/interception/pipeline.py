@@ -13,15 +13,17 @@ from pytest_vf.config.settings import Limits, Price, Sampling
 from pytest_vf.dialects.base import Request, Response
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.interception.cache.episode import EMBEDDINGS, EpisodeCache, Lookup, Sent
+from pytest_vf.interception.key_filter import KeyFilter
 from pytest_vf.interception.meter import Abandoned, Meter
 from pytest_vf.interception.recorder import Recorder, Route, ending_of
-from pytest_vf.interception.screen import Screen
 from pytest_vf.models.providers import Endpoint
 from pytest_vf.models.upstream import AppsOwn, Position, Upstream
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.trace import Trace
 from pytest_vf.timing.clock import Clock
 
+ENDED_STATUS = 402
+"""For a call after its episode has ended. No SDK retries this status, and most agents stop at it."""
 CUT_SHORT = {"length": "reply_length", "content_filter": "content_filter"}
 _NO_SAMPLING = Sampling()
 _NO_TOKENS = (
@@ -79,7 +81,7 @@ class Pipeline:
         self.is_in_run = True
         """Whether its calls count towards the episode's latency."""
         self.recorder = Recorder(self.trace, meter)
-        self.screen = Screen()
+        self.key_filter = KeyFilter()
         self.clock = Clock(limits.timeout, lambda: self.end(Stopped("timeout")))
         self.loop = asyncio.get_running_loop()
         self.reason: BaseException | None = None
@@ -117,11 +119,11 @@ class Pipeline:
         if self.cache is None:
             return None
         with self._ending_on_error():
-            return self.cache.look_up(self.trace.agent, sent, self.recorder.steady, in_run=self.is_in_run)
+            return self.cache.look_up(self.trace.agent, sent, self.recorder.normalize, in_run=self.is_in_run)
 
-    async def call_screened(self, request: Request) -> Response:
+    async def call_hiding_keys(self, request: Request) -> Response:
         """For an agent that must not get a key, even if the model says one."""
-        return self.screen.hide(request, await self.call(self.screen.restore_history(request)))
+        return self.key_filter.hide(request, await self.call(self.key_filter.restore_history(request)))
 
     def must_serve(self, requested: str, is_embedding: bool) -> bool:
         """Whether an app's call cannot simply go where the app sent it."""

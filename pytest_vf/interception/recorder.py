@@ -9,8 +9,8 @@ from pytest_vf.dialects.base import EarlierTokens, Request, Response
 from pytest_vf.interception.cache.episode import Lookup
 from pytest_vf.interception.counting import CHARACTERS_PER_TOKEN, has_credible_usage, tokens_of
 from pytest_vf.interception.meter import Meter
+from pytest_vf.models.normalizing import Normalizer, options_of
 from pytest_vf.models.replies import embedding_usage
-from pytest_vf.models.steady import Steady, options_of
 from pytest_vf.records.graph import Graph
 from pytest_vf.records.messages import Json, Message, Tool
 from pytest_vf.records.trace import Call, Trace, Usage
@@ -44,7 +44,7 @@ class Route(NamedTuple):
 class Recorder:
     def __init__(self, trace: Trace, meter: Meter) -> None:
         self.tokens = 0
-        self.steady = Steady()
+        self.normalize = Normalizer()
         self.keeps_options = True
         self._trace, self._meter = trace, meter
         self._graph = Graph(trace.nodes)
@@ -100,7 +100,7 @@ class Recorder:
         fields = route.fields(
             response.native.body if response.native else None, response.usage, response.seconds
         )
-        fields |= {"options": options_of(request, self.steady)} if self.keeps_options else {}
+        fields |= {"options": options_of(request, self.normalize)} if self.keeps_options else {}
         original = None if shown is response.message else response.message
         tokens = with_ids and response.tokens
         with self._lock:

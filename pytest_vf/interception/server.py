@@ -18,7 +18,7 @@ from pytest_vf.dialects.base import RELAYED_HEADERS, Dialect, Request, WireError
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.interception.counting import estimate_tokens
 from pytest_vf.interception.meter import Abandoned
-from pytest_vf.interception.pipeline import Pipeline
+from pytest_vf.interception.pipeline import ENDED_STATUS, Pipeline
 from pytest_vf.interception.toolbox import Toolbox
 from pytest_vf.records.jsonl import parse_shallow
 from pytest_vf.records.messages import Json, Message, ToolCall
@@ -26,7 +26,6 @@ from pytest_vf.threads import once
 
 MAX_REQUEST_BYTES = 64 << 20
 KEEP_ALIVE_SECONDS = 10.0
-_ENDED = 402  # the one status at which most agents stop without retrying
 _NO_EPISODE = "This key belongs to no running episode."
 
 _Answer = asyncio.Task[Json | str]
@@ -123,7 +122,7 @@ class Server:
             work = asyncio.create_task(client.pipeline.embed(body, upstream), context=client.context.copy())
             return web.json_response(await work)
         except (Fault, Stopped, Abandoned):
-            return _refusal(dialect, _ENDED, "The episode has ended.")
+            return _refusal(dialect, ENDED_STATUS, "The episode has ended.")
 
     async def _serve_tools(self, http: web.Request) -> web.Response:
         client = self._clients.get(http.match_info["secret"])
@@ -160,7 +159,7 @@ class Server:
                 return await _stream(dialect, http, answer, request.native.body)
             await asyncio.wait([answer])
             body = _outcome(answer)
-            return _refusal(dialect, _ENDED, body) if isinstance(body, str) else web.json_response(body)
+            return _refusal(dialect, ENDED_STATUS, body) if isinstance(body, str) else web.json_response(body)
         except (asyncio.CancelledError, ConnectionError):
             client.undelivered[raw] = answer
             raise
@@ -178,7 +177,7 @@ def _start_call(client: _Client, dialect: Dialect, request: Request) -> _Answer:
     async def call() -> Json | str:
         assert request.native
         try:
-            return dialect.body_of(await client.pipeline.call_screened(request), request.native.body)
+            return dialect.body_of(await client.pipeline.call_hiding_keys(request), request.native.body)
         except asyncio.CancelledError:
             raise
         except Stopped as stopped:
@@ -219,7 +218,7 @@ async def _stream(dialect: Dialect, http: web.Request, answer: _Answer, request:
     # The status line waits too, so that a quick refusal can still be an HTTP error.
     await asyncio.wait([answer], timeout=KEEP_ALIVE_SECONDS)
     if answer.done() and isinstance(reason := _outcome(answer), str):
-        return _refusal(dialect, _ENDED, reason)
+        return _refusal(dialect, ENDED_STATUS, reason)
     stream = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
     await stream.prepare(http)
     while not answer.done():
@@ -227,7 +226,7 @@ async def _stream(dialect: Dialect, http: web.Request, answer: _Answer, request:
         await asyncio.wait([answer], timeout=KEEP_ALIVE_SECONDS)
     body = _outcome(answer)
     if isinstance(body, str):
-        await stream.write(dialect.write_stream_error(_ENDED, body))
+        await stream.write(dialect.write_stream_error(ENDED_STATUS, body))
     else:
         await stream.write(b"".join(dialect.write_stream(body, request)))
     with suppress(ConnectionError):  # agents hang up as soon as they have the last event

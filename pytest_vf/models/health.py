@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from pytest_vf.models.failures import Failure, Kind
 
-PATIENCE = 900.0
+LONGEST_WAIT = 900.0
 """How long a call, or the whole run, waits for a rate limit to lift."""
 _FAILURES_TO_STOP = 8
 _SILENCE_AT_FIRST, _SILENCE_LATER = 7.0, 120.0
@@ -43,7 +43,7 @@ class Health:
         """Whether no call should be retried any more."""
         silence = time.monotonic() - self._failing_since
         if failure.kind is Kind.RATE_LIMITED:
-            return silence + failure.retry_after > PATIENCE
+            return silence + failure.retry_after > LONGEST_WAIT
         if failure.kind is Kind.UNREACHABLE and not self.has_answered:
             return silence > _SILENCE_AT_FIRST / 2
         if failure.kind not in (Kind.TRANSIENT, Kind.UNREACHABLE) or self._on_the_wire:

@@ -25,7 +25,7 @@ _Index = Annotated[int, Field(ge=0)]
 
 
 @dataclass
-class Take:
+class RecordedTrace:
     """The replies of one trace."""
 
     hash: str | None
@@ -47,7 +47,7 @@ class Take:
         return "replay" if scheme == "replay" else name
 
 
-Takes = dict[tuple[str, int, str, int], Take]
+RecordedTraces = dict[tuple[str, int, str, int], RecordedTrace]
 
 
 class AskedOnce(BaseModel):
@@ -88,14 +88,14 @@ class _Row(BaseModel):
     asked: Asked | None = None
 
 
-def from_path(path: Path, cell: Cell) -> Takes:
+def from_path(path: Path, cell: Cell) -> RecordedTraces:
     if path.is_dir() or (path.name == "episodes.jsonl" and (path.parent / "config.json").exists()):
         return _from_run(RunFolder(path if path.is_dir() else path.parent), cell)
     return from_rows(read_jsonl(path), cell)
 
 
-def from_rows(rows: Iterable[tuple[str, Any]], cell: Cell) -> Takes:
-    takes: Takes = {}
+def from_rows(rows: Iterable[tuple[str, Any]], cell: Cell) -> RecordedTraces:
+    traces: RecordedTraces = {}
     for place, fields in rows:
         try:
             row = _Row.model_validate(fields)
@@ -108,12 +108,12 @@ def from_rows(rows: Iterable[tuple[str, Any]], cell: Cell) -> Takes:
             getattr(row, axis) in (None, getattr(cell, axis)) for axis in ("taskset", "harness", "variant")
         ):
             key = (row.task, row.rollout, row.agent, row.trace)
-            if key in takes:
+            if key in traces:
                 raise DataError(f"{place}: task {row.task}, rollout {row.rollout} is recorded twice")
-            takes[key] = Take(
+            traces[key] = RecordedTrace(
                 row.hash, replies, row.limit, row.requests, row.model, row.sampling, row.redacted, row.asked
             )
-    return takes
+    return traces
 
 
 def read_reply(reply: str | Json, turn: int) -> Response:
@@ -131,12 +131,14 @@ def read_reply(reply: str | Json, turn: int) -> Response:
     return Response(response.message, response.finish_reason, replayed=True)
 
 
-def _from_run(folder: RunFolder, cell: Cell) -> Takes:
-    by_cell: dict[Cell, Takes] = {}
+def _from_run(folder: RunFolder, cell: Cell) -> RecordedTraces:
+    by_cell: dict[Cell, RecordedTraces] = {}
     settings = settings_in(folder)
     for episode in folder.episodes(with_confirming=True):
         if episode.taskset == cell.taskset:
-            by_cell.setdefault(episode.cell, {}).update(takes_of(episode, settings.get(episode.cell)))
+            by_cell.setdefault(episode.cell, {}).update(
+                recorded_traces_of(episode, settings.get(episode.cell))
+            )
     if not by_cell:
         raise DataError(f"{folder.path} has no episodes of the taskset {cell.taskset}")
     fitting = [other for other in by_cell if other._replace(model=cell.model) == cell] or list(by_cell)
@@ -151,14 +153,14 @@ def settings_in(folder: RunFolder) -> dict[Cell, Json]:
     return {cell: stored.settings for cell, stored in cells.items()}
 
 
-def takes_of(episode: Episode, settings: Json | None = None) -> Takes:
+def recorded_traces_of(episode: Episode, settings: Json | None = None) -> RecordedTraces:
     """`settings` are those that its run stored for its cell."""
-    takes: Takes = {}
+    traces: RecordedTraces = {}
     for at, trace in enumerate(episode.traces):
         number = sum(earlier.agent == trace.agent for earlier in episode.traces[:at])
         asked = (trace.path_to(trace.nodes[node].parent) for node, _ in replies_in(trace))
         replies = _replies_of(trace)
-        takes[episode.task.id, episode.rollout, trace.agent, number] = Take(
+        traces[episode.task.id, episode.rollout, trace.agent, number] = RecordedTrace(
             episode.task.hash,
             replies,
             trace.stop_condition if trace.stop_condition in LIMITS else None,
@@ -168,7 +170,7 @@ def takes_of(episode: Episode, settings: Json | None = None) -> Takes:
             episode.redacted and HIDDEN in repr(trace.nodes if trace.grades else replies),
             None if trace.grades else _asked_in(trace, episode, settings),
         )
-    return takes
+    return traces
 
 
 def configured_prompts(

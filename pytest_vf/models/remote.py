@@ -19,14 +19,14 @@ from pytest_vf.dialects.options import BOOKKEEPING
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.models.adapting import Adaptation
 from pytest_vf.models.failures import Failure, Kind
-from pytest_vf.models.health import PATIENCE, Health
+from pytest_vf.models.health import LONGEST_WAIT, Health
 from pytest_vf.models.http import Connection
 from pytest_vf.models.ollama import warn_of_a_cut_prompt
 from pytest_vf.models.outgoing import Outgoing
 from pytest_vf.models.prices import cost_of
 from pytest_vf.models.providers import LITELLM, Endpoint
 from pytest_vf.models.replies import complaint, embedding_usage
-from pytest_vf.models.throttle import Pace, Throttle, Timetable
+from pytest_vf.models.throttle import Pace, RateLimiter, Throttle
 from pytest_vf.models.through_litellm import LiteLlmConnection
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.notices import notices, tell, warn
@@ -58,7 +58,7 @@ class Remote(Upstream):
         self._connection = kind(endpoint, settings.timeout if timed else None)
         self._health = Health()
         self._throttle = Throttle()
-        self._pace = pace or Timetable().pace
+        self._pace = pace or RateLimiter().pace
         self._adaptation = Adaptation(endpoint, "//api.openai.com" in endpoint.base_url)
         self._reported: set[str] = set()
 
@@ -150,7 +150,7 @@ class Remote(Upstream):
                 backoff = min(_LONGEST_DELAY, _FIRST_DELAY * 2 ** min(attempt - 1, 10))
                 delay = max(failure.retry_after, backoff / 2) + _jitter.uniform(0, backoff / 2)
                 waited += delay
-                spent = failures > self._settings.retries or waited > PATIENCE
+                spent = failures > self._settings.retries or waited > LONGEST_WAIT
                 if spent or not failure.may_pass or self._health.is_down(failure):
                     raise
                 with paused(EPISODE_CLOCK) if failure.kind is Kind.RATE_LIMITED else nullcontext():
@@ -174,7 +174,7 @@ class Remote(Upstream):
             self._throttle.answered()
         except Failure as failure:
             if failure.kind is Kind.RATE_LIMITED:
-                self._throttle.refused(min(failure.retry_after, PATIENCE))
+                self._throttle.refused(min(failure.retry_after, LONGEST_WAIT))
                 notices.info("%s is rate limited, so the run slows down", self.name)
             raise
         finally:

@@ -11,8 +11,15 @@ from typing import NamedTuple
 from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects.base import Request, Response
 from pytest_vf.errors import Fault, Stopped
-from pytest_vf.models.recordings import Asked, Take, Takes, as_compared, read_reply, request_key
-from pytest_vf.models.steady import Steady, options_of
+from pytest_vf.models.normalizing import Normalizer, options_of
+from pytest_vf.models.recordings import (
+    Asked,
+    RecordedTrace,
+    RecordedTraces,
+    as_compared,
+    read_reply,
+    request_key,
+)
 from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.messages import MCP_PREFIX, Json, Message
 from pytest_vf.records.redaction import WHY_NOT_AGAIN
@@ -24,18 +31,18 @@ EARLIER_WORDING: ContextVar[str | None] = ContextVar("earlier_wording", default=
 class Comparison(NamedTuple):
     """How an episode's requests are compared with the recorded ones."""
 
-    steady: Steady
+    normalize: Normalizer
     prompts: list[str | None]
     is_of_a_program: bool
 
 
 class Replay(Upstream):
-    def __init__(self, source: str, takes: Takes) -> None:
+    def __init__(self, source: str, traces: RecordedTraces) -> None:
         self._source = source
-        self._takes = takes
+        self._traces = traces
         # As it was named then, so that an agent offers the tools that it offered then.
-        self.name = next((take.name for key, take in takes.items() if key[2] == "agent"), "replay")
-        self._comparison = Comparison(Steady(), [None, None], is_of_a_program=False)
+        self.name = next((recorded.name for key, recorded in traces.items() if key[2] == "agent"), "replay")
+        self._comparison = Comparison(Normalizer(), [None, None], is_of_a_program=False)
         self._given: set[tuple[int, int]] = set()
         """By trace and turn, the replies that this episode's own requests have had."""
 
@@ -44,84 +51,94 @@ class Replay(Upstream):
         own._comparison, own._given = comparison, set()
         return own
 
-    def takes_for(self, task: str, rollout: int, role: str) -> list[Take]:
-        found = (self._takes.get((task, rollout, role, number)) for number in count())
+    def traces_for(self, task: str, rollout: int, role: str) -> list[RecordedTrace]:
+        found = (self._traces.get((task, rollout, role, number)) for number in count())
         return list(filter(None, takewhile(bool, found)))
 
     async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
         task, task_hash, rollout, agent, trace = position
-        take = self._takes.get((task, rollout, agent, trace))
-        if take is None:
-            if (task, 0, agent, 0) not in self._takes:
+        recorded = self._traces.get((task, rollout, agent, trace))
+        if recorded is None:
+            if (task, 0, agent, 0) not in self._traces:
                 role = "" if agent == "agent" else f" from {agent}. Name its model: agents.{agent}.model"
                 raise self._miss(f"has no replies for task {task}{role}")
-            if (task, rollout, agent, 0) not in self._takes:
+            if (task, rollout, agent, 0) not in self._traces:
                 raise self._miss(f"has too few rollouts: rollout {rollout} of task {task} is missing")
             raise self._miss(f"has no trace {trace} for task {task}")
-        if take.hash not in (None, task_hash):
+        if recorded.hash not in (None, task_hash):
             raise self._miss(f"was recorded before task {task} changed")
-        if take.redacted:
+        if recorded.redacted:
             raise self._miss(f"cannot give task {task}: it {WHY_NOT_AGAIN}")
         if found := self._by_request(request, sampling, position):
             return _for_tools_of(request, found)
-        if turn < len(take.replies):
-            unused = (at for at in (turn, *range(len(take.replies))) if (trace, at) not in self._given)
+        if turn < len(recorded.replies):
+            unused = (at for at in (turn, *range(len(recorded.replies))) if (trace, at) not in self._given)
             at = next(unused, turn)
-            return _for_tools_of(request, replace(take.replies[at], stale=self._is_stale(take, sampling)))
-        if take.limit:
-            raise Stopped(take.limit)
-        raise self._miss(f"has no reply {turn + 1} for task {task}; it holds {len(take.replies)}")
+            return _for_tools_of(
+                request, replace(recorded.replies[at], stale=self._is_stale(recorded, sampling))
+            )
+        if recorded.limit:
+            raise Stopped(recorded.limit)
+        raise self._miss(f"has no reply {turn + 1} for task {task}; it holds {len(recorded.replies)}")
 
     def _by_request(self, request: Request, sampling: Sampling, position: Position) -> Response | None:
         """Calls that run side by side may start in any order, also in different traces of one role."""
-        steady = self._comparison.steady
-        takes = self.takes_for(position.task, position.rollout, position.agent)
-        if self._comparison.is_of_a_program or not any(take.asked and take.asked.by_reply for take in takes):
+        normalize = self._comparison.normalize
+        traces = self.traces_for(position.task, position.rollout, position.agent)
+        if self._comparison.is_of_a_program or not any(
+            recorded.asked and recorded.asked.by_reply for recorded in traces
+        ):
             return None
-        now = steady(list(map(as_compared, request.messages)))
-        options = options_of(request, steady)
+        now = normalize(list(map(as_compared, request.messages)))
+        options = options_of(request, normalize)
         model = request.native.body.get("model") if request.native else None
-        for trace, take in sorted(enumerate(takes), key=lambda pair: pair[0] != position.trace):
-            asked = take.asked or Asked()
-            for at, once in enumerate((asked.by_reply or [])[: len(take.replies)]):
-                if (trace, at) in self._given or len(once.messages) != len(now) or _differs(take, sampling):
+        for trace, recorded in sorted(enumerate(traces), key=lambda pair: pair[0] != position.trace):
+            asked = recorded.asked or Asked()
+            for at, once in enumerate((asked.by_reply or [])[: len(recorded.replies)]):
+                if (
+                    (trace, at) in self._given
+                    or len(once.messages) != len(now)
+                    or _differs(recorded, sampling)
+                ):
                     continue
                 is_alike = once.model is None or (
                     once.options == options and model in (None, once.model, self.name)
                 )
                 if is_alike and all(
-                    steady(asked.messages[index : index + 1]) == [message]
+                    normalize(asked.messages[index : index + 1]) == [message]
                     for index, message in zip(reversed(once.messages), reversed(now), strict=True)
                 ):
                     self._given.add((trace, at))
-                    return replace(take.replies[at], stale=once.was_stale)
+                    return replace(recorded.replies[at], stale=once.was_stale)
         return None
 
-    def _is_stale(self, take: Take, sampling: Sampling) -> bool:
+    def _is_stale(self, recorded: RecordedTrace, sampling: Sampling) -> bool:
         """For a reply that is given by position. A script holds no requests, so its replies fit any."""
-        asked, (steady, prompts, is_of_a_program) = take.asked, self._comparison
+        asked, (normalize, prompts, is_of_a_program) = recorded.asked, self._comparison
         if asked is None:
             return False
         if asked.by_reply is not None and (not is_of_a_program or any(o.was_stale for o in asked.by_reply)):
             return True
-        return _differs(take, sampling) or (
-            asked.prompts is not None and steady(asked.prompts) != steady(prompts)
+        return _differs(recorded, sampling) or (
+            asked.prompts is not None and normalize(asked.prompts) != normalize(prompts)
         )
 
     def _miss(self, problem: str) -> Fault:
         return Fault("provider", f"replay:{self._source} {problem}")
 
 
-class Recalled(Upstream):
+class ReusedReplies(Upstream):
     """One episode's judge. A recorded reply is used once, and only for the request that it answered."""
 
-    def __init__(self, name: str, takes: Iterable[Take], live: Callable[[], Upstream] | None) -> None:
+    def __init__(
+        self, name: str, traces: Iterable[RecordedTrace], live: Callable[[], Upstream] | None
+    ) -> None:
         self.name, self._live = name, live
         self._replies: dict[str, deque[Response]] = defaultdict(deque)
         self._redacted = False
-        for take in takes:
-            self._redacted |= take.redacted
-            for key, reply in zip(take.requests or [], take.replies, strict=False):
+        for recorded in traces:
+            self._redacted |= recorded.redacted
+            for key, reply in zip(recorded.requests or [], recorded.replies, strict=False):
                 self._replies[key].append(reply)
 
     def as_sent(self, request: Request, sampling: Sampling) -> tuple[str, str, Json] | None:
@@ -160,10 +177,11 @@ class Scripted(Upstream):
         return read_reply(self._replies[min(self._given, len(self._replies)) - 1], self._given - 1)
 
 
-def _differs(take: Take, sampling: Sampling) -> bool:
+def _differs(recorded: RecordedTrace, sampling: Sampling) -> bool:
     """A replay need not repeat the run's sampling, but it must not ask for another."""
     return any(
-        take.sampling.get(key) != value for key, value in sampling.model_dump(exclude_defaults=True).items()
+        recorded.sampling.get(key) != value
+        for key, value in sampling.model_dump(exclude_defaults=True).items()
     )
 
 

@@ -63,7 +63,7 @@ class Throttle:
                 self._running += 1
 
 
-class Timetable:
+class RateLimiter:
     """Spaces requests evenly, since providers enforce a minute's limit over parts of a minute too."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from pytest_vf.plugin.collect.items import job_of
 from pytest_vf.plugin.collect.uncollected import Uncollected
 from pytest_vf.plugin.names import NO_EPISODES
 from pytest_vf.plugin.output import commands
-from pytest_vf.plugin.play.connection import Connection
+from pytest_vf.plugin.play.connection import WorkerConnection
 from pytest_vf.plugin.play.inline import InlineRunner
 from pytest_vf.plugin.play.overlapped import OverlappedRunner
 from pytest_vf.plugin.play.pending_test import refuse_if_unfit
@@ -24,7 +24,7 @@ from pytest_vf.records.scope import BY_PATH, UNEXCUSED, Scope
 from pytest_vf.run.axes import Axes
 from pytest_vf.run.planning import Selection, in_order_of_play, make_plan
 
-_UNTELLING = {"vf", "parametrize", "usefixtures"}
+_MARKS_OF_EVERY_ITEM = {"vf", "parametrize", "usefixtures"}
 Jobs = Mapping[pytest.Item, Job]
 
 
@@ -57,7 +57,7 @@ def plan_and_start(
         planned = ((plan.items.get(item.nodeid), job) for item, job in jobs.items())
         tasksets = {item.cell: job.resolved.taskset for item, job in planned if item}
         jobs = {item: job for item, job in jobs.items() if item.nodeid in due}
-        _start(session, jobs, link := Connection(session, jobs.values(), plan, axes.config, rescore))
+        _start(session, jobs, link := WorkerConnection(session, jobs.values(), plan, axes.config, rescore))
         link.tasksets = tasksets
     elif channel := channel_of(config):
         channel.send(("no episodes", plan.model_dump_json()))
@@ -116,13 +116,13 @@ def _selection(
         scope=selected,
         why_left_out=why_left_out,
         excuse_for=lambda name: others.excuse_for(name, selected),
-        marks={resolved: names - _UNTELLING for resolved, names in marks.items()},
+        marks={resolved: names - _MARKS_OF_EVERY_ITEM for resolved, names in marks.items()},
         has_other_tests=not all(map(job_of, session.items)),
         resumed=resumed_at_start(config),
     )
 
 
-def _start(session: pytest.Session, jobs: Jobs, link: Connection) -> None:
+def _start(session: pytest.Session, jobs: Jobs, link: WorkerConnection) -> None:
     tests = {item: job for item, job in jobs.items() if not job_of(item)}
     inline = InlineRunner(session.config, tests, link) if tests else None
     if overlapped := {item: job for item, job in jobs.items() if job_of(item) or marker_of(item).overlap}:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pytest_vf.agents.prompts import text_of
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import Request, present
-from pytest_vf.models.recordings import takes_of
+from pytest_vf.models.recordings import recorded_traces_of
 from pytest_vf.records.episode import Cell, Episode, tags_of, usage_under_test
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.summary import CellSummary
@@ -34,16 +34,21 @@ def as_csv(episodes: Episodes, cells: Mapping[Cell, CellSummary]) -> Iterator[st
 
 def as_recording(episodes: Episodes, settings: Mapping[Cell, Json]) -> Iterator[str]:
     for episode in episodes():
-        for (task, rollout, agent, trace), take in takes_of(episode, settings.get(episode.cell)).items():
+        for (task, rollout, agent, trace), recorded in recorded_traces_of(
+            episode, settings.get(episode.cell)
+        ).items():
             replies = [
-                _wire([r.message])["messages"][0] | {"finish_reason": r.finish_reason} for r in take.replies
+                _wire([r.message])["messages"][0] | {"finish_reason": r.finish_reason}
+                for r in recorded.replies
             ]
-            place = {"taskset": episode.taskset, "task": task, "hash": take.hash, "rollout": rollout}
-            role = {"agent": agent, "trace": trace, "model": take.model}
-            rest = present(sampling=take.sampling or None, limit=take.limit, requests=take.requests)
+            place = {"taskset": episode.taskset, "task": task, "hash": recorded.hash, "rollout": rollout}
+            role = {"agent": agent, "trace": trace, "model": recorded.model}
+            rest = present(
+                sampling=recorded.sampling or None, limit=recorded.limit, requests=recorded.requests
+            )
             rest |= present(
-                redacted=take.redacted or None,
-                asked=take.asked and take.asked.model_dump(exclude_defaults=True),
+                redacted=recorded.redacted or None,
+                asked=recorded.asked and recorded.asked.model_dump(exclude_defaults=True),
             )
             yield json.dumps(place | role | rest | {"replies": replies}) + "\n"
 

@@ -19,15 +19,11 @@ class _Task:
     @property
     def outcome(self) -> str:
         scored = set(self.statuses) - {"error"}
-        return (
-            "mixed"
-            if len(scored) > 1
-            else "always"
-            if "solved" in scored
-            else "never"
-            if scored
-            else "unscored"
-        )
+        if not scored:
+            return "unscored"
+        if len(scored) > 1:
+            return "mixed"
+        return "always" if "solved" in scored else "never"
 
 
 def profile(episodes: Iterable[Episode]) -> list[Json]:

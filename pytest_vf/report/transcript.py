@@ -26,13 +26,9 @@ def model_calls(episode: Episode) -> str:
         shown: set[int] = set()
         for number, call in enumerate(trace.calls, 1):
             asked = f" in place of {call.requested_model}" * (call.requested_model != call.model)
-            what = (
-                ""
-                if call.node is not None
-                else ", an embedding"
-                if call.finish_reason == "stop"
-                else ", abandoned"
-            )
+            what = ""
+            if call.node is None:
+                what = ", an embedding" if call.finish_reason == "stop" else ", abandoned"
             role = "" if trace.under_test else f"{trace.agent}'s "
             lines.append(f"{role}call {number}, to {call.model}{asked}{what}")
             lines += [

@@ -7,15 +7,14 @@ from typing import Any
 
 from pytest_vf.agents.function import harness_of
 from pytest_vf.agents.harness import Harness
-from pytest_vf.config.projects import project_files
-from pytest_vf.config.sources import Layers, read_layers
+from pytest_vf.config.sources import Layers, layers_here
 from pytest_vf.episode.tasksets import Source
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.run.resume import with_inherited
 from pytest_vf.tasks.task import Task
 from pytest_vf.tasks.taskset import Taskset
 
-Agent = str | Callable[..., Any] | type[Harness] | Harness
+HarnessArgument = str | Callable[..., Any] | type[Harness] | Harness
 
 
 def taskset_of(given: Source | Iterable[Task]) -> Source:
@@ -30,16 +29,16 @@ def taskset_of(given: Source | Iterable[Task]) -> Source:
 
 
 def layers_and_harnesses(
-    config: Mapping[str, Any], agent: Agent | None, caller: str
+    config: Mapping[str, Any], agent: HarnessArgument | None, caller: str
 ) -> tuple[Layers, dict[str, type[Harness]]]:
     """The config with these keys on top, and the agent's class if its name will not lead to that."""
-    harnesses = _name_the_harness(agent, keys := _plain(config))
-    file = os.environ.get("VF_CONFIG")
-    layers = read_layers(keys, os.environ, Path(file) if file else None, project_files(Path.cwd()), caller)
+    keys = _plain(config)
+    harnesses = _name_the_harness(agent, keys)
+    layers = layers_here(keys, flags_from=caller)
     return with_inherited(layers, Path.cwd()), harnesses
 
 
-def _name_the_harness(agent: Agent | None, keys: dict[str, Any]) -> dict[str, type[Harness]]:
+def _name_the_harness(agent: HarnessArgument | None, keys: dict[str, Any]) -> dict[str, type[Harness]]:
     """Put the agent into `keys`."""
     if agent is None:
         return {}

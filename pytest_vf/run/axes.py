@@ -20,12 +20,11 @@ from pytest_vf.records.stored import Floor
 from pytest_vf.run.nodeids import EpisodeId, readings
 from pytest_vf.tasks.finding import same_name
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hooks
-from pytest_vf.tasks.loader import Selection, identified, select
+from pytest_vf.tasks.loader import SEARCHED_OF_ENDLESS, ChosenTasks, identified, select
 from pytest_vf.tasks.task import Task
 from pytest_vf.tasks.taskset import Taskset
 
 NO_MODEL = ""
-_SEARCHED_OF_ENDLESS = 20_000
 _VALIDATED_TURNS = 200
 
 
@@ -63,7 +62,7 @@ class Axes:
             check_name("runtime", name)
 
     def offers(self, source: Source, owner: str, with_arms: bool = True) -> Iterator[Offer]:
-        loaded: dict[str, Selection] = {}
+        loaded: dict[str, ChosenTasks] = {}
         arms: list[str | None] = [*class_of(source).arms] if with_arms else []
         for own, arm in product(dict.fromkeys(self.config.variant) or [None], arms or [None]):
             config = self.config.under(own)
@@ -95,7 +94,7 @@ class Axes:
                 config = self.config.under(own)
                 if variant not in found:
                     taskset = self.builder.build(cls, config, arm)
-                    limit = taskset.endless and max(_SEARCHED_OF_ENDLESS, config.tasks or 0)
+                    limit = taskset.endless and max(SEARCHED_OF_ENDLESS, config.tasks or 0)
                     found[variant] = taskset, {task.id: task for task in islice(identified(taskset), limit)}
                 taskset, tasks = found[variant]
                 if task := tasks.get(named.task):

@@ -17,7 +17,7 @@ from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.summary import Summary
 from pytest_vf.report import verdicts
 from pytest_vf.report.progress import ProgressBar
-from pytest_vf.run.arguments import Agent, layers_and_harnesses, taskset_of
+from pytest_vf.run.arguments import HarnessArgument, layers_and_harnesses, taskset_of
 from pytest_vf.run.axes import Axes
 from pytest_vf.run.background import BackgroundLoop, cancel_all
 from pytest_vf.run.garbage import fewer_collections
@@ -60,7 +60,10 @@ class Result:
 
 
 def evaluate(
-    taskset_or_tasks: Source | Iterable[Task], model: Model = None, agent: Agent | None = None, **config: Any
+    taskset_or_tasks: Source | Iterable[Task],
+    model: Model = None,
+    agent: HarnessArgument | None = None,
+    **config: Any,
 ) -> Result:
     """Play a taskset or a list of tasks without pytest, store the run, and apply its gates.
 
@@ -72,7 +75,7 @@ def evaluate(
         loop = _shared_loop()
         worker = evaluation.worker
         over = threading.Event()
-        worker.on_last_word = lambda: over.set() if worker.is_stopped else None
+        worker.on_ending = lambda: over.set() if worker.is_stopped else None
         (playing := loop.submit(evaluation.play())).add_done_callback(lambda _: over.set())
         try:
             over.wait()
@@ -88,14 +91,17 @@ def evaluate(
 
 
 async def evaluate_async(
-    taskset_or_tasks: Source | Iterable[Task], model: Model = None, agent: Agent | None = None, **config: Any
+    taskset_or_tasks: Source | Iterable[Task],
+    model: Model = None,
+    agent: HarnessArgument | None = None,
+    **config: Any,
 ) -> Result:
     """Like `evaluate`, but on the running event loop, so hooks may use clients that were made on it."""
     with fewer_collections(), closing(_Evaluation(taskset_or_tasks, model, agent, config)) as evaluation:
         loop = asyncio.get_running_loop()
         worker = evaluation.worker
         stopped = asyncio.Event()
-        worker.on_last_word = lambda: loop.call_soon_threadsafe(stopped.set) if worker.is_stopped else None
+        worker.on_ending = lambda: loop.call_soon_threadsafe(stopped.set) if worker.is_stopped else None
         either: set[asyncio.Task[Any]] = {asyncio.create_task(w) for w in (evaluation.play(), stopped.wait())}
         try:
             for task in (await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED))[0]:
@@ -116,7 +122,11 @@ def _shared_loop() -> BackgroundLoop:
 
 class _Evaluation(Observer):
     def __init__(
-        self, tasks: Source | Iterable[Task], model: Model, agent: Agent | None, keys: dict[str, Any]
+        self,
+        tasks: Source | Iterable[Task],
+        model: Model,
+        agent: HarnessArgument | None,
+        keys: dict[str, Any],
     ) -> None:
         source = taskset_of(tasks)
         keys = keys | ({"model": model} if model else {})

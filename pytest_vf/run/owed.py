@@ -7,6 +7,7 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
+from pytest_vf.config.base import AXES
 from pytest_vf.config.rules import GateSettings, Rules
 from pytest_vf.config.sources import Layers
 from pytest_vf.episode.job import Job
@@ -17,10 +18,7 @@ from pytest_vf.records.folder import read_summary
 from pytest_vf.records.scope import BY_COUNT, BY_PATH, ON_PURPOSE, UNEXCUSED, Omitted, Scope
 from pytest_vf.run.axes import Axes, Offer
 from pytest_vf.run.plan import Origin
-from pytest_vf.tasks.loader import identified
-
-_AXES = ("model", "harness", "runtime", "variant")
-_SEARCHED_OF_ENDLESS = 20_000
+from pytest_vf.tasks.loader import SEARCHED_OF_ENDLESS, identified
 
 
 def omitted_from(offer: Offer, selected: Collection[Job], why: Callable[[Job], str]) -> Omitted:
@@ -41,7 +39,7 @@ def weakest_excuse(omitted: Omitted) -> str:
 def chosen_axes(layers: Layers, marked: Mapping[str, object], earlier: Collection[str] | None) -> list[str]:
     """A resume or a rescore keeps those of the earlier run, if that recorded them."""
     given = {*layers.flags, *layers.environ, *marked, *(layers.inherited if earlier is None else earlier)}
-    return [axis for axis in _AXES if axis in given]
+    return [axis for axis in AXES if axis in given]
 
 
 def baselines_of(axes: Axes) -> dict[str, str]:
@@ -101,7 +99,7 @@ def beyond_the_count(offers: list[Offer], origin: Origin) -> dict[int, list[str]
 def _still_loaded(offer: Offer, tasks: set[str]) -> list[str]:
     taskset = offer.resolved.taskset
     wanted = tasks - {job.task.id for job in offer.jobs.values()}
-    limit = taskset.endless and max(_SEARCHED_OF_ENDLESS, len(tasks))
+    limit = taskset.endless and max(SEARCHED_OF_ENDLESS, len(tasks))
     loaded = (task.id for task in islice(identified(taskset), limit) if task.id in wanted)
     return list(islice(loaded, len(wanted)))
 

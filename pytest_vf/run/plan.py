@@ -94,7 +94,7 @@ def settings_of(resolved: ResolvedCell, roles: Iterable[Role]) -> Json:
         "taskset": resolved.taskset.model_dump(
             exclude={"harnesses", "runtimes", "default_recording", "agents"}
         ),
-        f"runtimes.{resolved.cell.runtime}": resolved.place.sandbox.model_dump(),
+        f"runtimes.{resolved.cell.runtime}": resolved.runtime.sandbox.model_dump(),
     }
     public: Json = comparable_config(to_json_value(shaping, lenient=True))
     return public

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_vf.config.rules import Rules
-from pytest_vf.episode.cases import JUDGE, PASSED, Cases
+from pytest_vf.episode.cases import PASSED, Cases
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.episode.validation import can_judge, needing_a_model
@@ -35,7 +35,7 @@ from pytest_vf.run.plan import Origin, Plan, PlannedCell, PlannedItem, content_o
 from pytest_vf.run.rescore import Rescore
 from pytest_vf.run.resume import find_done, find_unconfirmed
 from pytest_vf.tasks.fingerprint import reward_code, scorer_of
-from pytest_vf.tasks.hooks import MAIN_ROLE
+from pytest_vf.tasks.hooks import JUDGE_ROLE, MAIN_ROLE
 from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.inputs import reward_inputs
 from pytest_vf.tasks.task import cluster_of, has_own_cluster
@@ -236,7 +236,7 @@ def _reward_ranges(offered: Offer) -> dict[str, Range]:
 def _of_tests(cell: PlannedCell, offered: Offer, jobs: list[Job]) -> PlannedCell:
     """A test's own hash covers how it grades. The judge counts only for the tests that ask for it."""
     episodes = Counter(job.task.id for job in jobs)
-    judge = cell.roles.get(JUDGE, "")
+    judge = cell.roles.get(JUDGE_ROLE, "")
     judged = {job.task.id: judge for job in jobs if job.hooks.roles}
     own = {
         "scorer": "eval tests",

@@ -11,7 +11,7 @@ from pytest_vf.errors import DataError
 from pytest_vf.gates.cell import GatedCell
 from pytest_vf.gates.judge import problems_of
 from pytest_vf.models.providers import split_name
-from pytest_vf.models.throttle import Timetable
+from pytest_vf.models.throttle import RateLimiter
 from pytest_vf.records.episode import TEST_HARNESS, Cell, Episode
 from pytest_vf.records.summary import Summary
 from pytest_vf.report.examples import add_examples
@@ -66,7 +66,7 @@ class Run:
         self.stop_reason: str | None = None
         self.warnings: dict[str, None] = {}
         """These five are set by `finish`."""
-        self._observer, self._timetable = observer, Timetable()
+        self._observer, self._rate_limiter = observer, RateLimiter()
         self._lock, self._cleanup = threading.RLock(), ExitStack()
         self._local_models: dict[str, tuple[str, str]] = {}
         self.measured: set[str] = set()
@@ -101,13 +101,13 @@ class Run:
                 self._failed_earlier.append(episode.task.id)
                 self._failed_tests[episode.cell].add(episode.task.id)
         self.plan, self._finished = plan, set(plan.done)
-        lines = defaultdict(list)
+        by_taskset = defaultdict(list)
         for name, item in plan.items.items():
             self._open[item.cell].add(item.image)
             cell = plan.cells[item.cell]  # an inline test waits for its slot, so it cannot wait for its turn
             if cell.rules.early_stop and cell.harness != TEST_HARNESS and name not in self._finished:
-                lines[cell.taskset].append(name)
-        for names in lines.values():
+                by_taskset[cell.taskset].append(name)
+        for names in by_taskset.values():
             self.scheduler.keep_in_order(names)
         for number, cell in enumerate(plan.cells):
             if self._gating.is_decided(cell.cell):
@@ -143,7 +143,7 @@ class Run:
                 case messages.Ended():
                     self._take_in(message)
                 case messages.Confirm():
-                    may_play = self.scheduler.last_word is None and not self.settings.rescore
+                    may_play = self.scheduler.ending is None and not self.settings.rescore
                     worker(self._confirming.answer(message, self._has_ended, may_play))
                 case messages.Done(ticket):
                     self._playing.discard(worker)
@@ -155,16 +155,17 @@ class Run:
                 case messages.Spent():
                     self.scheduler.spend(message)
                 case messages.Book(ticket, model, per_minute):
-                    worker(messages.Booked(ticket, self._timetable.book(model, per_minute)))
+                    worker(messages.Booked(ticket, self._rate_limiter.book(model, per_minute)))
                 case messages.Note(text, warns):
-                    self.warnings |= {text: None} if warns else {}
+                    if warns:
+                        self._warn(text)
                     self._observer.note(text)
-                case messages.SlowHooks(hooks) if self.scheduler.last_word != messages.Stop():
+                case messages.SlowHooks(hooks) if self.scheduler.ending != messages.Stop():
                     self._slow_hooks[worker] = hooks
                 case messages.Stuck(reason):
                     self.scheduler.stop(reason)
                 case messages.InternalError(traceback) if self.plan:
-                    self.warnings[self.writer.keep_traceback(traceback)] = None
+                    self._warn(self.writer.keep_traceback(traceback))
                 case messages.InternalError(traceback):
                     self._observer.note(traceback)
 
@@ -221,13 +222,11 @@ class Run:
         self.stop_reason = self.writer.failure or self.stop_reason
         if unfinished and (hooks := [hook for hooks in self._slow_hooks.values() for hook in hooks]):
             more = f", and {len(hooks) - _NAMED_HOOKS} more" * (len(hooks) > _NAMED_HOOKS)
-            self.warnings[f"Still running when the run ended: {', '.join(hooks[:_NAMED_HOOKS])}{more}."] = (
-                None
-            )
+            self._warn(f"Still running when the run ended: {', '.join(hooks[:_NAMED_HOOKS])}{more}.")
         if self._failed_earlier:
-            self.warnings[
+            self._warn(
                 f"Eval tests stay failed in a resume: {listed(self._failed_earlier, 'failed before')}."
-            ] = None
+            )
         self.warnings |= dict.fromkeys(_unused_mappings(self.plan, summary))
         self.passed = not (summary.fails or self.stop_reason)
         return summary
@@ -242,6 +241,10 @@ class Run:
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def _warn(self, text: str) -> None:
+        """Repeat this in the summary, once."""
+        self.warnings[text] = None
 
     def _has_ended(self, name: str) -> bool:
         return name in self._finished or name in self._held_back
@@ -262,11 +265,9 @@ class Run:
                 item = self.plan.items[ended.name]
                 image = item.image if ended.fatal_to == "image" else None
                 self._close(item.cell, image, "Every episode would meet the error above.")
-                if self.scheduler.last_word is None:
+                if self.scheduler.ending is None:
                     cell = label(self.plan.cells[item.cell].cell)
-                    self.warnings[f"{cell}: episodes that would meet the error above were not started."] = (
-                        None
-                    )
+                    self._warn(f"{cell}: episodes that would meet the error above were not started.")
         self.scheduler.release(ended.name, ended.scored)
 
     def _store(self, name: str, lines: tuple[str, ...], parsed: tuple[Episode, ...] = ()) -> None:

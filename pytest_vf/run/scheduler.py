@@ -23,7 +23,7 @@ class Scheduler:
         self.budgets = Budget.all_of(settings)
         self.suspects: set[str] = set()
         """Jobs that may be what kills their worker."""
-        self.last_word: WindDown | Stop | None = None
+        self.ending: WindDown | Stop | None = None
         self.stop_reason: str | None = None
         self._concurrency, self._sandboxes = settings.concurrency, settings.sandboxes
         self._workers: list[Recipient] = []
@@ -34,21 +34,21 @@ class Scheduler:
         self._further_slots: dict[str, int] = {}
         """Of the running groups, beyond the one that every job has."""
         self._closed: set[tuple[int, str | None]] = set()
-        self._lines: list[deque[str]] = []
-        self._in_line: dict[str, tuple[Ask, Recipient] | None] = {}
+        self._sequences: list[deque[str]] = []
+        self._awaiting_turn: dict[str, tuple[Ask, Recipient] | None] = {}
 
     def keep_in_order(self, names: Iterable[str]) -> None:
         """Start these in this order, however the workers ask. An early test waits for them in it."""
-        self._lines.append(line := deque(names))
-        self._in_line |= dict.fromkeys(line)
+        self._sequences.append(sequence := deque(names))
+        self._awaiting_turn |= dict.fromkeys(sequence)
 
     def attach(self, worker: Recipient, greeting: ToWorker) -> None:
         self._workers.append(worker)
-        worker(self.last_word or greeting)
+        worker(self.ending or greeting)
 
     def ask(self, worker: Recipient, ask: Ask) -> None:
-        if ask.name in self._in_line:
-            self._in_line[ask.name] = ask, worker
+        if ask.name in self._awaiting_turn:
+            self._awaiting_turn[ask.name] = ask, worker
         else:
             self._queue(ask, worker)
         self._grant()
@@ -72,10 +72,10 @@ class Scheduler:
 
     def evict(self, worker: Recipient) -> list[str]:
         """Take back all the jobs of a dead worker, and give those that it was running."""
-        self._lines.clear()  # they are asked for again out of order, so no turn can be waited for
-        for asked in filter(None, self._in_line.values()):
+        self._sequences.clear()  # they are asked for again out of order, so no turn can be waited for
+        for asked in filter(None, self._awaiting_turn.values()):
             self._queue(*asked)
-        self._in_line.clear()
+        self._awaiting_turn.clear()
         running = [name for jobs in self._running.values() for name, owner in jobs.items() if owner == worker]
         waiting = [
             ask.name for jobs in self._waiting.values() for ask, owner in jobs.values() if owner == worker
@@ -86,23 +86,24 @@ class Scheduler:
         return running
 
     def wind_down(self, reason: str) -> None:
-        if self.last_word is None:
+        if self.ending is None:
             self._tell_all(WindDown(), reason)
 
     def stop(self, reason: str | None = None) -> None:
-        if self.last_word != Stop():
+        if self.ending != Stop():
             self._tell_all(Stop(), reason)
 
     def _tell_all(self, message: WindDown | Stop, reason: str | None) -> None:
-        self.last_word, self.stop_reason = message, self.stop_reason or reason
+        self.ending, self.stop_reason = message, self.stop_reason or reason
         for worker in self._workers:
             worker(message)
 
     def _forget(self, name: str, scored: bool) -> None:
-        self._in_line.pop(name, None)
+        self._awaiting_turn.pop(name, None)
         self._further_slots.pop(name, None)
-        for jobs in (*self._waiting.values(), *self._running.values()):
-            jobs.pop(name, None)
+        for need, waiting in self._waiting.items():
+            waiting.pop(name, None)
+            self._running[need].pop(name, None)
         for budget in self.budgets:
             budget.end(name, scored)
 
@@ -113,12 +114,12 @@ class Scheduler:
         self._waiting[need][ask.name] = ask, worker
 
     def _grant(self) -> None:
-        for line in self._lines:
-            while line and (line[0] not in self._in_line or self._in_line[line[0]]):
-                if asked := self._in_line.pop(line.popleft(), None):
+        for sequence in self._sequences:
+            while sequence and (sequence[0] not in self._awaiting_turn or self._awaiting_turn[sequence[0]]):
+                if asked := self._awaiting_turn.pop(sequence.popleft(), None):
                     self._queue(*asked)
         for need, queue in self._waiting.items():
-            while queue and self.last_word is None:
+            while queue and self.ending is None:
                 ask, worker = next(iter(queue.values()))
                 if self.is_closed(ask.cell, ask.image):
                     del queue[ask.name]

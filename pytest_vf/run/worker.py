@@ -55,7 +55,7 @@ class Worker:
         self.is_stopped = False
         self.measured = frozenset[str]()
         self.watched = frozenset[str]()
-        self.on_last_word: Callable[[], object] = lambda: None
+        self.on_ending: Callable[[], object] = lambda: None
         """Called on any thread, when the run stops or winds down."""
         self.sends_records = True
         self.errors_may_repeat = False
@@ -114,7 +114,7 @@ class Worker:
                     self._answer(waiting, False)
                 for ticket in list(self._questions) if self.is_stopped else ():
                     self._answer_question(ticket, None)
-                self.on_last_word()
+                self.on_ending()
 
     def ask(self, name: str, cell: int, job: Job) -> Ticket:
         """Called on any thread. Every ticket must then be played."""

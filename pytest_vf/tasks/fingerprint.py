@@ -23,9 +23,8 @@ def reward_code(kinds: Iterable[Hooks]) -> dict[str, str]:
     found = defaultdict(set)
     for hooks in kinds:
         for hook in hooks.all_rewards:
-            has_code = hasattr(
-                inspect.unwrap(hook.function), "__qualname__"
-            )  # a partial or an object has none
+            # A partial or an object has none.
+            has_code = hasattr(inspect.unwrap(hook.function), "__qualname__")
             found[hook.name].add(_fingerprint(hooks.owner, hook.function) if has_code else "")
     return {name: digest(prints) for name, prints in sorted(found.items())}
 

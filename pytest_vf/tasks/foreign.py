@@ -6,7 +6,7 @@ from pydantic import Field
 
 from pytest_vf.tasks.task import Task
 
-JUDGE_ROLE, REWARD = "judge", "reward"
+REWARD = "reward"
 
 
 class ForeignTask(Task):

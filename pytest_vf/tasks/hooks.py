@@ -16,6 +16,7 @@ from pytest_vf.errors import DataError
 from pytest_vf.tasks.marks import Mark, is_async, marks_of, method_of, weighted
 
 MAIN_ROLE = "agent"
+JUDGE_ROLE = "judge"
 _OFFERED = {
     "setup": ("episode", "runtime"),
     "run": ("episode", "runtime", "agent"),

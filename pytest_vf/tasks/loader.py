@@ -12,15 +12,17 @@ from pytest_vf.tasks.task import Task
 from pytest_vf.tasks.taskset import Taskset
 
 MAX_TASKS = 1_000_000
+SEARCHED_OF_ENDLESS = 20_000
+"""How many tasks of an endless taskset are loaded to find one by its id."""
 
 
 @dataclass(frozen=True)
-class Selection:
+class ChosenTasks:
     tasks: list[Task]
     whole: bool
 
 
-def select(taskset: Taskset, count: int | None, seed: int | None) -> Selection:
+def select(taskset: Taskset, count: int | None, seed: int | None) -> ChosenTasks:
     """The first `count` tasks, after a shuffle if there is a seed. Loads no more than that needs."""
     endless = taskset.endless
     count = count or endless
@@ -34,7 +36,7 @@ def select(taskset: Taskset, count: int | None, seed: int | None) -> Selection:
         )
     if seed is not None:  # by id, so that a new row does not reshuffle the others
         tasks.sort(key=lambda task: digest([seed, task.id]))
-    return Selection(tasks[:count], count is None or count >= max(len(tasks), endless or 0))
+    return ChosenTasks(tasks[:count], count is None or count >= max(len(tasks), endless or 0))
 
 
 def identified(taskset: Taskset) -> Iterator[Task]:

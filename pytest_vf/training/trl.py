@@ -14,7 +14,7 @@ from pytest_vf.errors import ConfigError, Fault, needs_extra
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.messages import Json
 from pytest_vf.records.samples import longest_sample
-from pytest_vf.run.arguments import Agent, layers_and_harnesses, taskset_of
+from pytest_vf.run.arguments import HarnessArgument, layers_and_harnesses, taskset_of
 from pytest_vf.run.background import BackgroundLoop, cancel_all
 from pytest_vf.run.run import NotesOnStderr
 from pytest_vf.serve.catalog import Catalog, Order, tasksets_in
@@ -39,7 +39,11 @@ class TrlAdapter:
     """
 
     def __init__(
-        self, taskset: Source | Iterable[Task] | str | Path, /, agent: Agent | None = None, **config: Any
+        self,
+        taskset: Source | Iterable[Task] | str | Path,
+        /,
+        agent: HarnessArgument | None = None,
+        **config: Any,
     ) -> None:
         if not (find_spec("trl") and find_spec("renderers")):
             raise ConfigError(needs_extra("vf.TrlAdapter", "trl"))

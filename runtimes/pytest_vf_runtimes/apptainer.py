@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest_vf as vf
 from pytest_vf.extend import in_thread, notices, once
-from pytest_vf_runtimes import janitor
+from pytest_vf_runtimes import cleanup
 from pytest_vf_runtimes.stdio import StdioRuntime, refusal_of
 
 DEFAULT_IMAGE = "python:3.12-slim"
@@ -37,9 +37,9 @@ class Apptainer(StdioRuntime):
 
     def command(self, mounts: Mapping[str, Path]) -> list[str]:
         sandbox = self.sandbox
-        janitor.hire()
+        cleanup.ensure_process()
         # On the host's disk, since Apptainer's own writable layer holds only 64 MB.
-        self._folder = Path(tempfile.mkdtemp(prefix=janitor.FOLDER_PREFIX))
+        self._folder = Path(tempfile.mkdtemp(prefix=cleanup.FOLDER_PREFIX))
         for name in ("work", "home"):
             (self._folder / name).mkdir()
         argv = [
@@ -70,7 +70,7 @@ class Apptainer(StdioRuntime):
     async def stop(self) -> None:
         await super().stop()
         if self._folder:
-            await in_thread(janitor.remove_folder, self._folder)
+            await in_thread(cleanup.remove_folder, self._folder)
 
 
 def _image_for(name: str) -> Path:

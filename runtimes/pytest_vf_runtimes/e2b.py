@@ -74,7 +74,7 @@ class E2b(RemoteRuntime):
         return str(self._sandbox.sandbox_id)
 
     async def attach(self, sandbox_id: str, argv: Sequence[str]) -> SdkStreams:
-        streams = SdkStreams(lambda data: self.patiently(lambda: command.send_stdin(data)))
+        streams = SdkStreams(lambda data: self.retry_while_busy(lambda: command.send_stdin(data)))
         self.held.push_async_callback(streams.close)
         command = await self._sandbox.commands.run(
             f"exec {shlex.join(argv)}",

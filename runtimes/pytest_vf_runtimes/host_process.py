@@ -9,7 +9,7 @@ from typing import IO
 
 import pytest_vf as vf
 from pytest_vf.extend import Stream, in_thread, start_thread
-from pytest_vf_runtimes import janitor
+from pytest_vf_runtimes import cleanup
 from pytest_vf_runtimes.readiness import readable, writable
 
 _CHUNK = 1 << 20  # no less than a pipe holds
@@ -22,7 +22,7 @@ class HostProcess(vf.Process):
         self._tag = tag
         self._child = child = subprocess.Popen(
             ["/bin/sh", "-c", _LAUNCH, folder, *argv],
-            env={**env, janitor.TAG: tag},
+            env={**env, cleanup.TAG: tag},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -83,7 +83,7 @@ class HostProcess(vf.Process):
         return await asyncio.shield(self._exit)
 
     async def kill(self) -> None:
-        await in_thread(janitor.kill_tagged, self._tag, {self.group} if self.group else set())
+        await in_thread(cleanup.kill_tagged, self._tag, {self.group} if self.group else set())
 
     async def close(self) -> None:
         await self.wait()

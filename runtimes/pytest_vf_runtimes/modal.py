@@ -56,7 +56,7 @@ class Modal(RemoteRuntime):
 
         async def send(data: bytes) -> None:
             process.stdin.write(data)
-            await self.patiently(process.stdin.drain.aio)
+            await self.retry_while_busy(process.stdin.drain.aio)
 
         streams = SdkStreams(send)
         self.held.push_async_callback(streams.close)

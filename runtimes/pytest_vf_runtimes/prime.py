@@ -67,7 +67,7 @@ class Prime(RemoteRuntime):
         await client.wait_for_creation(sandbox_id)
         process = await client.open_process(sandbox_id, f"exec {shlex.join(argv)}", user="root")
         self.held.push_async_callback(process.detach)
-        streams = SdkStreams(lambda data: self.patiently(lambda: process.write_stdin(data)))
+        streams = SdkStreams(lambda data: self.retry_while_busy(lambda: process.write_stdin(data)))
         self.held.push_async_callback(streams.close)
         streams.follow(process.stdout, process.stderr)
         return streams

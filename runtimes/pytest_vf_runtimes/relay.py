@@ -62,10 +62,10 @@ class Relay:
     async def while_alive(self, awaited: asyncio.Future[Any]) -> None:
         await asyncio.wait([awaited, self._pump], return_when=asyncio.FIRST_COMPLETED)
         if not awaited.done():
-            raise vf.Fault("runtime", f"{self.ending} {self.last_words}".strip())
+            raise vf.Fault("runtime", f"{self.ending} {self.last_output}".strip())
 
     @property
-    def last_words(self) -> str:
+    def last_output(self) -> str:
         return self._stderr.decode(errors="replace").strip()
 
     async def close(self) -> None:

@@ -10,7 +10,7 @@ from secrets import token_hex
 
 import pytest_vf as vf
 from pytest_vf.extend import check_size, in_thread
-from pytest_vf_runtimes import janitor
+from pytest_vf_runtimes import cleanup
 from pytest_vf_runtimes.host_process import HostProcess
 
 _INHERITED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
@@ -21,7 +21,7 @@ class Subprocess(vf.Runtime):
 
     def __init__(self, sandbox: vf.Sandbox) -> None:
         super().__init__(sandbox)
-        self._tag = f"{janitor.OWNER}.{token_hex(4)}"
+        self._tag = f"{cleanup.OWNER}.{token_hex(4)}"
         self._root: Path | None = None
         self._processes: list[HostProcess] = []
 
@@ -37,8 +37,8 @@ class Subprocess(vf.Runtime):
         return vf.Platform.of_host()
 
     async def start(self, programs: Sequence[Path] = ()) -> list[str]:
-        janitor.hire()
-        self._root = Path(os.path.realpath(tempfile.mkdtemp(prefix=janitor.FOLDER_PREFIX)))  # noqa: ASYNC240
+        cleanup.ensure_process()
+        self._root = Path(os.path.realpath(tempfile.mkdtemp(prefix=cleanup.FOLDER_PREFIX)))  # noqa: ASYNC240
         for name in ("work", "scratch", "home", "tmp"):
             (self._root / name).mkdir()
         self.workdir, self.scratch = str(self._root / "work"), str(self._root / "scratch")
@@ -47,10 +47,10 @@ class Subprocess(vf.Runtime):
     async def stop(self) -> None:
         if self._processes:
             groups = {group for process in self._processes if (group := process.group)}
-            await in_thread(janitor.kill_tagged, self._tag, groups)
+            await in_thread(cleanup.kill_tagged, self._tag, groups)
             await asyncio.gather(*(process.close() for process in self._processes))
         if self._root:
-            await in_thread(janitor.remove_folder, self._root)
+            await in_thread(cleanup.remove_folder, self._root)
 
     async def start_process(self, argv: Sequence[str], env: Mapping[str, str]) -> vf.Process:
         assert self._root

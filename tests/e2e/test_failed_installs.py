@@ -62,15 +62,15 @@ def test_a_failing_installer_is_tried_three_times_and_leaves_no_folder(project, 
     assert [path.suffix for path in project.path.glob("cache/pytest-vf/programs/*")] == [".lock"]
 
 
-def test_a_janitor_that_died_is_replaced(project, monkeypatch, tmp_path):
+def test_a_cleanup_process_that_died_is_replaced(project, monkeypatch, tmp_path):
     script = """
 import os, tempfile
-from pytest_vf_runtimes import janitor
-first = janitor.hire()
+from pytest_vf_runtimes import cleanup
+first = cleanup.ensure_process()
 first.kill()
 first.wait()
-janitor.hire()
-print(tempfile.mkdtemp(prefix=janitor.FOLDER_PREFIX), flush=True)
+cleanup.ensure_process()
+print(tempfile.mkdtemp(prefix=cleanup.FOLDER_PREFIX), flush=True)
 os._exit(0)
 """
     monkeypatch.setenv("TMPDIR", str(tmp_path))

@@ -13,7 +13,7 @@ from support.hosted.client import KEY_VARIABLES, SDKS, StandIns
 from support.hosted.platform import KEY
 from support.model_server import ModelServer
 from support.project import REPO, blocks, wait_until
-from support.remote import IN_A_SANDBOX, kill_with_its_janitor, runs, start_and_hold
+from support.remote import IN_A_SANDBOX, kill_with_its_cleanup_process, runs, start_and_hold
 
 pytestmark = pytest.mark.slow
 
@@ -147,7 +147,7 @@ def test_doctor_lists_leftovers_and_clean_removes_ours_alone(project, platform, 
     platform(stranger={"team": "other"})
     platform(stranger=MARK | {"pytest-vf-run": "elsewhere", "pytest-vf-runner": "0-1"})
     strangers, colleagues = running(platform)
-    kill_with_its_janitor(start_and_hold(project, model, "-m", name, count=3))
+    kill_with_its_cleanup_process(start_and_hold(project, model, "-m", name, count=3))
     left = running(platform)[2:]
     with ModelServer() as other:
         start_and_hold(project, other, "-m", name, count=1)

@@ -11,7 +11,7 @@ import pytest
 
 from support import sandboxes
 from support.project import REPO, blocks, wait_until
-from support.remote import IN_A_SANDBOX, kill_with_its_janitor, runs, start_and_hold
+from support.remote import IN_A_SANDBOX, kill_with_its_cleanup_process, runs, start_and_hold
 
 pytestmark = pytest.mark.slow
 IMAGE = f"--vf-set=runtimes.kubernetes.image={sandboxes.PYTHON}"
@@ -75,11 +75,11 @@ def test_no_pod_outlives_a_killed_runner(project, model, namespace):
     wait_until(lambda: not namespace.pods)
 
 
-def test_pods_end_without_the_janitor_and_clean_removes_ours_alone(project, model, namespace):
+def test_pods_end_without_the_cleanup_process_and_clean_removes_ours_alone(project, model, namespace):
     namespace.kubectl(
         "run", "theirs", f"--image={sandboxes.PYTHON}", "--image-pull-policy=Never", "--", "sleep", "inf"
     )
-    kill_with_its_janitor(start_and_hold(project, model, *namespace.flags))
+    kill_with_its_cleanup_process(start_and_hold(project, model, *namespace.flags))
     wait_until(lambda: [pod["status"]["phase"] for pod in namespace.pods.values()].count("Succeeded") == 2)
     where = f"--set=runtimes.kubernetes.namespace={namespace.name}"
     assert project.vf("doctor", where).count(": left over") == 2

@@ -18,11 +18,11 @@ def runs(command):
     return Reply(calls=[("bash", {"command": command})])
 
 
-def kill_with_its_janitor(process):
+def kill_with_its_cleanup_process(process):
     """As when the whole machine goes away."""
     children = psutil.Process(process.pid).children()
-    [janitor] = [child for child in children if "pytest_vf_runtimes.janitor" in child.cmdline()]
-    janitor.kill()
+    [cleanup] = [child for child in children if "pytest_vf_runtimes.cleanup" in child.cmdline()]
+    cleanup.kill()
     os.kill(process.pid, signal.SIGKILL)
     process.wait()
 

@@ -93,14 +93,14 @@ class EpisodeCache:
         self._borrowed: list[Entry] = []
         self._lock = threading.Lock()
 
-    def look_up(self, role: str, sent: Sent, steady: Callable[[Any], Any], in_run: bool) -> Lookup:
-        """`steady` takes out of a request what changes every time. Offline, a miss is a `Fault`."""
-        request = steady(sent.body)
+    def look_up(self, role: str, sent: Sent, normalize: Callable[[Any], Any], in_run: bool) -> Lookup:
+        """`normalize` takes out of a request what changes every time. Offline, a miss is a `Fault`."""
+        request = normalize(sent.body)
         with self._lock:
             key = files.digest([sent.model, sent.api, request])
             taken = self._taken[role + key]
             taken.add(number := next(n for n in count() if n not in taken))
-            equal = [entry for entry in self._stored(role, steady).get(key, ()) if entry.number == number]
+            equal = [entry for entry in self._stored(role, normalize).get(key, ()) if entry.number == number]
             found = self._own_or_borrowed(equal) if self.mode != "refresh" else None
             where = {"cell": self._cell, "rollout": self._rollout, "role": role, "number": number}
             asked = {"model": sent.model, "api": sent.api, "request": request}
@@ -128,10 +128,8 @@ class EpisodeCache:
         for lookup in self._lookups:
             if lookup.end and lookup.entry.role not in left_out:
                 waited = max(0, lookup.end - max(lookup.start, latest))
-                lookup.entry.waited, latest = (
-                    round(min(waited, lookup.entry.seconds), 3),
-                    max(latest, lookup.end),
-                )
+                lookup.entry.waited = round(min(waited, lookup.entry.seconds), 3)
+                latest = max(latest, lookup.end)
                 new.append(lookup.entry)
         if new:
             try:
@@ -150,12 +148,12 @@ class EpisodeCache:
         except DataError as error:
             raise Fault("provider", str(error)) from None
 
-    def _stored(self, role: str, steady: Callable[[Any], Any]) -> dict[str, list[Entry]]:
-        """Made steady once more, so that a pattern which is new to `cache_ignore` finds older entries."""
+    def _stored(self, role: str, normalize: Callable[[Any], Any]) -> dict[str, list[Entry]]:
+        """Normalized once more, so that a pattern which is new to `cache_ignore` finds older entries."""
         if role not in self._by_request:
             found = defaultdict(list)
             for entry in (e for e in self._entries if (e.role, e.rollout) == (role, self._rollout)):
-                found[files.digest([entry.model, entry.api, steady(entry.request)])].append(entry)
+                found[files.digest([entry.model, entry.api, normalize(entry.request)])].append(entry)
             self._by_request[role] = found
         return self._by_request[role]
 

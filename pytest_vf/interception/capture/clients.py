@@ -60,13 +60,9 @@ def _lowered(headers: Any) -> dict[str, str]:
 
 def _as_bytes(body: object) -> bytes:
     """A file or a generator is left unread."""
-    return (
-        body.encode()
-        if isinstance(body, str)
-        else bytes(body)
-        if isinstance(body, bytes | bytearray)
-        else b""
-    )
+    if isinstance(body, str):
+        return body.encode()
+    return bytes(body) if isinstance(body, bytes | bytearray) else b""
 
 
 def _decide(intercept: Intercept, request: Any, read: Callable[[], bytes]) -> Observed | Served | None:

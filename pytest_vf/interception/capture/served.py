@@ -10,13 +10,12 @@ from pytest_vf.dialects.base import RELAYED_HEADERS, Response
 from pytest_vf.errors import Fault
 from pytest_vf.interception.cache.episode import Lookup
 from pytest_vf.interception.capture.recognition import AppCall
-from pytest_vf.interception.pipeline import Pipeline
+from pytest_vf.interception.pipeline import ENDED_STATUS, Pipeline
 from pytest_vf.interception.recorder import Route
 from pytest_vf.models.providers import Endpoint
 from pytest_vf.notices import tell
 from pytest_vf.records.messages import Json
 
-_ENDED = 402  # which no SDK retries
 _OF_ONE_CONNECTION = (
     "host",
     "content-length",
@@ -98,7 +97,9 @@ class Served:
     def _refusal(self) -> Reply:
         dialect = self._call.dialect or DIALECTS["chat"]
         reason = str(self._pipeline.reason).partition("\n")[0]
-        return _json(_ENDED, dialect.write_error(_ENDED, f"pytest-vf ended the episode: {reason}"))
+        return _json(
+            ENDED_STATUS, dialect.write_error(ENDED_STATUS, f"pytest-vf ended the episode: {reason}")
+        )
 
 
 class FromCache(Served):

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import pytest
 
-from pytest_vf.episode.cases import JUDGE, Case, Cases, JudgedCase
+from pytest_vf.episode.cases import Case, Cases, JudgedCase
 from pytest_vf.episode.job import Job
 from pytest_vf.errors import ConfigError
 from pytest_vf.plugin import private
@@ -19,6 +19,7 @@ from pytest_vf.plugin.collect.eval_marker import EvalMarker, marker_of, owner_of
 from pytest_vf.records.stored import Floor
 from pytest_vf.run.axes import Axes
 from pytest_vf.tasks.case_identity import Code, Parameter
+from pytest_vf.tasks.hooks import JUDGE_ROLE
 from pytest_vf.tasks.identity import digest
 
 _REPEAT = "vf_repeat"
@@ -125,7 +126,7 @@ class EvalTests:
         ids[file, task := function + bracket + text] += 1
         if ids[file, task] > 1:  # two cases with the same values
             task = f"{task[:-1]}-{ids[file, task]}]"
-        kind = JudgedCase if JUDGE in item.fixturenames else Case
+        kind = JudgedCase if JUDGE_ROLE in item.fixturenames else Case
         code = self._code_of(item).digest_for(values.values())
         as_json = {key: one.json for key, one in parameters.items()}
         return kind(
@@ -160,6 +161,5 @@ def _split(item: Any, marker: EvalMarker, axes: Axes) -> tuple[_Repeat, str]:
     if one is None:
         return _Repeat(None, None, None), item.nodeid
     head, _, tail = item.nodeid.rpartition(f"-{one.suffix}")
-    return one, (head + tail).removesuffix("[case]") if item.callspec.params.keys() == {
-        _REPEAT
-    } else head + tail
+    has_own_parameters = item.callspec.params.keys() != {_REPEAT}
+    return one, head + tail if has_own_parameters else (head + tail).removesuffix("[case]")

@@ -18,7 +18,7 @@ from pytest_vf.run.worker import Worker
 from pytest_vf.tasks.taskset import Taskset
 
 
-class Connection:
+class WorkerConnection:
     def __init__(
         self,
         session: pytest.Session,
@@ -46,7 +46,7 @@ class Connection:
         worker.check(jobs)
         worker.shared.let_through = (pytest.skip.Exception, pytest.exit.Exception)
         worker.errors_may_repeat = True
-        worker.on_last_word = lambda: self.inbox.put(None)
+        worker.on_ending = lambda: self.inbox.put(None)
         self.worker, self.loop = worker, BackgroundLoop()
         if channel:
             private.send_one_at_a_time(channel.gateway)

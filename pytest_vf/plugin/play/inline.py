@@ -15,7 +15,7 @@ from pytest_vf.episode.play import Outcome
 from pytest_vf.plugin import private
 from pytest_vf.plugin.collect.eval_marker import marker_of
 from pytest_vf.plugin.eval_fixtures import EPISODE
-from pytest_vf.plugin.play.connection import Connection
+from pytest_vf.plugin.play.connection import WorkerConnection
 from pytest_vf.plugin.play.eval_outcome import EvalOutcome
 from pytest_vf.plugin.play.groups import Group
 from pytest_vf.plugin.play.held import HeldReports
@@ -33,7 +33,9 @@ class OpenTest:
 class InlineRunner:
     """An overlapped test passes through here too, when its result is reported."""
 
-    def __init__(self, config: pytest.Config, jobs: dict[pytest.Item, Job], connection: Connection) -> None:
+    def __init__(
+        self, config: pytest.Config, jobs: dict[pytest.Item, Job], connection: WorkerConnection
+    ) -> None:
         self.markers = {item: marker_of(item) for item in jobs}
         self._jobs, self._connection = jobs, connection
         self._open: dict[pytest.Item, OpenTest] = {}

@@ -17,7 +17,7 @@ from pytest_vf.episode.job import Job
 from pytest_vf.plugin import private
 from pytest_vf.plugin.collect.items import PARAMETER, job_of
 from pytest_vf.plugin.play.async_fixtures import AsyncFixtures
-from pytest_vf.plugin.play.connection import Connection
+from pytest_vf.plugin.play.connection import WorkerConnection
 from pytest_vf.plugin.play.fixtures import EpisodeFixtures, NoSetup
 from pytest_vf.plugin.play.groups import Group, Groups
 from pytest_vf.plugin.play.held import HeldReports
@@ -36,7 +36,7 @@ class OverlappedRunner:
         self,
         session: pytest.Session,
         jobs: dict[pytest.Item, Job],
-        link: Connection,
+        link: WorkerConnection,
         tests: InlineRunner | None,
     ) -> None:
         """`tests` is given if there are eval tests, some of which may be among the jobs."""
@@ -86,9 +86,8 @@ class OverlappedRunner:
                 fixtures = self._fixtures.resolve(item, group)
                 job = self._jobs[item]
                 is_strict = (cell := self._plan.items[item.nodeid].cell, job.task.id) in self._strict
-                self._pending.add(
-                    pending := PendingEpisode(item, job, is_strict or self._plan.cells[cell].rules.strict)
-                )
+                pending = PendingEpisode(item, job, is_strict or self._plan.cells[cell].rules.strict)
+                self._pending.add(pending)
                 self._start(pending, fixtures)
         if self._groups.of(nextitem) is not group:
             self._report_until(lambda: not self._pending, group, nextitem)
@@ -243,9 +242,8 @@ class OverlappedRunner:
     def pytest_runtest_setup(self, item: Any) -> None:
         if isinstance(self._reporting, PendingTest):
             self._reporting.give_fixtures()
-        elif (
-            job_of(item) and item in self._jobs
-        ):  # or pytest would look it up as a fixture, at ten times the cost
+        elif job_of(item) and item in self._jobs:
+            # Otherwise pytest would look it up as a fixture, at ten times the cost.
             item.funcargs[PARAMETER] = self._jobs[item]
 
     @pytest.hookimpl(tryfirst=True)
@@ -253,9 +251,8 @@ class OverlappedRunner:
         __tracebackhide__ = True
         if (pending := self._reporting) is None:
             return None
-        if (
-            isinstance(pending, PendingEpisode) and pending.is_due_again
-        ):  # a rerun plugin asks for it, or its setup failed only the first time
+        # A rerun plugin asks for that, or its setup failed only the first time.
+        if isinstance(pending, PendingEpisode) and pending.is_due_again:
             self._play_again(pending)
         pending.replay()
         return True

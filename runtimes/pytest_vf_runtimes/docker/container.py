@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest_vf as vf
 from pytest_vf.extend import start_thread
-from pytest_vf_runtimes import janitor
+from pytest_vf_runtimes import cleanup
 from pytest_vf_runtimes.docker import engine
 from pytest_vf_runtimes.docker.attached import Attached
 from pytest_vf_runtimes.relay import relay_source
@@ -36,7 +36,7 @@ class Container:
     stdio: Attached
 
     def __init__(self) -> None:
-        self.name = f"vf-{janitor.OWNER}-{token_hex(4)}"
+        self.name = f"vf-{cleanup.OWNER}-{token_hex(4)}"
         self.owner = (0, 0)
         self.unwritable: list[str] = []
         self.has_relay = False
@@ -70,7 +70,7 @@ class Container:
             entrypoint=["sh", "-c", _MAIN],
             command=[scratch, relay_source()],
             stdin_open=True,
-            labels={engine.OWNER_LABEL: janitor.OWNER},
+            labels={engine.OWNER_LABEL: cleanup.OWNER},
             healthcheck={"test": ["NONE"]},
             use_config_proxy=False,  # the user's proxy settings may hold a password
             host_config=api.create_host_config(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import pytest_vf as vf
 from pytest_vf.extend import in_thread, public_url
-from pytest_vf_runtimes import janitor
+from pytest_vf_runtimes import cleanup
 from pytest_vf_runtimes.docker import ssh
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def remove_container(name: str) -> None:
 
 def count_container(*, made: bool) -> None:
     """A running container removes itself when we die, but one that is not yet started would stay."""
-    janitor.count(remove_containers_of, made=made)
+    cleanup.count(remove_containers_of, made=made)
 
 
 def remove_containers_of(owner: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import pytest_vf as vf
 from pytest_vf.extend import Stream
-from pytest_vf_runtimes import janitor
+from pytest_vf_runtimes import cleanup
 from pytest_vf_runtimes.docker import engine
 from pytest_vf_runtimes.docker.attached import Attached
 from pytest_vf_runtimes.docker.container import Container
@@ -38,7 +38,7 @@ class DockerProcess(vf.Process):
 
         def begin() -> tuple[str, Any]:
             command = ["sh", "-c", _LAUNCH, folder, *argv]
-            options = {"stdin": True, "environment": {**env, janitor.TAG: tag}, "workdir": "/", "user": user}
+            options = {"stdin": True, "environment": {**env, cleanup.TAG: tag}, "workdir": "/", "user": user}
             exec_id = engine.api().exec_create(container.name, command, **options)["Id"]
             return exec_id, engine.api().exec_start(exec_id, socket=True)
 

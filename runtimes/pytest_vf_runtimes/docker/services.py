@@ -7,7 +7,7 @@ from secrets import token_hex
 
 import pytest_vf as vf
 from pytest_vf.extend import Service, start_thread
-from pytest_vf_runtimes import janitor
+from pytest_vf_runtimes import cleanup
 from pytest_vf_runtimes.docker import engine
 
 _READY_SECONDS = 300
@@ -16,11 +16,11 @@ _READY_SECONDS = 300
 class Sidecar:
     def __init__(self, name: str, service: Service, image: str) -> None:
         self._name, self._service, self._image = name, service, image
-        self._container = f"vf-{janitor.OWNER}-{token_hex(4)}"
+        self._container = f"vf-{cleanup.OWNER}-{token_hex(4)}"
         self._starting: Future[None] | None = None
 
     async def start(self, beside: str) -> None:
-        janitor.hire()
+        cleanup.ensure_process()
         engine.count_container(made=True)
         self._starting = start_thread(self._create, beside)
         with engine.faults(f"The service {self._name} did not start"):
@@ -49,7 +49,7 @@ class Sidecar:
             **service.model_dump(include={"command", "entrypoint", "user"}),
             environment=service.env,
             working_dir=service.workdir,
-            labels={engine.OWNER_LABEL: janitor.OWNER},
+            labels={engine.OWNER_LABEL: cleanup.OWNER},
             use_config_proxy=False,
             host_config=api.create_host_config(network_mode=f"container:{beside}"),
         )

@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 import pytest_vf as vf
 from pytest_vf.extend import notices, once
-from pytest_vf_runtimes import janitor
+from pytest_vf_runtimes import cleanup
 from pytest_vf_runtimes.docker import archives
 from pytest_vf_runtimes.docker.engine import (
     OWNER_LABEL,
@@ -23,7 +23,7 @@ _filled: dict[Path, str] = {}
 
 async def holding(program: Path, image: str) -> str:
     """The name of a volume with this program. Only a container can be copied into, and any image will do."""
-    janitor.hire()
+    cleanup.ensure_process()
     if program not in _filled:  # an image that fails must not be tried for the episodes of another
         _filled[program] = await once(_fill, program, image)
     return _filled[program]
@@ -39,7 +39,7 @@ def _fill(program: Path, image: str) -> str:
         mounts = api().create_host_config(binds=[f"{volume}:{MOUNT}"], network_mode="none")
         count_container(made=True)
         holder = api().create_container(
-            image, ["true"], host_config=mounts, labels={OWNER_LABEL: janitor.OWNER}
+            image, ["true"], host_config=mounts, labels={OWNER_LABEL: cleanup.OWNER}
         )
         try:
             archives.get(holder["Id"], _COMPLETE)

@@ -15,7 +15,7 @@ from pytest_vf_runtimes.remote import RemoteRuntime
 from pytest_vf_runtimes.remote.labels import MARK
 
 LABEL = "pytest-vf-network"
-PATIENCE = 20
+LONGEST_WAIT = 20
 _PORT = 8765
 _LISTEN = f"import socket\ns = socket.create_server(('', {_PORT}))\nprint(flush=True)\nwhile 1: s.accept()"
 _CONNECT = (
@@ -84,7 +84,7 @@ async def _ensure_policy(kubectl: Kubectl, name: str, rules: Mapping[str, object
 
 async def _seconds_until(pod: RemoteRuntime, address: str, *, connects: bool) -> float | None:
     start, waited = time.monotonic(), 0.0
-    while waited < PATIENCE:
+    while waited < LONGEST_WAIT:
         code = int((await pod.run(["python3", "-c", _CONNECT, address])).stdout)
         if (code == 0) == connects:
             return waited

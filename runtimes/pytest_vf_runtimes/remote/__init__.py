@@ -15,9 +15,9 @@ from pydantic import Field
 
 import pytest_vf as vf
 from pytest_vf.extend import Count, in_thread, notices, once, public_url
-from pytest_vf_runtimes import janitor
+from pytest_vf_runtimes import cleanup
 from pytest_vf_runtimes.relay import Stdio
-from pytest_vf_runtimes.remote import patience
+from pytest_vf_runtimes.remote import retrying
 from pytest_vf_runtimes.remote.archives import PROGRAMS, archive_of, names_in_archive
 from pytest_vf_runtimes.remote.client import SERVER, RemoteClient
 from pytest_vf_runtimes.remote.dockerfiles import start_settings
@@ -123,9 +123,9 @@ class RemoteRuntime(ServedRuntime):
                 is_fatal = error.fatal if isinstance(error, vf.Fault) else self.remedy(error) != "retry"
                 if is_fatal or attempt == _TRIES:
                     raise self._fault("did not start a sandbox", error, is_fatal) from None
-            with suppress(Exception):  # the janitor tries again
+            with suppress(Exception):  # the cleanup process tries again
                 await self.stop()
-            await asyncio.sleep(attempt * patience.FIRST_PAUSE)
+            await asyncio.sleep(attempt * retrying.FIRST_PAUSE)
 
     async def shared(self, key: str, work: Callable[[Self], Awaitable[T]]) -> T:
         """All the runtimes of this kind that pass this key share one call of `work`, which gets a helper."""
@@ -166,16 +166,16 @@ class RemoteRuntime(ServedRuntime):
         try:
             await self.held.aclose()
         finally:
-            if creating:  # one that takes longer is left to the janitor
+            if creating:  # one that takes longer is left to the cleanup process
                 await asyncio.wait([creating], timeout=10)
             if creating and not creating.cancel() and not creating.exception():
-                await self.patiently(lambda: self.remove(creating.result()), ANSWER_SECONDS)
-                self._tell_the_janitor(made=False)
+                await self.retry_while_busy(lambda: self.remove(creating.result()), ANSWER_SECONDS)
+                self._count_for_cleanup(made=False)
 
-    async def patiently(self, call: Callable[[], Awaitable[T]], seconds: float | None = None) -> T:
+    async def retry_while_busy(self, call: Callable[[], Awaitable[T]], seconds: float | None = None) -> T:
         """Call again for as long as the platform says to wait. Within a lifetime, every sandbox has ended."""
         means_wait = lambda error: self.remedy(error) == "wait"  # noqa: E731
-        return await patience.patiently(
+        return await retrying.retry_while_busy(
             call, means_wait, self.platform_name, seconds or self.sandbox.lifetime
         )
 
@@ -190,15 +190,15 @@ class RemoteRuntime(ServedRuntime):
         return asyncio.run(self._remove_all(lambda one: everything or one.is_left_over))
 
     def remove_those_of(self, owner: str) -> None:
-        """For the janitor."""
+        """For the cleanup process."""
         asyncio.run(self._remove_all(lambda one: one.labels.get(OWNER) == owner))
 
     async def _try_to_start(self, built: Any) -> None:
         sandbox = self.sandbox
-        sandbox_id = await self.patiently(lambda: self._create(built))
+        sandbox_id = await self.retry_while_busy(lambda: self._create(built))
         self.sandbox_id, self._user = sandbox_id, sandbox.user or self._image_user
         client = self._command_client = RemoteClient(
-            await self.patiently(lambda: self.attach(sandbox_id, SERVER))
+            await self.retry_while_busy(lambda: self.attach(sandbox_id, SERVER))
         )
         self.held.push_async_callback(client.close)
         order = {"user": self._user, "workdir": sandbox.workdir, "scratch": self.scratch}
@@ -208,7 +208,7 @@ class RemoteRuntime(ServedRuntime):
         try:
             state = await asyncio.wait_for(starting, ANSWER_SECONDS)
         except vf.Fault:
-            if _UNFIT_IMAGE.search(said := client.last_words):
+            if _UNFIT_IMAGE.search(said := client.last_output):
                 raise vf.Fault(
                     "runtime", f"An image needs sh, python3 and its user. {said}", fatal=True
                 ) from None
@@ -227,22 +227,22 @@ class RemoteRuntime(ServedRuntime):
 
     async def _create(self, built: Any) -> str:
         """If we are cancelled, the request goes on, so that `stop` learns what to remove."""
-        self._tell_the_janitor(made=True)
+        self._count_for_cleanup(made=True)
         self._creating = asyncio.create_task(self.create(built, labels_for(self.run_name)))
         try:
             return await asyncio.shield(self._creating)
         except Exception as error:
             if self.remedy(error) != "retry":  # after any other failure, the sandbox may exist
-                self._tell_the_janitor(made=False)
+                self._count_for_cleanup(made=False)
             raise
 
-    def _tell_the_janitor(self, made: bool) -> None:
+    def _count_for_cleanup(self, made: bool) -> None:
         settings = self.sandbox.model_dump(mode="json", exclude=set(vf.Sandbox.model_fields))
-        janitor.count(_remove_those_of, type(self).__module__, type(self).__qualname__, settings, made=made)
+        cleanup.count(_remove_those_of, type(self).__module__, type(self).__qualname__, settings, made=made)
 
     async def _ours(self) -> list[Listed]:
         try:
-            found = await asyncio.wait_for(self.patiently(self.listed), ANSWER_SECONDS)
+            found = await asyncio.wait_for(self.retry_while_busy(self.listed), ANSWER_SECONDS)
         except Exception as error:
             raise self._fault("did not list its sandboxes", error) from None
         return [one for one in found if one.is_ours]
@@ -254,7 +254,7 @@ class RemoteRuntime(ServedRuntime):
             if not is_chosen(one):
                 return f"kept {one}"
             async with at_once:
-                await self.patiently(lambda: self.remove(one.id), ANSWER_SECONDS)
+                await self.retry_while_busy(lambda: self.remove(one.id), ANSWER_SECONDS)
             return f"removed {one}"
 
         results = await asyncio.gather(*map(remove, await self._ours()), return_exceptions=True)
@@ -281,7 +281,7 @@ def _do(shared: _SharedWork) -> Any:
     """On a thread and a loop of its own, so that it outlives the episode that asked first."""
     helper = shared.helper
     try:
-        return asyncio.run(helper.patiently(lambda: shared.work(helper)))
+        return asyncio.run(helper.retry_while_busy(lambda: shared.work(helper)))
     except vf.Fault:
         raise
     except Exception as error:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from pytest_vf_runtimes import janitor
+from pytest_vf_runtimes import cleanup
 
 MARK = {"made-by": "pytest-vf"}
 OWNER = "pytest-vf-owner"
@@ -22,7 +22,7 @@ _RUN, _RUNNER = "pytest-vf-run", "pytest-vf-runner"
 def labels_for(run_name: str) -> dict[str, str]:
     """The values keep to Kubernetes' rules, which are the strictest."""
     run = re.sub(r"[^A-Za-z0-9._-]+", "-", run_name)[-63:].strip("._-") or "unnamed"
-    return MARK | {_RUN: run, OWNER: janitor.OWNER, _RUNNER: f"{_machine()}-{os.getpid()}"}
+    return MARK | {_RUN: run, OWNER: cleanup.OWNER, _RUNNER: f"{_machine()}-{os.getpid()}"}
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class SdkStreams:
         self.end_with(both())
 
     def end_with(self, work: Coroutine[Any, Any, object]) -> None:
-        """The streams end when this does. Its error counts as the process's last words."""
+        """The streams end when this does. Its error counts as the process's last output."""
 
         async def watch() -> None:
             try:

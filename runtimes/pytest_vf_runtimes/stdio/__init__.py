@@ -11,7 +11,7 @@ from secrets import token_hex
 from typing import ClassVar
 
 import pytest_vf as vf
-from pytest_vf_runtimes import janitor, relay_inside
+from pytest_vf_runtimes import cleanup, relay_inside
 from pytest_vf_runtimes.host_process import HostProcess
 from pytest_vf_runtimes.stdio import commands_inside
 from pytest_vf_runtimes.stdio.commands import CommandClient
@@ -62,12 +62,12 @@ class StdioRuntime(ServedRuntime):
         first = [self.python, "-I", "-S", "-c", _BOOT, source_of(relay_inside), source_of(commands_inside)]
         argv = [*self.command(mounts), *first, self.workdir, self.scratch]
         # With no tag, since it ends by itself when our pipe closes, and must be left to clean up.
-        self._outer = HostProcess(["env", "-u", janitor.TAG, *argv], "/", self.host_env(), token_hex(8))
+        self._outer = HostProcess(["env", "-u", cleanup.TAG, *argv], "/", self.host_env(), token_hex(8))
         self._command_client = CommandClient(self._outer)
         try:
             await asyncio.wait_for(self._command_client.ready(), _START_SECONDS)
         except vf.Fault:
-            said = self._command_client.last_words
+            said = self._command_client.last_output
             problem = f"{self.launcher} did not start a sandbox, whose image needs sh and python3: {said}"
             raise vf.Fault("runtime", problem, fatal=self.sandbox.image is None) from None
         return list(mounts)

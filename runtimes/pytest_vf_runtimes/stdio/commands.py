@@ -9,7 +9,7 @@ from secrets import token_hex
 
 import pytest_vf as vf
 from pytest_vf.extend import Stream
-from pytest_vf_runtimes import janitor
+from pytest_vf_runtimes import cleanup
 from pytest_vf_runtimes.killing import KILL_SECONDS, KILL_TAGGED
 from pytest_vf_runtimes.relay import Relay, Stdio
 from pytest_vf_runtimes.relay_inside import CHUNK
@@ -36,7 +36,7 @@ class CommandClient(Relay):
     ) -> "Command":
         number, tag = next(self._numbers), token_hex(8)
         command = self._commands[number] = Command(self, number, tag, user)
-        order = [["sh", "-c", _LAUNCH, folder, *argv], {**env, janitor.TAG: tag}, user]
+        order = [["sh", "-c", _LAUNCH, folder, *argv], {**env, cleanup.TAG: tag}, user]
         await self.send(SPAWN, number, json.dumps(order).encode())
         return command
 

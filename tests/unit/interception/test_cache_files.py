@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pytest_vf.errors import DataError
 from pytest_vf.interception.cache import files
 from pytest_vf.interception.cache.difference import from_the_nearest
-from pytest_vf.models.steady import Steady
+from pytest_vf.models.normalizing import Normalizer
 
 LONG = "A long instruction. " * 50
 TEXT = st.text(st.characters(exclude_categories=["Cs"])) | st.sampled_from([LONG, "\ud800", "<<<<<<< HEAD\n"])
@@ -74,5 +74,5 @@ def test_the_diff_of_a_long_prompt_shows_the_place_that_changed():
 
 @given(st.text("ab1 [ignored]", max_size=20), st.sampled_from([r"\d+", "[a-z]+", "a*", "(?<=a).*"]))
 def test_ignoring_twice_is_the_same_as_once(text, pattern):
-    steady = Steady([pattern])
-    assert steady(steady(text)) == steady(text)
+    normalize = Normalizer([pattern])
+    assert normalize(normalize(text)) == normalize(text)

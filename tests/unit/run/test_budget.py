@@ -34,7 +34,7 @@ def simulate(episodes, budget, seed=0, concurrency=64):
         scheduler.spend(Spent(name, "m", tokens, None))
         if is_last := turn + 1 == len(episodes[int(name)]):
             finished += 1
-        if is_last or scheduler.last_word:
+        if is_last or scheduler.ending:
             scheduler.release(name, scored=is_last)
         else:
             call(name, turn + 1)

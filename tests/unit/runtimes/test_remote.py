@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_vf_runtimes.kubernetes.network import selects
-from pytest_vf_runtimes.remote import archives, patience
+from pytest_vf_runtimes.remote import archives, retrying
 from pytest_vf_runtimes.remote.dockerfiles import start_settings
 from pytest_vf_runtimes.remote.labels import Listed, labels_for
 from pytest_vf_runtimes.remote.streams import SdkStreams
@@ -122,7 +122,7 @@ def test_an_archive_keeps_links_and_is_made_again_only_after_a_change(tmp_path, 
 
 
 async def test_a_quota_that_never_lifts_is_given_up(monkeypatch):
-    monkeypatch.setattr(patience, "FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(retrying, "FIRST_PAUSE", 0.01)
     tries = []
 
     async def refused():
@@ -130,5 +130,5 @@ async def test_a_quota_that_never_lifts_is_given_up(monkeypatch):
         raise OSError("full")
 
     with pytest.raises(OSError, match="full"):
-        await patience.patiently(refused, lambda error: True, "test", 0.2)
+        await retrying.retry_while_busy(refused, lambda error: True, "test", 0.2)
     assert len(tries) > 1

@@ -48,17 +48,17 @@ async def best_of(n: int, task: Task, agent: Agent, judge: Agent) -> Trace:
         )
     home = agent.runtime
     async with AsyncExitStack() as stack:
-        rivals = [
+        copies = [
             agent.within(await stack.enter_async_context(home.fresh("."))) if home else agent
             for _ in range(n)
         ]
         traces = []
-        for outcome in await asyncio.gather(*(rival.run(task) for rival in rivals), return_exceptions=True):
+        for outcome in await asyncio.gather(*(copy.run(task) for copy in copies), return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
             traces.append(outcome)
         best = await _preferred(judge, task, [trace.last_reply for trace in traces])
-        if home and (winners := rivals[best].runtime):
+        if home and (winners := copies[best].runtime):
             await home.run(_EMPTY_FOLDER)
             await winners.copy_to(home, ".")
     return traces[best]

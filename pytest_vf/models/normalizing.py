@@ -14,7 +14,7 @@ _IGNORED = "[ignored]"
 _IDS_OF_A_SESSION = ("client_metadata", "metadata", "prompt_cache_key", "safety_identifier", "user")
 
 
-class Steady:
+class Normalizer:
     def __init__(self, patterns: Iterable[str] = (), *, of_a_program: bool = False) -> None:
         """An agent program also sends new ids for its session and its messages, which no model reads."""
         self._patterns = [re.compile(pattern) for pattern in patterns]
@@ -42,7 +42,7 @@ class Steady:
         return text
 
 
-def options_of(request: Request, steady: Steady) -> str | None:
+def options_of(request: Request, normalize: Normalizer) -> str | None:
     """A digest of all in a request that is neither its messages nor its model."""
     sampling = request.sampling.model_dump(exclude_defaults=True)
     options: list[Any] = [request.tool_choice, request.parallel_tool_calls, request.response_format]
@@ -51,7 +51,9 @@ def options_of(request: Request, steady: Steady) -> str | None:
     if not request.tools and options == [None] * len(options):
         return None
     tools = [tool.model_dump() for tool in request.tools]
-    return sha256(json.dumps(steady([tools, options]), sort_keys=True, default=str).encode()).hexdigest()[:16]
+    return sha256(json.dumps(normalize([tools, options]), sort_keys=True, default=str).encode()).hexdigest()[
+        :16
+    ]
 
 
 def _without_id(item: Any) -> Any:

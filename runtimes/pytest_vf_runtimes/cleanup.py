@@ -29,8 +29,8 @@ _process: subprocess.Popen[bytes] | None = None
 _made: Counter[bytes] = Counter()
 
 
-def hire() -> subprocess.Popen[bytes]:
-    """Start the janitor, or another one if it has died."""
+def ensure_process() -> subprocess.Popen[bytes]:
+    """Start the cleanup process, or another one if it has died."""
     global _process
     with _lock:
         if _process is None or _process.poll() is not None:
@@ -52,7 +52,7 @@ def count(remove: Callable[..., None], *settings: object, made: bool) -> None:
     """Count a sandbox as made or removed. If any is left at the end, `remove(OWNER, *settings)` is called."""
     place = [remove.__module__, remove.__name__, *settings]
     with _lock:
-        process, key = hire(), json.dumps(place).encode()
+        process, key = ensure_process(), json.dumps(place).encode()
         _made[key] += 1 if made else -1
         _send(process, b"%d %s\n" % (_made[key], key))
 

@@ -9,7 +9,7 @@ from pytest_vf.dialects.base import Request, Response
 from pytest_vf.records.messages import Message
 
 
-class Screen:
+class KeyFilter:
     def __init__(self) -> None:
         self._originals: dict[tuple[str, ...], Message] = {}
         self._last_keys: list[str] = []

@@ -14,7 +14,7 @@ _jitter = random.Random()  # tasks may seed the global generator
 _last_success: dict[str, float] = {}
 
 
-async def patiently(
+async def retry_while_busy(
     call: Callable[[], Awaitable[T]], means_wait: Callable[[Exception], bool], platform: str, seconds: float
 ) -> T:
     """Gives up when no such call has succeeded for this long, so a long queue that moves is waited for."""
