@@ -157,7 +157,7 @@ class Gating:
         paired = comparable(old, self._tasks[cell.cell], cell.rules.gate.allow_changed)
         if (change := scoring_change(old, cell, paired)) and not cell.rules.gate.allow_other_scorer:
             rescore = self._origin.command({"rescore": folder, "baseline": "", "out": "NEW"})
-            fix = "Make a new baseline." if cell.harness == TEST_HARNESS else f"Rescore it:\n  {rescore}"
+            fix = f"Rescore it:\n  {rescore}" if cell.can_be_rescored else "Make a new baseline."
             raise ConfigError(
                 f"The baseline {name} was not scored as {cell.taskset} is now ({change}). {fix}\n"
                 "If the change cannot affect a score, add --vf-set=gate.allow_other_scorer=true."

@@ -43,6 +43,7 @@ class PlannedCell(StoredCell):
     live_models: list[str]
     has_clusters: bool = False
     has_aggregates: bool = False
+    can_be_rescored: bool = True
 
 
 class PlannedItem(NamedTuple):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_vf.config.rules import Rules
-from pytest_vf.episode.cases import PASSED, Cases
+from pytest_vf.episode.cases import PASSED, Case, Cases
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.episode.validation import can_judge, needing_a_model
@@ -35,6 +35,7 @@ from pytest_vf.run.plan import Origin, Plan, PlannedCell, PlannedItem, content_o
 from pytest_vf.run.rescore import Rescore
 from pytest_vf.run.resume import find_done, find_unconfirmed
 from pytest_vf.tasks.fingerprint import reward_code, scorer_of
+from pytest_vf.tasks.foreign import SelfDrivenTask
 from pytest_vf.tasks.hooks import JUDGE_ROLE, MAIN_ROLE
 from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.inputs import reward_inputs
@@ -217,6 +218,7 @@ def _cell(offered: Offer, jobs: list[Job], omitted: Omitted, rescore: Rescore | 
         solved_at=resolved.taskset.solved_at,
         grading_rules=RULES,
         has_aggregates=bool(aggregates_of(type(resolved.taskset))) and not resolved.config.validating,
+        can_be_rescored=not any(isinstance(job.task, Case | SelfDrivenTask) for job in jobs),
         has_clusters=any(cluster_of(job.task) for job in jobs),
         episodes=sum(len(job.rollouts) for job in jobs),
         partial=bool(omitted),

@@ -69,7 +69,8 @@ def _differences(plan: Plan, stored: dict[Cell, StoredCell]) -> Iterator[str]:
             yield f"{cell.taskset}: the content of some tasks has changed"
         tasks = {item.task for item in plan.items.values() if plan.cells[item.cell] is new}
         if change := scoring_change(old, new, tasks if old.selection == new.selection else ()):
-            yield f"{cell.taskset}: {change} (--vf-rescore applies new rewards)"
+            advice = " (--vf-rescore applies new rewards)" if new.can_be_rescored else ""
+            yield f"{cell.taskset}: {change}{advice}"
 
 
 def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[str]:

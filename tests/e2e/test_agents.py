@@ -2,6 +2,7 @@ import asyncio
 import re
 import shutil
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
@@ -215,8 +216,11 @@ def test_a_groups_rollouts_play_side_by_side(project, model, concurrency, at_onc
 
     project.echoes(1, task=task)
     model.script, model.latency = once_all_have_asked, 0.1
-    run = project.run(*model.flags, "--vf-rollouts=4", f"--vf-concurrency={concurrency}")
+    run = project.run(*model.flags, "--vf-rollouts=4", f"--vf-concurrency={concurrency}", "--junitxml=j.xml")
     assert (model.peak, run.cell["scores"]["t0"]["rewards"]) == (at_once, [2, 1, 1, 1])
+    [item] = ElementTree.parse(project.path / "j.xml").iter("testcase")
+    lengths = [episode["timing"]["total"] for episode in run.episodes]
+    assert max(lengths) - 0.01 <= float(item.get("time")) < sum(lengths)
 
 
 @pytest.mark.slow

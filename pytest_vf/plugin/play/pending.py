@@ -60,7 +60,10 @@ class PendingEpisode:
 
     def _ended_with(self, outcome: Outcome) -> None:
         now = time.time()
-        played = sum(episode.timing.total for episode in outcome.episodes)
+        timings = [episode.timing for episode in outcome.episodes]
+        # The rollouts of a group overlap, so their sum may be more than the time that has passed.
+        passed = now - min((timing.start for timing in timings), default=now)
+        played = max(0, min(passed, sum(timing.total for timing in timings)))
         self.result, self._span = outcome, (now - played, now)
 
     def replay(self) -> None:
