@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 OTHERS = $(abspath $(VENV))/others
-INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# Most of the installed modules are never imported, and compiling them all takes as long as the rest.
+INSTALL = $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
 PLUGIN_TESTS = $(patsubst %,tests/e2e/test_%.py,window pytest_features collection gates owed resume fixtures slow_hooks eval_tests confirm)
 
@@ -18,7 +19,7 @@ test-quick: $(VENV)/has-dev
 	$(BIN)/pytest -n 2 --dist=worksteal -m "not slow" tests/unit
 
 test: $(VENV)/has-dev
-	$(BIN)/pytest -n 2 --dist=worksteal --timeout=600 -m "not slow"
+	$(BIN)/pytest -n 3 --dist=worksteal --timeout=600 -m "not slow"
 
 # Also needs podman, apptainer, sshd, micromamba and the cluster of scripts/cluster.
 # What is large, or wants other versions, has its own venv.
@@ -31,7 +32,7 @@ test-all: $(VENV)/has-dev $(OTHERS)/nemo-gym $(OTHERS)/torch $(OTHERS)/apps $(OT
 	FRAMEWORKS_PYTHON=$(OTHERS)/frameworks/bin/python INSPECT_PYTHON=$(OTHERS)/inspect-evals/bin/python \
 	VERIFIERS_V0_PYTHON=$(OTHERS)/verifiers-v0/bin/python OPENENV_PYTHON=$(OTHERS)/openenv/bin/python \
 	PRIME_PYTHON=$(OTHERS)/prime/bin/python \
-	WORKFLOW_TOOLS=$(OTHERS)/github/bin TORCH_PYTHON=$(OTHERS)/torch/bin/python \
+	WORKFLOW_TOOLS=$(OTHERS)/github/bin TORCH_PYTHON=$(OTHERS)/torch/bin/python VF_TEST_NO_FORKS=1 \
 	$(BIN)/pytest -n 2 --dist=worksteal --timeout=1800
 
 # Prime's SDK cannot be installed beside E2B's.

@@ -43,6 +43,7 @@ def write_app(project, name, size, overlap=True):
 
 
 def run_app(project, name, *flags):
+    project.may_fork = "pool" not in name  # that app imports its SDK during an episode
     return project.run(*flags) if name in apps.QUICK else project.run(command=with_frameworks(*flags))
 
 
@@ -206,6 +207,7 @@ def test_plain_tests_see_no_patch_and_a_plain_run_no_import(project, provider):
         "test_bare.py",
         "import sys\ndef test_it(): assert not {'httpx2', 'requests', 'aiohttp'} & {*sys.modules}",
     )
+    project.may_fork = False
     project.run("test_bare.py")
 
 

@@ -24,6 +24,7 @@ def pytest_unconfigure():
 
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_no_file_output_socket_or_heavy_import(project, workers):
+    project.may_fork = False
     project.write("conftest.py", WATCH)
     project.write("test_plain.py", "class TestIt:\n    def test_plain(self): pass")
     project.write("taskset.py", "raise SystemExit('a file of another project')")

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
 
+from support import forking
+
 REPO = Path(__file__).parents[2]
 DATA = Path(os.environ.get("VF_DATA_DIR", "unset")).resolve()
 
@@ -93,6 +95,8 @@ class Project:
         self.path = path
         self._started = []
         self._seen = set()
+        self.may_fork = True
+        """A test that looks at what a run imports sets this to False."""
 
     def write(self, name, text):
         path = self.path / name
@@ -130,9 +134,15 @@ class Project:
 
     def finish(self, process, timeout=240):
         out, _ = process.communicate(timeout=timeout)
+        return self._ended(process.returncode, out)
+
+    def _ended(self, code, out):
         print(out)
         folders = self.note_runs()
-        return Run(process.returncode, out, folders.pop() if folders else None)
+        return Run(code, out, folders.pop() if folders else None)
+
+    def _forks(self, options):
+        return self.may_fork and not options and forking.is_possible()
 
     def note_runs(self):
         """The run folders that are new since the last look."""
@@ -141,15 +151,24 @@ class Project:
         return folders
 
     def run(self, *args, code=0, **options):
-        run = self.finish(self.start(*args, **options))
+        if self._forks(options):
+            done = forking.run("pytest", [*map(str, args)], self.path, timeout=240, merge_output=True)
+            run = self._ended(done.returncode, done.stdout)
+        else:
+            run = self.finish(self.start(*args, **options))
         assert code is None or run.code == code
         return run
 
     def vf(self, *args, code=0, **options):
         """What the `vf` command prints."""
-        command = [sys.executable, "-m", "pytest_vf", *map(str, args)]
-        options = options if "input" in options else {"stdin": subprocess.DEVNULL, **options}
-        done = subprocess.run(command, cwd=self.path, capture_output=True, text=True, timeout=240, **options)
+        if self._forks(options):
+            done = forking.run("pytest_vf", [*map(str, args)], self.path, timeout=240, merge_output=False)
+        else:
+            command = [sys.executable, "-m", "pytest_vf", *map(str, args)]
+            options = options if "input" in options else {"stdin": subprocess.DEVNULL, **options}
+            done = subprocess.run(
+                command, cwd=self.path, capture_output=True, text=True, timeout=240, **options
+            )
         print(done.stdout, done.stderr)
         assert done.returncode == code
         return done.stderr if code == 4 else done.stdout
