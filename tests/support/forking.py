@@ -1,7 +1,7 @@
-"""Runs `python -m MODULE` in a fork of a process that has imported the large libraries already.
+"""Runs `python -m MODULE` in a fork of a process that has done the large imports already.
 
-Those imports are most of the cost of a short run. Nothing of pytest-vf is imported beforehand.
-`make test-all` sets VF_TEST_NO_FORKS, and so starts a new interpreter for every run.
+Those imports are most of the cost of a short run. `make test-all` sets VF_TEST_NO_FORKS, and so starts a
+new interpreter for every run.
 """
 
 import atexit
@@ -20,8 +20,13 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-_LIBRARIES = """pytest _pytest.junitxml pdb unittest execnet aiohttp.web psutil yaml requests jsonschema numpy
-pydantic.main pydantic.types openai openai.resources anthropic anthropic.resources""".split()  # noqa: SIM905
+# Not the runtimes, whose module holds a token that must differ from run to run.
+_MODULES = [
+    *("pytest", "_pytest.junitxml", "pdb", "unittest", "execnet", "psutil", "yaml", "requests", "jsonschema"),
+    *("numpy", "openai.resources", "anthropic.resources", "docker"),
+    *("pytest_vf.plugin.collection", "pytest_vf.plugin.controller", "pytest_vf.run.evaluate"),
+    *("pytest_vf.models.remote", "pytest_vf.interception.server", "pytest_vf.grading.check"),
+]
 _READ_AT_START = re.compile(r"(PYTHON|LC_|SSL_).*|LANG|TZ|TMPDIR|(OPENAI|ANTHROPIC)_LOG")
 _IS_WANTED = sys.platform == "linux" and not os.environ.get("VF_TEST_NO_FORKS")
 
@@ -70,11 +75,11 @@ def _server():
 
 def _serve():
     """Returns only in a fork, with what that is to run."""
-    for name in _LIBRARIES:
+    for name in _MODULES:
         with suppress(ImportError):
             import_module(name)
-    if anyio := sys.modules.get("anyio"):  # it holds a plugin, and pytest would warn that it is imported
-        anyio.__doc__ = "PYTEST_DONT_REWRITE"
+    for name in sys.modules.keys() & {"anyio", "pytest_vf", "pytest_vf.plugin", "platformdirs"}:
+        sys.modules[name].__doc__ = "PYTEST_DONT_REWRITE"  # or pytest warns that a plugin is imported already
     gc.freeze()
     while line := sys.stdin.readline():
         if not (pid := os.fork()):
@@ -98,7 +103,7 @@ def _become(module, arguments, folder, env, out, err):
     sys.argv[1:] = arguments
     try:
         runpy.run_module(module, run_name="__main__", alter_sys=True)
-    except SystemExit as ending:  # Python's own exit would also take the libraries apart
+    except SystemExit as ending:  # Python's own exit would also take all those modules apart
         threading._shutdown()
         atexit._run_exitfuncs()
         sys.stdout.flush()
