@@ -16,7 +16,7 @@ docs: $(VENV)/has-dev
 	$(BIN)/mkdocs build
 
 test-quick: $(VENV)/has-dev
-	$(BIN)/pytest -n 2 --dist=worksteal -m "not slow" tests/unit
+	$(BIN)/pytest -n 2 --dist=worksteal -m "not slow and not heavy" tests/unit
 
 test: $(VENV)/has-dev
 	$(BIN)/pytest -n 3 --dist=worksteal --timeout=600 -m "not slow"

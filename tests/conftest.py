@@ -1,7 +1,9 @@
 import os
 import shutil
 from collections import Counter, defaultdict
+from pathlib import Path
 
+import certifi
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -56,6 +58,14 @@ def project(tmp_path_factory, monkeypatch):
 def model():
     with ModelServer() as server:
         yield server
+
+
+@pytest.fixture
+def one_authority(tmp_path, monkeypatch):
+    """Each client of an SDK loads every trusted certificate, which takes longer than its calls."""
+    first, end, _ = Path(certifi.where()).read_text().partition("-----END CERTIFICATE-----")
+    (file := tmp_path / "authority.pem").write_text(first + end)
+    monkeypatch.setenv("SSL_CERT_FILE", str(file))
 
 
 @pytest.fixture(scope="session")

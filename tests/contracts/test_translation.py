@@ -13,6 +13,8 @@ from support.episodes import listening
 from support.model_server import error
 from support.pipelines import DIALECTS, serving
 
+pytestmark = pytest.mark.usefixtures("one_authority")
+
 SCHEMA = {"type": "object", "properties": {"marked": {"type": "integer"}}, "required": ["marked"]}
 SAID = [{"role": "user", "content": "hi"}]
 FUNCTION = {"name": "add", "parameters": SCHEMA, "strict": True}

@@ -7,7 +7,11 @@ import tomllib
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
+import pytest
+
 from support.project import REPO
+
+pytestmark = pytest.mark.heavy
 
 IMPORTED_ONLY_IF_THE_USER_HAS_IT = {"pytest_rerunfailures", "pytest_timeout"}
 

@@ -21,6 +21,8 @@ from pytest_vf.records.trace import Call, Node, Usage
 from support.project import REPO
 from support.sandboxes import runtime_classes
 
+pytestmark = pytest.mark.heavy
+
 
 def page(name):
     [path] = REPO.glob(f"docs/**/{name}.md")

@@ -17,6 +17,8 @@ from support import wire
 from support.episodes import Echo, play
 from support.model_server import Reply
 
+pytestmark = pytest.mark.heavy
+
 dialects = pytest.mark.parametrize("dialect", DIALECTS.values(), ids=list(DIALECTS))
 texts = st.text(min_size=1, max_size=12).filter(str.strip)
 arguments = st.dictionaries(texts, texts | st.integers(), max_size=2).map(

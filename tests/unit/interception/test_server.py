@@ -25,6 +25,8 @@ from support.model_server import Reply, error
 from support.pipelines import DIALECTS, serving
 from support.sandboxes import IMAGE_URL, png
 
+pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("one_authority")]
+
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}}
 
 

@@ -14,6 +14,8 @@ from support.episodes import Adding, Echo, listening, play
 from support.model_server import error
 from support.tokens import SMOL, generated, save_with_qwen3_tags, tokenizer
 
+pytestmark = pytest.mark.heavy
+
 PLAIN = {"server": "vllm", "tokenizer": SMOL}
 
 

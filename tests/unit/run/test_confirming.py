@@ -9,6 +9,8 @@ import pytest_vf as vf
 from pytest_vf.cli import main
 from pytest_vf.report.verdicts import verdict_line
 
+pytestmark = pytest.mark.heavy
+
 
 class Graded(vf.Task):
     @vf.reward

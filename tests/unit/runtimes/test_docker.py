@@ -23,6 +23,8 @@ from pytest_vf_runtimes.docker import Docker, DockerSettings, images, volumes
 from support import sandboxes
 from support.project import wait_until
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.fixture
 async def start():

@@ -12,6 +12,8 @@ from pytest_vf.stats.streaks import failures_needed, low_scores_needed, rollouts
 from support.case_simulation import simulate
 from support.project import REPO
 
+pytestmark = pytest.mark.heavy
+
 SIZES = [10, 40, pytest.param(200, marks=pytest.mark.slow)]
 levels = st.floats(1e-6, 0.02)
 

@@ -7,6 +7,8 @@ from pytest_vf.stats.paired import detectable_drop, holm_levels, paired_bounds, 
 from pytest_vf.stats.sequential import sequential_bounds
 from support.simulation import verdicts
 
+pytestmark = pytest.mark.heavy
+
 samples = st.lists(st.floats(-1, 1), min_size=1, max_size=60).map(np.array)
 
 

@@ -109,6 +109,7 @@ class WithServer(Echo):
         await runtime.write("server.py", SERVER)
 
 
+@pytest.mark.heavy
 async def test_an_outside_server_by_command(model):
     task = WithServer(prompt="x", server=vf.McpServer(command=[sys.executable, "server.py"]))
     model.plays(Reply(calls=[("note", {"text": "a"}), ("note", {"text": "b"}), ("note", {})]), "x")
@@ -131,6 +132,7 @@ def served():
         yield f"{origin}/mcp"
 
 
+@pytest.mark.heavy
 async def test_an_outside_server_by_url(model, served):
     model.plays(Reply(calls=[("note", {"text": "a"})]), "x")
     episode = await play(WithServer(prompt="x", server=vf.McpServer(url=f"{served}?token=hunter2")), model)
