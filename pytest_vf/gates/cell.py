@@ -50,9 +50,8 @@ class GatedCell:
         cell = self.cell
         if self.known_removed is not None or not self.old:
             return self.known_removed
-        if cell.unfinished or (
-            cell.partial and not cell.omitted
-        ):  # an older run does not say what it left out
+        is_unexplained = cell.partial and not cell.omitted  # an older run does not say what it left out
+        if cell.unfinished or is_unexplained:
             return None
         return removed_tasks(self.old.scores, [*cell.scores, *cell.skipped], cell.omitted)
 

@@ -40,10 +40,10 @@ def problems_of(cells: Sequence[GatedCell], unplayed: int, stop_reason: str | No
 
 def _against_control(gated: GatedCell, cells: Sequence[GatedCell]) -> Iterator[Gate]:
     """The control is the first cell that differs only in its variant. Its errors count at their best."""
-    control, *rivals = (other for other in cells if other.cell.cell[:4] == gated.cell.cell[:4])
+    control, *variants = (other for other in cells if other.cell.cell[:4] == gated.cell.cell[:4])
     limit, (worst, best) = gated.rules.gate.min_gain, gated.cell.reward_range
     assert limit is not None
-    if gated is control and rivals:
+    if gated is control and variants:
         return
     hopeful = {
         name: s.model_copy(update={"rewards": [best if r is None else r for r in s.rewards]})
@@ -55,11 +55,11 @@ def _against_control(gated: GatedCell, cells: Sequence[GatedCell]) -> Iterator[G
         or control.gap("min_gain")
         or gated.unchosen("min_gain")
         or control.unchosen("min_gain")
-        or (None if rivals and pairing.by_task else "It has no control to gain on.")
+        or (None if variants and pairing.by_task else "It has no control to gain on.")
     ):
         yield gated.gate("min_gain", "incomplete", gap, limit=limit)
         return
-    level = gated.rules.gate.alpha / len(rivals)
+    level = gated.rules.gate.alpha / len(variants)
     gain = float(pairing.differences.mean())
     low, _ = paired_bounds(pairing.differences, pairing.span, level, pairing.clusters)
     shown = f"The gain over {control.cell.variant} is {gain:+.3f}, and at least {low:+.3f}"

@@ -69,9 +69,8 @@ class Recorder:
             node.message if node.sampled else own for node, own in zip(nodes, request.messages, strict=True)
         ]
         last = max((at for at, node in enumerate(nodes) if node.message.role == "assistant"), default=0)
-        if not (
-            nodes[last].sampled and self._tools_at.get(path[last]) == request.tools
-        ):  # tools are in the prompt
+        has_same_tools = self._tools_at.get(path[last]) == request.tools  # which are part of the prompt
+        if not (nodes[last].sampled and has_same_tools):
             return replace(request, messages=messages)
         ids = [token for node in nodes[: last + 1] for token in node.token_ids or ()]
         start = len(ids) - sum(nodes[last].mask or ())
