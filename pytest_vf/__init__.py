@@ -101,7 +101,10 @@ else:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'pytest_vf' has no attribute {name!r}")
-        module = import_module(f"pytest_vf.{_HOMES[name]}")
+        from pytest_vf.run.garbage import fewer_collections
+
+        with fewer_collections():
+            module = import_module(f"pytest_vf.{_HOMES[name]}")
         globals()[name] = value = module if name in ("check", "judges", "scoring") else getattr(module, name)
         return value
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Generator, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -16,6 +16,10 @@ from pytest_vf.plugin.eval_fixtures import trace as trace
 from pytest_vf.plugin.names import NO_EPISODES
 from pytest_vf.plugin.play import garbage
 from pytest_vf.plugin.xdist.bridge import XdistBridge, forget_the_hash_seed, share_a_hash_seed
+from pytest_vf.run.garbage import fewer_collections
+
+if TYPE_CHECKING:
+    from pytest_vf.plugin.collection import Collection
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -48,9 +52,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "record this test's model calls and its result as an episode of an eval (pytest-vf)",
     )
     if options.may_have_gates(config):
-        from pytest_vf.plugin.collection import Collection
-
-        Collection.of(config)  # the gates are owed something even if no taskset is met
+        _collection_of(config)  # the gates are owed something even if no taskset is met
         if not hasattr(config, "workerinput"):
             from pytest_vf.plugin.output.unjudged import NoEpisodes
 
@@ -85,17 +87,13 @@ def pytest_pycollect_makeitem(collector: pytest.Module, name: str, obj: Any) -> 
     loaded = sys.modules.get("pytest_vf.tasks.taskset")
     if loaded is None or not isinstance(obj, type) or loaded.Taskset not in obj.__mro__:
         return None
-    from pytest_vf.plugin.collection import Collection
-
-    return Collection.of(collector.config).collect(collector, name, obj)
+    return _collection_of(collector.config).collect(collector, name, obj)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if metafunc.definition.get_closest_marker("vf_eval"):
-        from pytest_vf.plugin.collection import Collection
-
-        Collection.of(metafunc.config).repeat(metafunc)
+        _collection_of(metafunc.config).repeat(metafunc)
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)
@@ -117,6 +115,11 @@ def _notice_eval_tests(nodes: Iterable[Any]) -> None:
     if marked := [
         node for node in nodes if isinstance(node, pytest.Function) and node.get_closest_marker("vf_eval")
     ]:
+        _collection_of(marked[0].config).notice_eval_tests(marked)
+
+
+def _collection_of(config: pytest.Config) -> "Collection":
+    with fewer_collections():  # which would otherwise take a fifth of the time of this import
         from pytest_vf.plugin.collection import Collection
 
-        Collection.of(marked[0].config).notice_eval_tests(marked)
+    return Collection.of(config)

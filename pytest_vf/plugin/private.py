@@ -22,6 +22,15 @@ def fixtures_of(item: Any) -> dict[str, Any]:
     return {name: found[-1] for name, found in known.items() if name not in ("vf_job", "vf_repeat")}
 
 
+def plain_parameters(item: Any) -> dict[str, Any] | None:
+    """Its arguments, if all come straight from `parametrize` and it has no fixture."""
+    known = item._fixtureinfo.name2fixturedefs
+    for name in item.fixturenames:
+        if name not in known or known[name][-1].func.__name__ != "get_direct_param_fixture_func":
+            return None
+    return {name: item.callspec.params[name] for name in item.fixturenames}
+
+
 def argument_names(item: Any) -> tuple[str, ...]:
     return tuple(item._fixtureinfo.argnames)
 
@@ -96,6 +105,10 @@ def path_of_argument(config: pytest.Config, text: str) -> Path:
     from _pytest.main import search_pypath
 
     return config.invocation_params.dir / ((config.option.pyargs and search_pypath(text)) or text)
+
+
+def is_set_up(node: Any) -> bool:
+    return node in node.session._setupstate.stack
 
 
 def take_finalizers(item: Any) -> list[Callable[[], object]]:

@@ -1,4 +1,4 @@
-"""Makes Python's cycle collector run less often while episodes play, to save CPU."""
+"""Makes Python's cycle collector run less often while we import and play, to save CPU."""
 
 import gc
 from collections.abc import Iterator

@@ -11,14 +11,12 @@ import sys
 import tempfile
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Set
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from secrets import token_hex
-
-import psutil
 
 TAG = "PYTEST_VF_PROCESS"
 """A variable that every process inherits: owner, runtime and command, joined by dots."""
@@ -65,41 +63,9 @@ def _send(process: subprocess.Popen[bytes], data: bytes) -> None:
 
 def kill_tagged(tag: str, groups: Set[int] = frozenset()) -> None:
     """Kill the processes that carry a tag or are in these groups, with their sessions and descendants."""
-    stopped: set[psutil.Process] = set()
-    while found := _family(tag, groups) - stopped:
-        for process in found:  # stopped first, so that none can fork its way out
-            with suppress(psutil.Error):
-                process.suspend()
-        stopped |= found
-    for process in stopped:
-        with suppress(psutil.Error):
-            process.kill()
-    deadline = time.monotonic() + 5
-    while any(map(_is_alive, stopped)) and time.monotonic() < deadline:
-        time.sleep(0.005)
+    from pytest_vf_runtimes import process_trees  # it loads psutil, which a run without commands can spare
 
-
-def _is_alive(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def _family(tag: str, groups: Set[int]) -> set[psutil.Process]:
-    sessions, children = {}, defaultdict(list)
-    ours = set(groups)  # each command leads a session of the same number as its group
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            sessions[process] = os.getsid(pid)
-            children[process.ppid()].append(process)
-            if f"{process.environ().get(TAG)}.".startswith(f"{tag}."):
-                ours.add(sessions[process])
-    ours.discard(os.getsid(0))
-    family = [process for process, session in sessions.items() if session in ours]
-    for process in family:
-        family += children.pop(process.pid, [])
-    return set(family)
+    process_trees.kill(TAG, tag, groups)
 
 
 def remove_folder(folder: Path) -> None:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import pytest
 
 from pytest_vf.plugin import private
-from pytest_vf.plugin.collect.items import PARAMETER
 from pytest_vf.plugin.play.groups import Group, own_fixtures
 
 _LEAVE = (KeyboardInterrupt, pytest.exit.Exception)
@@ -31,8 +30,10 @@ class EpisodeFixtures:
         self, item: Any, group: Group | None, finalizers: list[Callable[[], object]] | None = None
     ) -> dict[str, Any] | NoSetup:
         """With `finalizers`, the item keeps fixtures of its own, and that list gets their teardown."""
-        if item.parent in self._uneventful and _is_bare(item):
-            return {}
+        # A test's package may have a setup of its own, which must have run before the test's body.
+        is_ready = finalizers is None or private.is_set_up(item.parent)
+        if item.parent in self._uneventful and is_ready and (parameters := _without_setup(item)) is not None:
+            return parameters
         hook = item.ihook
         setup = pytest.CallInfo.from_call(lambda: hook.pytest_runtest_setup(item=item), "setup", _LEAVE)
         # The teardown of tmp_path reads what this stashes.
@@ -71,5 +72,7 @@ class EpisodeFixtures:
         item.parent.addfinalizer(self._held.close)  # for a run that is interrupted
 
 
-def _is_bare(item: Any) -> bool:
-    return item.fixturenames == [PARAMETER] and not any(m.name in _SKIPPING for m in item.iter_markers())
+def _without_setup(item: Any) -> dict[str, Any] | None:
+    """Its arguments, if a setup could neither add to them nor skip it."""
+    may_skip = any(mark.name in _SKIPPING for mark in item.iter_markers())
+    return None if may_skip else private.plain_parameters(item)

@@ -6,6 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from pytest_vf.run.garbage import WHILE_PLAYING
+
 _WHILE_COLLECTING = (100_000, 10, 10)
 _UNDO = pytest.StashKey[ExitStack]()
 
@@ -27,7 +29,5 @@ def before_collecting(config: pytest.Config) -> None:
 
 def after_collecting() -> None:
     if gc.get_threshold() == _WHILE_COLLECTING:
-        from pytest_vf.run.garbage import WHILE_PLAYING
-
         gc.freeze()
         gc.set_threshold(*WHILE_PLAYING)

@@ -42,10 +42,14 @@ class Groups:
         self._jobs, self._note = jobs, note
         self._needs: dict[Hashable, _Needs] = {}
         self._groups: dict[Hashable, Group] = {}
+        self._of_item: dict[pytest.Item, Group] = {}
 
     def of(self, item: Any) -> Group | None:
-        if item not in self._jobs:
-            return None
+        if item in self._jobs and item not in self._of_item:
+            self._of_item[item] = self._find(item)
+        return self._of_item.get(item)
+
+    def _find(self, item: Any) -> Group:
         if (taskset := (item.parent, item.originalname)) not in self._needs:
             self._needs[taskset] = self._needs_of(item)
         parent, fixtures, source, alone_for = self._needs[taskset]
