@@ -18,7 +18,7 @@ from inspect_ai._eval.loader import load_tasks
 from inspect_ai._eval.task.images import capture_task_input_media, materialize_sample_input
 from inspect_ai._util.registry import registry_params
 from inspect_ai.hooks._hooks import get_all_hooks
-from inspect_ai.model import get_model
+from inspect_ai.model import get_model, get_model_info
 from inspect_ai.scorer import Score
 from inspect_ai.scorer._reducer import reducer_log_names
 from inspect_ai.util._display import init_display_type
@@ -89,8 +89,9 @@ class ReducedSample(Sample):
 
 
 def samples_of(file: Path | None, function: str, args: Json, reward_key: str | None) -> Iterator[Sample]:
-    init_display_type("none")
+    init_display_type("log")  # "none" still lays out a table for each sample, and then hides it
     import_module("inspect_ai.agent._acp.server")  # an eval would import it on the event loop
+    get_model_info("openai/gpt-4o")  # and it would read its list of models there
     replace_providers()
     random.seed(0)  # a data set that shuffles itself must be the same in each run and worker
     if len(tasks := load_tasks([f"{file}@{function}" if file else function], args)) != 1:
