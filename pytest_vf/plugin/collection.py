@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterable
 from contextlib import suppress
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import pytest
 
@@ -131,7 +131,7 @@ class Collection:
             )
             items[:] = [*(item for item in items if job_of(item) is None), *(by_name[name] for name in order)]
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         """A run shows refused tasks as its errors. A listing would not show them at all."""
         if self._config.option.collectonly and self._refused:
             terminalreporter.section(f"{count(len(self._refused), 'task')} cannot be played", sep="-")
