@@ -60,11 +60,13 @@ def get(container: str, path: PurePosixPath) -> list[vf.Entry]:
         if error.status_code == 404 or "not a directory" in reason or "too many links" in reason:
             raise FileNotFoundError(errno.ENOENT, "No such file or directory", str(path)) from None
         raise
+    archive = io.BytesIO()
     with closing(chunks):
+        # Only a generator that has started closes its connection. An open one keeps the container locked.
+        archive.write(next(chunks, b""))
         if stat["linkTarget"] and stat["linkTarget"] != str(path):  # the engine has resolved it to the end
             return get(container, PurePosixPath(stat["linkTarget"]))
         check_size(path, stat["size"], 1)
-        archive = io.BytesIO()
         for chunk in chunks:
             archive.write(chunk)
             check_size(path, archive.tell() - _CHUNK, 1)

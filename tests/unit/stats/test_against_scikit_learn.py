@@ -18,7 +18,7 @@ def test_f1_and_kappa(seed):
     pairs = list(zip(gold, given, strict=True))
     figures, labels = figures_for("r", pairs), sorted({*gold, *given})
     macro = metrics.precision_recall_fscore_support(gold, given, average="macro", zero_division=0)
-    each = metrics.precision_recall_fscore_support(gold, given, zero_division=0)
+    each = metrics.precision_recall_fscore_support(gold, given, average=None, zero_division=0)
     for at, what in enumerate(MEASURES):
         assert figures[f"r.macro_{what}"] == pytest.approx(macro[at])
         assert figures[f"r.{gold[0]}.{what}"] == pytest.approx(each[at][labels.index(gold[0])])
