@@ -22,6 +22,8 @@ def hosted(new, model, options):
     model.script = once_all_have_run_a_command
     for name, venv in {"modal": "hosted", "e2b": "hosted", "prime": "prime"}.items():
         (trial := new()).python = str(options.venvs / venv / "bin/python")
+        # E2B serves many sandboxes on one connection, by HTTP/2. Our stand-in needs one for each.
+        trial.env["E2B_MAX_CONNECTIONS"] = str(4 * SANDBOXES)
         with StandIns() as servers:
             platform = servers.use(name, trial.env.__setitem__, trial.python)
             cost = trial.play(model, SANDBOXES, "-m", f"{name} and bash", f"--vf-concurrency={SANDBOXES}")

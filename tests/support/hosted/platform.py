@@ -156,6 +156,8 @@ async def connect_stream(request, messages):
         async with asyncio.timeout(milliseconds / 1000 or None):
             async for data in messages:
                 await response.write(struct.pack("!BI", 0, len(data)) + data)
+    except ConnectionError:  # the client has hung up
+        return response
     except TimeoutError:
         end = b'{"error": {"code": "deadline_exceeded"}}'
     except Refusal:
