@@ -5,7 +5,7 @@ OTHERS = $(abspath $(VENV))/others
 # Most of the installed modules are never imported, and compiling them all takes as long as the rest.
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
-PLUGIN_TESTS = $(patsubst %,tests/e2e/test_%.py,window pytest_features collection gates owed resume fixtures slow_hooks eval_tests confirm)
+PLUGIN_TESTS = $(patsubst %,tests/e2e/test_%.py,window pytest_features collection gates owed resume fixtures slow_hooks eval_tests confirm accept case_ids)
 
 .PHONY: demo docs test test-quick test-all test-versions test-oldest test-newest test-prime lint bench
 
@@ -16,12 +16,12 @@ docs: $(VENV)/has-dev
 	$(BIN)/mkdocs build
 
 test-quick: $(VENV)/has-dev
-	$(BIN)/pytest -n 2 --dist=worksteal -m "not slow and not heavy" tests/unit
+	$(BIN)/pytest -n 2 --dist=worksteal -m "not large_install and not heavy" tests/unit
 
 test: $(VENV)/has-dev
-	$(BIN)/pytest -n 3 --dist=worksteal --timeout=600 -m "not slow"
+	$(BIN)/pytest -n 3 --dist=worksteal --timeout=600 -m "not large_install"
 
-# Also needs podman, apptainer, sshd, micromamba and the cluster of scripts/cluster.
+# Also needs apptainer, micromamba and the cluster of scripts/cluster.
 # What is large, or wants other versions, has its own venv.
 test-all: $(VENV)/has-dev $(OTHERS)/nemo-gym $(OTHERS)/torch $(OTHERS)/apps $(OTHERS)/github $(OTHERS)/llama \
 		$(OTHERS)/crewai $(OTHERS)/frameworks $(OTHERS)/inspect-evals $(OTHERS)/verifiers-v0 $(OTHERS)/openenv \

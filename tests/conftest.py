@@ -1,6 +1,5 @@
 import os
 import shutil
-from collections import Counter, defaultdict
 from pathlib import Path
 
 import certifi
@@ -14,7 +13,6 @@ from support.project import DATA, REPO, Project
 from support.suite import Suite
 
 collect_ignore = ["stored"]
-QUICK_IN_A_MODULE = 10
 IN_CI = bool(os.environ.get("CI"))
 
 # No test may reach a cluster or a platform that the developer is signed in to.
@@ -107,28 +105,6 @@ def with_gsm8k(gsm8k, monkeypatch):
         pytest.skip("VF_DATA_DIR does not hold the GSM8K files")
     monkeypatch.setenv("VF_DATA_DIR", str(DATA))
     return gsm8k
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Each end-to-end case starts pytest anew, so only the first tests and their first cases are quick."""
-    cases = defaultdict(list)
-    for item in items:
-        if item.path.parent.name == "e2e" and not item.get_closest_marker("every_case"):
-            cases[item.path, item.originalname].append(item)
-        if item.name == "test_a_limit_binds_and_the_work_so_far_is_scored[timeout-15]":
-            item.add_marker("slow")
-    for same in cases.values():
-        if not any(item.get_closest_marker("slow") for item in same):
-            for item in same[1:]:
-                item.add_marker("slow")
-    quick = Counter()
-    for item in items:  # so that CI stays within its time on a slow machine
-        name = item.path.stem
-        if item.path.parent.name == "e2e" and name != "test_docs" and not item.get_closest_marker("slow"):
-            quick[name] += 1
-            if quick[name] > QUICK_IN_A_MODULE:
-                item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -87,6 +87,9 @@ def _prune(folder: RunFolder, name: str | None) -> None:
     for episode in folder.episodes(with_confirming=True):
         used[episode.taskset, episode.task.id] |= {c.cache_entry for t in episode.traces for c in t.calls}
         used[episode.taskset, episode.task.id] |= set(episode.cache_entries)
+    for entry in summary.ledger.cells if summary.ledger else ():
+        for task, former in entry.former_ids.items():
+            used[entry.taskset, former] |= used[entry.taskset, task]
     tasksets = {c.taskset for c in summary.cells}
     skipped = {(c.taskset, t) for c in summary.cells for t in c.skipped}
     found = [(path, file.taskset, file.task) for path in files.files_in(cache) if (file := files.read(path))]

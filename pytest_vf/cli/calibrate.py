@@ -5,9 +5,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_vf.episode.cases import PASSED
 from pytest_vf.errors import ConfigError, DataError, suggest
-from pytest_vf.records.episode import TEST_HARNESS, Episode
+from pytest_vf.records.episode import PASSED, TEST_HARNESS, Episode
 from pytest_vf.records.runs import find_run
 from pytest_vf.report.calibration import calibration, in_words
 from pytest_vf.report.labels import read_labels

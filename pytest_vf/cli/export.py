@@ -8,8 +8,8 @@ from itertools import chain
 from pathlib import Path
 
 from pytest_vf.cli.output import write_file
+from pytest_vf.cli.stored_runs import tallied
 from pytest_vf.errors import ConfigError
-from pytest_vf.gates.stored import tallied
 from pytest_vf.models.recordings import settings_in
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.runs import find_run

@@ -48,6 +48,9 @@ def _commands_on_runs(command: _AddCommand) -> None:
         action="store_true",
         help="print a pull request's comment, with the run's other gates too",
     )
+    compare.add_argument(
+        "--since", metavar="REF", help="also list what the baseline's file has accepted since this git commit"
+    )
     for judging in (view, compare):
         judging.add_argument(
             "--set",
@@ -57,7 +60,7 @@ def _commands_on_runs(command: _AddCommand) -> None:
             help="change a setting of the gate, as in gate.margin=0.03; can be repeated",
         )
 
-    accept = command("accept", "make a run the baseline, and show what that changes")
+    accept = command("accept", "put a finished run into the baseline as it is, and show what that changes")
     accept.add_argument("run", nargs="?", metavar="RUN", help=_RUN)
     accept.add_argument(
         "--to",

@@ -4,8 +4,8 @@ from argparse import Namespace
 from collections.abc import Iterable
 from datetime import datetime
 
+from pytest_vf.cli.stored_runs import summary_of
 from pytest_vf.errors import ConfigError, DataError
-from pytest_vf.gates.stored import summary_of
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.runs import list_runs
 from pytest_vf.records.summary import Summary

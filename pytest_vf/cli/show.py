@@ -4,8 +4,8 @@ import shutil
 import sys
 from argparse import Namespace
 
+from pytest_vf.cli.stored_runs import summary_of
 from pytest_vf.errors import DataError, nearest
-from pytest_vf.gates.stored import summary_of
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.runs import find_run
 from pytest_vf.records.summary import Summary

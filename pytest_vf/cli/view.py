@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pytest_vf.cli.compare import gate_overrides, locate
 from pytest_vf.cli.output import write_file
-from pytest_vf.gates.stored import compared, summary_of
+from pytest_vf.cli.stored_runs import compared, ledger_of, summary_of
 from pytest_vf.records.runs import find_run
 from pytest_vf.report import html
-from pytest_vf.report.baselines import Baseline, gated_against
+from pytest_vf.report.baselines import OldCell, gated_against
 
 
 def main(arguments: Namespace) -> None:
@@ -17,10 +17,12 @@ def main(arguments: Namespace) -> None:
     summary = summary_of(folder)
     if arguments.baseline:
         path, run = locate(arguments.baseline)
-        summary, cells = compared(path, summary, folder, gate_overrides(arguments.set), with_other_gates=True)
-        baselines = {one.cell.cell: Baseline(str(path), one.old, run) for one in cells if one.old}
+        summary, cells, _ = compared(
+            path, summary, folder, gate_overrides(arguments.set), with_other_gates=True
+        )
+        baselines = {one.cell.cell: OldCell(str(path), one.old, run) for one in cells if one.old}
     else:
-        baselines = gated_against(folder, summary)
+        baselines = gated_against(folder, summary, ledger_of(summary, folder))
     out = Path(arguments.out or folder.path / "report.html")
     write_file(out, map(str.encode, html.render(folder, summary, baselines)))
     print(out)

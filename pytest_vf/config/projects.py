@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-GATE_WORDS = re.compile(r"baseline|min[-_]reward|strict|gate", re.IGNORECASE)
+GATE_WORDS = re.compile(r"baseline|min[-_]reward|strict|gate|accept", re.IGNORECASE)
 
 
 def project_files(*starts: Path) -> list[Path]:

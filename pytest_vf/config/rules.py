@@ -101,4 +101,4 @@ class Rules(Settings):
 
 
 def without_rules(table: Table) -> Table:
-    return {key: value for key, value in table.items() if key not in Rules.model_fields}
+    return {key: value for key, value in table.items() if key not in (*Rules.model_fields, "accept")}

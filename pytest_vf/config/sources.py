@@ -47,6 +47,12 @@ class Layers(NamedTuple):
             raise ConfigError(f"--vf-resume goes on in the run's own folder, so it cannot go with {other}.")
         if config.validating and (config.resume or config.rescore):
             raise ConfigError("--vf-validate cannot go with --vf-resume or --vf-rescore.")
+        if config.accept and (config.validating or config.rescore):
+            raise ConfigError("--vf-accept cannot go with --vf-validate or --vf-rescore. See vf accept.")
+        if "accept" in self.pyproject:
+            raise ConfigError(
+                "accept cannot be set in pyproject.toml, since no gate could then fail. Use --vf-accept."
+            )
         if config.cache_mode != "auto" and not config.cache:
             raise ConfigError(
                 f"--vf-cache-mode={config.cache_mode} needs a cache. Name its folder with --vf-cache."

@@ -1,17 +1,14 @@
-"""An eval test as a task, and its episode. The test itself is run by the plugin."""
+"""The episode of an eval test. The test itself is run by the plugin."""
 
 import asyncio
 import json
 import math
-from collections.abc import Callable, Coroutine, Generator, Iterable
+from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextvars import copy_context
 from functools import partial
-from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple
-
-from pydantic import PrivateAttr
 
 from pytest_vf.agents.agent import Agent
 from pytest_vf.agents.harness import Harness
@@ -24,43 +21,10 @@ from pytest_vf.errors import Fault, Stopped
 from pytest_vf.grading import score
 from pytest_vf.interception.capture.capture import Capture
 from pytest_vf.interception.meter import Abandoned
-from pytest_vf.records.episode import Phase, Score
-from pytest_vf.records.messages import Json, Message
-from pytest_vf.tasks import marks
+from pytest_vf.records.episode import PASSED, Phase, Score
+from pytest_vf.records.messages import Message
 from pytest_vf.tasks.hooks import JUDGE_ROLE, MAIN_ROLE
 from pytest_vf.tasks.identity import to_json_value
-from pytest_vf.tasks.task import Task
-from pytest_vf.tasks.taskset import Taskset
-
-PASSED = "passed"
-
-
-class Case(Task):
-    """One test with one set of parameters. Its hooks only say what it has, and are never called."""
-
-    parameters: Json
-    code: str
-
-    async def run(self) -> None: ...
-
-    @marks.reward
-    def passed(self) -> None: ...
-
-
-class JudgedCase(Case):
-    @marks.reward
-    async def passed(self, judge: Agent) -> None: ...  # type: ignore[override]
-
-
-class Cases(Taskset):
-    _cases: list[Case] = PrivateAttr([])
-    _recording: Path | None = PrivateAttr(None)
-
-    def recordings(self) -> dict[str, Path]:
-        return {self._recording.name: self._recording} if self._recording else {}
-
-    def load(self) -> Iterable[Case]:
-        return self._cases
 
 
 class CaseHarness(Harness):

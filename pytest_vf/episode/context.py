@@ -77,8 +77,7 @@ class EpisodeContext:
         self._models = models or partial(shared.upstreams.for_role, job, rollout, None)
         self._upstreams: dict[tuple[str, bool], Upstream] = {}
         self._pipelines: list[Pipeline] = []
-        mode, cell = job.resolved.config.cache_mode, job.resolved.cell
-        self._cache = EpisodeCache(shared.cache, mode, cell, job.task.id, rollout) if shared.cache else None
+        self._cache = _open_cache(shared.cache, job, rollout) if shared.cache else None
         if self._cache:  # where variants name servers, one model's name may stand for two models
             self._cache.may_borrow = "base_url" not in str(job.resolved.config.variants)
 
@@ -223,6 +222,15 @@ class EpisodeContext:
         if (runtime := self.own_runtimes.get(role.name, self.runtime)) and not runtime.isolated:
             patterns += [re.escape(str(folder)) for folder in (runtime.workdir, runtime.scratch)]
         return Normalizer(patterns, of_a_program=role.harness.is_a_program)
+
+
+def _open_cache(folder: Path, job: Job, rollout: int) -> EpisodeCache:
+    mode = job.resolved.config.cache_mode
+    if job.first_fresh is not None:
+        # These become the baseline's rollouts, so a later run must get their replies from its rollout 0 on.
+        mode = "refresh"
+        rollout -= job.first_fresh
+    return EpisodeCache(folder, mode, job.resolved.cell, job.task.id, rollout, job.task._former_id)
 
 
 class _TaskWatcher(Watcher):

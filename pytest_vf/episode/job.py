@@ -73,6 +73,8 @@ class Job:
     rollouts: tuple[int, ...]
     """One, unless a group reward must see them together."""
     confirming: bool = False
+    first_fresh: int | None = None
+    """If its episodes are to replace the task's rollouts in the baseline: the number of the first one."""
 
     def __repr__(self) -> str:
         return f"<task {self.task.id}, rollout {', '.join(map(str, self.rollouts))}>"
@@ -132,9 +134,9 @@ class Job:
             return [cls(resolved, task, tuple(range(rollouts)))]
         return [cls(resolved, task, (rollout,)) for rollout in range(rollouts)]
 
-    def again(self, rollouts: tuple[int, ...]) -> "Job":
-        """To confirm that its task broke."""
-        return Job(self.resolved, self.task, rollouts, confirming=True)
+    def again(self, rollouts: tuple[int, ...], first_fresh: int | None) -> "Job":
+        """The job that plays further episodes of its task."""
+        return Job(self.resolved, self.task, rollouts, confirming=True, first_fresh=first_fresh)
 
     def check(self) -> None:
         if not reaches(self.hooks.reward_range[1], self.solved_at):

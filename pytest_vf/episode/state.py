@@ -20,7 +20,10 @@ def blank_episode(job: Job, rollout: int) -> Episode:
     task, cell = job.task, job.resolved.cell._asdict()
     record = TaskRecord(id=task.id, hash=task.hash, data=fields_of(task), cluster=cluster_of(task))
     timing = Timing(start=round(time.time(), 3))
-    return Episode(**cell, rollout=rollout, task=record, timing=timing, confirming=job.confirming)
+    fresh = job.first_fresh is not None
+    return Episode(
+        **cell, rollout=rollout, task=record, timing=timing, confirming=job.confirming, fresh=fresh
+    )
 
 
 def own_copy(task: Task) -> Task:

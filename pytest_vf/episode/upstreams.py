@@ -1,6 +1,7 @@
 """Connects each role to its model."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from pytest_vf.models.normalizing import Normalizer
 from pytest_vf.models.providers import Endpoint, find_endpoint, split_name
 from pytest_vf.models.recordings import (
     RecordedTrace,
+    RecordedTraces,
     configured_prompts,
     from_path,
     from_rows,
@@ -23,6 +25,7 @@ from pytest_vf.models.replay import Comparison, Replay, ReusedReplies
 from pytest_vf.models.throttle import Pace
 from pytest_vf.models.upstream import APP, AppsOwn, Unnamed, Upstream
 from pytest_vf.records.episode import TEST_HARNESS, Episode
+from pytest_vf.tasks.eval_cases import Cases
 from pytest_vf.tasks.foreign import SelfDrivenTask
 from pytest_vf.tasks.hooks import MAIN_ROLE
 from pytest_vf.tasks.task import folder_of
@@ -183,7 +186,28 @@ def _replay(source: str, resolved: ResolvedCell) -> Upstream:
         raise ConfigError(f"replay:{source} is not a file or folder{known}")
     if not traces:
         raise ConfigError(f"replay:{source} has no replies for {cell.taskset} under {cell.harness}.")
-    return Replay(source, traces)
+    return Replay(source, _for_todays_tests(traces, taskset) if isinstance(taskset, Cases) else traces)
+
+
+def _for_todays_tests(traces: RecordedTraces, tests: Cases) -> RecordedTraces:
+    """Give the eval tests that format 1 recorded the ids and hashes of today.
+
+    A trace that holds its requests needs no hash, since a reply to another request is stale. So a test
+    with new checks can be run on old replies.
+    """
+    cases = list(tests.load())
+    current = {case.hash for case in cases}
+    renamed = tests.renamed(
+        {key[0]: one.hash for key, one in traces.items() if one.hash and one.hash not in current}
+    )
+    by_former_id = {case.former.id: case.id for case in cases} | {case.id: case.id for case in cases}
+    found: RecordedTraces = {}
+    # Last come those that were found by their hashes, so that a case's own replies win over its number's.
+    for key, recorded in sorted(traces.items(), key=lambda pair: pair[1].hash in renamed):
+        task, task_hash = renamed.get(recorded.hash or "", (by_former_id.get(key[0], key[0]), recorded.hash))
+        has_requests = recorded.asked is not None and recorded.asked.by_reply is not None
+        found[task, *key[1:]] = replace(recorded, hash=None if has_requests else task_hash)
+    return found
 
 
 def _numbered(source: str, rows: Any) -> Iterator[tuple[str, Any]]:

@@ -90,9 +90,15 @@ def pytest_pycollect_makeitem(collector: pytest.Module, name: str, obj: Any) -> 
     return _collection_of(collector.config).collect(collector, name, obj)
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if metafunc.definition.get_closest_marker("vf_eval"):
+@pytest.hookimpl(wrapper=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None]:
+    if not metafunc.definition.get_closest_marker("vf_eval"):
+        yield
+        return
+    from pytest_vf.plugin.private import noting_how_ids_are_made
+
+    with noting_how_ids_are_made():
+        yield
         _collection_of(metafunc.config).repeat(metafunc)
 
 

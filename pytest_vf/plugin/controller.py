@@ -66,7 +66,6 @@ class Controller(Observer):
             self._errors += status == "error"
             if status in ("unsolved", "solved"):
                 self._failed.add(report.nodeid)
-                self.run.note_failed_test(report.nodeid)
         elif report.skipped and not status:
             self._skipped.add(report.nodeid)
         if self._session.shouldfail or self._session.shouldstop:

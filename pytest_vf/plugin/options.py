@@ -49,12 +49,13 @@ _SINGLE = {
         "auto (the default), offline (never call the model) or refresh (always call it and store the reply)",
     ),
     "out": ("DIR", "write the run's records to this folder (default: a new one under vf-runs/)"),
-    "baseline": ("PATH", "fail if the run is worse than this baseline.json (from `vf accept`) or run folder"),
+    "baseline": ("PATH", "fail if the run is worse than this baseline.json (from --vf-accept) or run folder"),
     "min_reward": ("X", "fail if the mean reward of any row of the table is below X"),
     "resume": ("RUN", "go on with this run folder, and play only the episodes that have no score yet"),
     "rescore": ("RUN", "score the episodes of this run folder again with today's rewards, as a new run"),
 }
 _SWITCHES = {
+    "accept": "make or update the baseline (default: baseline.json), playing as many episodes as that needs",
     "early_stop": "end the run as soon as the comparison with the baseline is certain",
     "confirm": "play a task again if it did better in the baseline, to tell broken from flaky",
     "strict": "fail every unsolved episode, as an ordinary test would",
@@ -113,7 +114,7 @@ def path_of(config: pytest.Config, text: str) -> Path:
 
 
 def gate_flags(config: pytest.Config) -> list[str]:
-    given = (key for key in ("baseline", "min_reward", "strict") if config.getoption(_flag(key)))
+    given = (key for key in ("baseline", "min_reward", "strict", "accept") if config.getoption(_flag(key)))
     return list(map(_flag, given))
 
 

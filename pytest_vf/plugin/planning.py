@@ -8,6 +8,7 @@ import pytest
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.errors import ConfigError
 from pytest_vf.formats.base import Format
+from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import scope
 from pytest_vf.plugin.collect.eval_marker import marker_of
 from pytest_vf.plugin.collect.eval_tests import EvalTests
@@ -18,9 +19,12 @@ from pytest_vf.plugin.output import commands
 from pytest_vf.plugin.play.connection import WorkerConnection
 from pytest_vf.plugin.play.inline import InlineRunner
 from pytest_vf.plugin.play.overlapped import OverlappedRunner
+from pytest_vf.plugin.play.passes import FurtherPasses
 from pytest_vf.plugin.play.pending_test import refuse_if_unfit
-from pytest_vf.plugin.xdist.bridge import channel_of, resumed_at_start
+from pytest_vf.plugin.xdist.bridge import channel_of, done_at_start
+from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.scope import BY_PATH, UNEXCUSED, Scope
+from pytest_vf.records.summary import FORMAT
 from pytest_vf.run.axes import Axes
 from pytest_vf.run.planning import Selection, in_order_of_play, make_plan
 
@@ -51,14 +55,16 @@ def plan_and_start(
     for item in jobs:
         if reason := plan.skipped.get(item.nodeid):
             item.add_marker(pytest.mark.skip(reason=reason))
-    due = plan.items.keys() - set(plan.done) | set(plan.to_confirm)
+    if axes.config.accept and session.testsfailed:  # or its tests would be dropped as gone
+        plan.problems.append("A file could not be collected.")
+    due = plan.items.keys() - set(plan.done)
     _deselect(session, [item for item in jobs if item.nodeid not in due and item.nodeid not in plan.skipped])
     if plan.items:
-        planned = ((plan.items.get(item.nodeid), job) for item, job in jobs.items())
-        tasksets = {item.cell: job.resolved.taskset for item, job in planned if item}
-        jobs = {item: job for item, job in jobs.items() if item.nodeid in due}
-        _start(session, jobs, link := WorkerConnection(session, jobs.values(), plan, axes.config, rescore))
-        link.tasksets = tasksets
+        jobs = {item: job for item, job in jobs.items() if item.nodeid in plan.items}
+        to_play = [job for item, job in jobs.items() if item.nodeid in due]
+        link = WorkerConnection(session, to_play, plan, axes.config, rescore)
+        link.tasksets = {plan.items[item.nodeid].cell: job.resolved.taskset for item, job in jobs.items()}
+        _start(session, jobs, link)
     elif channel := channel_of(config):
         channel.send(("no episodes", plan.model_dump_json()))
     elif no_episodes := config.pluginmanager.getplugin(NO_EPISODES):
@@ -77,7 +83,7 @@ def _offer_tests(session: pytest.Session, axes: Axes, tests: EvalTests) -> dict[
             f"Run it on the recorded replies with --vf-model=replay:{run}, "
             "or leave it out with -m 'not vf_eval'."
         )
-    if not (jobs := tests.offer(axes)):
+    if not (jobs := tests.offer(axes, _hash_format(session.config, axes))):
         return {}
     _deselect(session, [item for item in selected if item not in jobs])
     by_name = {item.nodeid: item for item in selected if item in jobs}
@@ -87,6 +93,13 @@ def _offer_tests(session: pytest.Session, axes: Axes, tests: EvalTests) -> dict[
     order = iter(in_order_of_play({name: jobs[item] for name, item in by_name.items()}, axes))
     session.items[:] = [by_name[next(order)] if item in jobs else item for item in session.items]
     return jobs
+
+
+def _hash_format(config: pytest.Config, axes: Axes) -> int:
+    """A resume knows its eval tests as its run did."""
+    resume = axes.config.resume
+    cells = RunFolder(options.path_of(config, resume)).cells().values() if resume else ()
+    return min((cell.hash_format for cell in cells), default=FORMAT)
 
 
 def _selection(
@@ -118,7 +131,7 @@ def _selection(
         excuse_for=lambda name: others.excuse_for(name, selected),
         marks={resolved: names - _MARKS_OF_EVERY_ITEM for resolved, names in marks.items()},
         has_other_tests=not all(map(job_of, session.items)),
-        resumed=resumed_at_start(config),
+        done=done_at_start(config),
     )
 
 
@@ -127,6 +140,8 @@ def _start(session: pytest.Session, jobs: Jobs, link: WorkerConnection) -> None:
     inline = InlineRunner(session.config, tests, link) if tests else None
     if overlapped := {item: job for item, job in jobs.items() if job_of(item) or marker_of(item).overlap}:
         OverlappedRunner(session, overlapped, link, inline)
+    if link.plan.may_play_again:
+        FurtherPasses(session, list(jobs), link)
 
 
 def _deselect(session: pytest.Session, items: list[pytest.Item]) -> None:

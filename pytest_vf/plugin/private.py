@@ -5,10 +5,12 @@ import os
 import socket
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import pytest
@@ -68,6 +70,70 @@ def detach_fixture(fixture: Any) -> list[Callable[[], object]]:
 
 def is_parametrized(metafunc: Any) -> bool:
     return bool(metafunc._calls)
+
+
+class ParameterId(str):
+    """The id of one set of parameters, and how pytest made it."""
+
+    names: tuple[str, ...]
+    pieces: list[str]
+    """One for each name, unless the user gave the whole id."""
+    numbered: list[str]
+    """The names whose pieces are only that name and a number."""
+    before_counting: str
+    """The id without the count that tells it from an equal one."""
+    is_from_values: bool
+
+
+def parameter_ids(item: Any) -> list[str]:
+    """The parts of an item's id, one for each `parametrize`."""
+    return list(item.callspec._idlist) if hasattr(item, "callspec") else []
+
+
+@contextmanager
+def noting_how_ids_are_made() -> Iterator[None]:
+    """In this block, pytest gives each set of parameters a `ParameterId`."""
+    python: Any = sys.modules["_pytest.python"]
+    original = python.IdMaker
+    python.IdMaker = _noting_id_maker(original)
+    try:
+        yield
+    finally:
+        python.IdMaker = original
+
+
+@cache
+def _noting_id_maker(base: Any) -> Any:
+    class NotingIdMaker(base):  # type: ignore[misc]
+        def make_unique_parameterset_ids(self) -> list[Any]:
+            self.__dict__.update(plain=[], pieces=defaultdict(list), numbered=defaultdict(list))  # frozen
+            ids = super().make_unique_parameterset_ids()
+            return [self._noted(one, at) if isinstance(one, str) else one for at, one in enumerate(ids)]
+
+        def _noted(self, text: str, at: int) -> ParameterId:
+            noted = ParameterId(text)
+            noted.names = tuple(self.argnames)
+            noted.pieces = self.pieces[at]
+            noted.numbered = self.numbered[at]
+            noted.before_counting = self.plain[at]
+            is_spelt_by_pytest = bool(noted.pieces) and self.idfn is None
+            noted.is_from_values = is_spelt_by_pytest or bool(noted.numbered) or text != self.plain[at]
+            return noted
+
+        def _resolve_ids(self) -> list[Any]:
+            self.plain.extend(super()._resolve_ids())
+            return list(self.plain)
+
+        def _idval(self, val: object, argname: str, idx: int) -> str:
+            piece: str = super()._idval(val, argname, idx)
+            self.pieces[idx].append(piece)
+            return piece
+
+        def _idval_from_argname(self, argname: str, idx: int) -> Any:
+            self.numbered[idx].append(argname)
+            return super()._idval_from_argname(argname, idx)
+
+    return NotingIdMaker
 
 
 def matches_keyword(config: pytest.Config, what: pytest.Item | set[str]) -> bool:
@@ -133,6 +199,10 @@ def forget_fixtures(item: Any) -> None:
     item._request, item.funcargs = False, None
 
 
+def prepare_for_another_setup(item: Any) -> None:
+    item._initrequest()
+
+
 def run_unreported(item: Any, nextitem: pytest.Item) -> list[pytest.TestReport]:
     """Setup, call and teardown. Their output and the test's instance do not reach the next attempt."""
     from _pytest.runner import runtestprotocol
@@ -169,6 +239,24 @@ def restart_timeout(item: pytest.Item) -> None:
 
 def tear_down_for(session: pytest.Session, nextitem: pytest.Item | None) -> None:
     session._setupstate.teardown_exact(nextitem)
+
+
+@contextmanager
+def keeping_session_fixtures(session: pytest.Session) -> Iterator[None]:
+    """In this block, the last item leaves the fixtures of session scope set up, unless the run stops."""
+    state: Any = session._setupstate
+    original = state.teardown_exact
+    in_the_session = SimpleNamespace(listchain=lambda: [session])
+
+    def tear_down(nextitem: object) -> None:
+        is_stopping = session.shouldfail or session.shouldstop
+        original(nextitem or (None if is_stopping else in_the_session))
+
+    state.teardown_exact = tear_down
+    try:
+        yield
+    finally:
+        state.teardown_exact = original
 
 
 def keep_the_variable_of_the_current_test(config: pytest.Config) -> None:
@@ -259,8 +347,8 @@ class WorkerPosition:
 
     @contextmanager
     def at(self, item: pytest.Item) -> Iterator[None]:
-        offered = self._worker.item_index
-        self._worker.item_index = self._indices[item]
+        offered = getattr(self._worker, "item_index", 0)
+        self._worker.item_index = self._indices.get(item, offered)
         try:
             yield
         finally:

@@ -9,8 +9,11 @@ from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import PER_TOKEN, Trace, Usage
 
 FORMAT = 1
+"""Of an episode's record. A summary and a baseline have a version of their own."""
 TEST_HARNESS = "pytest"
 """The harness of a cell of eval tests."""
+PASSED = "passed"
+"""The reward that says whether an eval test passed."""
 Phase = Literal["setup", "run", "scoring"]
 
 
@@ -116,6 +119,8 @@ class Episode(CellRecord):
     """True for an eval test that is expected to fail."""
     confirming: bool = False
     """True if it was played only to tell a broken case from a flaky one. It is in no mean and no count."""
+    fresh: bool = False
+    """True for a confirming episode that `--vf-accept` played in place of the baseline's rollouts."""
     redacted: bool = False
     """True if a key is hidden in `traces` or `state`, which are then not what the rewards saw."""
 

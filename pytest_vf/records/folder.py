@@ -15,19 +15,22 @@ from pytest_vf.config.files import open_text, write_whole
 from pytest_vf.config.locks import locked
 from pytest_vf.config.secrets import json_holds_key
 from pytest_vf.errors import ConfigError, DataError
-from pytest_vf.records.episode import FORMAT, Cell, Episode
+from pytest_vf.records import migrate
+from pytest_vf.records.episode import FORMAT as EPISODE_FORMAT
+from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.jsonl import parse_json
 from pytest_vf.records.messages import Json
 from pytest_vf.records.redaction import redact_record
 from pytest_vf.records.scope import Scope
 from pytest_vf.records.stored import StoredCell
-from pytest_vf.records.summary import CellSummary, Summary
+from pytest_vf.records.summary import FORMAT, Summary
 
 GATED_AGAINST = "gated-against.json"
 """A copy of the baseline's scores, since a report is often made elsewhere, or after `vf accept`."""
 
 _COMPACT = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 _SPACED = json.JSONEncoder(allow_nan=False)
+_BY_TASK = ("task_usage", "fresh", "confirming", "scores")
 
 
 def to_line(episode: Episode) -> str:
@@ -82,8 +85,8 @@ class RunFolder:
     def write_summary(self, summary: Summary) -> None:
         self._replace("summary.json", [summary_text(summary)])
 
-    def write_baseline(self, cells: list[CellSummary]) -> None:
-        self._replace(GATED_AGAINST, [summary_text(Summary(complete=True, cells=cells))])
+    def write_baseline(self, text: str) -> None:
+        self._replace(GATED_AGAINST, [text.removesuffix("\n")])
 
     def config(self) -> Json:
         if not (path := self.path / "config.json").is_file():
@@ -95,10 +98,14 @@ class RunFolder:
         return Scope.model_validate(found) if found else None
 
     def cells(self) -> dict[Cell, StoredCell]:
+        config = self.config()
         try:
-            cells = [StoredCell.model_validate(cell) for cell in self.config().get("cells", ())]
+            cells = [StoredCell.model_validate(cell) for cell in config.get("cells", ())]
         except ValidationError as error:
             raise DataError(f"{self.path / 'config.json'}: {explain(error, StoredCell)[0]}") from None
+        if config["format"] == 1:
+            for cell in cells:
+                migrate.upgrade_stored_cell(cell)
         return {cell.cell: cell for cell in cells}
 
     def is_complete(self) -> bool:
@@ -131,7 +138,9 @@ class RunFolder:
                         if raw.endswith(b"\n"):
                             raise
                         return  # the run was killed while it wrote this line
-                    yield offset, line, _validated(Episode, record, f"{self._episodes}, line {number}")
+                    place = f"{self._episodes}, line {number}"
+                    check_format(record, place, EPISODE_FORMAT)
+                    yield offset, line, validated(Episode, record, place)
                 offset += len(raw)
 
     def _claim(self) -> None:
@@ -156,7 +165,13 @@ class RunFolder:
 
 
 def read_summary(path: Path) -> Summary:
-    """From a run folder, or from a copy of its `summary.json`."""
+    """Read a run's summary from its folder, or from a copy of its `summary.json`."""
+    file = summary_file(path)
+    return parse_summary(_read_record(file), file)
+
+
+def summary_file(path: Path) -> Path:
+    """The file to read for a path that may be a run's folder."""
     file = path / "summary.json" if path.is_dir() else path
     if not file.exists() and (path / "episodes.jsonl").exists():
         raise DataError(
@@ -164,14 +179,24 @@ def read_summary(path: Path) -> Summary:
         )
     if file.name in ("episodes.jsonl", "config.json"):
         raise DataError(f"{file} is not a summary. Name its folder, or the summary.json beside it.")
-    return _validated(Summary, _read_record(file), str(file))
+    return file
+
+
+def parse_summary(record: Json, path: Path) -> Summary:
+    if "complete" not in record:
+        raise DataError(f"{path} is not a run's summary. Name a run's folder, or its summary.json.")
+    summary = validated(Summary, record, str(path))
+    if summary.format == 1:
+        migrate.upgrade_summary(summary)
+    return summary
 
 
 def summary_text(summary: Summary) -> str:
-    record = summary.model_dump(exclude={"cells": {"__all__": {"scores", "confirming"}}})
+    record = summary.model_dump(exclude={"cells": {"__all__": set(_BY_TASK)}})
     for cell, written in zip(summary.cells, record["cells"], strict=True):
-        for field, tasks in (("confirming", cell.confirming), ("scores", cell.scores)):
-            written[field] = {task: one.model_dump(exclude_defaults=True) for task, one in tasks.items()}
+        for field in _BY_TASK:
+            tasks = getattr(cell, field).items()
+            written[field] = {task: _OneLine(one.model_dump(exclude_defaults=True)) for task, one in tasks}
     return _line_per_task(record)
 
 
@@ -180,27 +205,27 @@ def refuse_if_used(path: Path) -> None:
         raise ConfigError(f"{path} is not empty. Give --vf-out a new folder.")
 
 
-def check_format(record: Any, place: str) -> None:
+def check_format(record: Any, place: str, newest: int) -> None:
+    """Refuse a record that is not ours, or that a later version wrote."""
     found = record.get("format") if isinstance(record, dict) else None
     if not isinstance(found, int):
         raise DataError(f"{place}: not a pytest-vf record")
-    if found != FORMAT:
-        raise DataError(f"{place}: format {found!r}, but this pytest-vf reads format {FORMAT}. Upgrade it.")
+    if not 1 <= found <= newest:
+        raise DataError(f"{place}: format {found!r}, but this pytest-vf reads format {newest}. Upgrade it.")
+
+
+def validated(model: type[M], record: Any, place: str) -> M:
+    try:
+        return model.model_validate(record)
+    except ValidationError as error:
+        raise DataError(f"{place}: {explain(error, model)[0]}") from None
 
 
 def _read_record(path: Path) -> Json:
     with open_text(path) as file:
         record: Json = parse_json(file.read(), path)
-    check_format(record, str(path))
+    check_format(record, str(path), FORMAT)
     return record
-
-
-def _validated(model: type[M], record: Any, place: str) -> M:
-    check_format(record, place)
-    try:
-        return model.model_validate(record)
-    except ValidationError as error:
-        raise DataError(f"{place}: {explain(error, model)[0]}") from None
 
 
 def _strict_json(value: Any) -> str:
@@ -210,10 +235,14 @@ def _strict_json(value: Any) -> str:
         return _strict_json(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 
+class _OneLine(dict[str, Any]):
+    """A table that is written on one line."""
+
+
 def _line_per_task(value: Any, indent: str = "") -> str:
     """JSON whose diff in git shows the tasks that changed."""
     inner = indent + "  "
-    if isinstance(value, dict) and value and "hash" not in value:
+    if isinstance(value, dict) and value and not isinstance(value, _OneLine):
         rows = [f"{inner}{json.dumps(key)}: {_line_per_task(item, inner)}" for key, item in value.items()]
         return "{\n" + ",\n".join(rows) + f"\n{indent}}}"
     if isinstance(value, list) and value and isinstance(value[0], dict):

@@ -2,29 +2,19 @@
 
 from collections.abc import Collection
 
-from pydantic import BaseModel
-
 from pytest_vf.config.rules import Rules
 from pytest_vf.records.episode import CellRecord
+from pytest_vf.records.ledger import CellLedger, Floor
 from pytest_vf.records.messages import Json
 from pytest_vf.records.scope import Omitted
-from pytest_vf.records.summary import OTHER_TASKS, CellSummary, Range, RewardInputs
-
-
-class Floor(BaseModel):
-    """The `min_reward` of one `vf_eval` marker."""
-
-    owner: str
-    limit: float
-    tasks: list[str]
-    episodes: int = 0
-    """How many of theirs are selected."""
+from pytest_vf.records.summary import FORMAT, OTHER_TASKS, Range, RewardInputs, ScoredCell
 
 
 class StoredCell(CellRecord):
     settings: Json
     selection: str
     content: str
+    hash_format: int = FORMAT
     reward_code: dict[str, str]
     roles: dict[str, str]
     """A fingerprint of each role that is not under test."""
@@ -46,9 +36,13 @@ class StoredCell(CellRecord):
     strict_episodes: int = 0
     """The tasks that a mark or a tag makes strict, and how many of their episodes are selected."""
 
+    def ledger(self) -> CellLedger:
+        """Start its entry in the run's ledger."""
+        return CellLedger(**{name: value for name, value in self if name in CellLedger.model_fields})
+
 
 def scoring_change(
-    old: StoredCell | CellSummary, new: StoredCell | CellSummary, tasks: Collection[str]
+    old: StoredCell | ScoredCell, new: StoredCell | ScoredCell, tasks: Collection[str]
 ) -> str | None:
     """Why two cells' scores of these tasks are not of one kind. An input counts only if both record it."""
     if old.scorer != new.scorer:

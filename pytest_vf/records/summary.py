@@ -1,33 +1,56 @@
 """What `summary.json` holds."""
 
-from typing import Literal
+import math
+from collections.abc import Mapping, Sequence
+from typing import Literal, Self
 
-from pydantic import BaseModel, FiniteFloat
+from pydantic import BaseModel, FiniteFloat, model_validator
 
-from pytest_vf.records.episode import FORMAT, CellRecord
+from pytest_vf.records.episode import CellRecord
+from pytest_vf.records.ledger import Ledger
 from pytest_vf.records.scope import Omitted, Scope
 from pytest_vf.records.trace import Usage
 
+FORMAT = 2
+"""Of a summary, a run's `config.json` and a baseline."""
 Range = tuple[float, float]
 Verdict = Literal["pass", "regressed", "inconclusive", "incomplete", "failed"]
 RewardInputs = dict[str, dict[str, dict[str, str]]]
 """By reward, by a name that it reads and by task id: a digest, or "" if that task has no such input."""
 OTHER_TASKS = ""
 """Stands there for every task that is not listed."""
+BASELINE_KINDS = ("baseline", "cases", "suite", "by_reward", "by_tag")
+"""The kinds of gate that compare with a baseline."""
 
 
 class TaskScores(BaseModel):
     hash: str
+    hash_format: int = FORMAT
+    """An eval test's hash covered more in format 1, so hashes of two formats say nothing about each other."""
     rewards: list[FiniteFloat | None]
     solved: int | None = None
     """How many rollouts. An older summary has neither this nor the fields below."""
     named_rewards: dict[str, FiniteFloat] = {}
     """Each one's mean over the scored rollouts, before its weight."""
+    named_rollouts: dict[str, list[FiniteFloat | None]] | None = None
+    """Each one's score in every rollout, or None where a rollout lacks it. Format 1 holds only the means."""
     tags: list[str] = []
     cluster: str | None = None
     xfail: bool = False
+    file: str | None = None
+    marks: list[str] = []
+    """With these two, a later run can tell whether it would have selected an eval test that is gone."""
     output: str | None = None
-    """Only `vf accept` stores one."""
+    """Only a baseline's file has one."""
+
+    @model_validator(mode="after")
+    def _with_means(self) -> Self:
+        for name, values in (self.named_rollouts or {}).items():
+            if len(values) != len(self.rewards):
+                raise ValueError(f"the reward {name!r} must have as many scores as there are rollouts")
+        if self.named_rollouts and not self.named_rewards:
+            self.named_rewards = named_means(self.named_rollouts, len(self.scored))
+        return self
 
     @property
     def scored(self) -> list[float]:
@@ -36,6 +59,26 @@ class TaskScores(BaseModel):
     @property
     def has_unsolved(self) -> bool:
         return self.solved is not None and self.solved < len(self.scored)
+
+
+def named_means(named: Mapping[str, Sequence[float | None]], scored: int) -> dict[str, float]:
+    """Each reward's mean over this many scored rollouts, where one that lacks it counts as 0."""
+    return {name: math.fsum(filter(None, values)) / max(1, scored) for name, values in named.items()}
+
+
+class TaskUsage(BaseModel):
+    """What the scored episodes of one task used, including its confirming ones."""
+
+    tokens: float | None = None
+    cost: float | None = None
+    """These two are means, for the model under test."""
+    seconds: list[float] = []
+    models: dict[str, int] = {}
+    """By each model under test, the number of episodes in which it answered."""
+    judges: list[str] = []
+    """The models that answered for other roles."""
+    cached: bool = False
+    """Whether each episode made a call, and got every reply from the cache."""
 
 
 class Example(BaseModel):
@@ -58,11 +101,46 @@ class CacheUse(BaseModel):
     """Those that made a call, and got every reply from the cache."""
 
 
-class CellSummary(CellRecord):
+class ScoredCell(CellRecord):
+    """A cell's scores for each task, and how they were graded. It is all that a baseline holds of a cell."""
+
+    defined_in: str | None = None
+    marks: list[str] = []
+    """With these two, a later run can tell whether it would have selected this cell."""
+    reward_range: Range
+    reward_ranges: dict[str, Range] = {}
+    penalties: list[str] = []
+    """The rewards with a negative weight, for which lower is better."""
+    solved_at: float | None = None
+    grading_rules: int | None = None
+    stale: int = 0
+    scorer: str
+    reward_inputs: RewardInputs = {}
+    task_usage: dict[str, TaskUsage] = {}
+    scores: dict[str, TaskScores]
+
+    @property
+    def unfinished(self) -> int:
+        """How many selected episodes were neither played nor skipped."""
+        return 0
+
+    def inputs_of(self, task: str) -> dict[str, dict[str, str]]:
+        """By reward and by name, the digests of what this task's rewards read."""
+        found: dict[str, dict[str, str]] = {}
+        for reward, names in sorted(self.reward_inputs.items()):
+            for name, digests in sorted(names.items()):
+                if digest := digests.get(task, digests.get(OTHER_TASKS)):
+                    found.setdefault(reward, {})[name] = digest
+        return found
+
+
+class CellSummary(ScoredCell):
     tasks: int
     episodes: int
     solved: int
     errors: int
+    error_causes: dict[str, int] = {}
+    """How many episodes ended with each error, by its kind and its first line. The commonest come first."""
     missing: int
     """Episodes that were selected, but skipped or never finished."""
     truncated: int
@@ -71,18 +149,12 @@ class CellSummary(CellRecord):
     chosen: bool = False
     """Whether the user left all of those out on purpose."""
     omitted: Omitted = {}
-    defined_in: str | None = None
-    marks: list[str] = []
-    """With these two, a later run can tell whether it would have selected this cell."""
     mean: float | None
     ci: Range | None
     mean_range: Range | None
-    reward_range: Range
-    solved_at: float | None = None
     rewards: dict[str, float] = {}
-    reward_ranges: dict[str, Range] = {}
     tags: dict[str, float] = {}
-    """By each reward's name its mean and its range, and by each tag the mean of its tasks."""
+    """By each reward's name its mean, and by each tag the mean of its tasks."""
     pass_at: dict[str, float]
     pass_all: dict[str, float]
     metrics: dict[str, float]
@@ -94,7 +166,6 @@ class CellSummary(CellRecord):
     aggregate_intervals: dict[str, Range] = {}
     confusion: dict[str, dict[str, dict[str, int]]] = {}
     """By reward, by expected label and by predicted label: a count."""
-    grading_rules: int | None = None
     usage: Usage | None
     """Of the model under test."""
     role_usage: dict[str, Usage | None] = {}
@@ -110,16 +181,13 @@ class CellSummary(CellRecord):
     skipped: dict[str, int] = {}
     """For eval tests: by task, its episodes that were skipped. They are among the `missing`."""
     cache: CacheUse | None = None
-    stale: int = 0
     latency: float | None
     """The median length of a scored episode's run, in seconds."""
     p95_latency: float | None = None
-    scorer: str
-    reward_inputs: RewardInputs = {}
-    scores: dict[str, TaskScores]
     confirming: dict[str, TaskScores] = {}
+    fresh: dict[str, TaskScores] = {}
     confirming_usage: Usage | None = None
-    """These two hold all that is kept of the confirming episodes."""
+    """These three hold what is kept of the confirming episodes."""
     failed_tests: list[str] = []
     """The eval tests that failed with no gate to answer for them."""
     task_tokens: dict[str, float] = {}
@@ -138,10 +206,15 @@ class Gate(CellRecord):
     value: float | None = None
     limit: float | None = None
     """A floor or a ceiling on `value`. The fields below are those of a baseline."""
+    means: Range | None = None
+    """The old mean and the new one, over the tasks that pair."""
     delta: float | None = None
     ci: Range | None = None
     alpha: float | None = None
     """The level of each one-sided bound, after alpha is shared out."""
+    p_value: float | None = None
+    rollouts: int | None = None
+    """Of a `suite` gate: the lowest p-value of its tests, and how many rollouts of each case they took."""
     paired: int | None = None
     stopped_early: bool = False
     detectable: float | None = None
@@ -151,10 +224,17 @@ class Gate(CellRecord):
     gained_tasks: list[str] | None = None
     changed_tasks: list[str] | None = None
     removed_tasks: list[str] | None = None
+    skipped_tasks: list[str] | None = None
+    xfail_tasks: list[str] | None = None
+    """The baseline's eval tests that are now skipped, and those that are newly expected to fail."""
     new_tasks: list[str] | None = None
     new_results: dict[str, float | None] = {}
     reward_changes: dict[str, Range] = {}
     """Each reward's old and new mean, over the tasks that pair."""
+    models: tuple[list[str], list[str]] | None = None
+    """The baseline's models and the run's, if they differ."""
+    by_total_only: bool = False
+    """Whether the baseline is too old for its named rewards to be compared one by one."""
     other_rules: bool = False
     """Whether our scorers or judges have changed since the baseline was graded."""
     name: str | None = None
@@ -162,7 +242,7 @@ class Gate(CellRecord):
     broken_tasks: list[str] | None = None
     flaky_tasks: list[str] | None = None
     failed_tasks: list[str] | None = None
-    """Strict tasks that are unsolved, or suspects that never passed and could not be confirmed."""
+    """Unsolved strict tasks, new eval tests that fail, or suspects that could not be confirmed."""
     examples: list[Example] = []
     marker: str | None = None
     """For the floor of a `vf_eval` marker: the node id of what it marks."""
@@ -179,6 +259,8 @@ class Summary(BaseModel):
     problems: list[str] = []
     """Why the run fails whatever its gates say, such as errors or a spent budget."""
     scope: Scope | None = None
+    ledger: Ledger | None = None
+    """Format 1 has only the scope."""
 
     @property
     def fails(self) -> bool:

@@ -6,48 +6,57 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_vf.errors import ConfigError, DataError
-from pytest_vf.gates.pairing import Pairing, baseline_for, digest_of
+from pytest_vf.records.baseline import Baseline, read_baseline
 from pytest_vf.records.episode import Cell
-from pytest_vf.records.folder import GATED_AGAINST, RunFolder, read_summary
+from pytest_vf.records.folder import GATED_AGAINST, RunFolder
+from pytest_vf.records.ledger import Ledger
+from pytest_vf.records.migrate import with_todays_ids
 from pytest_vf.records.runs import find_run
-from pytest_vf.records.summary import CellSummary, Gate, Summary
+from pytest_vf.records.summary import CellSummary, Gate, ScoredCell, Summary
+from pytest_vf.verdict.pairing import Pairing, baseline_for, digest_of
 
 
-class Baseline(NamedTuple):
+class OldCell(NamedTuple):
     name: str
-    cell: CellSummary
+    """Of its baseline."""
+    cell: ScoredCell
     folder: RunFolder | None
-    """None if only its summary is at hand."""
+    """None if only its scores are at hand."""
 
 
-def gated_against(folder: RunFolder, summary: Summary) -> dict[Cell, Baseline]:
-    """Those that gave the run its verdicts. The file of that name may since hold other scores."""
-    stored, found = folder.cells(), dict[Cell, Baseline]()
-    names = {cell: one.rules.baseline for cell, one in stored.items() if one.rules.baseline}
+def gated_against(folder: RunFolder, summary: Summary, ledger: Ledger) -> dict[Cell, OldCell]:
+    """Find the cells that gave the run its verdicts. The file of that name may since hold other scores."""
+    entries = {entry.cell: entry for entry in ledger.cells if entry.rules.baseline}
+    names = {cell: entry.rules.baseline or "" for cell, entry in entries.items()}
     sources = {name: list(_sources(name, folder.path)) for name in set(names.values())}
     cells = {cell.cell: cell for cell in summary.cells}
-    for gate in (gate for gate in summary.gates if gate.kind == "baseline" and gate.cell in names):
-        for theirs, run in sources[names[gate.cell]]:
-            olds = theirs.cells if gate.baseline_digest else [baseline_for(gate.cell, list(cells), theirs)]
-            if old := next((one for one in olds if one and _fits(gate, one, cells[gate.cell])), None):
-                found.setdefault(gate.cell, Baseline(names[gate.cell], old, run))
+    gates = {gate.cell: gate for gate in reversed(summary.gates) if gate.kind in ("baseline", "cases")}
+    found: dict[Cell, OldCell] = {}
+    for place in gates.keys() & names.keys():
+        gate = gates[place]
+        for theirs, run in sources[names[place]]:
+            olds = theirs.cells if gate.baseline_digest else [baseline_for(place, list(cells), theirs)]
+            for old in (with_todays_ids(one, entries[place].renamed) for one in olds if one):
+                if _fits(gate, old, cells[place]):
+                    found.setdefault(place, OldCell(names[place], old, run))
     return found
 
 
-def _sources(name: str, run: Path) -> Iterator[tuple[Summary, RunFolder | None]]:
+def _sources(name: str, run: Path) -> Iterator[tuple[Baseline, RunFolder | None]]:
     """The name starts at the folder in which pytest ran: most likely this one, or one above the run."""
     starts = (Path(), *run.resolve().parents[:2])
     for path in dict.fromkeys((start / Path(name).expanduser()).resolve() for start in starts):
         with suppress(ConfigError, DataError):
-            theirs, own = read_summary(path), None
+            theirs = read_baseline(path)
+            own = None
             with suppress(DataError):
                 own = find_run(path)
             yield theirs, own
     with suppress(ConfigError, DataError):
-        yield read_summary(run / GATED_AGAINST), None
+        yield read_baseline(run / GATED_AGAINST), None
 
 
-def _fits(gate: Gate, old: CellSummary, new: CellSummary) -> bool:
+def _fits(gate: Gate, old: ScoredCell, new: CellSummary) -> bool:
     """An older run has no digest, so its baseline must at least give the changes that it reported."""
     if gate.baseline_digest:
         return gate.baseline_digest == digest_of(old)

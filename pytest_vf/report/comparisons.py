@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from pytest_vf.gates.pairing import Pairing
 from pytest_vf.records.summary import CellSummary
 from pytest_vf.report.table import short_label
 from pytest_vf.stats.paired import paired_bounds, t_interval
+from pytest_vf.verdict.pairing import Pairing
 
 _MOST_CELLS_FOR_ALL_PAIRS = 6
 

@@ -11,13 +11,15 @@ from statistics import fmean
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.messages import Json
-from pytest_vf.records.summary import CellSummary, Gate, Summary
+from pytest_vf.records.summary import CellSummary, Gate, ScoredCell, Summary
 from pytest_vf.report import table, verdicts
-from pytest_vf.report.baselines import Baseline
+from pytest_vf.report.baselines import OldCell
 from pytest_vf.report.comparisons import comparisons
 from pytest_vf.report.page_tasks import Chunks, Index, indexed, tasks_of
 from pytest_vf.stats.classification import MEASURES
+from pytest_vf.stats.figures import figures_of
 from pytest_vf.stats.intervals import mean_interval
+from pytest_vf.verdict.differences import reward_changes
 
 _SCRIPTS = (
     *("dom", "text", "store", "address", "search", "selection", "charts", "verdicts", "cells", "figures"),
@@ -26,7 +28,7 @@ _SCRIPTS = (
 _MOST_LABELS = 100
 
 
-def render(folder: RunFolder, summary: Summary, baselines: Mapping[Cell, Baseline]) -> Iterator[str]:
+def render(folder: RunFolder, summary: Summary, baselines: Mapping[Cell, OldCell]) -> Iterator[str]:
     chunks, config = Chunks(), folder.config()
     index = indexed(folder.episodes(with_confirming=True), chunks)
     before = _of_the_baselines(baselines, index, chunks)
@@ -44,7 +46,7 @@ def render(folder: RunFolder, summary: Summary, baselines: Mapping[Cell, Baselin
         "commit": config["git"] and config["git"]["commit"][:10],
         "baseline": ", ".join(dict.fromkeys(one.name for one in baselines.values())),
         "verdict": _verdict(summary),
-        "gates": [_gate(gate, summary) for gate in verdicts.worth_showing(summary)],
+        "gates": [_gate(gate, summary) for gate in verdicts.worst_first(summary)],
         "notes": [*verdicts.not_judged(summary), *table.notes(summary.cells)],
         "comparisons": comparisons(summary.cells),
         "cells": cells,
@@ -62,7 +64,7 @@ def render(folder: RunFolder, summary: Summary, baselines: Mapping[Cell, Baselin
     yield f'<script type="module">{script}</script>{tail}'
 
 
-def _of_the_baselines(baselines: Mapping[Cell, Baseline], index: Index, chunks: Chunks) -> Index:
+def _of_the_baselines(baselines: Mapping[Cell, OldCell], index: Index, chunks: Chunks) -> Index:
     """By the run's own cells, and only of the tasks that the run has."""
     found: Index = {}
     for path in dict.fromkeys(one.folder.path for one in baselines.values() if one.folder):
@@ -84,26 +86,45 @@ def _verdict(summary: Summary) -> tuple[str, str]:
 
 
 def _gate(gate: Gate, summary: Summary) -> Json:
-    verdict, reason = verdicts.wording(gate, summary)
+    verdict, reason = verdicts.wording(gate)
     lists = {word: getattr(gate, f"{word}_tasks") for word in ("broken", "failed", "flaky", "new", "changed")}
     counts = {word: len(tasks) for word, tasks in lists.items() if tasks}
     return gate.model_dump(include={"fails", "delta", "ci"}) | {
         "kind": " ".join(filter(None, (gate.kind, gate.name))),
         "verdict": verdict,
         "reason": reason,
-        "label": table.short_label(gate.cell, summary.cells),
+        "label": verdicts.label_of(gate, summary),
         "counts": ({} if gate.lost is None else {"lost": gate.lost, "gained": gate.gained}) | counts,
         "named": gate.name and {"lost": gate.lost_tasks, "gained": gate.gained_tasks},
         "details": list(verdicts.details(gate, summary, listing=False)),
     }
 
 
-def _cell(cell: CellSummary, old: CellSummary | None, tasks: list[Json]) -> Json:
+def _beside_the_baseline(cell: CellSummary, old: ScoredCell) -> Json:
+    """The baseline's figures, each with the run's, over the tasks that both have scores of."""
+    shared = [task for task, scores in cell.scores.items() if scores.scored and task in old.scores]
+    shared = [task for task in shared if old.scores[task].scored]
+    before = figures_of({task: old.scores[task] for task in shared}, old.reward_range)
+    after = figures_of({task: cell.scores[task] for task in shared}, cell.reward_range)
+    # Both sides of a tag are over the tasks that have it now.
+    retagged = {task: old.scores[task].model_copy(update={"tags": cell.scores[task].tags}) for task in shared}
+    old_tags = figures_of(retagged, old.reward_range)["tags"]
+    return {
+        "label": table.label(old.cell),
+        "model": old.model,
+        "mean": before["mean"],
+        "ci": before["ci"],
+        "part": len(shared) < len(cell.scores) and {"tasks": len(shared), "mean": after["mean"]},
+        "rewards": reward_changes(old, cell, shared),
+        "tags": {tag: (old_tags[tag], mean) for tag, mean in after["tags"].items()},
+    }
+
+
+def _cell(cell: CellSummary, old: ScoredCell | None, tasks: list[Json]) -> Json:
     figures = {"mean", "ci", "rewards"}
     return {
         **cell.model_dump(include={*figures, "taskset", "reward_range", "reward_ranges", "labels"}),
-        "old": old
-        and {"label": table.label(old.cell), **old.model_dump(include={*figures, "model", "tags"})},
+        "old": old and _beside_the_baseline(cell, old),
         "tags": _by_tag(tasks, cell),
         "confusion": [_matrix(name, cell) for name in cell.confusion],
         "tasks": tasks,

@@ -1,127 +1,248 @@
 """The summary as GitHub-flavoured Markdown."""
 
+import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from statistics import fmean, median
 
-from pytest_vf.gates.cell import GatedCell
-from pytest_vf.records.summary import CellSummary, Gate, Summary
-from pytest_vf.report import table, verdicts
+from pytest_vf.records.summary import CellSummary, ScoredCell, Summary, TaskUsage
+from pytest_vf.report import changes, table, verdicts
 from pytest_vf.report.comparisons import comparisons
+from pytest_vf.report.examples import worse_tasks
+from pytest_vf.stats.figures import reward_means
 from pytest_vf.text import clip, count, duration, one_line
+from pytest_vf.verdict.cell import GatedCell
+from pytest_vf.verdict.differences import reward_changes
+from pytest_vf.verdict.pairing import task_score
 
 COMMENT_MARK = "<!-- pytest-vf -->"
 """By this first line a workflow finds its earlier comment."""
 _MOST_BYTES = 60_000
 """GitHub refuses a comment of over 65,536 characters."""
-_LONGEST_TEXT, _KEPT_FOR_THE_REST = 2000, 0.5
+_KEPT_FOR_THE_REST = 0.5
+_LONGEST_TEXT = 2000
+_MOST_ROWS = 50
 _BEFORE_A_JOINER = re.compile(r"(?<=www)(?=\.)|(?<=:)(?=//)|(?<=@)|(?:(?<=#)|(?<=GH-))(?=\d)", re.IGNORECASE)
+# An underscore inside a word is no emphasis.
+_MARKUP = re.compile(r"[\\`*\[\]<&|~#$!]|(?<!-)>|(?<![^\W_])_|_(?![^\W_])|^[-+=](?= )")
+_NEEDS_A_SPAN = re.compile(r"[_*\[\]<>&~#$!@]")
 _CUT = "_There is more than fits here. `vf view` shows all of it._"
 
 
 def render(summary: Summary) -> str:
-    """For a job's summary."""
-    cells = summary.cells
-    blocks = ["## Evals", *_verdict(summary), *_gates(summary), *_examples(summary)]
-    blocks += ["\n".join(_table(table.rows(cells)))] if cells else []
-    blocks += map(_text, table.notes(cells))
-    if compared := comparisons(cells):
-        blocks.append("\n".join(_table(compared)))
+    """Make the text of a job's summary."""
+    page = _Page(summary)
+    blocks = ["## Evals", *page.verdict(), *page.errors(), *page.gates(), *page.examples()]
+    if summary.cells:
+        blocks.append(page.table(table.rows(summary.cells)))
+    blocks += map(page.text, table.notes(summary.cells))
+    if compared := comparisons(summary.cells):
+        blocks.append(page.table(compared))
     return "\n\n".join(blocks) + "\n"
 
 
-def comment(summary: Summary, cells: Sequence[GatedCell]) -> str:
-    """For a pull request. Each part is cut between two of its lines, and leaves room for those after it."""
+def comment(
+    summary: Summary, cells: Sequence[GatedCell], accepted: list[changes.CellChange] | None = None
+) -> str:
+    """Make a pull request's comment. A part that is too long is cut, and leaves room for the rest."""
+    olds = [gated.old for gated in cells] + [side for one in accepted or () for side in (one.old, one.new)]
+    page = _Page(summary, [cell for cell in olds if cell])
     parts = [
-        [COMMENT_MARK, "## Evals", *_verdict(summary)],
-        list(_examples(summary)),
-        [block for gated in cells for block in _before_and_after(gated, summary)],
-        list(_gates(summary)),
+        [COMMENT_MARK, "## Evals", *page.verdict(accepted or []), *page.errors()],
+        list(page.examples()),
+        list(page.accepted(accepted or [])),
+        list(page.gates()),
+        [page.before_and_after(gated) for gated in cells],
     ]
-    texts, room = [], _MOST_BYTES
+    texts = []
+    room = _MOST_BYTES
     for part in filter(None, parts):
         text = "\n\n".join(part).encode()
-        if len(text) > (own := room if part is parts[-1] else int(room * (1 - _KEPT_FOR_THE_REST))):
-            text = text[:own].rpartition(b"\n")[0] + f"\n\n{_CUT}".encode()
+        own_room = room if part is parts[-1] else int(room * (1 - _KEPT_FOR_THE_REST))
+        if len(text) > own_room:
+            text = text[:own_room].rpartition(b"\n")[0] + f"\n\n{_CUT}".encode()
         texts.append(text.decode())
         room -= len(text)
     return "\n\n".join(texts) + "\n"
 
 
-def _verdict(summary: Summary) -> list[str]:
-    word, why = verdicts.verdict_line(summary)
-    return [f"**{word}** {_text(why)}"] if summary.gates or summary.problems else []
+class _Page:
+    """The blocks of one run's Markdown, in which no text from a task or a model can become markup."""
+
+    def __init__(self, summary: Summary, others: Sequence[ScoredCell] = ()) -> None:
+        self._summary = summary
+        self._names = _pattern_of_names(summary, others)
+
+    def verdict(self, accepted: Sequence[changes.CellChange] = ()) -> Iterator[str]:
+        if not (self._summary.gates or self._summary.problems):
+            return
+        word, why = verdicts.verdict_line(self._summary)
+        totals = Counter[str]()
+        for change in accepted:
+            totals.update({what: len(tasks) for what, tasks in change.tasks.items()})
+        if totals:
+            shown = [f"{totals[what]:,} {what}" for what in changes.KINDS if totals[what]]
+            why = f"This change edits the baseline: {'; '.join(shown)}. Against that new baseline: {why}"
+        yield f"**{word}** {self.text(why)}"
+
+    def errors(self) -> Iterator[str]:
+        causes = Counter[str]()
+        for cell in self._summary.cells:
+            causes.update(cell.error_causes)
+        if causes:
+            yield "\n".join(
+                f"- {count(n, 'episode')}: {self.text(cause)}" for cause, n in causes.most_common(10)
+            )
+
+    def gates(self) -> Iterator[str]:
+        lines = []
+        for gate in verdicts.worth_showing(self._summary):
+            verdict, _, rest = verdicts.headline(gate, self._summary).partition("  ")
+            lines.append(f"- **{verdict}** {self.text(rest)}")
+            lines += [f"  - {self.text(line)}" for line in verdicts.details(gate, self._summary)]
+        if lines:
+            yield "\n".join(lines)
+        yield from map(self.text, verdicts.not_judged(self._summary))
+
+    def examples(self) -> Iterator[str]:
+        summary = self._summary
+        rows = {}
+        for gate in sorted(summary.gates, key=lambda gate: gate.kind not in ("cases", "strict")):
+            where = f"{table.short_label(gate.cell, summary.cells)}: " if len(summary.cells) > 1 else ""
+            for one in (one for one in gate.examples if (gate.cell, one.task) not in rows):
+                rows[gate.cell, one.task] = {
+                    "case": where + clip(one.task, 200),
+                    "reward": verdicts.change_of(one),
+                    "old output": _output(one.old_output),
+                    "new output": _output(one.new_output),
+                    "reason": one.reason or "-",
+                }
+        if not rows:
+            return
+        yield self.table(list(rows.values()))
+        with_examples = (gate for gate in summary.gates if gate.examples)
+        worse = {
+            (gate.cell, task) for gate in with_examples for task in worse_tasks(gate, summary, with_lost=True)
+        }
+        if left_out := len(worse - rows.keys()):
+            yield f"And {count(left_out, 'more case')}."
+
+    def accepted(self, accepted: Sequence[changes.CellChange]) -> Iterator[str]:
+        if not accepted:
+            return
+        yield "### Accepted into the baseline"
+        lines = []
+        rows: list[dict[str, str]] = []
+        for change in accepted:
+            lines.append(f"- {self.text(changes.headline(change))}")
+            lines += [f"  - {self.text(line)}" for line in changes.details(change)]
+            rows += _accepted_as_worse(change)
+        yield "\n".join(lines)
+        if rows:
+            yield self.table(rows[:_MOST_ROWS])
+
+    def before_and_after(self, gated: GatedCell) -> str:
+        """A cell's figures beside its baseline's, over the tasks that both have."""
+        tasks = list(gated.paired) or list(gated.cell.scores)
+        before = _figures(gated.old, tasks) if gated.old and gated.paired else {}
+        after = _figures(gated.cell, tasks)
+        if gated.old and before:
+            for name, (old, new) in reward_changes(gated.old, gated.cell, tasks).items():
+                before[f"reward {name}"] = table.number(old)
+                after[f"reward {name}"] = table.number(new)
+        rows = [(name, before.get(name, "-"), after.get(name, "-")) for name in after | before]
+        known = [row for row in rows if row[1:] != ("-", "-")]
+        label = table.short_label(gated.cell.cell, self._summary.cells)
+        return "\n".join([self._row([label, "before", "after"]), "|---|--:|--:|", *map(self._row, known)])
+
+    def table(self, rows: list[dict[str, str]]) -> str:
+        rule = "|---" * len(rows[0]) + "|"
+        return "\n".join([self._row(rows[0]), rule, *(self._row(row.values()) for row in rows)])
+
+    def text(self, text: str) -> str:
+        """Put the names of cases, rewards and models into code spans, and escape the rest."""
+        pieces = self._names.split(one_line(clip(text, _LONGEST_TEXT)))
+        return "".join(f"`{piece}`" if at % 2 else _escaped(piece) for at, piece in enumerate(pieces))
+
+    def _row(self, texts: Iterable[str]) -> str:
+        return f"| {' | '.join(map(self.text, texts))} |"
 
 
-def _gates(summary: Summary) -> Iterator[str]:
-    lines = []
-    for gate in verdicts.worth_showing(summary):
-        verdict, _, rest = verdicts.headline(gate, summary).partition("  ")
-        lines += [
-            f"- **{verdict}** {_text(rest)}",
-            *(f"  - {_text(d)}" for d in verdicts.details(gate, summary)),
-        ]
-    yield from ["\n".join(lines)] if lines else []
-    yield from map(_text, verdicts.not_judged(summary))
+def _pattern_of_names(summary: Summary, others: Sequence[ScoredCell]) -> re.Pattern[str]:
+    """A pattern for the names that would need escapes, where one stands as a word."""
+    names = {gate.taskset for gate in summary.gates}
+    for gate in summary.gates:
+        names.update(gate.removed_tasks or (), gate.skipped_tasks or ())
+    for cell in (*summary.cells, *others):
+        names.update(filter(None, cell.cell), cell.scores)
+        for scores in cell.scores.values():
+            names.update(scores.named_rewards, scores.tags)
+    # A backtick would end the span, and a bar the table's cell.
+    fit = (name for name in names if name == name.strip() and not set(name) & set("`|"))
+    either = "|".join(map(re.escape, sorted(filter(_NEEDS_A_SPAN.search, fit), key=len, reverse=True)))
+    return re.compile(rf"(?<![^\s(])({either or '(?!)'})(?=[,.:;)]?(?:[\s,.]|$))")
 
 
-def _examples(summary: Summary) -> Iterator[str]:
-    rows = {}
-    for gate in sorted(summary.gates, key=lambda gate: gate.kind not in ("cases", "strict")):
-        where = f"{table.short_label(gate.cell, summary.cells)}: " if len(summary.cells) > 1 else ""
-        for one in (one for one in gate.examples if (gate.cell, one.task) not in rows):
-            rows[gate.cell, one.task] = {
-                "case": where + clip(one.task, 200),
-                "reward": verdicts.change_of(one),
-                "old output": "-" if one.old_output is None else one.old_output,
-                "new output": "-" if one.new_output is None else one.new_output,
-                "reason": one.reason or "-",
+def _escaped(text: str) -> str:
+    """Entities keep it from becoming markup. A word joiner keeps it from becoming a link or a mention."""
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", _BEFORE_A_JOINER.sub("\u2060", text))
+
+
+def _output(text: str | None) -> str:
+    if text is None:
+        return "-"
+    return text if text.strip() else "(empty)"
+
+
+def _accepted_as_worse(change: changes.CellChange) -> Iterator[dict[str, str]]:
+    if change.old and change.new:
+        for task in change.tasks.get("worse", ()):
+            old = change.old.scores[task]
+            new = change.new.scores[task]
+            means = [table.number(task_score(side.rewards, None)) for side in (old, new)]
+            yield {
+                "accepted as worse": clip(task, 200),
+                "reward": " -> ".join(means),
+                "old output": _output(old.output),
+                "new output": _output(new.output),
             }
-    if rows:
-        yield "\n".join(_table(list(rows.values())))
-    worse = {(gate.cell, task) for gate in summary.gates if gate.examples for task in _worse(gate)}
-    if rows and (left_out := len(worse - rows.keys())):
-        yield f"And {count(left_out, 'more case')}."
 
 
-def _worse(gate: Gate) -> list[str]:
-    lost = gate.lost_tasks if gate.verdict == "regressed" else None
-    return [*(gate.broken_tasks or ()), *(gate.failed_tasks or ()), *(lost or ())]
-
-
-def _before_and_after(gated: GatedCell, summary: Summary) -> Iterator[str]:
-    old = _figures(gated.old) if gated.old else {}
-    new = _figures(gated.cell)
-    label = table.short_label(gated.cell.cell, summary.cells)
-    rows = [(name, old.get(name, "-"), new.get(name, "-")) for name in new | old]
-    known = [row for row in rows if row[1:] != ("-", "-")]
-    yield "\n".join([_row([label, "before", "after"]), "|---|--:|--:|", *map(_row, known)])
-
-
-def _figures(cell: CellSummary) -> dict[str, str]:
-    usage = cell.usage
-    scored = max(1, cell.episodes - cell.errors)
-    seconds = {"median latency": cell.latency, "p95 latency": cell.p95_latency}
+def _figures(cell: ScoredCell, tasks: Collection[str]) -> dict[str, str]:
+    scores = [cell.scores[task] for task in tasks]
+    means = [mean for one in scores if (mean := task_score(one.rewards, None)) is not None]
+    tokens, cost, latency, p95_latency = _usage(cell, tasks)
     return {
-        "tasks": f"{cell.tasks:,}",
-        "mean": table.number(cell.mean),
-        **{f"reward {name}": table.number(mean) for name, mean in cell.rewards.items()},
-        "tokens per episode": f"{(usage.input_tokens + usage.output_tokens) / scored:,.0f}" if usage else "-",
-        "cost per episode": table.dollars(usage.cost / scored if usage and usage.cost is not None else None),
-        **{name: "-" if value is None else duration(value) for name, value in seconds.items()},
+        "tasks": f"{len(tasks):,}",
+        "mean": table.number(fmean(means) if means else None),
+        **{f"reward {name}": table.number(mean) for name, mean in reward_means(scores).items()},
+        "tokens per episode": "-" if tokens is None else f"{tokens:,.0f}",
+        "cost per episode": table.dollars(cost),
+        "median latency": "-" if latency is None else duration(latency),
+        "p95 latency": "-" if p95_latency is None else duration(p95_latency),
     }
 
 
-def _table(rows: list[dict[str, str]]) -> Iterator[str]:
-    yield _row(rows[0])
-    yield "|---" * len(rows[0]) + "|"
-    yield from (_row(row.values()) for row in rows)
+def _usage(cell: ScoredCell, tasks: Collection[str]) -> tuple[float | None, ...]:
+    """The tokens and the cost of a scored episode of these tasks, and their median and p95 latency."""
+    if isinstance(cell, CellSummary) and len(tasks) == len(cell.scores) and cell.episodes and not cell.errors:
+        total = cell.usage
+        tokens = (total.input_tokens + total.output_tokens) / cell.episodes if total else None
+        cost = total.cost / cell.episodes if total and total.cost is not None else None
+        return tokens, cost, cell.latency, cell.p95_latency
+    usages = [cell.task_usage.get(task, TaskUsage()) for task in tasks if cell.scores[task].scored]
+    seconds = sorted(one for usage in usages for one in usage.seconds)
+    if not (usages and all(usage.seconds for usage in usages)):
+        return None, None, None, None
+    return (
+        _mean([usage.tokens for usage in usages]),
+        _mean([usage.cost for usage in usages]),
+        median(seconds),
+        seconds[math.ceil(len(seconds) * 0.95) - 1],
+    )
 
 
-def _row(texts: Iterable[str]) -> str:
-    return f"| {' | '.join(map(_text, texts))} |"
-
-
-def _text(text: str) -> str:
-    """Entities keep it from becoming markup. A word joiner keeps it from becoming a link or a mention."""
-    text = re.sub(_BEFORE_A_JOINER, "\u2060", one_line(clip(text, _LONGEST_TEXT)))
-    return re.sub(r"[\\`*_\[\]<>&|~#$!]|^[-+=](?= )", lambda found: f"&#{ord(found[0])};", text)
+def _mean(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if len(known) == len(values) else None

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from pytest_vf.agents.prompts import to_messages
-from pytest_vf.gates.pairing import task_score
 from pytest_vf.records.episode import Cell, Episode, tags_of, usage_under_test
 from pytest_vf.records.messages import Json
-from pytest_vf.records.summary import CellSummary, Gate
+from pytest_vf.records.summary import CellSummary, Gate, ScoredCell
 from pytest_vf.records.trace import PER_TOKEN
 from pytest_vf.report.exports import prompt_of, reply_of
+from pytest_vf.verdict.pairing import task_score
 
 _CHUNK_BYTES = 1 << 20
 _EXCERPT = 121
@@ -123,7 +123,7 @@ def tasks_of(
     cell: CellSummary,
     index: dict[str, list[Json]],
     gates: Sequence[Gate],
-    old: CellSummary | None,
+    old: ScoredCell | None,
     old_index: dict[str, list[Json]],
 ) -> list[Json]:
     """`gates` are the cell's own. A task's `changes` are the lists of theirs that name it."""

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from pytest_vf.gates.pairing import task_score
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.summary import CellSummary
 from pytest_vf.report.table import Row, number, short_label
+from pytest_vf.verdict.pairing import task_score
 
 
 class Rescored:

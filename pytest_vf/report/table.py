@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from pytest_vf.models.upstream import APP
-from pytest_vf.records.episode import Cell
-from pytest_vf.records.summary import CellSummary
+from pytest_vf.records.episode import TEST_HARNESS, Cell
+from pytest_vf.records.summary import CellSummary, ScoredCell
 from pytest_vf.text import clip, count, duration, one_line
 
 Row = dict[str, str]
@@ -28,9 +28,9 @@ def render(cells: Sequence[CellSummary], width: int | None = None) -> list[str]:
 
 def rows(cells: Sequence[CellSummary]) -> list[Row]:
     ks = sorted({max(map(int, cell.pass_at), default=1) for cell in cells} | {1})
-    with_variant = any(cell.variant for cell in cells)
+    axes = [axis for axis in Cell._fields if any(axis in _axes_of(cell.cell) for cell in cells)]
     with_cost = any(cell.usage and cell.usage.cost is not None for cell in cells)
-    return [_names(cell.cell, with_variant) | _figures(cell, ks, with_cost) for cell in cells]
+    return [_names(cell.cell, axes) | _figures(cell, ks, with_cost) for cell in cells]
 
 
 def notes(cells: Sequence[CellSummary]) -> list[str]:
@@ -46,19 +46,26 @@ def aligned(rows: list[Row], names: Collection[str] = ()) -> list[str]:
 
 
 def label(cell: Cell) -> str:
-    return "  ".join(_names(cell, bool(cell.variant)).values())
+    return "  ".join(_names(cell, _axes_of(cell)).values())
 
 
-def short_label(cell: Cell, cells: Sequence[CellSummary]) -> str:
+def short_label(cell: Cell, cells: Sequence[ScoredCell]) -> str:
     """The taskset, and the axes that tell this cell from that taskset's others."""
     siblings = [other.cell for other in cells if other.taskset == cell.taskset]
     varied = [value for axis, value in enumerate(cell) if any(other[axis] != value for other in siblings)]
     return one_line(" ".join([cell.taskset, *filter(None, varied)]))
 
 
-def _names(cell: Cell, with_variant: bool) -> dict[str, str]:
-    axes = cell._asdict().items()
-    return {axis: one_line(name or _UNKNOWN) for axis, name in axes if with_variant or axis != "variant"}
+def _axes_of(cell: Cell) -> list[str]:
+    """Those that say something about this cell. An eval test has no harness or runtime to choose."""
+    axes = ["taskset", "model"]
+    if cell.harness != TEST_HARNESS:
+        axes += ["harness", "runtime"]
+    return [*axes, "variant"] if cell.variant else axes
+
+
+def _names(cell: Cell, axes: list[str]) -> dict[str, str]:
+    return {axis: one_line(getattr(cell, axis) or _UNKNOWN) for axis in axes}
 
 
 def _figures(cell: CellSummary, ks: list[int], with_cost: bool) -> dict[str, str]:
@@ -117,12 +124,12 @@ def _notes(cell: CellSummary) -> Iterator[str]:
         if usage:
             cost = "" if usage.cost is None else f", {dollars(usage.cost)}"
             yield f"{role} used {usage.input_tokens + usage.output_tokens:,} tokens{cost}, not counted above."
-    if cell.confirming:
-        more = sum(len(one.rewards) for one in cell.confirming.values())
+    if cell.confirming or cell.fresh:
+        more = sum(len(one.rewards) for one in (*cell.confirming.values(), *cell.fresh.values()))
         usage = cell.confirming_usage
         cost = "" if not usage or usage.cost is None else f", {dollars(usage.cost)}"
         used = f" ({usage.input_tokens + usage.output_tokens:,} tokens{cost})" if usage else ""
-        tasks = count(len(cell.confirming), "task")
+        tasks = count(len(cell.confirming | cell.fresh), "task")
         yield f"{count(more, 'confirming episode')} of {tasks}{used}, not counted above."
     if clusters := {task.cluster for task in cell.scores.values()} - {None}:
         yield f"intervals and tests allow for {count(len(clusters), 'cluster')} of tasks that go together."

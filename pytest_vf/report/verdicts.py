@@ -1,107 +1,117 @@
-"""Gates, in words."""
+"""Puts a verdict and its gates into words."""
 
 from collections.abc import Iterator
 from statistics import fmean
 
-from pytest_vf.gates.stored import OF_A_BASELINE
-from pytest_vf.records.summary import Example, Gate, Summary
+from pytest_vf.records.episode import TEST_HARNESS
+from pytest_vf.records.summary import BASELINE_KINDS, Example, Gate, Summary
 from pytest_vf.report import table
 from pytest_vf.report.comparisons import comparisons
 from pytest_vf.text import count, listed, named, one_line
 
-_SHOWN_EXAMPLES, _CAUSES_IN_THE_LINE = 5, 3
+_SHOWN_EXAMPLES = 5
+_SHOWN_REWARDS = 12
+_CAUSES_IN_THE_LINE = 3
 
 
 def summary_lines(summary: Summary, width: int | None = None) -> list[str]:
-    """The table, the cells in pairs, the verdict and each gate."""
+    """The table, the cells in pairs, the verdict and the gates that have more to say."""
     lines = table.render(summary.cells, width)
     if pairs := comparisons(summary.cells):
         lines += ["", *table.aligned(pairs, names=("from", "to"))]
-    lines += ["", "  ".join(verdict_line(summary))] if summary.gates or summary.problems else []
+    if summary.gates or summary.problems:
+        lines += ["", "  ".join(verdict_line(summary))]
     for gate in worth_showing(summary):
-        lines += [f"  {headline(gate, summary)}", *(f"    {line}" for line in details(gate, summary))]
-        lines += [f"    {line}" for line in example_lines(gate)]
-    lines += ["", *excused] if (excused := not_judged(summary)) else []
+        lines.append(f"  {headline(gate, summary)}")
+        lines += [f"    {line}" for line in (*details(gate, summary), *example_lines(gate))]
+    if excused := not_judged(summary):
+        lines += ["", *excused]
     return [line.rstrip() for line in lines]
 
 
 def verdict_line(summary: Summary) -> tuple[str, str]:
     """The whole run in a word, and why."""
     failed_tests = [task for cell in summary.cells for task in cell.failed_tests]
-    causes = [*summary.problems, *(_cause(gate, summary) for gate in _worst_first(summary) if gate.fails)]
+    causes = [*summary.problems, *(_cause(gate, summary) for gate in worst_first(summary) if gate.fails)]
     if failed_tests:
-        causes.append(
-            f"{count(len(failed_tests), 'test')} failed that no gate answers for: {named(failed_tests)}."
-        )
+        tests = count(len(failed_tests), "test")
+        causes.append(f"{tests} failed that no gate answers for: {named(failed_tests)}.")
     causes = list(dict.fromkeys(causes))
-    undecided = [gate for gate in summary.gates if _warns(gate, summary)]
+    undecided = [gate for gate in summary.gates if gate.verdict == "inconclusive" and not is_a_note(gate)]
     if causes:
-        more = ["There is more below."] if len(causes) > _CAUSES_IN_THE_LINE else []
-        word, said = "FAIL", [*causes[:_CAUSES_IN_THE_LINE], *more]
+        word = "FAIL"
+        said = causes[:_CAUSES_IN_THE_LINE]
+        if len(causes) > _CAUSES_IN_THE_LINE:
+            said.append("There is more below.")
     elif undecided:
         word = "INCONCLUSIVE"
-        said = ["No gate failed, but a drop is not ruled out.", _unseen(undecided)]
+        said = [gate.reason for gate in undecided if gate.kind == "suite"]
+        if on_means := [gate for gate in undecided if gate.kind != "suite"]:
+            said += ["No gate failed, but a drop is not ruled out.", _unseen(on_means)]
     else:
-        word, said = "PASS", list(_what_holds(summary))
-    if any(gate.other_rules for gate in summary.gates):
-        said.append("The baseline was graded by other rules of pytest-vf, which may explain a difference.")
-    new = {(gate.cell, task): score for gate in summary.gates for task, score in gate.new_results.items()}
-    if scores := [score for score in new.values() if score is not None]:
-        said.append(f"The baseline lacks {count(len(new), 'new task')}, whose mean is {fmean(scores):.3f}.")
-    return word, one_line(" ".join(said))
+        word = "PASS"
+        said = list(_what_holds(summary))
+    return word, one_line(" ".join([*said, *_what_differs(summary)]))
 
 
-def is_too_small_to_tell(gate: Gate, summary: Summary) -> bool:
-    """Whether it is inconclusive in a way that is normal, since other gates answer for a small suite."""
-    has_cases = any(other.kind == "cases" and other.cell == gate.cell for other in summary.gates)
-    return gate.verdict == "inconclusive" and not gate.fails and (has_cases or gate.name is not None)
+def is_a_note(gate: Gate) -> bool:
+    """Whether it is a test of `gate.by` that shows no drop. A tag has too few tasks to rule one out."""
+    return gate.verdict == "inconclusive" and not gate.fails and gate.name is not None
+
+
+def worst_first(summary: Summary) -> list[Gate]:
+    """The gates, without those tests of `gate.by` that hold, since a taskset may have dozens of tags."""
+    gates = (gate for gate in summary.gates if gate.fails or gate.name is None)
+    return sorted(gates, key=lambda gate: (not gate.fails, gate.kind != "cases"))
 
 
 def worth_showing(summary: Summary) -> list[Gate]:
-    """A taskset may have dozens of tags, so a test of `gate.by` is shown only if it fails."""
-    return [gate for gate in _worst_first(summary) if gate.fails or gate.name is None]
+    """The gates that add to the verdict's line. That says all there is about cases and suites that hold."""
+    gates = worst_first(summary)
+    return [gate for gate in gates if gate.verdict != "pass" or gate.kind not in ("cases", "suite")]
 
 
 def headline(gate: Gate, summary: Summary) -> str:
-    whose = f" of {one_line(gate.marker.partition('::')[2] or gate.marker)}" if gate.marker else ""
-    whose = "" if gate.marker == gate.taskset else whose
     kind = one_line(" ".join(filter(None, (gate.kind, gate.name))))
-    word, reason = wording(gate, summary)
-    return f"{word.upper()}  {table.short_label(gate.cell, summary.cells)}, {kind}{whose}: {reason}"
+    if gate.marker and gate.marker != gate.taskset:
+        kind += f" of {one_line(gate.marker.partition('::')[2] or gate.marker)}"
+    word, reason = wording(gate)
+    return f"{word.upper()}  {label_of(gate, summary)}, {kind}: {one_line(reason)}"
 
 
-def wording(gate: Gate, summary: Summary) -> tuple[str, str]:
+def label_of(gate: Gate, summary: Summary) -> str:
+    """What the gate judged: its taskset, and the axes that tell it from the run's other cells."""
+    if gate.kind == "suite" and all(cell.taskset != gate.taskset for cell in summary.cells):
+        siblings = [cell.model_copy(update={"taskset": gate.taskset}) for cell in summary.cells]
+        return table.short_label(gate.cell, siblings)
+    return table.short_label(gate.cell, summary.cells)
+
+
+def wording(gate: Gate) -> tuple[str, str]:
     """Its verdict and its reason, as they are shown."""
-    if is_too_small_to_tell(gate, summary):
+    if is_a_note(gate):
         return "note", f"The mean did not fall by more than chance explains. {_unseen([gate])}"
     return gate.verdict, gate.reason
 
 
 def details(gate: Gate, summary: Summary, *, listing: bool = True) -> Iterator[str]:
-    is_calm = is_too_small_to_tell(gate, summary)
     if gate.delta is not None and gate.ci and gate.paired:
-        bounds = f"{gate.ci[0]:+.3f} to {gate.ci[1]:+.3f}, each bound one-sided at {gate.alpha:.2g}"
-        yield f"difference {gate.delta:+.3f} ({bounds}) over {count(gate.paired, 'task')}"
-        if gate.stopped_early:
-            yield "stopped early, so the difference is likely to be overstated"
-        elif gate.detectable and not is_calm:
-            yield f"the smallest drop that this run could detect is about {gate.detectable:.3f}"
-        elif not is_calm:
-            yield "this run is too small to detect any drop"
-        if listing and not is_calm:
-            yield listed(gate.lost_tasks or [], "lost")
-            yield listed(gate.gained_tasks or [], "gained")
-    if gate.kind == "baseline":
-        yield from _beside_the_mean(gate, summary)
-    if gate.failed_tasks and gate.broken_tasks:
-        yield listed(gate.failed_tasks, "worse, and not confirmed")
-    if gate.flaky_tasks:
-        yield listed(gate.flaky_tasks, "flaky")
-    yield from gate.excused
+        yield from _on_the_difference(gate, summary, listing)
+    if gate.kind == "suite" and gate.verdict != "pass" and listing:
+        of_its_cells = (one for one in summary.gates if one.kind == "cases" and one.cell[1:] == gate.cell[1:])
+        if lost := [task for one in of_its_cells for task in one.lost_tasks or ()]:
+            yield listed(lost, "did worse in their own rollouts")
+    if len(gate.reward_changes) > 1 and gate.kind != "cases":
+        changes = sorted(gate.reward_changes.items(), key=lambda pair: pair[1][1] - pair[1][0])[
+            :_SHOWN_REWARDS
+        ]
+        yield ", ".join(f"{one_line(name)} {old:.3f} -> {new:.3f}" for name, (old, new) in sorted(changes))
+    if gate.kind in ("baseline", "cases"):
+        yield from _on_the_tasks(gate, summary)
 
 
 def example_lines(gate: Gate) -> Iterator[str]:
-    """pytest shows a failed test itself, so these are only for the broken cases."""
+    """Show the broken cases. pytest shows a failed test itself."""
     for example in [one for one in gate.examples if one.task in (gate.broken_tasks or ())][:_SHOWN_EXAMPLES]:
         yield f"{one_line(example.task)}: {change_of(example)}"
         texts = {"before": example.old_output, "now": example.new_output, "reason": example.reason}
@@ -114,67 +124,131 @@ def change_of(example: Example) -> str:
 
 
 def not_judged(summary: Summary) -> list[str]:
-    return [f"Not judged: {line}." for line in summary.excused]
+    """A line for each part that was left out on purpose."""
+    parts = list(summary.excused)
+    for gate in summary.gates:
+        parts += [f"{_where(gate, summary)}{line}" for line in gate.excused]
+    return [f"Not judged: {line}." for line in dict.fromkeys(parts)]
 
 
-def _beside_the_mean(gate: Gate, summary: Summary) -> Iterator[str]:
+def _on_the_difference(gate: Gate, summary: Summary, listing: bool) -> Iterator[str]:
+    yield f"difference {gate.delta:+.3f}{_bounds(gate, summary)} over {count(gate.paired or 0, 'task')}"
+    if is_a_note(gate):
+        return
+    if gate.stopped_early:
+        yield "stopped early, so the difference is likely to be overstated"
+    elif gate.detectable:
+        yield f"the smallest drop that this run could detect is about {gate.detectable:.3f}"
+    else:
+        yield "this run is too small to detect any drop"
+    if listing:
+        yield listed(gate.lost_tasks or [], "lost")
+        yield listed(gate.gained_tasks or [], "gained")
+
+
+def _bounds(gate: Gate, summary: Summary) -> str:
+    """The bounds of its difference, unless they are the whole range and so say nothing."""
+    assert gate.ci
+    low, high = gate.ci
+    ranges = [cell.reward_range for cell in summary.cells if cell.cell == gate.cell]
+    if any(high - low >= 2 * (best - worst) for worst, best in ranges):
+        return ""
+    return f" ({low:+.3f} to {high:+.3f}, each bound one-sided at {gate.alpha:.2g})"
+
+
+def _on_the_tasks(gate: Gate, summary: Summary) -> Iterator[str]:
     if gate.other_rules:
         yield "the baseline was graded by other rules of vf.scoring or vf.judges: use --vf-rescore on it"
-    if len(gate.reward_changes) > 1:
-        yield ", ".join(
-            f"{one_line(name)} {old:.3f} -> {new:.3f}" for name, (old, new) in gate.reward_changes.items()
-        )
     for what in ("reward", "tag"):
-        own = [one for one in summary.gates if (one.cell, one.kind) == (gate.cell, f"by_{what}")]
-        if held := [one for one in own if not one.fails]:
-            undecided = [one for one in held if one.verdict == "inconclusive"]
+        held = [
+            one
+            for one in summary.gates
+            if (one.cell, one.kind) == (gate.cell, f"by_{what}") and not one.fails
+        ]
+        undecided = [one for one in held if one.verdict == "inconclusive"]
+        if held:
             yield f"no drop is shown in {count(len(held), what)}" + (
                 f". {_unseen(undecided)}" if undecided else ""
             )
     if gate.new_tasks:
         results = [f"{task} ({table.number(gate.new_results.get(task))})" for task in gate.new_tasks]
         yield listed(results, "new since the baseline")
-    if gate.changed_tasks:
+    if gate.changed_tasks and gate.harness != TEST_HARNESS:
         yield listed(gate.changed_tasks, "changed since the baseline (gate.allow_changed pairs them)")
-    if gate.removed_tasks:
+    if gate.removed_tasks and gate.harness != TEST_HARNESS:
         yield listed(gate.removed_tasks, "removed since the baseline")
+    if gate.flaky_tasks:
+        yield listed(gate.flaky_tasks, "flaky")
 
 
-def _worst_first(summary: Summary) -> list[Gate]:
-    return sorted(summary.gates, key=lambda gate: (not gate.fails, gate.kind != "cases"))
-
-
-def _warns(gate: Gate, summary: Summary) -> bool:
-    return gate.verdict == "inconclusive" and not gate.fails and not is_too_small_to_tell(gate, summary)
+def _where(gate: Gate, summary: Summary) -> str:
+    return f"{label_of(gate, summary)}: " if len(summary.cells) > 1 else ""
 
 
 def _cause(gate: Gate, summary: Summary) -> str:
     if gate.verdict == "incomplete":
         return "The run is incomplete, so it cannot pass."
-    where = f"{table.short_label(gate.cell, summary.cells)}: " if len(summary.cells) > 1 else ""
-    if gate.verdict == "regressed" and gate.delta is not None:
+    if gate.kind == "suite" and sum(one.kind == "suite" for one in summary.gates) == 1:
+        return gate.reason
+    if gate.verdict == "regressed" and gate.ci and gate.delta is not None:
         what = f"The {gate.kind.removeprefix('by_')} {gate.name}" if gate.name else "The mean"
-        return f"{where}{what} fell by {-gate.delta:.3f}."
-    if gate.kind == "cases" and gate.verdict == "failed" and (tasks := gate.failed_tasks):
-        return f"{where}{count(len(tasks), 'case')} did worse than in the baseline: {named(tasks)}."
-    return where + gate.reason
+        return f"{_where(gate, summary)}{what} fell by {-gate.delta:.3f}."
+    return _where(gate, summary) + gate.reason
 
 
 def _what_holds(summary: Summary) -> Iterator[str]:
     kinds = {gate.kind for gate in summary.gates}
+    suites = [gate for gate in summary.gates if gate.kind == "suite"]
     on_means = [gate for gate in summary.gates if gate.kind == "baseline"]
     if "cases" in kinds:
         yield "No case broke."
-    if undecided := [gate for gate in on_means if gate.verdict == "inconclusive"]:
+    if len(suites) == 1:
+        yield suites[0].reason
+    elif tested := [gate for gate in suites if gate.means]:
+        yield f"All {len(suites)} suites held. {_unseen(tested)}"
+    elif suites:
+        yield suites[0].reason
+    if undecided := [gate for gate in on_means if gate.verdict == "inconclusive"]:  # as format 1 stored them
         yield _unseen(undecided)
+    elif len(on_means) == 1 and (gate := on_means[0]).means and gate.ci:
+        old, new = gate.means
+        changes = f"{gate.lost:,} lost and {gate.gained:,} gained"
+        yield f"The mean held: {old:.3f} -> {new:.3f} over {count(gate.paired or 0, 'task')}, with {changes}."
+        yield gate.reason
+    elif len(on_means) == 1:
+        yield on_means[0].reason
     elif on_means:
         yield "The mean held."
-    if kinds.difference(OF_A_BASELINE):
+    if kinds.difference(BASELINE_KINDS):
         yield "Every limit is met."
+    if flaky := [task for gate in summary.gates for task in gate.flaky_tasks or ()]:
+        yield f"{listed(flaky, 'flaky')}."
+    if removed := [task for gate in summary.gates for task in gate.removed_tasks or ()]:
+        yield f"{listed(removed, 'removed since the baseline')}."
+
+
+def _what_differs(summary: Summary) -> Iterator[str]:
+    """What a reader must know about the comparison, whatever its result."""
+    gates = [gate for gate in summary.gates if gate.kind in ("baseline", "cases")]
+    for old, new in dict.fromkeys(
+        (named(gate.models[0]), named(gate.models[1])) for gate in gates if gate.models
+    ):
+        yield f"The baseline's model is {old}, and this run's is {new}."
+    if edited := list(dict.fromkeys(task for gate in gates for task in gate.changed_tasks or ())):
+        yield f"{listed(edited, 'edited since the baseline')}."
+    new_results = {(gate.cell, task): score for gate in gates for task, score in gate.new_results.items()}
+    if scores := [score for score in new_results.values() if score is not None]:
+        tasks = count(len(new_results), "new task")
+        names = named(list(dict.fromkeys(task for _, task in new_results)))
+        yield f"The baseline lacks {tasks} ({names}), whose mean is {fmean(scores):.3f}."
+    if any(gate.other_rules for gate in gates):
+        yield "The baseline was graded by other rules of pytest-vf, which may explain a difference."
+    if any(gate.by_total_only for gate in gates):
+        yield "The baseline is of format 1, so only each case's total was compared: --vf-accept updates it."
 
 
 def _unseen(gates: list[Gate]) -> str:
-    """Going by the one that sees least."""
+    """How large a drop the least sensitive of these gates could miss."""
     drops = [gate.detectable for gate in gates]
     if None in drops:
         tasks = count(min(gate.paired or 0 for gate in gates), "task")

@@ -9,15 +9,17 @@ from pytest_vf.agents.registry import check_name, installed
 from pytest_vf.config.rules import Rules
 from pytest_vf.config.settings import Config
 from pytest_vf.config.sources import Layers
-from pytest_vf.episode.cases import CaseHarness, Cases
+from pytest_vf.episode.cases import CaseHarness
 from pytest_vf.episode.job import Job, ResolvedCell, default_runtimes
 from pytest_vf.episode.tasksets import Source, TasksetBuilder, class_of, rules_for, table_for
 from pytest_vf.errors import ConfigError
 from pytest_vf.models.upstream import APP
+from pytest_vf.records.baseline import DEFAULT_BASELINE
 from pytest_vf.records.episode import TEST_HARNESS, Cell
+from pytest_vf.records.ledger import Floor
 from pytest_vf.records.scope import BY_COUNT, BY_NODE_ID
-from pytest_vf.records.stored import Floor
 from pytest_vf.run.nodeids import EpisodeId, readings
+from pytest_vf.tasks.eval_cases import Cases
 from pytest_vf.tasks.finding import same_name
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hooks
 from pytest_vf.tasks.loader import SEARCHED_OF_ENDLESS, ChosenTasks, identified, select
@@ -159,6 +161,7 @@ class Axes:
             gate = rules.gate.model_copy(update={"strict_tags": [], "rewards": {}, "metrics": {}})
             rules = rules.model_copy(update={"min_reward": None, "strict": False, "gate": gate})
         rules = Rules() if resolved.config.validating else rules
+        rules = _for_accepting(rules) if resolved.config.accept else rules
         offer = Offer(resolved, owner, cut_by, jobs, rules, [job.hooks for job in by_class])
         self.builder.notice_hooks(resolved, offer.hooks)
         self.offered.setdefault(resolved, offer)
@@ -209,6 +212,18 @@ def _refuse_gates(layers: Layers) -> None:
         raise ConfigError(
             f"--vf-validate plays no model, so it cannot judge {kinds[0]}. Leave one of them out."
         )
+
+
+def _for_accepting(rules: Rules) -> Rules:
+    """The rules of a run that updates its baseline, which confirms each change and fails no task."""
+    changes = {
+        "baseline": rules.baseline or DEFAULT_BASELINE,
+        "confirm": True,
+        "early_stop": False,
+        "strict": False,
+        "gate": rules.gate.model_copy(update={"strict_tags": []}),
+    }
+    return rules.model_copy(update=changes)
 
 
 def _for_validation(config: Config) -> Config:

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -162,31 +162,41 @@ class _Evaluation(Observer):
         self._progress.add(episode)
 
     async def play(self) -> None:
-        room = asyncio.Semaphore(self.run.settings.concurrency)
-        done = set(self._plan.done).difference(self._plan.to_confirm)
-        async with asyncio.TaskGroup() as group:
-            for name in (name for name in self._plan.items if name not in done):
-                await room.acquire()
-                if self.worker.is_ending:
-                    break
-                self._tasks.add(task := group.create_task(self._play_one(name)))
-                task.add_done_callback(self._tasks.discard)
-                task.add_done_callback(lambda _: room.release())
+        done = set(self._plan.done)
+        await self._play_all([name for name in self._plan.items if name not in done], self._play_one)
+        while self._plan.may_play_again:
+            names = (await asyncio.wrap_future(self.worker.ask_for_next_pass())).names
+            if names is None:
+                break
+            await self._play_all(names, self._confirm)
         tasksets = {item.cell: self._jobs[name].resolved.taskset for name, item in self._plan.items.items()}
         await in_thread(self.worker.aggregate, tasksets)
 
+    async def _play_all(self, names: Iterable[str], play: Callable[[str], Coroutine[Any, Any, None]]) -> None:
+        room = asyncio.Semaphore(self.run.settings.concurrency)
+        async with asyncio.TaskGroup() as group:
+            for name in names:
+                await room.acquire()
+                if self.worker.is_ending:
+                    break
+                self._tasks.add(task := group.create_task(play(name)))
+                task.add_done_callback(self._tasks.discard)
+                task.add_done_callback(lambda _: room.release())
+
     async def _play_one(self, name: str) -> None:
-        job, cell = self._jobs[name], self._plan.items[name].cell
+        job = self._jobs[name]
         if (reason := self._plan.skipped.get(name) or job.obstacle()) is None:
             try:
-                if name not in self._plan.to_confirm:
-                    await self.worker.play(self.worker.ask(name, cell, job), {})
-                await self.worker.confirm(name, cell, job, {})
+                await self.worker.play(self.worker.ask(name, self._plan.items[name].cell, job), {})
+                await self._confirm(name)
                 return
             except self.worker.shared.let_through as skip:
                 reason = str(skip)
         self.note(f"skipping: {reason}")
         self.run.settle(name, skipped=True)
+
+    async def _confirm(self, name: str) -> None:
+        await self.worker.confirm(name, self._plan.items[name].cell, self._jobs[name], {})
 
     async def end(self) -> None:
         await cancel_all(self._tasks)
@@ -197,6 +207,7 @@ class _Evaluation(Observer):
         summary = run.finish()
         self._progress.close()
         remarks = [*run.warnings, *([f"The run was stopped. {run.stop_reason}"] if run.stop_reason else [])]
+        remarks += run.accepted
         with suppress(StopIteration, DataError):
             errors = (e for e in run.writer.folder.episodes() if e.error)
             if any(cell.errors for cell in summary.cells) and (error := next(errors).error):

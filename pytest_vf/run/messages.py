@@ -59,6 +59,15 @@ class Confirm:
 
 
 @dataclass(frozen=True)
+class Idle:
+    """The worker has played all that it was offered, and waits for `NextPass`."""
+
+    ticket: int
+    skipped: tuple[str, ...] = ()
+    """The jobs that its driver skipped, since pytest's own reports of that may still be on their way."""
+
+
+@dataclass(frozen=True)
 class Done:
     """The worker will play nothing more. Only one with a taskset that has aggregates says so."""
 
@@ -132,6 +141,17 @@ class Confirmation:
     """Those to play now, if any."""
     failure: str | None = None
     """Why its item fails as an ordinary test, if it does."""
+    first_fresh: int | None = None
+    """As `Job.first_fresh`."""
+
+
+@dataclass(frozen=True)
+class NextPass:
+    """Sent to every worker once all of them are idle."""
+
+    ticket: int = -1
+    names: tuple[str, ...] | None = None
+    """The jobs that this worker is to offer again. It is None if no worker has any, and the run is over."""
 
 
 @dataclass(frozen=True)
@@ -152,8 +172,10 @@ class Stop:
     """Cancel everything."""
 
 
-ToRun = Ask | Ended | Spent | Book | Confirm | Done | Aggregated | Note | SlowHooks | Stuck | InternalError
-ToWorker = Begin | Grant | Drop | Booked | Confirmation | Records | WindDown | Stop
+ToRun = (
+    Ask | Ended | Spent | Book | Confirm | Idle | Done | Aggregated | Note | SlowHooks | Stuck | InternalError
+)
+ToWorker = Begin | Grant | Drop | Booked | Confirmation | NextPass | Records | WindDown | Stop
 Recipient = Callable[[ToWorker], None]
 """A worker, as its run sees it."""
 _BY_NAME = {kind.__name__: kind for kind in (*get_args(ToRun), *get_args(ToWorker))}

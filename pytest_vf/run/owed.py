@@ -13,12 +13,13 @@ from pytest_vf.config.sources import Layers
 from pytest_vf.episode.job import Job
 from pytest_vf.episode.tasksets import rules_for
 from pytest_vf.errors import ConfigError, DataError, nearest, suggest
-from pytest_vf.gates.owed import HOW_TO_CHOOSE, Unjudged, nameless
-from pytest_vf.records.folder import read_summary
+from pytest_vf.records.baseline import DEFAULT_BASELINE, read_baseline
 from pytest_vf.records.scope import BY_COUNT, BY_PATH, ON_PURPOSE, UNEXCUSED, Omitted, Scope
 from pytest_vf.run.axes import Axes, Offer
 from pytest_vf.run.plan import Origin
+from pytest_vf.tasks.eval_cases import Cases
 from pytest_vf.tasks.loader import SEARCHED_OF_ENDLESS, identified
+from pytest_vf.verdict.missing import HOW_TO_CHOOSE, Unjudged, nameless
 
 
 def omitted_from(offer: Offer, selected: Collection[Job], why: Callable[[Job], str]) -> Omitted:
@@ -27,7 +28,13 @@ def omitted_from(offer: Offer, selected: Collection[Job], why: Callable[[Job], s
     for job in offer.jobs.values():
         if (job.task.id, job.rollouts) not in kept:
             found[why(job)][job.task.id] = None
-    return {by: list(tasks) for by, tasks in found.items()} | ({offer.cut_by: []} if offer.cut_by else {})
+    if offer.cut_by:
+        found[offer.cut_by] = {}
+    taskset = offer.resolved.taskset
+    if offer.cut_by and isinstance(taskset, Cases):  # pytest has collected them all
+        offered = {job.task.id for job in offer.jobs.values()}
+        found[offer.cut_by] = {case.id: None for case in taskset.load() if case.id not in offered}
+    return {by: list(tasks) for by, tasks in found.items()}
 
 
 def weakest_excuse(omitted: Omitted) -> str:
@@ -45,7 +52,8 @@ def chosen_axes(layers: Layers, marked: Mapping[str, object], earlier: Collectio
 def baselines_of(axes: Axes) -> dict[str, str]:
     """By casefolded taskset, where "" stands for every taskset that has no table of its own."""
     names = ("", *_stray_tables(axes)) if not axes.config.validating else ()
-    return {name.casefold(): _rules(name, axes.layers).baseline or "" for name in names}
+    default = DEFAULT_BASELINE if axes.config.accept else ""
+    return {name.casefold(): _rules(name, axes.layers).baseline or default for name in names}
 
 
 def add_stray_tables(unjudged: Unjudged, axes: Axes, excuse: Callable[[str], str | None]) -> None:
@@ -82,10 +90,14 @@ def add_stray_tags(unjudged: Unjudged, axes: Axes, scope: Scope) -> None:
 def beyond_the_count(offers: list[Offer], origin: Origin) -> dict[int, list[str]]:
     """By cell, which of the baseline's tasks are still there, though `--vf-tasks` did not load them."""
     found = {}
-    read = cache(read_summary)
+    read = cache(read_baseline)
     known = dict[tuple[str, Path], list[str]]()
     for number, offer in enumerate(offers):
-        if offer.cut_by == BY_COUNT and offer.rules.baseline:
+        if (
+            offer.cut_by == BY_COUNT
+            and offer.rules.baseline
+            and not isinstance(offer.resolved.taskset, Cases)
+        ):
             taskset = offer.resolved.taskset
             path = origin.path_of(offer.rules.baseline)
             with suppress(ConfigError, DataError):  # the run reports it; a remote worker may lack the file
@@ -93,6 +105,23 @@ def beyond_the_count(offers: list[Offer], origin: Origin) -> dict[int, list[str]
                     cells = (cell for cell in read(path).cells if cell.taskset == taskset.name)
                     known[key] = _still_loaded(offer, {task for cell in cells for task in cell.scores})
                 found[number] = known[key]
+    return found
+
+
+def renamed_tests(offers: list[Offer], origin: Origin) -> dict[str, dict[str, tuple[str, str]]]:
+    """By taskset, the ids and hashes of today for the eval tests that format 1 stored."""
+    found = {}
+    read = cache(read_baseline)
+    for offer in offers:
+        taskset = offer.resolved.taskset
+        if not isinstance(taskset, Cases) or taskset.name in found:
+            continue
+        stored: dict[str, str] = {}
+        with suppress(ConfigError, DataError):  # the run reports it; a remote worker may lack the file
+            cells = read(origin.path_of(offer.rules.baseline)).cells if offer.rules.baseline else []
+            for cell in (cell for cell in cells if cell.taskset == taskset.name):
+                stored |= {task: old.hash for task, old in cell.scores.items() if old.hash_format == 1}
+        found[taskset.name] = taskset.renamed(stored)
     return found
 
 

@@ -10,13 +10,14 @@ from pydantic import BaseModel
 from pytest_vf.config.secrets import comparable_config
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
-from pytest_vf.gates.owed import RulesOut, Unjudged
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.messages import Json
 from pytest_vf.records.scope import Scope
 from pytest_vf.records.stored import StoredCell
+from pytest_vf.records.summary import ScoredCell
 from pytest_vf.tasks.hooks import MAIN_ROLE
 from pytest_vf.tasks.identity import digest, to_json_value
+from pytest_vf.verdict.missing import Unjudged
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,13 @@ class Origin:
     """The config that a resume needs, since it does not come by itself."""
     command: Callable[[Mapping[str, str]], str]
     """Spells the same request with some config keys changed, for a message."""
-    rules_out: RulesOut = lambda cell, is_absent: None
+    rules_out: Callable[[ScoredCell, bool], str | None] = lambda cell, is_absent: None
+    """Gives the expression, `-k` or `-m`, that could not have selected this cell of a baseline. The flag says
+    whether its taskset is absent too, so that it might have been played on other axes."""
+    rules_out_test: Callable[[ScoredCell, str], str | None] = lambda cell, task: None
+    """The same for one eval test of a baseline's cell."""
+    outputs: tuple[Path, ...] = ()
+    """The files that the driver itself writes, such as a JUnit report."""
 
     def path_of(self, text: str) -> Path:
         return self.folder / Path(text).expanduser()
@@ -44,6 +51,9 @@ class PlannedCell(StoredCell):
     has_clusters: bool = False
     has_aggregates: bool = False
     can_be_rescored: bool = True
+    ids_from_values: list[str] = []
+    former_ids: dict[str, str] = {}
+    """These two are for the ledger."""
 
 
 class PlannedItem(NamedTuple):
@@ -60,11 +70,13 @@ class Plan(BaseModel):
     """By name, which under pytest is the node id, in the order of play."""
     done: list[str] = []
     """Those that an earlier try at this run has scored."""
-    to_confirm: list[str] = []
-    """Those of `done` whose task is still to be played again, to confirm that it broke."""
     skipped: dict[str, str] = {}
     """Those that cannot be played, with the reason."""
     notes: list[str] = []
+    problems: list[str] = []
+    accepting: bool = False
+    replaces_all: bool = False
+    """These three are as in the ledger."""
     scope: Scope = Scope()
     unjudged: Unjudged = Unjudged()
     """What config is owed and will not get. The run adds what the baselines are owed."""
@@ -72,6 +84,13 @@ class Plan(BaseModel):
     """By casefolded taskset, where "" stands for every other."""
     beyond_count: dict[int, list[str]] = {}
     """By cell, the baseline's tasks that exist and that `--vf-tasks` left out. A worker may not know."""
+    renamed: dict[str, dict[str, tuple[str, str]]] = {}
+    """By taskset, as `CellLedger.renamed`. A worker that lacks the baseline knows fewer."""
+
+    @property
+    def may_play_again(self) -> bool:
+        """Whether a gate may ask for further episodes."""
+        return any(cell.rules.baseline and cell.rules.confirm for cell in self.cells)
 
     @property
     def episodes_left(self) -> int:

@@ -4,19 +4,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from pytest_vf.episode.cases import PASSED, Case
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.episode.validation import can_judge
 from pytest_vf.grading.score import RULES
 from pytest_vf.models.providers import split_name
-from pytest_vf.records.episode import TEST_HARNESS
+from pytest_vf.records.episode import PASSED, TEST_HARNESS
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.scope import ON_PURPOSE, Omitted
 from pytest_vf.records.summary import Range
 from pytest_vf.run.axes import Offer
 from pytest_vf.run.plan import PlannedCell, content_of, selection_of, settings_of
 from pytest_vf.run.rescore import Rescore
+from pytest_vf.tasks.eval_cases import Case, Cases
 from pytest_vf.tasks.fingerprint import reward_code, scorer_of
 from pytest_vf.tasks.foreign import SelfDrivenTask
 from pytest_vf.tasks.hooks import JUDGE_ROLE, MAIN_ROLE
@@ -78,11 +78,17 @@ def _reward_ranges(offered: Offer) -> dict[str, Range]:
 
 
 def _of_tests(cell: PlannedCell, offered: Offer, jobs: list[Job]) -> PlannedCell:
-    """A test's own hash covers how it grades. The judge counts only for the tests that ask for it."""
+    """Add what is particular to eval tests. The judge counts only for the tests that ask for it."""
     episodes = Counter(job.task.id for job in jobs)
     judge = cell.roles.get(JUDGE_ROLE, "")
     judged = {job.task.id: judge for job in jobs if job.hooks.roles}
+    taskset = offered.resolved.taskset
+    assert isinstance(taskset, Cases)
+    cases = list(taskset.load())
     own = {
+        "hash_format": cases[0].hash_format,
+        "ids_from_values": sorted({case.id.partition("[")[0] for case in cases if case.has_id_from_values}),
+        "former_ids": {case.id: case._former_id for case in cases if case._former_id},
         "scorer": "eval tests",
         "reward_code": {},
         "reward_inputs": {PASSED: {"the judge": judged}} if judged else {},

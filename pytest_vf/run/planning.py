@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pytest_vf.config.base import Table
 from pytest_vf.config.rules import Rules
-from pytest_vf.episode.cases import Cases
+from pytest_vf.config.sources import Layers
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.validation import needing_a_model
 from pytest_vf.errors import ConfigError
 from pytest_vf.formats.base import Format
-from pytest_vf.gates.owed import Unjudged
 from pytest_vf.grading.score import RULES
 from pytest_vf.models.providers import HOW_TO_NAME
 from pytest_vf.models.upstream import APP
@@ -27,15 +27,18 @@ from pytest_vf.run.owed import (
     beyond_the_count,
     chosen_axes,
     omitted_from,
+    renamed_tests,
     weakest_excuse,
 )
 from pytest_vf.run.plan import Origin, Plan, PlannedItem
 from pytest_vf.run.planned_cells import plan_cell
 from pytest_vf.run.rescore import Rescore
-from pytest_vf.run.resume import find_done, find_unconfirmed
+from pytest_vf.run.resume import find_done
+from pytest_vf.tasks.eval_cases import Cases
 from pytest_vf.tasks.hooks import MAIN_ROLE
 from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.task import has_own_cluster
+from pytest_vf.verdict.missing import Unjudged
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,8 @@ class Selection:
     """What left out the taskset of this name, which config names and which was not offered."""
     marks: Mapping[ResolvedCell, Collection[str]] = field(default_factory=dict)
     has_other_tests: bool = False
-    resumed: tuple[list[str], list[str]] | None = None
-    """A resume's `done` and `to_confirm`, if they must not be read from the folder."""
+    done: list[str] | None = None
+    """A resume's `Plan.done`, if it must not be read from the folder."""
 
 
 def in_order_of_play(jobs: Mapping[str, Job], axes: Axes) -> list[str]:
@@ -95,7 +98,7 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
         return BY_RESCORE if rescore and rescore.chose_to_omit(job) else UNEXCUSED
 
     for resolved, offer in axes.offered.items():
-        marked = () if settings.validating else selection.strict.get(resolved, ())
+        marked = () if settings.validating or settings.accept else selection.strict.get(resolved, ())
         offer, strict = replace(offer, rules=_rules_of(offer, marked)), _strict_tasks(offer, marked)
         omitted = omitted_from(offer, selected.get(resolved, ()), why)
         if resolved in selected:
@@ -128,17 +131,27 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
         notes.append(
             "vf.scoring and vf.judges have changed since this run began: if it uses them, rescore it"
         )
+    has_tests = any(cell.harness == TEST_HARNESS for cell in cells)
+    if settings.resume and earlier and has_tests and not earlier.config().get("project"):
+        notes.append("this run is of format 1, which cannot tell whether the app has changed since")
     plan = Plan(cells=cells, items=items, skipped=skipped, notes=notes)
     plan.scope = scope
     plan.unjudged = unjudged
     plan.baselines = baselines_of(axes)
     plan.beyond_count = beyond_the_count(offers, origin)
-    if selection.resumed:
-        plan.done, plan.to_confirm = selection.resumed
+    plan.renamed = renamed_tests(offers, origin)
+    plan.accepting = settings.accept
+    plan.replaces_all = settings.accept and any("rollouts" in layer for layer in _typed(axes.layers))
+    if selection.done is not None:
+        plan.done = selection.done
     elif settings.resume and items:
-        plan.done = find_done(plan, folder := RunFolder(origin.path_of(settings.resume)))
-        plan.to_confirm = find_unconfirmed(plan, folder, origin)
+        plan.done = find_done(plan, RunFolder(origin.path_of(settings.resume)))
     return plan, rescore
+
+
+def _typed(layers: Layers) -> tuple[Table, ...]:
+    """The layers that were given for this one run, as against those of the project's files."""
+    return layers.inherited, layers.environ, layers.flags
 
 
 def _rules_of(offer: Offer, marked: Collection[str]) -> Rules:

@@ -11,9 +11,9 @@ from pytest_vf.records.episode import Cell
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.stored import StoredCell, scoring_change
 from pytest_vf.report.table import label
-from pytest_vf.run.gating import Gating
-from pytest_vf.run.plan import Origin, Plan
-from pytest_vf.stats.tally import Tally
+from pytest_vf.run.plan import Plan
+from pytest_vf.run.project_files import MOST_FILES, ProjectFiles, Snapshot
+from pytest_vf.text import listed
 
 
 def with_inherited(layers: Layers, start: Path) -> Layers:
@@ -41,14 +41,22 @@ def find_done(plan: Plan, folder: RunFolder) -> list[str]:
     return [name for name in plan.items if scored.issuperset(plan.episodes_of([name]))]
 
 
-def find_unconfirmed(plan: Plan, folder: RunFolder, origin: Origin) -> list[str]:
-    """Call this once `plan.done` is known."""
-    if not any(cell.rules.confirm and cell.rules.baseline for cell in plan.cells):
-        return []
-    tallies = {cell.cell: Tally.of(cell) for cell in plan.cells}
-    for episode in folder.episodes(with_confirming=True):
-        tallies[episode.cell].add(episode)
-    return Gating(plan, origin).confirming(tallies).unfinished(set(plan.done))
+def refuse_if_the_project_changed(folder: RunFolder, files: ProjectFiles) -> None:
+    """Refuse to go on with eval tests whose app may be another one by now."""
+    changed = files.changed_since(Snapshot.model_validate(folder.config()["project"]))
+    if changed is None:
+        problem = (
+            "nothing shows that the project is still the same. Its commit is gone, "
+            f"or it has over {MOST_FILES:,} files that git neither tracks nor ignores."
+        )
+    elif changed:
+        problem = (
+            f"the project has changed since it began ({listed(changed, 'changed')}).\n"
+            "If such a file cannot affect a score, have git ignore it. Or undo the change."
+        )
+    else:
+        return
+    raise ConfigError(f"Cannot resume {folder.path}: {problem}\nTo start a new run, leave out --vf-resume.")
 
 
 def _differences(plan: Plan, stored: dict[Cell, StoredCell]) -> Iterator[str]:

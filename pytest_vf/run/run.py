@@ -3,20 +3,19 @@
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 from pytest_vf.config.settings import Config
-from pytest_vf.errors import DataError
-from pytest_vf.gates.cell import GatedCell
-from pytest_vf.gates.judge import problems_of
+from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.models.providers import split_name
 from pytest_vf.models.throttle import RateLimiter
-from pytest_vf.records.episode import TEST_HARNESS, Cell, Episode
+from pytest_vf.records.episode import TEST_HARNESS, Episode
 from pytest_vf.records.summary import Summary
 from pytest_vf.report.examples import add_examples
 from pytest_vf.report.table import label
 from pytest_vf.run import messages
+from pytest_vf.run.accepting import update_baselines
 from pytest_vf.run.confirming import Confirming
 from pytest_vf.run.gating import Gating
 from pytest_vf.run.messages import Recipient, ToRun
@@ -24,6 +23,9 @@ from pytest_vf.run.plan import Origin, Plan
 from pytest_vf.run.scheduler import Scheduler
 from pytest_vf.run.writer import RunWriter
 from pytest_vf.text import count, listed, printable
+from pytest_vf.verdict.accepting import chosen_by_the_gates
+from pytest_vf.verdict.cell import GatedCell
+from pytest_vf.verdict.further import for_the_suites
 
 _NAMED_HOOKS = 5
 
@@ -54,6 +56,7 @@ class Run:
     """Thread-safe. Until `begin` gives it a plan, it schedules whatever is asked and stores nothing."""
 
     writer: RunWriter
+    _origin: Origin
     _gating: Gating
     _confirming: Confirming
 
@@ -65,15 +68,18 @@ class Run:
         self.passed = self.is_resumable = False
         self.stop_reason: str | None = None
         self.warnings: dict[str, None] = {}
-        """These five are set by `finish`."""
+        self.accepted: list[str] = []
+        """These six are set by `finish`. The last has the lines that say what became of the baseline."""
         self._observer, self._rate_limiter = observer, RateLimiter()
         self._lock, self._cleanup = threading.RLock(), ExitStack()
         self._local_models: dict[str, tuple[str, str]] = {}
         self.measured: set[str] = set()
         self._watched: list[str] = []
         self._playing: set[Recipient] = set()
-        self._failed_earlier: list[str] = []
-        self._failed_tests: dict[Cell, set[str]] = defaultdict(set)
+        self._idle: dict[Recipient, int] = {}
+        """The workers that wait for the next pass, with their tickets."""
+        self._played_by: dict[str, Recipient] = {}
+        self._has_played_all_passes = False
         self._finished: set[str] = set()
         self._held_back: dict[str, tuple[str, ...]] = {}
         self._slow_hooks: dict[Recipient, tuple[str, ...]] = {}
@@ -82,24 +88,21 @@ class Run:
 
     def begin(self, plan: Plan, origin: Origin) -> None:
         """Check all that can be checked, and claim the folder. Nothing has been paid for yet."""
-        self._gating, self.writer = Gating(plan, origin), RunWriter(plan, self.settings, origin)
+        self._origin = origin
+        self._gating = Gating(plan, origin)
+        self.writer = RunWriter(plan, self.settings, origin)
         for note in (*_introduction(plan, self.settings), *plan.notes, *self._gating.notes):
             self._observer.note(note)
-        if self.settings.cache_mode != "offline" and (plan.to_confirm or len(plan.done) < len(plan.items)):
+        is_offline = self.settings.cache_mode == "offline"
+        if not is_offline and (plan.may_play_again or len(plan.done) < len(plan.items)):
             self.start_local_models([model for cell in plan.cells for model in cell.live_models])
         self._cleanup.callback(self.writer.close)
         self.measured = set(self._gating.measured_tests())
-        self._confirming = self._gating.confirming(self.writer.tallies)
+        tasks = self._gating.tasks_to_confirm()
+        self._confirming = Confirming(plan, tasks, self._gating.ledger, self.writer.tallies, is_offline)
         self._watched = self._confirming.names
-        unmeasured = set(plan.episodes_of(plan.items.keys() - self.measured))
         for episode in self.writer.begin():
             self._gating.add(episode)
-            is_failed_test = (
-                episode.harness == TEST_HARNESS and episode.status == "unsolved" and not episode.xfail
-            )
-            if is_failed_test and (episode.cell, episode.task.id, episode.rollout) in unmeasured:
-                self._failed_earlier.append(episode.task.id)
-                self._failed_tests[episode.cell].add(episode.task.id)
         self.plan, self._finished = plan, set(plan.done)
         by_taskset = defaultdict(list)
         for name, item in plan.items.items():
@@ -143,8 +146,13 @@ class Run:
                 case messages.Ended():
                     self._take_in(message)
                 case messages.Confirm():
-                    may_play = self.scheduler.ending is None and not self.settings.rescore
-                    worker(self._confirming.answer(message, self._has_ended, may_play))
+                    self._played_by[message.name] = worker
+                    worker(self._confirming.answer(message, self._has_ended, self._may_play_again))
+                case messages.Idle(ticket, skipped):
+                    for name in skipped:
+                        self.settle(name, skipped=True)
+                    self._idle[worker] = ticket
+                    self._start_the_next_pass()
                 case messages.Done(ticket):
                     self._playing.discard(worker)
                     worker(
@@ -178,66 +186,142 @@ class Run:
                 self._store(name, self._held_back.pop(name, ()))
                 self.scheduler.release(name)
 
-    def note_failed_test(self, name: str) -> None:
-        """Its driver has reported its wrong answer as a failure."""
-        for cell, task, _ in self.plan.episodes_of([name]) if self.plan and name in self.plan.items else ():
-            if cell.harness == TEST_HARNESS:
-                self._failed_tests[cell].add(task)
-
     def is_finished(self, name: str) -> bool:
         return name in self._finished
 
     def evict(self, worker: Recipient) -> list[str]:
+        """Take back the jobs of a dead worker, and give those that it was running."""
         with self._lock:
             self._playing.discard(worker)
             return self.scheduler.evict(worker)
+
+    def detach(self, worker: Recipient) -> None:
+        """Stop waiting for a worker that has gone."""
+        with self._lock:
+            self._playing.discard(worker)
+            self._idle.pop(worker, None)
+            self.scheduler.release_confirming(worker)
+            if not self.summary:
+                self._start_the_next_pass()
 
     def stop(self) -> None:
         with self._lock:
             self.scheduler.stop()
 
     def finish(self) -> Summary:
-        """Judge what was stored, and write the summary."""
+        """Judge what was stored, update the baseline if the run is to, and write the summary."""
         assert self.plan
         with self._lock:
             self.scheduler.stop()
-            for name in list(self._held_back):
-                self.settle(name)
+            self._settle_held_back()
             cells, of_aggregates = self.writer.summaries()
             gated = self._gating.cells(cells)
-            self.summary = summary = self._gating.summary(gated)
-        unfinished = [
-            name
-            for name, item in self.plan.items.items()
-            if name not in self._finished and not self._gating.is_decided(self.plan.cells[item.cell].cell)
-        ]
-        has_errors = any(cell.errors for cell in summary.cells)
-        self.is_resumable = has_errors or bool(unfinished or self._confirming.unfinished(self._finished))
-        self.stop_reason = self.writer.failure or (self.scheduler.stop_reason if self.is_resumable else None)
-        summary.problems = problems_of(gated, len(self.plan.episodes_of(unfinished)), self.stop_reason)
-        summary.problems += [problem.partition("\n")[0] for problem in of_aggregates]
-        self.warnings |= dict.fromkeys(" ".join(problem.split()) for problem in of_aggregates)
-        self._explain_failed_cases(summary, gated)
+            unfinished = self._unfinished_jobs()
+            lacks_a_pass = not self._has_played_all_passes and bool(
+                for_the_suites(gated, self._gating.ledger)
+            )
+            lacks_episodes = bool(
+                unfinished or self._confirming.unfinished(self._finished, self.plan.accepting)
+            )
+            self.is_resumable = lacks_episodes or lacks_a_pass or any(cell.errors for cell in cells)
+            self.stop_reason = self.writer.failure or (
+                self.scheduler.stop_reason if self.is_resumable else None
+            )
+            problems = []
+            if self.stop_reason:
+                problems.append(f"The run was stopped. {self.stop_reason}")
+            if unfinished:
+                problems.append(
+                    f"The run left {count(len(self.plan.episodes_of(unfinished)), 'episode')} unplayed."
+                )
+            elif lacks_a_pass:
+                problems.append("The run ended before it had played the further episodes that it needs.")
+            problems += [problem.partition("\n")[0] for problem in of_aggregates]
+            self.summary = self._gating.verdict(gated, problems)
+        if self.plan.accepting:
+            self._accept(gated, problems)
+        summary = self.summary
+        with suppress(DataError, OSError):  # the verdict must be written even if the records cannot be read
+            add_examples(summary, gated, self.writer.folder, self._gating.baseline_path)
         self.writer.write(summary, [one.old for one in gated if one.old])
         self.stop_reason = self.writer.failure or self.stop_reason
+        self.warnings |= dict.fromkeys(" ".join(problem.split()) for problem in of_aggregates)
         if unfinished and (hooks := [hook for hooks in self._slow_hooks.values() for hook in hooks]):
             more = f", and {len(hooks) - _NAMED_HOOKS} more" * (len(hooks) > _NAMED_HOOKS)
             self._warn(f"Still running when the run ended: {', '.join(hooks[:_NAMED_HOOKS])}{more}.")
-        if self._failed_earlier:
-            self._warn(
-                f"Eval tests stay failed in a resume: {listed(self._failed_earlier, 'failed before')}."
-            )
+        if failed_earlier := self._failed_earlier(summary):
+            self._warn(f"Eval tests stay failed in a resume: {listed(failed_earlier, 'failed before')}.")
+        for (_, task), error in list(self._confirming.errors.items())[:1]:
+            self._warn(f"A further episode of {task} gave no score. {error.splitlines()[0]}")
         self.warnings |= dict.fromkeys(_unused_mappings(self.plan, summary))
         self.passed = not (summary.fails or self.stop_reason)
         return summary
 
-    def _explain_failed_cases(self, summary: Summary, gated: list[GatedCell]) -> None:
-        for one in gated:
-            own = [gate for gate in summary.gates if gate.cell == one.cell.cell]
-            named_by_a_gate = {task for gate in own for task in gate.failed_tasks or ()}
-            one.cell.failed_tests = sorted(self._failed_tests[one.cell.cell] - named_by_a_gate)
-        with suppress(DataError, OSError):  # the verdict must be written even if the records cannot be read
-            add_examples(summary, gated, self.writer.folder, self._gating.baseline_path)
+    def _accept(self, cells: Sequence[GatedCell], problems: list[str]) -> None:
+        assert self.summary
+        gating = self._gating
+        if not self.summary.problems:
+            taken = {gated: chosen_by_the_gates(gated, gating.ledger) for gated in cells}
+            try:
+                start = self._origin.folder
+                self.accepted = update_baselines(
+                    taken, gating.baselines, gating.ledger, self.writer.folder, start
+                )
+            except (ConfigError, DataError, OSError) as error:
+                self.summary = gating.verdict(cells, [*problems, f"The baseline was not written: {error}"])
+                return
+            if not any(taken.values()):
+                self.accepted.append(
+                    "No case is confirmed to differ. To replace them all, add --vf-rollouts=5."
+                )
+        else:
+            self.accepted = ["Nothing was accepted, and the baseline is as it was."]
+
+    def _unfinished_jobs(self) -> list[str]:
+        assert self.plan
+        cells = self.plan.cells
+        return [
+            name
+            for name, item in self.plan.items.items()
+            if name not in self._finished and not self._gating.is_decided(cells[item.cell].cell)
+        ]
+
+    def _failed_earlier(self, summary: Summary) -> list[str]:
+        """The failed tests that a resume did not play, so that pytest does not show them."""
+        assert self.plan
+        kept = {episode[:2] for episode in self.plan.episodes_of(self.plan.done)}
+        return [task for cell in summary.cells for task in cell.failed_tests if (cell.cell, task) in kept]
+
+    @property
+    def _may_play_again(self) -> bool:
+        return self.scheduler.ending is None and not self.settings.rescore
+
+    def _settle_held_back(self) -> None:
+        for name in list(self._held_back):
+            self.settle(name)
+
+    def _start_the_next_pass(self) -> None:
+        """Once every worker is idle, tell each which of its jobs to offer again."""
+        if not self._idle or not self._playing <= self._idle.keys():
+            return
+        self._settle_held_back()
+        names = []
+        if self._may_play_again:
+            cells = self._gating.cells([tally.summary() for tally in self.writer.tallies.values()])
+            names = self._confirming.next_pass(cells, self._finished)
+        self._has_played_all_passes = not names and self.scheduler.ending is None
+        if names:
+            self._observer.note(f"playing {count(len(names), 'case')} again")
+        idle = self._idle
+        self._idle = {}
+        shares: dict[Recipient, list[str]] = {worker: [] for worker in idle}
+        for name in names:
+            # Tests that xdist kept on one worker stay there.
+            worker = self._played_by.get(name)
+            share = shares[worker] if worker in shares else min(shares.values(), key=len)
+            share.append(name)
+        for worker, ticket in idle.items():
+            worker(messages.NextPass(ticket, tuple(shares[worker]) if names else None))
 
     def close(self) -> None:
         self._cleanup.close()

@@ -6,7 +6,7 @@ from enum import IntEnum, auto
 
 from pytest_vf.config.settings import Config, default_sandboxes
 from pytest_vf.run.budget import Budget
-from pytest_vf.run.messages import Ask, Drop, Grant, Recipient, Spent, Stop, ToWorker, WindDown
+from pytest_vf.run.messages import CONFIRMING, Ask, Drop, Grant, Recipient, Spent, Stop, ToWorker, WindDown
 
 
 class _Need(IntEnum):  # which hashes faster than a plain Enum
@@ -61,6 +61,17 @@ class Scheduler:
 
     def release(self, name: str, scored: bool = False) -> None:
         self._forget(name, scored)
+        self._grant()
+
+    def release_confirming(self, worker: Recipient) -> None:
+        """Take back the slots of a dead worker's further episodes, of which xdist knows nothing."""
+        running = [name for jobs in self._running.values() for name, owner in jobs.items() if owner == worker]
+        waiting = [
+            name for jobs in self._waiting.values() for name, (_, owner) in jobs.items() if owner == worker
+        ]
+        for name in running + waiting:
+            if name.endswith(CONFIRMING):
+                self._forget(name, scored=False)
         self._grant()
 
     def close(self, cell: int, image: str | None = None) -> None:

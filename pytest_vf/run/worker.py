@@ -101,7 +101,7 @@ class Worker:
                 self.shared.upstreams.local, self.shared.run_name = local_models, run_name
                 self.measured = frozenset(measured)
                 self.watched = frozenset(watched)
-            case messages.Confirmation(ticket) | messages.Records(ticket):
+            case messages.Confirmation(ticket) | messages.NextPass(ticket) | messages.Records(ticket):
                 self._answer_question(ticket, message)
             case messages.Grant(name) | messages.Drop(name):
                 self._answer(name, isinstance(message, messages.Grant))
@@ -139,6 +139,10 @@ class Worker:
         """Called on any thread, after each episode of a `watched` job."""
         return self._ask_question(lambda ticket: messages.Confirm(ticket, name), Confirmation())
 
+    def ask_for_next_pass(self, skipped: Iterable[str] = ()) -> Future[messages.NextPass]:
+        """Called on any thread, when none of its jobs is playing. The answer waits for the other workers."""
+        return self._ask_question(lambda ticket: messages.Idle(ticket, tuple(skipped)), messages.NextPass())
+
     def aggregate(self, tasksets: Mapping[int, Taskset]) -> None:
         """Call this once it has played its last job, and not on its loop. `tasksets` are by cell."""
         if any(aggregates_of(type(taskset)) for taskset in tasksets.values()):
@@ -150,18 +154,15 @@ class Worker:
 
     async def confirm(
         self, name: str, cell: int, job: Job, fixtures: Fixtures, timeout: float | None = None
-    ) -> tuple[Outcome | None, str | None]:
-        """Play its task again as often as the run says. Give the last outcome, and why its item fails."""
-        last, answer = None, Confirmation()
-        while (
-            name in self.watched and (answer := await asyncio.wrap_future(self.ask_to_confirm(name))).rollouts
-        ):
+    ) -> str | None:
+        """Play its task again as often as the run says. Give the reason why its item fails, if it does."""
+        if name not in self.watched:
+            return None
+        while (answer := await asyncio.wrap_future(self.ask_to_confirm(name))).rollouts:
+            ticket = self.ask(name, cell, job.again(answer.rollouts, answer.first_fresh))
             with suppress(*self.shared.let_through):
-                last = (
-                    await self.play(self.ask(name, cell, job.again(answer.rollouts)), fixtures, timeout)
-                    or last
-                )
-        return last, answer.failure
+                await self.play(ticket, fixtures, timeout)
+        return answer.failure
 
     async def play(self, ticket: Ticket, fixtures: Fixtures, timeout: float | None = None) -> Outcome | None:
         """Play, rescore or validate the job, as the settings say."""

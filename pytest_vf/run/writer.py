@@ -14,14 +14,17 @@ from pathlib import Path
 from pytest_vf.config.secrets import public_config
 from pytest_vf.config.settings import Config
 from pytest_vf.errors import ConfigError
-from pytest_vf.records.episode import Episode
+from pytest_vf.records.baseline import DEFAULT_BASELINE, Baseline, baseline_text
+from pytest_vf.records.episode import TEST_HARNESS, Episode
 from pytest_vf.records.folder import RunFolder, refuse_if_used
 from pytest_vf.records.messages import Json
 from pytest_vf.records.stored import StoredCell
-from pytest_vf.records.summary import CellSummary, Summary
+from pytest_vf.records.summary import CellSummary, ScoredCell, Summary
 from pytest_vf.report import markdown
 from pytest_vf.run.messages import Aggregated
 from pytest_vf.run.plan import Origin, Plan
+from pytest_vf.run.project_files import ProjectFiles
+from pytest_vf.run.resume import refuse_if_the_project_changed
 from pytest_vf.stats.tally import Tally
 
 
@@ -36,6 +39,8 @@ class RunWriter:
         self.folder = RunFolder(origin.path_of(settings.resume or ""))
         if self._out:
             refuse_if_used(self._out)
+        if settings.resume and self.folder.config().get("project"):
+            refuse_if_the_project_changed(self.folder, self._project_files())
 
     @property
     def place(self) -> Path:
@@ -90,10 +95,10 @@ class RunWriter:
                 problems += failures
         return cells, problems
 
-    def write(self, summary: Summary, baselines: list[CellSummary]) -> None:
+    def write(self, summary: Summary, baselines: list[ScoredCell]) -> None:
         with self._noting_failure():
             if baselines:
-                self.folder.write_baseline(baselines)
+                self.folder.write_baseline(baseline_text(Baseline(cells=baselines)))
             self.folder.write_summary(summary)
             write_step_summary(summary)
 
@@ -113,7 +118,14 @@ class RunWriter:
         except OSError as error:
             self.failure = f"Cannot write to {error.filename or self.place}: {error.strerror}."
 
+    def _project_files(self) -> ProjectFiles:
+        names = [self._settings.cache, self._settings.out, DEFAULT_BASELINE, *self._plan.baselines.values()]
+        names += [cell.rules.baseline for cell in self._plan.cells]
+        ours = [self._origin.path_of(name) for name in names if name]
+        return ProjectFiles(self._origin.root, [*ours, *self._origin.outputs])
+
     def _description(self) -> Json:
+        has_tests = any(cell.harness == TEST_HARNESS for cell in self._plan.cells)
         return {
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "versions": {
@@ -122,6 +134,7 @@ class RunWriter:
                 "python": platform.python_version(),
             },
             "git": _git_state(self._origin.root),
+            "project": self._project_files().snapshot().model_dump() if has_tests else None,
             "selected_by": self._origin.selected_by,
             "scope": self._plan.scope.model_dump(),
             "given": public_config(self._origin.given),

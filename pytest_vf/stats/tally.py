@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean, median
@@ -11,38 +11,56 @@ from typing import Any, Self
 from pytest_vf.config.secrets import redact
 from pytest_vf.records.episode import TEST_HARNESS, Cell, Episode, tags_of, usage_under_test
 from pytest_vf.records.stored import StoredCell
-from pytest_vf.records.summary import CacheUse, CellSummary, Range, TaskScores
+from pytest_vf.records.summary import FORMAT, CacheUse, CellSummary, Range, TaskScores, TaskUsage
 from pytest_vf.records.trace import Usage
 from pytest_vf.stats.bootstrap import intervals
 from pytest_vf.stats.classification import Pair, confusion_of, figures_for
 from pytest_vf.stats.figures import figures_of, means_by_name
+from pytest_vf.text import clip
 
 _CARRIED = {"reward_inputs", "omitted", "defined_in", "marks", "reward_ranges", "solved_at"}
+_MOST_CAUSES = 10
+_CAUSE_LENGTH = 200
 
 
 @dataclass(slots=True)
 class _TaskTally:
-    hash: str
-    tags: list[str]
-    cluster: str | None
+    """The episodes of one task that are of one kind: its own, its confirming ones or its fresh ones."""
+
+    description: dict[str, Any]
+    """The fields of its `TaskScores` that do not depend on the results."""
     xfail: bool = False
     rewards: dict[int, float | None] = field(default_factory=dict)
-    named: dict[str, list[float]] = field(default_factory=dict)
+    named: dict[str, dict[int, float]] = field(default_factory=dict)
+    """By reward and by rollout."""
     named_when_solved: dict[str, int] = field(default_factory=dict)
     metrics: dict[str, list[float]] = field(default_factory=dict)
     solved: int = 0
     tokens: list[int] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, episode: Episode, hash_format: int) -> Self:
+        task = episode.task
+        description = {"hash": task.hash, "hash_format": hash_format, "cluster": task.cluster}
+        if episode.harness == TEST_HARNESS:
+            description |= {name: task.data[name] for name in ("file", "marks") if name in task.data}
+        return cls(description | {"tags": tags_of(episode)})
+
     @property
     def scored(self) -> list[float]:
         return [reward for reward in self.rewards.values() if reward is not None]
+
+    @property
+    def function(self) -> tuple[str, ...]:
+        """Of an eval test, whose first tag names it."""
+        return tuple(self.description["tags"][:1])
 
     def add(self, episode: Episode) -> None:
         self.rewards[episode.rollout] = episode.reward
         self.solved += episode.status == "solved"
         self.xfail |= episode.xfail
         for name, part in episode.rewards.items() if episode.reward is not None else ():
-            self.named.setdefault(name, []).append(part.score)
+            self.named.setdefault(name, {})[episode.rollout] = part.score
             if episode.harness == TEST_HARNESS and episode.status == "solved":
                 self.named_when_solved[name] = self.named_when_solved.get(name, 0) + 1
 
@@ -52,20 +70,60 @@ class _TaskTally:
 
     def scores(self, owed: Iterable[str] = ()) -> TaskScores:
         """A failed test may not have reached a `score` that it `owed`, which then counts as 0."""
-        named = {name: fmean(values) for name, values in self.named.items()}
+        means = {name: fmean(values.values()) for name, values in self.named.items()}
         unsolved = len(self.scored) - self.solved
         for name in owed if unsolved else ():
             owing = self.named_when_solved.get(name, 0) + unsolved
-            named[name] = math.fsum(self.named.get(name, ())) / owing
+            means[name] = math.fsum(self.named.get(name, {}).values()) / owing
+        rollouts = sorted(self.rewards)
         return TaskScores(
-            hash=self.hash,
-            rewards=[self.rewards[n] for n in sorted(self.rewards)],
+            **self.description,
+            rewards=[self.rewards[n] for n in rollouts],
             solved=self.solved,
-            named_rewards=dict(sorted(named.items())),
-            tags=self.tags,
-            cluster=self.cluster,
+            named_rewards=dict(sorted(means.items())),
+            named_rollouts={name: [self.named[name].get(n) for n in rollouts] for name in sorted(self.named)},
             xfail=self.xfail,
         )
+
+
+@dataclass(slots=True)
+class _UsageTally:
+    """What the scored episodes of one task used."""
+
+    seconds: dict[int, float] = field(default_factory=dict)
+    tokens: list[int | None] = field(default_factory=list)
+    costs: list[float | None] = field(default_factory=list)
+    models: list[str] = field(default_factory=list)
+    """Each once for every episode in which it answered."""
+    judges: tuple[str, ...] = ()
+    cached: bool = True
+
+    def add(self, episode: Episode) -> None:
+        self.seconds[episode.rollout] = episode.timing.run + episode.timing.cached
+        usage = usage_under_test(episode)
+        self.tokens.append(usage.input_tokens + usage.output_tokens if usage else None)
+        self.costs.append(usage.cost if usage else None)
+        calls = [(trace, call) for trace in episode.traces for call in trace.calls]
+        self.models += {call.model for trace, call in calls if call.model and trace.under_test}
+        judges = {call.model for trace, call in calls if call.model and not trace.under_test}
+        self.judges = tuple(sorted(judges.union(self.judges)))
+        is_all_seen = not any(trace.unrecorded_calls for trace in episode.traces)
+        self.cached &= bool(calls) and is_all_seen and all(call.cached for _, call in calls)
+
+    def usage(self) -> TaskUsage:
+        return TaskUsage(
+            tokens=_mean_if_known(self.tokens, digits=1),
+            cost=_mean_if_known(self.costs, digits=8),
+            seconds=[round(self.seconds[n], 3) for n in sorted(self.seconds)],
+            models=dict(sorted(Counter(self.models).items())),
+            judges=list(self.judges),
+            cached=self.cached,
+        )
+
+
+def _mean_if_known(values: Sequence[float | None], digits: int) -> float | None:
+    known = [value for value in values if value is not None]
+    return round(fmean(known), digits) if len(known) == len(values) else None
 
 
 @dataclass
@@ -80,8 +138,13 @@ class Tally:
     chosen: bool = False
     carried: dict[str, Any] = field(default_factory=dict)
     """More fields of the summary, as the plan has them."""
+    hash_format: int = FORMAT
     _tasks: dict[str, _TaskTally] = field(default_factory=dict)
     _confirming: dict[str, _TaskTally] = field(default_factory=dict)
+    _fresh: dict[str, _TaskTally] = field(default_factory=dict)
+    _task_usage: dict[str, _UsageTally] = field(default_factory=lambda: defaultdict(_UsageTally))
+    _causes: Counter[str] = field(default_factory=Counter)
+    _penalties: set[str] = field(default_factory=set)
     _confirming_usage: list[Usage | None] = field(default_factory=list)
     _usage: dict[str | None, Usage | None] = field(default_factory=dict)
     """By role; None stands for the model under test."""
@@ -110,19 +173,25 @@ class Tally:
             cell.scorer,
             cell.chosen,
             cell.model_dump(include=_CARRIED),
+            cell.hash_format,
         )
 
     def add(self, episode: Episode) -> None:
-        tasks = self._confirming if episode.confirming else self._tasks
+        tasks = self._tasks
+        if episode.confirming:
+            tasks = self._fresh if episode.fresh else self._confirming
         if (task := tasks.get(episode.task.id)) is None:
-            task = tasks[episode.task.id] = _TaskTally(
-                episode.task.hash, tags_of(episode), episode.task.cluster
-            )
+            task = tasks[episode.task.id] = _TaskTally.of(episode, self.hash_format)
         task.add(episode)
+        if episode.reward is not None:
+            self._task_usage[episode.task.id].add(episode)
         self._stale += sum(call.stale for trace in episode.traces for call in trace.calls)
         if episode.confirming:
             self._confirming_usage += [trace.usage for trace in episode.traces if trace.calls]
             return
+        if error := episode.error:
+            line = redact(error.message).strip().partition("\n")[0]
+            self._causes[f"{error.kind} error: {clip(line, _CAUSE_LENGTH)}"] += 1
         self._count_the_cache(episode)
         for trace in filter(lambda trace: trace.calls or trace.unrecorded_calls, episode.traces):
             for place in trace.unrecorded_calls:
@@ -155,15 +224,16 @@ class Tally:
                 self._counts[f"metrics.{name}"] += 1
         for name, part in episode.rewards.items():
             self._counts[f"rewards.{name}"] += 1
+            if part.weight < 0:
+                self._penalties.add(name)
             if part.labels:
                 pair = redact(part.labels[0]), redact(part.labels[1])
                 self._pairs.setdefault(name, []).append((episode.task.id, episode.task.cluster, pair))
 
-    def so_far(self, task: str) -> tuple[TaskScores | None, TaskScores | None]:
-        """Its scores, and those of its confirming episodes."""
-        own = self._tasks.get(task)
-        confirming = self._confirming.get(task)
-        return own.scores() if own else None, confirming.scores() if confirming else None
+    def so_far(self, task: str) -> list[TaskScores | None]:
+        """The scores of a task's own episodes, of its confirming ones and of its fresh ones."""
+        kinds = (self._tasks, self._confirming, self._fresh)
+        return [tasks[task].scores() if task in tasks else None for tasks in kinds]
 
     def _count_the_cache(self, episode: Episode) -> None:
         use = self._cache
@@ -185,6 +255,10 @@ class Tally:
         return CellSummary(
             **self.cell._asdict(),
             **figures,
+            error_causes=dict(
+                sorted(self._causes.items(), key=lambda pair: (-pair[1], pair[0]))[:_MOST_CAUSES]
+            ),
+            penalties=sorted(self._penalties),
             missing=self.selected - figures["episodes"],
             truncated=self._truncated,
             partial=self.partial,
@@ -213,15 +287,17 @@ class Tally:
             **self.carried,
             task_tokens={name: fmean(task.tokens) for name, task in tasks.items() if task.tokens},
             confirming={name: task.scores() for name, task in sorted(self._confirming.items())},
+            fresh={name: task.scores() for name, task in sorted(self._fresh.items())},
+            task_usage={name: task.usage() for name, task in sorted(self._task_usage.items())},
             confirming_usage=Usage.total(self._confirming_usage),
         )
 
     def _scores(self, tasks: dict[str, _TaskTally]) -> dict[str, TaskScores]:
-        """An eval test owes each reward that a case of its function has. That function is its first tag."""
+        """An eval test owes each reward that a case of its function has."""
         owed: dict[tuple[str, ...], set[str]] = defaultdict(set)
         for task in tasks.values() if self.cell.harness == TEST_HARNESS else ():
-            owed[tuple(task.tags[:1])].update(task.named)
-        return {name: task.scores(owed.get(tuple(task.tags[:1]), ())) for name, task in tasks.items()}
+            owed[task.function].update(task.named)
+        return {name: task.scores(owed.get(task.function, ())) for name, task in tasks.items()}
 
     def _of_classifiers(self, scores: dict[str, TaskScores]) -> dict[str, Any]:
         """If a test failed before its `vf.check.label`, the figures would be of the easy cases alone."""

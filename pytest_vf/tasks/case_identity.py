@@ -1,23 +1,23 @@
-"""What an eval test's hash covers. Baselines depend on it, so the algorithm must never change."""
+"""What an eval test's id and hash are made of. Baselines depend on them, so this must never change."""
 
 import ast
 import dataclasses
 import inspect
-import sys
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import partial
 from pathlib import Path, PurePath
-from types import ModuleType
 from typing import Any
 
 from pydantic import BaseModel
 
 from pytest_vf.tasks.identity import digest, to_json_value
-from pytest_vf.tasks.source import shape_of, source_file, syntax_of
+from pytest_vf.tasks.source import shape_of, syntax_of
 
 _DEEPEST = 50
+_ID_LENGTH = 8
 
 
 class Parameter:
@@ -62,103 +62,24 @@ class Parameter:
         return f"<{type(value).__name__} {self._name}>"
 
 
-class Code:
-    """A test's body and the helpers that it uses, as far as they are defined in test files."""
-
-    def __init__(
-        self, functions: Iterable[Any], cls: type | None, is_test_file: Callable[[str], bool]
-    ) -> None:
-        self._cls, self._is_test_file = cls, is_test_file
-        self._pieces: set[str] = set()
-        self._tables: dict[str, Any] = {}
-        self._seen: set[object] = set()
-        for function in functions:
-            self._add_value(function)
-
-    def digest_for(self, parameters: Iterable[Any]) -> str:
-        """Of a table in which a test looks up its own case, only that entry counts."""
-        keys = [key for key in parameters if isinstance(key, str | int) and not isinstance(key, bool)]
-        tables = {name: _entries(table, keys) for name, table in self._tables.items()}
-        return digest([sorted(self._pieces), tables])
-
-    def _add_value(self, value: Any) -> None:
-        value = value.fget if isinstance(value, property) else getattr(value, "__func__", value)
-        value = inspect.unwrap(value) if inspect.isroutine(value) or "__wrapped__" in _held(value) else value
-        if not (inspect.isfunction(value) or inspect.isclass(value)) or value in self._seen:
-            return
-        self._seen.add(value)
-        scope = getattr(value, "__globals__", None) or _held(sys.modules.get(value.__module__))
-        if self._is_test_file(scope.get("__file__", "")) and (tree := syntax_of(value)):
-            for node in ast.walk(tree):
-                if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                    node.decorator_list = []
-            self._add_tree(tree, scope)
-
-    def _add_tree(self, tree: ast.AST, scope: Mapping[str, Any]) -> None:
-        self._pieces.add(digest(shape_of(tree)))
-        nodes = list(ast.walk(tree))
-        own = {node.arg for node in nodes if isinstance(node, ast.arg)}
-        own |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-        for node in nodes:
-            if isinstance(node, ast.Name) and node.id not in own:
-                self._add_name(node.id, scope)
-            elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-                if node.value.id in ("self", "cls"):
-                    self._add_member(node.attr)
-                elif isinstance(module := scope.get(node.value.id), ModuleType):
-                    self._add_name(node.attr, vars(module))
-            elif isinstance(node, ast.ImportFrom):  # in a function's body
-                for alias in node.names:
-                    self._add_name(alias.name, _held(sys.modules.get(node.module or "")))
-
-    def _add_member(self, name: str) -> None:
-        for base in (base for base in (self._cls.__mro__ if self._cls else ()) if name in vars(base)):
-            self._add_value(vars(base)[name])
-            if self._is_test_file((scope := _held(sys.modules.get(base.__module__))).get("__file__", "")):
-                classes = (
-                    n for n in ast.walk(source_file(scope["__file__"]).tree) if isinstance(n, ast.ClassDef)
-                )
-                bodies = [line for node in classes if node.name == base.__name__ for line in node.body]
-                self._add_assignments(name, vars(base)[name], bodies, scope)
-
-    def _add_name(self, name: str, scope: Mapping[str, Any]) -> None:
-        file = scope.get("__file__") or ""
-        if name not in scope or (file, name) in self._seen or not self._is_test_file(file):
-            return
-        self._seen.add((file, name))
-        self._add_value(scope[name])
-        lines = source_file(file).tree.body
-        self._add_assignments(name, scope[name], lines, scope)
-        for line in (line for line in lines if isinstance(line, ast.ImportFrom)):
-            for alias in (alias for alias in line.names if (alias.asname or alias.name) == name):
-                relative = scope.get("__package__") if line.level else None
-                self._add_name(
-                    alias.name, _held(sys.modules.get(".".join(filter(None, (relative, line.module)))))
-                )
-
-    def _add_assignments(
-        self, name: str, value: Any, lines: list[ast.stmt], scope: Mapping[str, Any]
-    ) -> None:
-        """By what is written, since a value may come from the app."""
-        for line in (line for line in lines if isinstance(line, ast.Assign | ast.AnnAssign) and line.value):
-            targets = line.targets if isinstance(line, ast.Assign) else [line.target]
-            if line.value and any(getattr(n, "id", None) == name for t in targets for n in ast.walk(t)):
-                try:
-                    self._tables[name] = ast.literal_eval(line.value)
-                except (ValueError, TypeError):
-                    self._add_tree(line.value, scope)
+def with_digest(text: str, value: Any) -> str:
+    """A part of an id that stands for this JSON value, whatever its place among the cases."""
+    return f"{text}_{digest(value)[:_ID_LENGTH]}"
 
 
-def _entries(table: Any, keys: list[str | int]) -> Any:
-    if isinstance(table, dict):
-        table = {key: table[key] for key in keys if key in table} or table
-    elif isinstance(table, list | tuple):
-        table = [table[key] for key in keys if isinstance(key, int) and 0 <= key < len(table)] or table
-    return Parameter(table, "", Path()).json
+def without_numbers(text: str, parameters: Mapping[str, Parameter], names: Iterable[str]) -> str:
+    """Where an id has one of these names and a number, as in `case3`, put the digest of its value."""
+    for name in names:
+        if not parameters[name].is_opaque:
+            numbered = rf"(?:^|(?<=-)){re.escape(name)}\d+(?=-|\]$)"
+            text = re.sub(numbered, with_digest(name, parameters[name].json), text, count=1)
+    return text
 
 
-def _held(value: object) -> dict[str, Any]:
-    with suppress(AttributeError):
-        held: dict[str, Any] = object.__getattribute__(value, "__dict__")
-        return held
-    return {}
+def digest_of_body(function: Any) -> str:
+    """A digest of a test's own code, without its decorators, comments and layout."""
+    tree = syntax_of(inspect.unwrap(function))
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            node.decorator_list = []
+    return digest(shape_of(tree))

@@ -109,6 +109,11 @@ class Task(BaseModel):
         """A folder of skills that its image already holds."""
         return None
 
+    @property
+    def _former_id(self) -> str | None:
+        """Another id under which an earlier version may have stored it."""
+        return None
+
     def refused(self, reason: str) -> Self:
         """Make each episode of this task an error, for a task that cannot be played as it was written."""
         self._refusal = reason

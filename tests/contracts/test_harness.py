@@ -16,9 +16,9 @@ from support.agents import (
     BY_PROTOCOL,
     CONVERSING,
     SHELL_TOOLS,
-    SLOW,
     config_for,
     finish,
+    marks_of,
     params,
     play_in,
     shell,
@@ -44,7 +44,7 @@ class InDocker(HarnessContract):
 
 for name in CONVERSING:
     members = {"harness": name, "shell_tool": SHELL_TOOLS.get(name), "__test__": True}
-    members |= {"lacks": ("tools",) * (name == "acp"), "pytestmark": [pytest.mark.slow] * (name in SLOW)}
+    members |= {"lacks": ("tools",) * (name == "acp"), "pytestmark": marks_of(name)}
     globals()[f"Test_{name}"] = type(f"Test_{name}", (InDocker,), members)
 
 
@@ -119,8 +119,8 @@ async def test_two_programs_share_one_runtime(model):
     assert [call.body["model"] for call in model.calls] == ["scripted", "scripted", "other", "other"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("fetched_early", [False, True])
+@pytest.mark.large_install("opencode")
 async def test_opencode_has_the_tasks_tools_in_its_code_mode_from_the_first_request(
     model, monkeypatch, fetched_early
 ):

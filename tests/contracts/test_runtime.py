@@ -24,7 +24,8 @@ SETTINGS = {
     "e2b": dict,
     "prime": dict,
 }
-SLOW = ("podman", "apptainer", "kubernetes", "modal", "e2b", "prime")
+LARGE = ("apptainer", "kubernetes", "prime")
+KINDS = [pytest.param(k, marks=[pytest.mark.large_install(k)] * k.startswith(LARGE)) for k in SETTINGS]
 
 
 def test_every_installed_runtime_is_under_contract():
@@ -32,7 +33,7 @@ def test_every_installed_runtime_is_under_contract():
 
 
 class TestRuntime(RuntimeContract):
-    @pytest.fixture(params=[pytest.param(k, marks=[pytest.mark.slow] * k.startswith(SLOW)) for k in SETTINGS])
+    @pytest.fixture(params=KINDS)
     def runtime_settings(self, request):
         self.runtime = request.param.partition("-")[0]
         if self.runtime in client.SDKS:

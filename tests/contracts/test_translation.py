@@ -166,11 +166,7 @@ def test_no_field_is_left_untried(client):
 
 @pytest.mark.parametrize(
     ("client", "provider"),
-    [
-        pytest.param(a, b, marks=[pytest.mark.slow] * ("chat" not in (a, b)))
-        for a in DIALECTS
-        for b in DIALECTS
-    ],
+    [(a, b) for a in DIALECTS for b in DIALECTS],
 )
 async def test_each_field_arrives_or_is_reported(model, client, provider):
     """In the same dialect, a system prompt is imposed, so that the request is written anew."""

@@ -40,7 +40,6 @@ def called(model):
     return names
 
 
-@pytest.mark.slow
 def test_three_roles_are_resumed_replayed_and_rescored(project, model):
     project.write("taskset.py", THREE_ROLES.format(answer="a"))
     assert "agents.judge.model" in project.run(*model.flags, code=4).out
@@ -75,7 +74,6 @@ def test_three_roles_are_resumed_replayed_and_rescored(project, model):
     assert called(model) == ["judge"] * 3
 
 
-@pytest.mark.slow
 def test_no_state_crosses_between_200_episodes_in_flight(project, model):
     task = """
         total: int = 0
@@ -180,7 +178,6 @@ def test_a_command_runs_in_a_container_unless_the_host_is_named(project, model):
     assert (cell["runtime"], cell["solved"]) == ("docker", 1)
 
 
-@pytest.mark.slow
 def test_a_group_is_one_item_and_is_scored_whole_or_not_at_all(project, model):
     task = """
         @vf.group_reward
@@ -223,7 +220,6 @@ def test_a_groups_rollouts_play_side_by_side(project, model, concurrency, at_onc
     assert max(lengths) - 0.01 <= float(item.get("time")) < sum(lengths)
 
 
-@pytest.mark.slow
 def test_config_adds_and_reweights_rewards(project, model):
     project.echoes(2)
     project.write("more.py", "def odd(task, trace):\n    return int(task.prompt) % 2")
@@ -275,7 +271,6 @@ def test_validation_fails_each_task_that_cannot_be_trusted(project):
     }
 
 
-@pytest.mark.slow
 def test_every_example_validates_and_replays(project):
     sandboxes.engine()
     shutil.copytree(
@@ -295,7 +290,6 @@ def test_every_example_validates_and_replays(project):
     assert golf.cell["scores"]["double"]["rewards"] == [1, 0.75, 0]
 
 
-@pytest.mark.slow
 def test_one_recording_gives_one_reward_under_every_harness(project):
     sandboxes.engine()
     shutil.copytree(REPO / "environments/scratchpad", project.path / "scratchpad")

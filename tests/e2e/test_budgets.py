@@ -34,7 +34,7 @@ def test_a_slow_fixture_does_not_let_calls_through(project, model):
 
 
 @pytest.mark.parametrize(
-    "ray", [[], pytest.param(["--ray=local"], marks=pytest.mark.slow)], ids=["here", "ray"]
+    "ray", [[], pytest.param(["--ray=local"], marks=pytest.mark.large_install("ray"))], ids=["here", "ray"]
 )
 async def test_the_server_refuses_requests_once_its_budget_is_spent(project, model, ray):
     if ray:

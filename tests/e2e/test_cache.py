@@ -84,9 +84,7 @@ def test_the_docs_workflow_on_the_support_bot(project, provider, monkeypatch):
     assert len(provider.calls) == 16
 
 
-@pytest.mark.parametrize(
-    "app", [name if "stream" in name else pytest.param(name, marks=pytest.mark.slow) for name in apps.QUICK]
-)
+@pytest.mark.parametrize("app", apps.QUICK)
 def test_each_client_gets_a_cached_reply(project, provider, app, evaluate):
     project.echoes(2)
     project.write("app.py", apps.QUICK[app])
@@ -259,7 +257,6 @@ def test_a_damaged_file_is_an_error_that_names_it(project, model, evaluate, dama
             assert (cause in message, path.name in message) == (True, True)
 
 
-@pytest.mark.slow
 def test_a_killed_run_leaves_a_cache_that_the_next_run_uses(project, model):
     project.echoes(20)
     model.script = lambda call: call.prompt if int(call.prompt) < 10 else never(call)
@@ -276,13 +273,7 @@ def test_a_killed_run_leaves_a_cache_that_the_next_run_uses(project, model):
 
 @pytest.mark.parametrize(
     ("harness", "runtime"),
-    [
-        ("codex", "docker"),
-        *(
-            pytest.param(*pair, marks=pytest.mark.slow)
-            for pair in [("claude_code", "docker"), ("codex", "subprocess"), ("bash", "docker")]
-        ),
-    ],
+    [("codex", "docker"), ("claude_code", "docker"), ("codex", "subprocess"), ("bash", "docker")],
 )
 def test_a_real_agent_replays_from_the_cache_on_another_day(project, model, harness, runtime):
     sandboxes.engine()

@@ -25,7 +25,7 @@ from app import answer
     assert (trace.last_reply, trace.messages[-2].text) == (f"q{{number}}",) * 2
 """
 APPS = [
-    pytest.param(name, marks=[pytest.mark.slow] * (name in apps.FRAMEWORKS or "stream" not in name))
+    pytest.param(name, marks=[pytest.mark.large_install(name)] * (name in apps.FRAMEWORKS))
     for name in apps.QUICK | apps.FRAMEWORKS
 ]
 
@@ -211,7 +211,7 @@ def test_plain_tests_see_no_patch_and_a_plain_run_no_import(project, provider):
     project.run("test_bare.py")
 
 
-@pytest.mark.slow
+@pytest.mark.large_install("the apps' frameworks")
 def test_respx_vcrpy_and_autoevals(project, provider):
     provider.script = lambda call: (
         Reply(calls=[("select_choice", {"reasons": "", "choice": "C"})]) if "tools" in call.body else "x"
@@ -253,7 +253,6 @@ def test_respx_vcrpy_and_autoevals(project, provider):
     assert run.by_task["test_respx[1]"]["traces"][0]["nodes"][-1]["message"]["content"] == "mocked"
 
 
-@pytest.mark.slow
 def test_the_support_bot_and_two_models_for_its_writer(project, provider):
     shutil.copytree(REPO / "environments/support_bot", project.path / "bot")
     provider.script = apps.support_agent

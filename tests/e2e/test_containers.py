@@ -32,7 +32,6 @@ def fix_bug(project):
     return project
 
 
-@pytest.mark.slow
 def test_each_agent_fixes_each_bug(engine, fix_bug):
     run = fix_bug.run("-m", AGENTS, "-n", "2", IMAGE_FLAG)
     assert [(cell["harness"], cell["solved"]) for cell in run.summary["cells"]] == [
@@ -42,7 +41,6 @@ def test_each_agent_fixes_each_bug(engine, fix_bug):
     ]
 
 
-@pytest.mark.slow
 def test_doing_nothing_scores_nothing(engine, fix_bug, model):
     model.plays("It looks fine to me.")
     assert fix_bug.run(*model.flags, IMAGE_FLAG).cell["mean"] == 0
@@ -72,7 +70,6 @@ def test_commands_reach_the_host_only_when_the_user_says(project):
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])
-@pytest.mark.slow
 def test_without_an_engine(project, model, monkeypatch, workers):
     project.echoes(50)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{project.path}/absent-t1-t4")  # two ids, by chance
@@ -82,7 +79,6 @@ def test_without_an_engine(project, model, monkeypatch, workers):
     assert project.run(*model.flags, "-m", "docker").cell["solved"] == 50  # nothing uses the runtime
 
 
-@pytest.mark.slow
 def test_an_agent_that_cannot_be_installed(engine, project, model, monkeypatch):
     project.echoes(20)
     monkeypatch.setenv("PIP_NO_INDEX", "1")

@@ -15,8 +15,6 @@ from support.sandboxes import runtime_classes
 
 PAGES = [REPO / "README.md", REPO / "CONTRIBUTING.md", *sorted(REPO.glob("docs/**/*.md"))]
 
-pytestmark = pytest.mark.every_case
-
 
 def answer(call):
     return "<verdict>yes</verdict>" if "grader" in str(call.messages[0]) else call.prompt

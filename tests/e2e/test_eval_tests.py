@@ -179,7 +179,6 @@ def test_a_failing_test_is_red_unless_a_gate_answers_for_it(project, app, worker
     assert "1 failed, 10 passed, 1 unsolved" in project.run(*flags, code=1).out
 
 
-@pytest.mark.slow
 def test_a_markers_floor_covers_only_its_tests_and_no_strict_one(project, app):
     write_cases(project, marker="min_reward=0.9")
     app.script = lambda call: "no" if call.prompt == "0" else call.prompt
@@ -195,7 +194,6 @@ def test_a_markers_floor_covers_only_its_tests_and_no_strict_one(project, app):
     assert "1 failed, 9 passed, 1 unsolved" in project.run("--vf-min-reward=0.5", code=1).out
 
 
-@pytest.mark.slow
 def test_a_path_into_a_module_and_a_lasting_skip_do_not_fail_a_baseline(project, app):
     write_cases(project)
     path = project.path / "test_it.py"
@@ -211,7 +209,6 @@ def test_a_path_into_a_module_and_a_lasting_skip_do_not_fail_a_baseline(project,
     assert "1 skipped: test_table[a]" in project.run("--vf-baseline=old", code=1).out
 
 
-@pytest.mark.slow
 def test_rollouts_are_items_and_flags_win(project, app):
     marker = "import pytest\n@pytest.mark.vf_eval(rollouts=2)\n"
     project.write(
@@ -383,7 +380,6 @@ def test_the_docs_examples(project, app):
     assert json.loads((run.folder / "config.json").read_text())["cells"][0]["floors"][0]["limit"] == 0.9
 
 
-@pytest.mark.slow
 def test_the_command_that_reruns_a_lost_case_shows_its_failure(project, app):
     write_cases(project, marker="min_reward=0.5, rollouts=2")
     project.echoes(1)  # which has no model, and is skipped beside other tests

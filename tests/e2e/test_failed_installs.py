@@ -7,8 +7,6 @@ import pytest
 
 from support.project import wait_until
 
-pytestmark = pytest.mark.slow
-
 FLAKY = """
 from pathlib import Path
 import pytest_vf as vf

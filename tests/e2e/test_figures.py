@@ -51,7 +51,6 @@ def test_route(n, given, team, score, metric):
 """
 
 
-@pytest.mark.slow
 def test_an_eval_test_gets_f1_and_a_confusion_matrix(project):
     project.write("test_router.py", ROUTER.replace("BROKEN", "None"))
     run = project.run()

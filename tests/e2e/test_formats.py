@@ -30,7 +30,6 @@ def project(project, site, monkeypatch):
 
 
 @pytest.mark.parametrize("pyproject", ["", "[tool.vf]\nformat = 'quiz'", "tool = {vf = {format = 'quiz'}}"])
-@pytest.mark.slow
 def test_another_package_adds_a_format(project, model, pyproject):
     project.write("pyproject.toml", pyproject)
     model.plays("42")

@@ -14,7 +14,7 @@ from support import sandboxes
 from support.model_server import Reply, error
 from support.project import DATA, REPO
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.large_install("the frameworks")
 JUDGE, HELPER = "--vf-set=agents.judge.model=grader", "--vf-set=agents.helper.model=user"
 
 

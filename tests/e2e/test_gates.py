@@ -60,7 +60,6 @@ def test_changed_tasks_are_named_and_left_unpaired(project, old):
     assert project.run(old, BASELINE, "--vf-set=gate.allow_changed=true").gate["paired"] == 200
 
 
-@pytest.mark.slow
 def test_another_scorer_is_refused_until_the_baseline_is_rescored(project, old):
     path = project.path / "taskset.py"
     path.write_text(path.read_text().replace("trace.last_reply ==", "trace.last_reply.strip() =="))
@@ -150,7 +149,6 @@ def test_early_stopping_is_not_fooled_by_quick_failures(project, old, model, wor
     assert (run.gate["verdict"], run.gate["paired"]) == ("inconclusive", 200)
 
 
-@pytest.mark.slow
 def test_early_stopping_ends_only_the_cell_that_is_decided(project, model):
     project.echoes(200)
     project.write("v.toml", 'variant = ["a", "b"]\n[variants.a]\n[variants.b]\nsystem_prompt = "fail"')
@@ -179,7 +177,6 @@ def test_when_every_episode_errors_nothing_passes(project, old, model):
     assert project.run(*model.flags, BASELINE, "--tb=no", code=1).gate["verdict"] == "incomplete"
 
 
-@pytest.mark.slow
 def test_a_bad_baseline_is_refused_before_any_call(project, old, model):
     summary = json.loads((project.path / "old/summary.json").read_text())
     project.write("newer.json", json.dumps(summary | {"format": 99}))

@@ -1,7 +1,5 @@
 import json
 
-import pytest
-
 from support.project import DATA, REPO
 
 SOLVED = {"6b_finetuning": 286, "175b_finetuning": 458, "6b_verification": 515, "175b_verification": 742}
@@ -17,7 +15,6 @@ def test_every_verdict_equals_the_published_label(with_gsm8k):
     assert [cell["solved"] for cell in run.summary["cells"]] == list(SOLVED.values())
 
 
-@pytest.mark.slow
 def test_the_default_under_eight_workers(with_gsm8k):
     run = with_gsm8k.run("-n", "8")
     assert (run.cell["solved"], len(run.episodes)) == (742, 1319)
@@ -42,7 +39,6 @@ def test_a_failed_download_says_what_to_do(gsm8k, model, monkeypatch):
     assert "--vf-set=taskset.split=sample" in out
 
 
-@pytest.mark.slow
 def test_gates_on_the_published_systems(with_gsm8k):
     def gate(system, baseline, *flags, code=0):
         return with_gsm8k.run(

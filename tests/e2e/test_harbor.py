@@ -39,7 +39,6 @@ def variant_of(tasks, name, **files):
         path.write_text(path.read_text() + text if key == "toml" else text)
 
 
-@pytest.mark.slow
 def test_the_examples_score_1_with_their_solution_and_0_with_nothing(project, tasks, model):
     solved = project.run("tasks", HARBOR, "--vf-validate", "-n", "2")
     assert {name: episode["reward"] for name, episode in solved.by_task.items()} == dict.fromkeys(
@@ -117,7 +116,6 @@ def test_what_cannot_be_graded_or_honoured_is_an_error_that_names_it(project, ta
     } == dict.fromkeys(causes, True)
 
 
-@pytest.mark.slow
 def test_an_mcp_server_and_the_agents_time_limit(project, tasks, model):
     variant_of(
         tasks,
@@ -163,7 +161,7 @@ def test_an_mcp_server_and_the_agents_time_limit(project, tasks, model):
     assert (episode["reward"], episode["traces"][0]["stop_condition"]) == (1, "timeout")
 
 
-@pytest.mark.slow
+@pytest.mark.large_install("harbor")
 def test_harbor_itself_accepts_the_examples():
     sandboxes.program("micromamba")
     bundle = harness_class("terminus_2").bundle
@@ -199,7 +197,6 @@ def test_a_compose_variable_with_no_value_is_passed_only_if_the_user_lists_it(pr
         )
 
 
-@pytest.mark.slow
 def test_the_skills_of_the_image_reach_an_agent_that_takes_skills(project, tasks, model):
     folder = tasks / "count-lines"
     toml = (folder / "task.toml").read_text()

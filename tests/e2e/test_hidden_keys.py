@@ -57,11 +57,12 @@ def test_a_reward_sees_a_real_key_that_no_file_holds(project, model, monkeypatch
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     project.write("taskset.py", TASKSET)
     model.script = lambda call: f"It is {KEY}" if call.prompt == "other" else "No."
-    logs = ("--log-file=log.txt", "--log-cli-level=INFO")
+    # Workers share the file, and would overwrite each other's lines.
+    logs = ("--log-file=log.txt", "--log-file-mode=a", "--log-cli-level=INFO")
     run = project.run(*model.flags, *workers, *logs, f"--vf-set=sampling.extra.user={KEY}")
     assert rewards(run) == {"not-needed": 0, "other": 1}
     assert [run.by_task[task]["redacted"] for task in ("not-needed", "other")] == [False, True]
-    assert "It said It is [redacted]" in (project.path / "log.txt").read_text() or workers
+    assert "It said It is [redacted]" in (project.path / "log.txt").read_text()
     written = [path.read_bytes() for path in project.path.rglob("*") if path.is_file()]
     assert not any(TAIL.encode() in data for data in (*written, run.out.encode()))
 
@@ -80,7 +81,6 @@ def test_the_rerun_command_and_the_locals_hide_only_a_real_key(project, model, m
     assert TAIL not in run.out
 
 
-@pytest.mark.slow
 def test_a_record_with_a_hidden_key_is_not_scored_again(project, model, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     project.write("taskset.py", TASKSET)

@@ -15,10 +15,12 @@ from support.model_server import ModelServer
 from support.project import REPO, blocks, wait_until
 from support.remote import IN_A_SANDBOX, kill_with_its_cleanup_process, runs, start_and_hold
 
-pytestmark = pytest.mark.slow
 
-
-@pytest.fixture(params=SDKS)
+@pytest.fixture(
+    params=[
+        pytest.param(name, marks=[pytest.mark.large_install("prime")] * (name == "prime")) for name in SDKS
+    ]
+)
 def name(request):
     return request.param
 
@@ -186,6 +188,7 @@ def test_a_missing_sdk_names_its_extra(project):
     assert "pip install '.[modal]'" in project.run("-m", "modal", code=4).out
 
 
+@pytest.mark.large_install("prime")
 def test_a_command_outlasts_every_default_timeout_of_the_sdks(project, model, monkeypatch):
     """The longest are five minutes. All three wait side by side."""
     other = os.environ.get("PRIME_PYTHON") or pytest.skip("PRIME_PYTHON names no Python with the extra prime")

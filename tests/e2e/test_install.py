@@ -26,7 +26,7 @@ def source(request, tmp_path):
     return f"git+{REPO.as_uri()}"
 
 
-@pytest.mark.slow
+@pytest.mark.large_install("a new virtual environment")
 def test_a_fresh_install(project, model, tmp_path, source, monkeypatch):
     monkeypatch.delenv("PYTEST_ADDOPTS")
     monkeypatch.delenv("PYTHONPATH", raising=False)

@@ -13,7 +13,7 @@ from support import sandboxes
 from support.project import REPO, blocks, wait_until
 from support.remote import IN_A_SANDBOX, kill_with_its_cleanup_process, runs, start_and_hold
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.large_install("a cluster")
 IMAGE = f"--vf-set=runtimes.kubernetes.image={sandboxes.PYTHON}"
 
 

@@ -46,7 +46,6 @@ def capitals(project):
     return project
 
 
-@pytest.mark.slow
 def test_workers_share_one_engine(weights, capitals):
     sampling = ("--vf-set=sampling.temperature=0", "--vf-set=sampling.max_tokens=12")
     process = capitals.start(f"--vf-model=local:{weights}", *sampling, "-n", "2", "--vf-out=run")
@@ -58,7 +57,6 @@ def test_workers_share_one_engine(weights, capitals):
     assert is_gone(engine)
 
 
-@pytest.mark.slow
 def test_the_engine_ends_when_the_run_is_killed(weights, capitals):
     process = capitals.start(f"--vf-model=local:{weights}", "--vf-rollouts=50", "--vf-out=run")
     wait_until((capitals.path / "run/config.json").exists, 180)

@@ -11,7 +11,7 @@ from support import sandboxes
 from support.project import REPO, blocks, wait_until
 
 
-@pytest.mark.slow
+@pytest.mark.large_install("the bundled agents")
 def test_two_runtimes_by_three_harnesses(project):
     sandboxes.engine(), sandboxes.program("bwrap"), sandboxes.program("micromamba")
     shutil.copytree(REPO / "environments/fix_bug", project.path / "fix_bug")
@@ -22,7 +22,6 @@ def test_two_runtimes_by_three_harnesses(project):
     assert sum(line.startswith("FixBug  ") for line in run.out.splitlines()) == 6
 
 
-@pytest.mark.slow
 def test_another_package_adds_a_harness_and_a_runtime(project, model, monkeypatch, tmp_path):
     page = (REPO / "docs/how-to/extending.md").read_text()
     (tmp_path / "source").mkdir()
@@ -94,7 +93,6 @@ def hosts(with_gsm8k, tmp_path):
         yield home, others, gateways
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("cut", [False, True])
 def test_gsm8k_over_two_hosts(with_gsm8k, hosts, cut):
     home, others, gateways = hosts

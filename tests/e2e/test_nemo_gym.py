@@ -32,7 +32,7 @@ def counting(call):
     return [*steps, "Done."][call.turn]
 
 
-@pytest.fixture(params=["example", pytest.param("real", marks=pytest.mark.slow)])
+@pytest.fixture(params=["example", pytest.param("real", marks=pytest.mark.large_install("nemo-gym"))])
 def flags(request, project):
     command = [sys.executable, EXAMPLE / "server.py"]
     if request.param == "real":
@@ -101,7 +101,7 @@ def their_example(folder, name):
         yield data / "example.jsonl", origin
 
 
-@pytest.mark.slow
+@pytest.mark.large_install("nemo-gym")
 def test_a_game_with_reset_and_step_beside_a_server_of_mcp_tools(project, model):
     def script(call):
         if not call.body.get("tools"):

@@ -7,7 +7,7 @@ from support.model_server import Reply
 from support.project import REPO
 from support.servers import listening
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.large_install("openenv")
 
 
 def serving(kind):

@@ -26,14 +26,8 @@ def write_project(project, size=4):
     project.write("pyproject.toml", "[tool.pytest.ini_options]")
 
 
-def edit(project, name, old, new):
-    path = project.path / name
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new, 1))
-
-
 def skip_on_import(project, name):
-    edit(project, name, "import pytest\n", "import pytest\npytest.importorskip('absent_module')\n")
+    project.edit(name, "import pytest\n", "import pytest\npytest.importorskip('absent_module')\n")
 
 
 def configure(project, text):
@@ -43,9 +37,18 @@ def configure(project, text):
 def as_the_last_release_wrote_it(path):
     summary = json.loads(path.read_text())
     for record in (summary, *summary["cells"], *summary["gates"]):
-        for key in ("scope", "excused", "omitted", "defined_in", "marks", "removed_tasks", "baseline_digest"):
+        for key in (
+            "ledger",
+            "scope",
+            "excused",
+            "omitted",
+            "defined_in",
+            "marks",
+            "removed_tasks",
+            "baseline_digest",
+        ):
             record.pop(key, None)
-    path.write_text(json.dumps(summary))
+    path.write_text(json.dumps(summary | {"format": 1}))
 
 
 @pytest.fixture
@@ -90,7 +93,7 @@ def test_deselecting_the_tasks_that_regressed(project, model, flags):
 
 def test_rewording_the_prompts_of_a_counted_part(project, model, flags):
     path = project.echoes(300)
-    edit(project, "taskset.py", 'id=f"t{n}", ', "")
+    project.edit("taskset.py", 'id=f"t{n}", ', "")
     project.run(*model.flags, "--vf-tasks=200", "--vf-out=old")
     path.write_text(path.read_text().replace("prompt=str(n)", "prompt=str(n) + '?' * (n > 2)"))
     model.script = lambda call: call.prompt.rstrip("?")
@@ -101,7 +104,7 @@ def test_rewording_the_prompts_of_a_counted_part(project, model, flags):
 
 def test_a_run_without_a_gate_is_compared_as_strictly(project, model):
     path = project.echoes(30)
-    edit(project, "taskset.py", 'id=f"t{n}", ', "")
+    project.edit("taskset.py", 'id=f"t{n}", ', "")
     project.run(*model.flags, "--vf-tasks=20", "--vf-out=old")
     project.run(*model.flags, "--vf-tasks=5", "--vf-out=part")
     assert "left out by --vf-tasks" in project.vf("compare", "old", "part")
@@ -110,7 +113,6 @@ def test_a_run_without_a_gate_is_compared_as_strictly(project, model):
     assert "Only 3 of the baseline's 20 tasks pair" in project.vf("compare", "old", "new", code=1)
 
 
-@pytest.mark.slow
 def test_a_few_removed_tasks_are_named_and_do_not_fail_a_small_part(project, model):
     project.echoes(100)
     project.run(*model.flags, "--vf-out=old")
@@ -125,7 +127,7 @@ def test_renaming_a_class_that_has_a_floor(project, flags):
     write_project(project)
     configure(project, "[tool.vf.tasksets.Beta]\nmin_reward = 0.9")
     assert "Not judged: Beta was left out by the paths given." in project.run(*flags, "evals/a").out
-    edit(project, B_FILE, "class Beta", "class Second")
+    project.edit(B_FILE, "class Beta", "class Second")
     out = project.run(*flags, "evals", code=1).out
     assert "tasksets.Beta sets this gate, and no taskset of that name was collected" in out
     assert "rename or remove that table" in out
@@ -174,7 +176,6 @@ def test_a_gate_whose_only_taskset_is_skipped(project, monkeypatch, source, work
     assert "Not judged" in project.run(*flags, "tests").out
 
 
-@pytest.mark.slow
 def test_running_only_the_ordinary_tests_stays_green(gated):
     configure(gated, 'min_reward = 0.9\nbaseline = "old"\n[tool.vf.tasksets.Alpha]\nstrict = true')
     skip_on_import(gated, B_FILE)
@@ -301,17 +302,17 @@ def mark_items(project, text, mark):
 HIDINGS = {
     "delete the file": lambda p, name, file, part: (p.path / file).unlink(),
     "skip the file": lambda p, name, file, part: skip_on_import(p, file),
-    "rename the class": lambda p, name, file, part: edit(p, file, f"class {name}", "class Renamed"),
-    "turn the class off": lambda p, name, file, part: edit(
-        p, file, "    size:", "    __test__ = False\n    size:"
+    "rename the class": lambda p, name, file, part: p.edit(file, f"class {name}", "class Renamed"),
+    "turn the class off": lambda p, name, file, part: p.edit(
+        file, "    size:", "    __test__ = False\n    size:"
     ),
-    "mark the class": lambda p, name, file, part: edit(
-        p, file, f"class {name}", f"@pytest.mark.skip\nclass {name}"
+    "mark the class": lambda p, name, file, part: p.edit(
+        file, f"class {name}", f"@pytest.mark.skip\nclass {name}"
     ),
-    "load fewer": lambda p, name, file, part: edit(p, file, "range(self.size)", "range(self.size - 2)"),
-    "drop a variant": lambda p, name, file, part: edit(p, "pyproject.toml", '["x", "y"]', '["x"]'),
-    "testpaths": lambda p, name, file, part: edit(
-        p, "pyproject.toml", "[tool.vf]", "testpaths = ['tests']\n[tool.vf]"
+    "load fewer": lambda p, name, file, part: p.edit(file, "range(self.size)", "range(self.size - 2)"),
+    "drop a variant": lambda p, name, file, part: p.edit("pyproject.toml", '["x", "y"]', '["x"]'),
+    "testpaths": lambda p, name, file, part: p.edit(
+        "pyproject.toml", "[tool.vf]", "testpaths = ['tests']\n[tool.vf]"
     ),
     "collect_ignore": lambda p, name, file, part: hook(p, f"collect_ignore = [{file!r}]"),
     "a hook drops items": lambda p, name, file, part: drop_items(p, part),
@@ -340,10 +341,7 @@ def baseline_of_both():
     return {}
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [seed if seed < len(HIDINGS) else pytest.param(seed, marks=pytest.mark.slow) for seed in range(64)],
-)
+@pytest.mark.parametrize("seed", range(64))
 def test_nothing_hidden_passes_unless_it_was_excused_and_named(project, model, baseline_of_both, seed):
     draw, way = random.Random(seed), list(HIDINGS)[seed % len(HIDINGS)]
     write_project(project)
@@ -373,8 +371,10 @@ def test_nothing_hidden_passes_unless_it_was_excused_and_named(project, model, b
     ):  # only the ordinary tests are left
         assert (run.code, played, "Not judged: Beta" in run.out) == (0, set(), True)
     elif all(excused_by(*missing) for missing in owed - played):
-        assert run.code != 0 or owed == played or "left out by" in run.out
+        assert run.code == 0
+        assert owed == played or "left out by" in run.out
     else:
-        assert run.code != 0
-        is_refused = run.code == 4 or (way, workers) == ("a late hook", "2")  # which xdist itself cannot take
-        assert "INCOMPLETE" in run.out or is_refused
+        if (way, workers) == ("a late hook", "2"):  # which xdist itself cannot take
+            assert (run.code, "IndexError" in run.out) == (3, True)
+        else:
+            assert (run.code, "INCOMPLETE" in run.out) == (1, True)

@@ -80,11 +80,11 @@ def as_bedrock(block, reason):
     }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "stream"),
     [("anthropic/claude-haiku-4-5", True), ("openai/gpt-4o", True), ("bedrock/amazon.nova-pro-v1:0", False)],
 )
+@pytest.mark.large_install("litellm")
 def test_two_turns_through_litellm_with_our_retries(project, provider, monkeypatch, name, stream):
     python = named("APPS_PYTHON")
     aws = {
@@ -112,7 +112,7 @@ def test_two_turns_through_litellm_with_our_retries(project, provider, monkeypat
     assert project.run(command=command).episodes[0]["traces"][0]["stop_condition"] == "context_length"
 
 
-@pytest.mark.slow
+@pytest.mark.large_install("litellm")
 def test_an_app_cannot_tell_litellm_where_to_send_the_key(project, provider):
     with ModelServer() as other:
         asked = f'model="small", extra_body={{"api_base": "{other.url}"}}'
@@ -143,7 +143,7 @@ class Geography(vf.Taskset):
 """
 
 
-@pytest.mark.slow
+@pytest.mark.large_install("llama.cpp")
 def test_two_streamed_turns_on_a_real_llama_server(project):
     project.write("taskset.py", TWO_TURNS)
     settings = [
@@ -194,7 +194,7 @@ server.run(sys.argv[1])
 """
 
 
-@pytest.mark.slow
+@pytest.mark.large_install("crewai")
 def test_tools_work_beside_crewai_on_mcp_1(project, model):
     pytest_there = [python := named("CREWAI_PYTHON"), "-m", "pytest", *model.flags]
     with socket.create_server(("127.0.0.1", 0)) as free:

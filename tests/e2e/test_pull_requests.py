@@ -75,8 +75,8 @@ def test_the_commands_print_what_the_page_shows(evals, project):
     assert "1 worse: test_bot[c7]" in project.vf(*accept_one)
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not TOOLS, reason="WORKFLOW_TOOLS names no folder with actionlint, shellcheck and gh")
+@pytest.mark.large_install("actionlint, shellcheck and gh")
 def test_the_workflow_is_valid_and_keeps_one_comment_up_to_date(evals, project, github):
     (proxy, comments), file = github, project.write("evals.yml", blocks(PAGE, "yaml")[0])
     path = os.pathsep.join([str(Path(sys.executable).parent), TOOLS, os.defpath])

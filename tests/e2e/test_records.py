@@ -5,8 +5,6 @@ import pty
 import resource
 import subprocess
 
-import pytest
-
 from support.model_server import Reply, error
 
 
@@ -51,7 +49,6 @@ def test_rollouts_are_separate_calls(project, model):
     assert "pass@4" in run.out
 
 
-@pytest.mark.slow
 def test_a_run_replays_as_a_model(project, model):
     project.echoes(4)
     model.script = lambda call: call.prompt if call.prompt < "3" else "odd \ud800 \u2028 \x00 text"

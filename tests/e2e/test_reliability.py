@@ -12,7 +12,6 @@ from support.faults import FAULTS
 from support.model_server import ModelServer, error
 
 
-@pytest.mark.slow
 def test_chaos_loses_and_miscounts_nothing(tmp_path):
     found = chaos(tmp_path, episodes=400)
     assert found["faults"] > 40
@@ -43,7 +42,6 @@ def test_a_server_that_fails_every_call_stops_the_run_with_one_message(project, 
     assert run.cell["missing"] > 800
 
 
-@pytest.mark.slow
 def test_under_a_rate_limit_the_run_slows_down_loses_nothing_and_recovers(project, model):
     project.echoes(900)
     state = {"busy": 0, "answered": 0, "refused": 0, "late peak": 0}
@@ -65,7 +63,6 @@ def test_under_a_rate_limit_the_run_slows_down_loses_nothing_and_recovers(projec
     assert state["late peak"] > 24
 
 
-@pytest.mark.slow
 def test_a_cap_on_requests_holds_over_all_workers(project, model):
     project.echoes(40)
     flags = ("--vf-set=provider.requests_per_minute=600", "--vf-set=limits.timeout=2", "-n", "2")

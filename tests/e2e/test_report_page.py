@@ -1,7 +1,6 @@
 import re
 import shutil
 
-import pytest
 from playwright.sync_api import expect
 
 from support.browser import opened
@@ -9,7 +8,6 @@ from support.model_server import Reply, error
 from support.project import REPO
 
 
-@pytest.mark.slow
 def test_a_comparison_by_keyboard(project):
     path = project.echoes(120)
     path.write_text(path.read_text().replace("prompt=str(n)", "prompt=str(n), tags=['odd'] * (n % 2)"))
@@ -237,7 +235,6 @@ def test_two_models_side_by_side(project, model):
     assert oddities == []
 
 
-@pytest.mark.slow
 def test_a_stopped_run_a_killed_one_and_a_rescore(project, model):
     path = project.echoes(8)
     stopped = project.run(*model.flags, "--vf-budget-tokens=40", "--vf-concurrency=1", code=1)

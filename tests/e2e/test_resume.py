@@ -84,7 +84,6 @@ def test_a_cost_budget_stops_when_the_cost_is_unknown(project, model):
     assert len(model.calls) <= 3
 
 
-@pytest.mark.slow
 def test_a_worker_that_dies_during_a_resume_is_replaced(project, model):
     dying = """
     def setup(self):

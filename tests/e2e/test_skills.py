@@ -17,7 +17,6 @@ def house(project):
     return project
 
 
-@pytest.mark.slow
 def test_the_skill_reaches_only_the_with_side_and_evals_reaches_neither(house, model):
     sandboxes.engine()
 
@@ -49,7 +48,6 @@ def test_the_skill_reaches_only_the_with_side_and_evals_reaches_neither(house, m
         assert ("evals" in seen, "added CSV export" in seen) == (False, True)
 
 
-@pytest.mark.slow
 def test_a_gate_can_require_a_gain(project, model):
     sandboxes.engine()
     shutil.copytree(REPO / "skills", project.path / "skills")
@@ -74,7 +72,6 @@ def test_a_gate_can_require_a_gain(project, model):
     assert len(project.collect("skills", *SKILLS).ids) == 24
 
 
-@pytest.mark.slow
 def test_a_chain_is_a_taskset_of_all_its_skills(house):
     ids = house.collect("house/chains.yaml", *SKILLS).ids
     assert (len(ids), ids[-1]) == (6, "ChainShip[changelog-lines-1-docker-claude_code+with]")

@@ -29,7 +29,6 @@ def test_a_hook_is_not_charged_for_the_models_time(project, model):
 
 
 @pytest.mark.parametrize(("kind", "workers"), [("def", "0"), ("def", "2"), ("async def", "0")])
-@pytest.mark.slow
 def test_ctrl_c_names_the_hook_that_was_running(project, model, kind, workers):
     task = f"""
     @vf.reward

@@ -36,7 +36,6 @@ def test_a_benchmark_runs_in_place_of_the_projects_tests_and_its_commands_work(p
     assert list(pasted.by_task) == [task]
 
 
-@pytest.mark.slow
 def test_a_projects_benchmarks_belong_to_its_whole_run_and_its_baseline_is_owed_them(project, model):
     project.echoes(2, name="evals/taskset.py")
     config = '[tool.vf]\nbenchmark = ["gsm8k"]\ntasks = 2\ntasksets.Gsm8k.split = "sample"'
@@ -48,7 +47,6 @@ def test_a_projects_benchmarks_belong_to_its_whole_run_and_its_baseline_is_owed_
     assert "INCOMPLETE" in project.run(*model.flags, "--vf-baseline=base", code=1).out
 
 
-@pytest.mark.slow
 def test_a_benchmark_resumes_and_reruns_what_failed(project, model):
     model.plays("#### 1")
     first = project.run(*SAMPLE, *model.flags, "--vf-budget-tokens=20", "--vf-concurrency=1", code=None)
@@ -82,7 +80,6 @@ def test_another_package_adds_benchmarks(project, model, monkeypatch):
     assert "Did you mean 'gsm8k'" in project.run("--vf-benchmark=gsm8", code=4).out
 
 
-@pytest.mark.slow
 def test_bbh_gives_the_27_published_accuracies(project, data):
     run, rewards = project.run("--vf-benchmark=bbh"), defaultdict(list)
     for episode in run.episodes:
@@ -95,7 +92,6 @@ def test_bbh_gives_the_27_published_accuracies(project, data):
     assert (len(published), "mean_of_subjects 0.7371" in run.out) == (27, True)
 
 
-@pytest.mark.slow
 def test_mmlu_pro_differs_from_its_authors_only_where_they_guessed(project, data):
     with ZipFile(next(DATA.glob("mmlu_pro/*.zip"))) as archive:
         rows = json.loads(archive.read(archive.namelist()[0]))
@@ -106,7 +102,6 @@ def test_mmlu_pro_differs_from_its_authors_only_where_they_guessed(project, data
     assert not any(f"answer is ({row['pred']})" in row["generated_text"] for row in differing)
 
 
-@pytest.mark.slow
 def test_humaneval_gives_140_in_docker(project, data):
     sandboxes.engine()
     run = project.run("--vf-benchmark=humaneval", sandboxes.IMAGE_FLAG)
@@ -139,7 +134,6 @@ def test_humaneval_reads_each_form_of_reply_and_is_not_fooled(project, data):
     assert {list(replies)[e["rollout"]]: e["reward"] for e in run.episodes} == replies
 
 
-@pytest.mark.slow
 def test_math_agrees_with_qwens_labels_and_takes_its_own_answers(project, data):
     run = project.run("--vf-benchmark=math500", "--vf-set=taskset.split=qwen", "--vf-rollouts=8")
     rows = map(json.loads, (DATA / "math500/math_cot_100.jsonl").read_text().splitlines())

@@ -80,7 +80,7 @@ def logprobs_by_transformers(origin, sample):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.large_install("torch")
 def test_a_real_models_logprobs_come_back_from_the_branchs_ids(project):
     project.echoes(2, task=THREE_TURNS)
     with transformers_server() as (origin, _):
@@ -95,7 +95,7 @@ def test_a_real_models_logprobs_come_back_from_the_branchs_ids(project):
     assert len(samples) < len(nodes) == 6
 
 
-@pytest.mark.slow
+@pytest.mark.large_install("llama.cpp")
 def test_three_turns_on_a_real_llama_server_are_one_sample_with_the_models_logprobs(project, model):
     async def pass_on(call):
         async with aiohttp.request("POST", f"{llama}/completion", json=call.body) as reply:
@@ -129,9 +129,8 @@ def test_three_turns_on_a_real_llama_server_are_one_sample_with_the_models_logpr
 
 
 @pytest.mark.parametrize(
-    "ray", [[], pytest.param(["--ray=local"], marks=pytest.mark.slow)], ids=["here", "ray"]
+    "ray", [[], pytest.param(["--ray=local"], marks=pytest.mark.large_install("ray"))], ids=["here", "ray"]
 )
-@pytest.mark.slow
 async def test_groups_get_the_rewards_that_pytest_gives(with_gsm8k, ray):
     if ray:
         pytest.importorskip("ray")

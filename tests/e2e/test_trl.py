@@ -8,7 +8,7 @@ import pytest
 from support.project import REPO, blocks
 from support.tokens import SMOL, named, tokenizer
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.large_install("torch")
 
 WATCHED = """
 import json, torch

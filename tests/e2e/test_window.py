@@ -56,7 +56,6 @@ def test_a_sync_hook_does_not_stall_the_others(project, model):
     assert project.run(*model.flags).cell["solved"] == 50
 
 
-@pytest.mark.slow
 def test_a_killed_worker_loses_nothing(project, model):
     task = """
         def setup(self):
@@ -75,7 +74,6 @@ def test_a_killed_worker_loses_nothing(project, model):
     assert "1 requeued" in run.out
 
 
-@pytest.mark.slow
 def test_an_episode_that_kills_every_worker_takes_no_other_with_it(project, model):
     project.echoes(12, task="def setup(self):\n    if self.id == 't3': __import__('os')._exit(9)")
     model.latency = 0.2

@@ -23,12 +23,17 @@ SHELL_TOOLS = {
 CONVERSING = ["null", *SHELL_TOOLS]
 BY_PROTOCOL = ["mini_swe_agent", "terminus_2"]
 """These do not end at a plain answer."""
-SLOW = {"claude_code", "pi", "kimi_code", "acp", *BY_PROTOCOL}
+BUNDLED = {"pi", "kimi_code", "acp", *BY_PROTOCOL}
+"""Each of these is installed with a Node or a Python of its own."""
 OPENCODE = Bundle("npm", "@opencode/cli", "2.2.5")
 
 
+def marks_of(name):
+    return [pytest.mark.large_install(name)] if name in BUNDLED else []
+
+
 def params(names):
-    return [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in names]
+    return [pytest.param(name, marks=marks_of(name)) for name in names]
 
 
 def shell(harness, *commands, **more):

@@ -173,6 +173,21 @@ class Project:
         assert done.returncode == code
         return done.stderr if code == 4 else done.stdout
 
+    def git(self, *words):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+        done = subprocess.run(["git", *identity, *words], cwd=self.path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def commit(self):
+        self.git("add", ".")
+        self.git("commit", "--message=A change")
+
+    def edit(self, name, old, new):
+        path = self.path / name
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new, 1))
+
     def collect(self, *args, code=0):
         return self.run("--collect-only", "-q", *args, code=code)
 

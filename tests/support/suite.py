@@ -41,6 +41,7 @@ class Suite:
         return call.prompt if pattern[min(turn, len(pattern) - 1)] == "." else "I cannot say."
 
     def accept(self, *flags, rollouts=5):
+        """Make a baseline with exactly this many rollouts."""
         self.project.run(f"--vf-rollouts={rollouts}", "--tb=no", *flags, code=None)
         return self.project.vf("accept")
 

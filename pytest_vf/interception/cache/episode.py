@@ -82,10 +82,14 @@ class Lookup:
 
 
 class EpisodeCache:
-    def __init__(self, folder: Path, mode: CacheMode, cell: Cell, task: str, rollout: int) -> None:
+    def __init__(
+        self, folder: Path, mode: CacheMode, cell: Cell, task: str, rollout: int, former_id: str | None = None
+    ) -> None:
+        """The file of the task's `former_id` is read too, and never written."""
         self.mode, self._rollout, self.may_borrow = mode, rollout, True
         self._cell = " ".join(filter(None, cell[1:]))
         self._path = files.path_of(folder, cell.taskset, task)
+        self._sources = [files.path_of(folder, cell.taskset, name) for name in (task, former_id) if name]
         self._empty = TaskFile(taskset=cell.taskset, task=task)
         self._taken: dict[str, set[int]] = defaultdict(set)
         self._by_request: dict[str, dict[str, list[Entry]]] = {}
@@ -144,7 +148,7 @@ class EpisodeCache:
     @cached_property
     def _entries(self) -> list[Entry]:
         try:
-            return (files.read(self._path) or self._empty).calls
+            return [entry for path in self._sources for entry in (files.read(path) or self._empty).calls]
         except DataError as error:
             raise Fault("provider", str(error)) from None
 

@@ -14,7 +14,6 @@ from pytest_vf.config.base import explain
 from pytest_vf.config.files import open_text, write_whole
 from pytest_vf.config.locks import locked
 from pytest_vf.errors import DataError
-from pytest_vf.records.episode import FORMAT
 from pytest_vf.records.folder import check_format
 from pytest_vf.records.jsonl import parse_json
 from pytest_vf.records.messages import Json
@@ -22,6 +21,7 @@ from pytest_vf.records.messages import Json
 _CONFLICT = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
 _SAME, _WORTH_SHARING = "$same", 400
 _NAME_LENGTH = 60
+_FORMAT = 1
 
 
 class Entry(BaseModel):
@@ -79,7 +79,7 @@ def read(path: Path) -> TaskFile | None:
         record = parse_json(text, path)
     except DataError as error:
         raise DataError(f"A cache file is cut short or damaged: {error}. {advice}") from None
-    check_format(record, str(path))
+    check_format(record, str(path), _FORMAT)
     try:
         found = TaskFile.model_validate(record)
         parts = dict[str, Any]()
@@ -116,7 +116,7 @@ def _as_text(file: TaskFile, calls: list[Entry]) -> str:
     rows = [
         {**e.model_dump(), "request": _with_parts(e.request, lambda part: _shared(part, seen))} for e in calls
     ]
-    return _readable({"format": FORMAT, "taskset": file.taskset, "task": file.task, "calls": rows}) + "\n"
+    return _readable({"format": _FORMAT, "taskset": file.taskset, "task": file.task, "calls": rows}) + "\n"
 
 
 def _with_parts(request: Json, change: Callable[[Any], Any]) -> Json:

@@ -9,6 +9,9 @@ from pytest_vf.config.base import Count, Names, Settings, validate
 from pytest_vf.errors import ConfigError
 from pytest_vf.plugin.collect.markers import tag_marker
 
+MARKS_OF_EVERY_TEST = {"vf", "vf_eval", "parametrize", "usefixtures"}
+"""Those that a baseline does not store."""
+
 
 class EvalMarker(Settings):
     model_config = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)

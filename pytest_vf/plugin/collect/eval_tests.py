@@ -1,7 +1,6 @@
 """Makes a taskset of the marked tests of a module. pytest itself has made their items."""
 
 import os
-import re
 from collections import Counter, defaultdict
 from functools import cache
 from itertools import product
@@ -11,19 +10,23 @@ from urllib.parse import quote
 
 import pytest
 
-from pytest_vf.episode.cases import Case, Cases, JudgedCase
 from pytest_vf.episode.job import Job
 from pytest_vf.errors import ConfigError
 from pytest_vf.plugin import private
-from pytest_vf.plugin.collect.eval_marker import EvalMarker, marker_of, owner_of_floor, tags_of
-from pytest_vf.records.stored import Floor
+from pytest_vf.plugin.collect.case_ids import REPEAT, CaseIds, has_id_from_values
+from pytest_vf.plugin.collect.eval_marker import (
+    MARKS_OF_EVERY_TEST,
+    EvalMarker,
+    marker_of,
+    owner_of_floor,
+    tags_of,
+)
+from pytest_vf.records.ledger import Floor
 from pytest_vf.run.axes import Axes
-from pytest_vf.tasks.case_identity import Code, Parameter
+from pytest_vf.tasks.case_identity import Parameter, digest_of_body
+from pytest_vf.tasks.eval_cases import Case, Cases, JudgedCase
+from pytest_vf.tasks.former_identity import Code, FormerIdentity
 from pytest_vf.tasks.hooks import JUDGE_ROLE
-from pytest_vf.tasks.identity import digest
-
-_REPEAT = "vf_repeat"
-_ID_LENGTH = 8
 
 
 class _Repeat(NamedTuple):
@@ -43,8 +46,8 @@ def repeat(metafunc: pytest.Metafunc, axes: Axes) -> None:
     """An item for each model, variant and rollout. Where there is one of each, node ids do not change."""
     if len(repeats := _repeats(marker_of(metafunc.definition), axes)) > 1:
         prefix = "" if private.is_parametrized(metafunc) else "case-"
-        metafunc.fixturenames.append(_REPEAT)
-        metafunc.parametrize(_REPEAT, repeats, ids=[prefix + one.suffix for one in repeats])
+        metafunc.fixturenames.append(REPEAT)
+        metafunc.parametrize(REPEAT, repeats, ids=[prefix + one.suffix for one in repeats])
 
 
 def _repeats(marker: EvalMarker, axes: Axes) -> list[_Repeat]:
@@ -64,28 +67,31 @@ class EvalTests:
         """All that were collected, selected or not, by node id."""
         self._config = config
         self._code: dict[tuple[Any, ...], Code] = {}
+        self._digest_of_body = cache(digest_of_body)
         self._is_test_file = cache(self._matches_python_files)
 
-    def offer(self, axes: Axes) -> dict[pytest.Item, Job]:
-        """An item that `--vf-tasks` leaves out gets no job."""
+    def offer(self, axes: Axes, hash_format: int) -> dict[pytest.Item, Job]:
+        """Make a job of each item, except those that `--vf-tasks` leaves out."""
         by_taskset: dict[str, list[tuple[Any, EvalMarker]]] = defaultdict(list)
         for item in self.items.values():
             marker = marker_of(item)
             by_taskset[marker.name or item.nodeid.partition("::")[0]].append((item, marker))
         jobs: dict[str, Job] = {}
         for name, members in by_taskset.items():
-            jobs |= self._offer_taskset(axes, name, members)
+            jobs |= self._offer_taskset(axes, name, members, hash_format)
         return {self.items[nodeid]: job for nodeid, job in jobs.items()}
 
-    def _offer_taskset(self, axes: Axes, name: str, members: list[tuple[Any, EvalMarker]]) -> dict[str, Job]:
+    def _offer_taskset(
+        self, axes: Axes, name: str, members: list[tuple[Any, EvalMarker]], hash_format: int
+    ) -> dict[str, Job]:
         cases: dict[str, Case] = {}
         wanted = {}
         floors = dict[str, Floor]()
-        ids = Counter[tuple[str, str]]()
+        ids = CaseIds()
         for item, marker in members:
             one, plain = _split(item, marker, axes)
             if plain not in cases:
-                cases[plain] = self._case(item, plain, ids)
+                cases[plain] = self._case(item, plain, ids, hash_format)
             task = cases[plain].id
             wanted[item.nodeid] = (task, one.model, one.variant, one.rollout or 0)
             if marker.min_reward is not None:
@@ -107,34 +113,34 @@ class EvalTests:
         place = Path(os.path.commonpath(files)).as_posix()
         return axes.offer_tests(taskset, place, wanted, [*floors.values()])
 
-    def _case(self, item: Any, nodeid: str, ids: Counter[tuple[str, str]]) -> Case:
-        file, _, rest = nodeid.partition("::")
-        function, bracket, text = rest.partition("[")
-        values = {
-            k: v
-            for k, v in (item.callspec.params if hasattr(item, "callspec") else {}).items()
-            if k != _REPEAT
-        }
-        parameters = {
-            key: Parameter(value, text.removesuffix("]"), self._config.rootpath)
-            for key, value in values.items()
-        }
-        for key, parameter in parameters.items():
-            if not parameter.is_opaque and not isinstance(values[key], str | bytes | int | float):
-                own = f"{key}_{digest(parameter.json)[:_ID_LENGTH]}"
-                text = re.sub(rf"(?:^|(?<=-)){re.escape(key)}\d+(?=-|\]$)", own, text, count=1)
-        ids[file, task := function + bracket + text] += 1
-        if ids[file, task] > 1:  # two cases with the same values
-            task = f"{task[:-1]}-{ids[file, task]}]"
+    def _case(self, item: Any, nodeid: str, ids: CaseIds, hash_format: int) -> Case:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        values = {name: value for name, value in given.items() if name != REPEAT}
+        text = nodeid.partition("[")[2].removesuffix("]")
+        parameters = {name: Parameter(value, text, self._config.rootpath) for name, value in values.items()}
+        as_json = {name: parameter.json for name, parameter in parameters.items()}
+        former = FormerIdentity(
+            ids.in_format_1(item, nodeid, parameters),
+            as_json,
+            lambda: self._former_code_of(item).digest_for(values.values()),
+        )
+        marks = {mark.name for mark in item.iter_markers() if not mark.name.startswith("tag_")}
         kind = JudgedCase if JUDGE_ROLE in item.fixturenames else Case
-        code = self._code_of(item).digest_for(values.values())
-        as_json = {key: one.json for key, one in parameters.items()}
         return kind(
-            id=task, tags=tags_of(item), cluster=marker_of(item).cluster, parameters=as_json, code=code
+            id=former.id if hash_format == 1 else ids.of(item, nodeid, parameters),
+            tags=tags_of(item),
+            cluster=marker_of(item).cluster,
+            parameters=as_json,
+            code=self._digest_of_body(item.function),
+            file=nodeid.partition("::")[0],
+            marks=sorted(marks - MARKS_OF_EVERY_TEST),
+            has_id_from_values=has_id_from_values(item),
+            former=former,
+            hash_format=hash_format,
         )
 
-    def _code_of(self, item: Any) -> Code:
-        """A fixture that the test asks for is a helper. An autouse one is not."""
+    def _former_code_of(self, item: Any) -> Code:
+        """In format 1, a fixture that the test asks for counted as a helper, and an autouse one did not."""
         if (key := (item.parent, item.originalname)) not in self._code:
             fixtures = private.fixtures_of(item)
             asked = [fixtures[name].func for name in private.fixtures_asked_for(item)]
@@ -151,7 +157,7 @@ class EvalTests:
 
 def _split(item: Any, marker: EvalMarker, axes: Axes) -> tuple[_Repeat, str]:
     """Which episode of its test the item is, and that test's own node id."""
-    one = item.callspec.params.get(_REPEAT) if hasattr(item, "callspec") else None
+    one = item.callspec.params.get(REPEAT) if hasattr(item, "callspec") else None
     if (one or _Repeat(None, None, None)) not in (repeats := _repeats(marker, axes)):
         raise ConfigError(
             f"{item.nodeid} needs {len(repeats)} episodes, and pytest cannot repeat it. "
@@ -161,5 +167,5 @@ def _split(item: Any, marker: EvalMarker, axes: Axes) -> tuple[_Repeat, str]:
     if one is None:
         return _Repeat(None, None, None), item.nodeid
     head, _, tail = item.nodeid.rpartition(f"-{one.suffix}")
-    has_own_parameters = item.callspec.params.keys() != {_REPEAT}
+    has_own_parameters = item.callspec.params.keys() != {REPEAT}
     return one, head + tail if has_own_parameters else (head + tail).removesuffix("[case]")

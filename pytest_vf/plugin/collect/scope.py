@@ -10,9 +10,11 @@ import pytest
 
 from pytest_vf.plugin import private
 from pytest_vf.plugin.collect import named
-from pytest_vf.plugin.collect.markers import marked_axes
+from pytest_vf.plugin.collect.eval_marker import MARKS_OF_EVERY_TEST
+from pytest_vf.plugin.collect.markers import marked_axes, tag_marker
+from pytest_vf.records.episode import TEST_HARNESS
 from pytest_vf.records.scope import BY_KEYWORD, BY_LAST_RUN, BY_MARK, BY_NODE_ID, BY_PATH, UNEXCUSED, Scope
-from pytest_vf.records.summary import CellSummary
+from pytest_vf.records.summary import ScoredCell
 from pytest_vf.run.nodeids import EpisodeId
 
 
@@ -48,11 +50,30 @@ def why_left_out(item: pytest.Item, selected: Scope) -> str:
     return BY_LAST_RUN if any(config.getoption(flag, None) for flag in ("lf", "stepwise")) else UNEXCUSED
 
 
-def rules_out_cell(config: pytest.Config, cell: CellSummary, is_absent: bool) -> str | None:
-    marks = {cell.harness, cell.runtime, *cell.marks}
+def rules_out_cell(config: pytest.Config, cell: ScoredCell, is_absent: bool) -> str | None:
+    """The expression, `-k` or `-m`, that would have left out all of a baseline's cell."""
+    if cell.harness == TEST_HARNESS:
+        reasons = [rules_out_test(config, cell, task) for task in cell.scores]
+        return reasons[0] if reasons and all(reasons) else None
+    tags = {tag_marker(tag) for scores in cell.scores.values() for tag in scores.tags}
+    marks = {cell.harness, cell.runtime, *cell.marks, *tags}
     ids = (EpisodeId(task, cell.runtime, cell.harness, cell.model, cell.variant) for task in cell.scores)
     name = (cell.defined_in or cell.taskset).rpartition("::")[2]
     return rules_out(config, cell.defined_in or name, marks, [f"{name}[{text}]" for text in ids], is_absent)
+
+
+def rules_out_test(config: pytest.Config, cell: ScoredCell, task: str) -> str | None:
+    """The expression, `-k` or `-m`, that would have left out this eval test of a baseline."""
+    scores = cell.scores[task]
+    own = {*MARKS_OF_EVERY_TEST, *scores.marks, *map(tag_marker, scores.tags)}
+    # Format 1 has only the marks of the whole file, any of which the test may have had.
+    choices = [own, {*own, *cell.marks}] if scores.hash_format == 1 else [own]
+    if not any(private.matches_marks(config, marks) for marks in choices):
+        return BY_MARK
+    path, bracket, parameters = task.partition("[")
+    *classes, function = path.split("::")
+    words = {*(scores.file or cell.defined_in or "").split("/"), *classes, function + bracket + parameters}
+    return None if any(private.matches_keyword(config, words | marks) for marks in choices) else BY_KEYWORD
 
 
 def rules_out(

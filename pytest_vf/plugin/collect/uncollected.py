@@ -10,12 +10,12 @@ import pytest
 from pytest_vf.config.projects import project_files
 from pytest_vf.config.sources import read_layers
 from pytest_vf.episode.tasksets import rules_for
-from pytest_vf.gates.owed import HOW_TO_CHOOSE, Unjudged, nameless
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import modules, scope
 from pytest_vf.plugin.collect.imports import leads_to_us
 from pytest_vf.records.scope import BY_PATH, Scope
 from pytest_vf.run.axes import Axes
+from pytest_vf.verdict.missing import HOW_TO_CHOOSE, Unjudged, nameless
 
 
 class Uncollected:

@@ -8,7 +8,7 @@ from shlex import join
 
 import pytest
 
-from pytest_vf.config.base import Table, merge
+from pytest_vf.config.base import AXES, Table, merge
 from pytest_vf.config.rules import without_rules
 from pytest_vf.config.secrets import public_config
 from pytest_vf.config.settings import Variant
@@ -19,6 +19,7 @@ from pytest_vf.records.episode import TEST_HARNESS
 from pytest_vf.run.plan import Origin, PlannedCell
 
 _OF_THE_CACHE = ("cache", "cache_mode", "cache_ignore")
+_NOT_TO_ACCEPT = ("out", "resume", "rescore", "cache_mode", "early_stop", "confirm", "strict", "min_reward")
 _TURNED_OFF = {"baseline": "", "min_reward": "", "early_stop": "false", "out": ""}
 
 
@@ -34,7 +35,17 @@ def origin(config: pytest.Config) -> Origin:
         given,
         lambda keys: with_flags(config, *(options.spelled(key, value) for key, value in keys.items())),
         partial(scope.rules_out_cell, config),
+        partial(scope.rules_out_test, config),
+        tuple(options.path_of(config, name) for name in _outputs(config) if name),
     )
+
+
+def _outputs(config: pytest.Config) -> list[str | None]:
+    """The files that pytest itself writes."""
+    log = config.getoption("log_file", None)
+    if not log and config.pluginmanager.hasplugin("logging"):
+        log = config.getini("log_file")
+    return [config.getoption("xmlpath", None), log]
 
 
 def selection(config: pytest.Config) -> list[str]:
@@ -47,6 +58,22 @@ def selection(config: pytest.Config) -> list[str]:
 
 def with_flags(config: pytest.Config, *flags: str) -> str:
     return join(["pytest", *selection(config), *flags])
+
+
+def accept(config: pytest.Config) -> str:
+    """The command that accepts what this run selected, with the model that it had."""
+    layers = options.layers(config)
+    given = {
+        key: value
+        for key, value in merge(layers.inherited, layers.flags).items()
+        if key not in _NOT_TO_ACCEPT
+    }
+    flags = [f"--vf-config={file}"] if (file := config.getoption("vf_config")) else []
+    for key in (*AXES, "benchmark"):
+        names = given.pop(key, None) or []
+        flags += [options.spelled(key, name) for name in ([names] if isinstance(names, str) else names)]
+    flags += [options.spelled(key, value) for key, value in _flattened(public_config(given))]
+    return with_flags(config, *flags, "--vf-accept")
 
 
 def rerun(config: pytest.Config, nodeid: str, cell: PlannedCell) -> str:

@@ -26,9 +26,9 @@ def log_gates(config: pytest.Config, plan: Plan, summary: Summary, failed: Colle
     owners = {cell.cell: cell.nodeid for cell in plan.cells}
     shown = {episode[:2] for episode in plan.episodes_of(name for name in failed if name in plan.items)}
     for gate in summary.gates:
-        is_shown = (gate.verdict == "failed" or gate.kind == "strict") and any(
-            (gate.cell, task) in shown for task in gate.failed_tasks or ()
-        )
+        has_other_causes = gate.removed_tasks or gate.skipped_tasks or gate.xfail_tasks
+        is_about_episodes = gate.kind == "strict" or (gate.verdict == "failed" and not has_other_causes)
+        is_shown = is_about_episodes and any((gate.cell, task) in shown for task in gate.failed_tasks or ())
         if is_shown or (gate.kind == "strict" and not gate.fails):
             continue  # the episodes are its results
         name = one_line("-".join(filter(None, (gate.kind, gate.name, gate.marker, *gate.cell[1:]))))
@@ -38,13 +38,13 @@ def log_gates(config: pytest.Config, plan: Plan, summary: Summary, failed: Colle
         if report.passed:  # which has no message in JUnit
             end.user_properties = [("verdict", _text_of(gate, summary))]
         log(report=end)
-        if terminal and not verdicts.is_too_small_to_tell(gate, summary):
+        if terminal and not verdicts.is_a_note(gate):
             word = "passed" if gate.verdict == "pass" else gate.verdict
             private.count_as(terminal, "failed" if gate.fails else f"gate {word}", report)
 
 
 def _text_of(gate: Gate, summary: Summary) -> str:
-    return "\n".join([verdicts.headline(gate, summary), *verdicts.details(gate, summary)])
+    return "\n".join([verdicts.headline(gate, summary), *verdicts.details(gate, summary), *gate.excused])
 
 
 def _report(nodeid: str, gate: Gate, summary: Summary) -> pytest.TestReport:

@@ -3,7 +3,6 @@
 import sys
 from collections import Counter
 from collections.abc import Generator
-from shlex import join
 from typing import Any
 
 import pytest
@@ -12,7 +11,7 @@ from pytest_vf.plugin import options
 from pytest_vf.plugin.output import commands
 from pytest_vf.plugin.output.progress import ProgressLine
 from pytest_vf.plugin.output.reasons import Reasons
-from pytest_vf.records.episode import Episode
+from pytest_vf.records.episode import TEST_HARNESS, Episode
 from pytest_vf.records.summary import Gate, Summary
 from pytest_vf.report import table, verdicts
 from pytest_vf.report.comparisons import comparisons
@@ -27,7 +26,7 @@ _STATUSES = {
     "valid": ("valid", ".", "VALID"),
     "requeued": ("requeued", "R", "REQUEUED"),
 }
-_SHOWN_OF_EACH_ERROR, _ACCEPTED_BY_NAME = 2, 3
+_SHOWN_OF_EACH_ERROR = 2
 
 
 class Terminal:
@@ -69,7 +68,7 @@ class Terminal:
             self._causes[nodeid] = self._cause_of_line.setdefault(line, line.replace(episode.task.id, ""))
 
     def show_progress(self, nodeid: str) -> None:
-        self._ended += len(self._plan.items[nodeid].rollouts) * (nodeid not in self._plan.to_confirm)
+        self._ended += len(self._plan.items[nodeid].rollouts)
         self._progress.show(self._ended)
 
     @pytest.hookimpl(tryfirst=True)
@@ -127,6 +126,10 @@ class Terminal:
             out.write_line(line)
         if summary.gates:
             self._write_verdict(summary)
+        if self._run.accepted:
+            out.write_line(
+                "\n".join(["", *summary.problems, *self._run.accepted]), red=bool(summary.problems)
+            )
         if excused := verdicts.not_judged(summary):
             out.write_line("\n".join(["", *excused]))
         for warning in self._run.warnings:
@@ -144,23 +147,32 @@ class Terminal:
         self._out.write_line(
             f"\n{'WARNING: ' * (colour == 'yellow')}{word}  {why}", bold=True, **{colour: True}
         )
-        for gate in verdicts.worth_showing(summary):
+        if self._config.get_verbosity() > 0:
+            shown = verdicts.worst_first(summary)
+        else:  # a green run is that one line
+            shown = [] if word == "PASS" else verdicts.worth_showing(summary)
+        for gate in shown:
             self._write_gate(gate, summary)
-        if broken := [task for gate in summary.gates for task in gate.broken_tasks or ()]:
-            tasks = [f"--task={task}" for task in broken] if len(broken) <= _ACCEPTED_BY_NAME else []
-            command = join(["vf", "accept", str(self._run.writer.place), *tasks])
-            self._out.write_line(f"  If that is what you meant: {one_line(command)}")
+        if any(map(_can_be_accepted, summary.gates)):
+            self._out.write_line(f"  If that is what you meant: {one_line(commands.accept(self._config))}")
 
     def _write_gate(self, gate: Gate, summary: Summary) -> None:
         self._out.write_line(f"  {verdicts.headline(gate, summary)}", red=gate.fails)
         for line in (*verdicts.details(gate, summary), *verdicts.example_lines(gate)):
             self._out.write_line(f"    {line}")
-        if (tasks := gate.broken_tasks or gate.lost_tasks) and not verdicts.is_too_small_to_tell(
-            gate, summary
-        ):
+        tasks = gate.broken_tasks if gate.kind == "cases" else gate.lost_tasks
+        if tasks and not verdicts.is_a_note(gate):
             plan, worst = self._plan, (gate.cell, tasks[0])
             nodeid = next(
                 name for name, e in plan.items.items() if (plan.cells[e.cell].cell, e.task) == worst
             )
             command = commands.rerun(self._config, nodeid, plan.cells[plan.items[nodeid].cell])
             self._out.write_line(f"    to rerun one: {one_line(command)}")
+
+
+def _can_be_accepted(gate: Gate) -> bool:
+    """Whether it is red for a reason that `--vf-accept` ends."""
+    is_of_single_cases = gate.kind in ("cases", "suite") or (
+        gate.kind == "baseline" and gate.harness == TEST_HARNESS
+    )
+    return is_of_single_cases and gate.verdict in ("regressed", "failed")

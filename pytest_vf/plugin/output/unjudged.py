@@ -19,23 +19,38 @@ class NoEpisodes:
         """Set if collection ended with no episode to play."""
         self._summary: Summary | None = None
         self._is_idle = False
+        self._lines: list[str] = []
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         config, codes = session.config, pytest.ExitCode
         is_green = session.exitstatus in (codes.OK, codes.NO_TESTS_COLLECTED)
         if self.plan and (is_green or session.exitstatus == codes.TESTS_FAILED):
+            from pytest_vf.errors import ConfigError, DataError
             from pytest_vf.plugin.output import commands, results
+            from pytest_vf.run.accepting import update_baselines
             from pytest_vf.run.gating import Gating
             from pytest_vf.run.writer import write_step_summary
+            from pytest_vf.text import printable
 
-            self._summary = Gating(self.plan, commands.origin(config)).summary([])
+            origin = commands.origin(config)
+            try:
+                gating = Gating(self.plan, origin)
+                self._summary = gating.verdict([])
+                if self.plan.accepting and not session.testsfailed:  # the last of its tests may be gone
+                    self._lines = update_baselines({}, gating.baselines, gating.ledger, None, origin.folder)
+            except (ConfigError, DataError) as error:
+                self._lines = [printable(str(error))]
+                session.exitstatus = codes.USAGE_ERROR
+                is_green = False
+        if self._summary:
+            assert self.plan
             results.log_gates(config, self.plan, self._summary, failed=())
             if self._summary.gates:
                 session.exitstatus = codes.TESTS_FAILED
                 write_step_summary(self._summary)
         ran = config.option.collectonly or config.pluginmanager.hasplugin(CONTROLLER)
-        self._is_idle = is_green and not ran and bool(options.gate_flags(config))
+        self._is_idle = is_green and not ran and not self._lines and bool(options.gate_flags(config))
         if self._is_idle:
             session.exitstatus = codes.NO_TESTS_COLLECTED
         yield
@@ -57,6 +72,8 @@ class NoEpisodes:
                 terminalreporter.write_line(verdicts.headline(gate, self._summary), red=True, bold=True)
             for line in verdicts.not_judged(self._summary):
                 terminalreporter.write_line(line)
+        for line in self._lines:
+            terminalreporter.write_line(line)
         if self._is_idle:
             flags = " and ".join(options.gate_flags(config))
             terminalreporter.write_line(f"No episode was selected, so {flags} judged nothing.", red=True)

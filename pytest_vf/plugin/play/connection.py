@@ -32,6 +32,8 @@ class WorkerConnection:
         """By cell."""
         self.inbox: SimpleQueue[Any] = SimpleQueue()
         """For pytest's thread: episodes that have ended, functions to call, and None to wake it up."""
+        self.is_in_a_further_pass = False
+        """If so, every item has been reported, and one that is offered plays only further episodes."""
         self._attach: Callable[[], None] = lambda: None
         channel = channel_of(session.config)
         self.is_remote = channel is not None
@@ -60,7 +62,7 @@ class WorkerConnection:
             if callable(arrival := self.inbox.get()):
                 arrival()
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
+    @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         if may_play := not session.testsfailed or session.config.option.continue_on_collection_errors:
             self._attach()

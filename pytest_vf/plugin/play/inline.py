@@ -19,6 +19,7 @@ from pytest_vf.plugin.play.connection import WorkerConnection
 from pytest_vf.plugin.play.eval_outcome import EvalOutcome
 from pytest_vf.plugin.play.groups import Group
 from pytest_vf.plugin.play.held import HeldReports
+from pytest_vf.run.messages import Confirmation
 
 
 @dataclass(eq=False)
@@ -42,10 +43,12 @@ class InlineRunner:
         self._scored: set[pytest.Item] = set()
         config.pluginmanager.register(self)
 
-    def open(self, item: pytest.Item, confirming: tuple[int, ...] = ()) -> CaseEpisode:
-        """Ask for a slot. The episode's `opened` says whether it got one. `confirming` has its rollout."""
+    def open(self, item: pytest.Item, confirming: Confirmation | None = None) -> CaseEpisode:
+        """Ask for a slot, for its own episode or a `confirming` one. `opened` says whether it got one."""
         link, name = self._connection, item.nodeid
-        job = self._jobs[item].again(confirming) if confirming else self._jobs[item]
+        job = self._jobs[item]
+        if confirming:
+            job = job.again(confirming.rollouts, confirming.first_fresh)
         episode = item.stash[EPISODE] = CaseEpisode(
             link.worker.shared, is_alone=not self.markers[item].overlap
         )
@@ -77,7 +80,7 @@ class InlineRunner:
         if held:
             held.log(failure, tear_down)
         else:
-            tear_down()  # it is left for a resume
+            tear_down()  # it is left for a resume, or was reported in the first pass
         return True
 
     def _play_and_confirm(self, item: Any) -> tuple[HeldReports | None, str | None]:
@@ -85,21 +88,20 @@ class InlineRunner:
         link, held = self._connection, None
         stand_in = Group.from_parent(item.parent, name="group")
 
-        def play(confirming: tuple[int, ...] = ()) -> HeldReports | None:
+        def play(confirming: Confirmation | None = None) -> HeldReports | None:
             if not self._has_slot(item, confirming):
                 return None
             private.restart_timeout(item)
             return self.run_unreported(item, stand_in)
 
-        if item.nodeid not in link.plan.to_confirm:
+        if not link.is_in_a_further_pass:
             for _ in range(1 + private.reruns_of(item)):  # since the rerun plugin does not see this item
                 if not (held := play()):
                     return None, None
                 if not held.is_error:
                     break
         while (answer := link.worker.ask_to_confirm(item.nodeid).result()).rollouts:
-            again = play(answer.rollouts)
-            held = held or again
+            play(answer)
         return held, answer.failure
 
     def run_unreported(self, item: pytest.Item, stand_in: Group) -> HeldReports:
@@ -150,7 +152,7 @@ class InlineRunner:
         is_measured = item.nodeid in self._connection.worker.measured
         test.outcome = EvalOutcome(test.episode, self.markers[item].wrong, is_measured)
 
-    def _has_slot(self, item: pytest.Item, confirming: tuple[int, ...] = ()) -> bool:
+    def _has_slot(self, item: pytest.Item, confirming: Confirmation | None = None) -> bool:
         if self.open(item, confirming).opened.result():
             self.begin_attempt(item)
             return True

@@ -47,7 +47,7 @@ class OverlappedRunner:
         self._inbox = link.inbox
         self._size: float = link.settings.concurrency
         self._strict = {(at, task) for at, cell in enumerate(link.plan.cells) for task in cell.strict_tasks}
-        self._to_confirm = set(link.plan.to_confirm)
+        self._link = link
         self._hook_timeout = link.settings.hook_timeout
         if link.is_remote and any(cell.rules.early_stop for cell in link.plan.cells):
             self._size = math.inf  # slots are granted in order, so every episode must be able to ask
@@ -100,7 +100,7 @@ class OverlappedRunner:
 
     def _launch_test(self, tests: InlineRunner, item: Any, group: Group | None) -> None:
         """Its slot comes first, since its fixtures may call a model too."""
-        if item.nodeid in self._to_confirm:
+        if self._link.is_in_a_further_pass:
             self._confirm_test(item, None, group)
             return
         episode = tests.open(item)
@@ -132,7 +132,7 @@ class OverlappedRunner:
         job, name = pending.job, pending.item.nodeid
         fixtures = values if isinstance(values, NoSetup) else {n: values[n] for n in job.hooks.fixtures}
         cell = self._plan.items[name].cell
-        ticket = None if name in self._to_confirm else self._worker.ask(name, cell, job)
+        ticket = None if self._link.is_in_a_further_pass else self._worker.ask(name, cell, job)
         self._in_background(pending, partial(pending.play, self._worker, cell, ticket, fixtures))
 
     def _in_background(self, pending: object, play: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -164,7 +164,7 @@ class OverlappedRunner:
                     self._pending.remove(arrival)
                     if isinstance(arrival, PendingTest) and arrival.item.nodeid in worker.watched:
                         self._confirm_test(arrival.item, self._unreported(arrival, group), last)
-                    else:
+                    elif not self._link.is_in_a_further_pass:
                         self._report(arrival, group if self._pending else last)
                 else:
                     self._drop(arrival)
@@ -173,8 +173,8 @@ class OverlappedRunner:
         self._drop_all()
         return False
 
-    def _unreported(self, pending: PendingTest, group: Group | None) -> HeldReports:
-        """End its episode, and give the attempt that its item will report."""
+    def _unreported(self, pending: PendingTest, group: Group | None) -> HeldReports | None:
+        """End its episode, and give the attempt that its item will report, if it is yet to."""
         assert self._tests
         assert group
         self._reporting = pending
@@ -183,14 +183,14 @@ class OverlappedRunner:
             held = self._tests.run_unreported(pending.item, group)
         finally:
             self._reporting = None
-        return pending.first or held
+        return None if self._link.is_in_a_further_pass else pending.first or held
 
     def _confirm_test(self, item: Any, held: HeldReports | None, last: pytest.Item | None) -> None:
         """Launch it again if the run says so, and else report it. `last` follows if nothing is in flight."""
         assert self._tests
         answer = self._worker.ask_to_confirm(item.nodeid).result()
         if answer.rollouts:
-            episode = self._tests.open(item, answer.rollouts)
+            episode = self._tests.open(item, answer)
             self._pending.add(pending := PendingTest(item, episode, {}, [], held))
             episode.opened.add_done_callback(lambda _: self._inbox.put(partial(self._go_on, pending)))
         elif held:

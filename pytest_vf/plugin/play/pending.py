@@ -37,7 +37,7 @@ class PendingEpisode:
     async def play(
         self, worker: Worker, cell: int, ticket: Ticket | None, fixtures: Fixtures | NoSetup
     ) -> None:
-        """A resume gives no ticket if the episode is scored, and only its confirmation is left."""
+        """In a further pass there is no ticket, since the item's own episode is scored."""
         self._log, timeout, outcome = start_log(), private.timeout_of(self.item), None
         try:
             if ticket and isinstance(fixtures, NoSetup):
@@ -48,11 +48,7 @@ class PendingEpisode:
                 self._ended_with(outcome)
                 self.is_due_again = isinstance(fixtures, NoSetup)
             if (outcome or not ticket) and not isinstance(fixtures, NoSetup):
-                last, self._unconfirmed = await worker.confirm(
-                    self.item.nodeid, cell, self.job, fixtures, timeout
-                )
-                if last and not outcome:
-                    self._ended_with(last)
+                self._unconfirmed = await worker.confirm(self.item.nodeid, cell, self.job, fixtures, timeout)
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # pytest.skip, or a bug of ours

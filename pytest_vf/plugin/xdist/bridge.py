@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _OUR_SEED = "PYTEST_VF_HASH_SEED"
 _KEY = "vf_channel"
-_RESUMED = "vf_resumed"
+_DONE = "vf_done"
 
 
 def channel_of(config: pytest.Config) -> Channel | None:
@@ -26,10 +26,10 @@ def channel_of(config: pytest.Config) -> Channel | None:
     return channel
 
 
-def resumed_at_start(config: pytest.Config) -> tuple[list[str], list[str]] | None:
+def done_at_start(config: pytest.Config) -> list[str] | None:
     """A worker that replaces a dead one must collect what that one did, though the folder has grown since."""
-    resumed: tuple[list[str], list[str]] | None = getattr(config, "workerinput", {}).get(_RESUMED)
-    return resumed
+    done: list[str] | None = getattr(config, "workerinput", {}).get(_DONE)
+    return done
 
 
 def share_a_hash_seed(config: pytest.Config) -> None:
@@ -61,7 +61,7 @@ class XdistBridge:
         link = self._links[node] = Link(node.gateway.newchannel())
         node.workerinput[_KEY] = link.channel
         plan = self._controller.plan if self._controller else None
-        node.workerinput[_RESUMED] = plan and (plan.done, plan.to_confirm)
+        node.workerinput[_DONE] = plan and plan.done
 
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
         kind, text = (link := self._links[node]).greeting
@@ -114,4 +114,7 @@ class XdistBridge:
 
 
 def _comparable(plan: str) -> object:
-    return json.loads(plan) | {"beyond_count": None}  # a remote host need not have the baseline
+    return json.loads(plan) | {
+        "beyond_count": None,
+        "renamed": None,
+    }  # a remote host need not have the baseline

@@ -29,6 +29,10 @@ class CrashRecovery:
             for link in self._links.values():
                 link.taken.pop(nodeid, None)
 
+    def pytest_testnodedown(self, node: Any) -> None:
+        if recipient := getattr(self._links[node], "recipient", None):
+            self._controller.run.detach(recipient)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> bool | None:
         run, link = self._controller.run, self._links[report.node]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -28,8 +27,17 @@ class Link:
         self.greeting: Data = ("", "")
         self.taken: dict[str, None] = {}
         """The episodes that it has asked to play, and has not reported yet."""
-        self._deliver: Callable[[Data], None] = partial(setattr, self, "greeting")
+        self._deliver: Callable[[Data], None] = self._before_connecting
         channel.setcallback(lambda data: self._deliver(data))
+
+    def _before_connecting(self, data: Data) -> None:
+        from pytest_vf.run.messages import Done, Idle, Stop, encode
+
+        if data[0] in (Idle.__name__, Done.__name__):
+            # xdist is ending, and never introduces a worker that it has just started in place of a dead one.
+            self.channel.send(encode(Stop()))
+        else:
+            self.greeting = data
 
     def connect(self, controller: "Controller") -> None:
         from pytest_vf.plugin.private import send_one_at_a_time

@@ -16,7 +16,9 @@ function cellRows(cell, figures) {
   };
   const own = [name, h("b", fixed(cell.mean)), drawn(cell), ...figures.map(figure)];
   if (!cell.old) return [own];
-  const old = [h("span.soft", `baseline: ${cell.old.model}`, { title: cell.old.label }), h("span.soft", fixed(cell.old.mean))];
+  const { part } = cell.old;
+  const shared = part && h("p.soft.small", `on the ${counted(part.tasks, "shared task")}, where this run has ${fixed(part.mean)}`);
+  const old = [[h("span.soft", `baseline: ${cell.old.model}`, { title: cell.old.label }), shared], h("span.soft", fixed(cell.old.mean))];
   return [own, [...old, h(".plain", drawn(cell.old)), ...figures.map(() => "")]];
 }
 

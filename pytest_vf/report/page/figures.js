@@ -1,6 +1,7 @@
 // The figures of one cell. Each count opens its tasks.
 const countLink = (count, changes) => (count ? link(whole(count), () => showTasks(changes)) : h("span.soft", "0"));
-const withOld = (old, now) => [old !== undefined && old !== null && h("span.soft", `${fixed(old)} → `), fixed(now)];
+// Beside a baseline, both means are over the tasks that the two sides share.
+const withOld = (pair, mean) => (pair ? [h("span.soft", `${fixed(pair[0])} → `), fixed(pair[1])] : fixed(mean));
 
 function rewardsTable(cell, episodes) {
   const row = ([name, mean]) => {

@@ -220,13 +220,11 @@ def test_math_from_several_threads():
         assert_says(score, reason)
 
 
-@pytest.mark.slow
 def test_a_formula_that_never_ends_is_wrong_and_the_next_one_is_graded():
     assert_says(vf.check.math(r"\boxed{9^{9^{9^{9}}}}", "3"), f"in {math_processes.SECONDS} s")
     assert vf.check.math(r"\boxed{3}", "3")
 
 
-@pytest.mark.slow
 def test_math_agrees_with_published_labels():
     path = next(DATA.glob("math500/**/math_cot_100.jsonl"), None) or pytest.skip("needs the MATH samples")
     rows = map(json.loads, path.read_text().splitlines())

@@ -4,12 +4,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from pytest_vf.config.rules import Rules
-from pytest_vf.gates.cell import GatedCell
-from pytest_vf.gates.judge import judge
-from pytest_vf.records.summary import Example, Summary
+from pytest_vf.records.baseline import Baseline
+from pytest_vf.records.summary import Example
 from pytest_vf.report.markdown import COMMENT_MARK, comment
-from support.cells import cell_of
+from pytest_vf.verdict.cell import gated_cells
+from support.cells import cell_with, judged, scores_of
 
 PIECES = [
     *"|\n\r`\\<>&*_~#-=$ \t\u2028",
@@ -25,15 +24,15 @@ _OURS = {"table", "thead", "tbody", "tr", "th", "td", "p", "h2", "ul", "li", "st
 
 
 def comment_with(text, tasks=40, cells=1):
-    rules = Rules(baseline="old", confirm=True)
-    gated = [
-        GatedCell(cell_of([[0] * 21] * tasks, taskset=f"{text}{n}"), rules, cell_of([[1] * 9] * tasks))
-        for n in range(cells)
+    named = [
+        {f"{text}{task}": scores_of("same", *row) for task in range(tasks)} for row in ([0] * 21, [1] * 9)
     ]
-    summary = Summary(complete=True, cells=[one.cell for one in gated], gates=judge(gated))
+    new, old = ([cell_with(scores, taskset=f"{text}{n}") for n in range(cells)] for scores in named)
+    summary = judged(new, old, confirm=True)
+    gated = gated_cells(new, summary.ledger, {"old": Baseline(cells=old)})
     for gate in (gate for gate in summary.gates if gate.broken_tasks):
-        texts = dict.fromkeys(("old_output", "new_output", "reason"), text)
-        gate.examples = [Example(task=f"{text}{task}", **texts) for task in gate.broken_tasks[:50]]
+        texts = dict.fromkeys(("old_output", "new_output", "reason"), f"{text}.")
+        gate.examples = [Example(task=task, **texts) for task in gate.broken_tasks[:50]]
     return comment(summary, gated)
 
 
@@ -46,7 +45,13 @@ def test_text_cannot_break_a_table_mention_a_user_or_load_an_image(text):
     first = html.partition("</table>")[0]
     rows = [re.findall("<td>(.*)</td>", row) for row in first.split("<tr>")[2:]]
     assert [(len(row), row[1], len(set(row[2:]))) for row in rows] == [(5, "new -&gt; -", 1)] * 2
-    assert not re.search(r"@\w|://|www\.|#\d|GH-\d", html)
+    assert not re.search(r"@\w|://|www\.|#\d|GH-\d", re.sub("<code>.*?</code>", "", html))
+
+
+def test_a_name_is_a_code_span_and_needs_no_entity():
+    text = comment_with("test_bot[late]", tasks=1)
+    assert "1 case broke: `test_bot[late]0`." in text
+    assert "| `test_bot[late]0` | new -> - |" in text
 
 
 def test_a_comment_fits_and_keeps_each_of_its_parts():

@@ -1,12 +1,15 @@
 """Whole runs of tasksets in this process, whose agent gives the rewards that a test dictates."""
 
 import json
+import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 import pytest_vf as vf
 from pytest_vf.cli import main
+from pytest_vf.records.baseline import read_baseline
 from pytest_vf.report.verdicts import verdict_line
 
 pytestmark = pytest.mark.heavy
@@ -24,6 +27,12 @@ class Graded(vf.Task):
     @vf.metric
     def size(self, trace):
         return {"words": trace.output["words"]}
+
+
+class Echo(vf.Task):
+    @vf.reward
+    def repeated(self, trace):
+        return trace.last_reply == self.prompt
 
 
 class App:
@@ -72,7 +81,7 @@ def test_confirming_episodes_are_stored_and_in_no_figure(app, capsys):
     assert (result.passed, app.verdict) == (False, "FAIL  1 case broke: t0.")
     assert (cell.episodes, len(list(result)), cell.mean, cell.rewards["helpful"]) == (40, 40, 0.95, 0.95)
     assert sum(episode.confirming for episode in vf.load_run(result)) == 8
-    assert app.gates["baseline"].alpha == 0.025
+    assert (list(app.gates), app.gates["suite"].alpha) == (["cases", "suite"], 0.025)
     assert len(command(capsys, "export", "--as=csv").splitlines()) == 41
     assert len(json.loads(command(capsys, "profile", "--json"))[0]["tasks"]["t0"]["spread"]) > 1
     assert "rollout 6 (confirming)" in command(capsys, "show", "t0")
@@ -91,7 +100,7 @@ def test_a_continuous_reward_breaks_by_falling_well_under_the_baselines_lowest(a
     app.run({f"t{n}": [0.8, 0.9, 0.85] for n in range(3)}, rollouts=5, out="old")
     app.gated({"t0": [0.3], "t1": [0.75], "t2": [0.3, 0.8]})
     assert (app.gates["cases"].broken_tasks, app.gates["cases"].flaky_tasks) == (["t0"], ["t2"])
-    assert [app.asked[f"t{n}"] for n in range(3)] == [13, 1, 2]
+    assert [app.asked[f"t{n}"] for n in range(3)] == [17, 1, 2]
 
 
 def test_an_error_while_confirming_is_red_and_a_resume_goes_on(app):
@@ -108,7 +117,7 @@ def test_an_error_while_confirming_is_red_and_a_resume_goes_on(app):
     assert [e.rollout for e in vf.load_run(first) if e.task.id == "t0"] == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize(("most", "asked"), [(0, 1), (2, 3), (5, 5)])
+@pytest.mark.parametrize(("most", "asked"), [(0, 1), (2, 3), (5, 6)])
 def test_max_confirmations_is_never_passed(app, most, asked):
     app.run(rollouts=5, out="old")
     assert not app.gated({"t0": [0]}, gate={"max_confirmations": most}).passed
@@ -133,15 +142,18 @@ def test_ten_new_failing_tasks_are_in_the_verdict(app):
     app.tasks += [Graded(id=f"new{n}", prompt=f"new{n}") for n in range(10)]
     result = app.gated({task.id: [0] for task in app.tasks[:4] + app.tasks[40:]})
     assert result.summary.cells[0].mean == pytest.approx(0.72)
-    assert app.verdict.endswith("The baseline lacks 10 new tasks, whose mean is 0.000.")
-    assert app.gates["baseline"].new_results == {f"new{n}": 0 for n in range(10)}
-    assert "10 new since the baseline: new0 (0.000)" in repr(result)
+    assert re.search(r"The baseline lacks 10 new tasks \(new0, .*\), whose mean is 0.000.$", app.verdict)
+    assert app.gates["cases"].new_results == {f"new{n}": 0 for n in range(10)}
 
 
 def test_a_check_that_fell_is_not_hidden_by_a_score_that_rose(app):
     app.run(usual=0.5, out="old")
-    assert "helpful 0.500 -> 0.900, private 1.000 -> 0.000" in repr(app.gated(usual=0.9, private=lambda _: 0))
-    assert not app.gated(usual=0.9, private=lambda _: 0, gate={"by": "reward"})
+    confirmed = app.gated(usual=0.9, private=lambda _: 0)
+    assert (confirmed.passed, "helpful 0.500 -> 0.900, private 1.000 -> 0.000" in repr(confirmed)) == (
+        False,
+        True,
+    )
+    assert not app.gated(usual=0.9, private=lambda _: 0, confirm=False, gate={"by": "reward"})
     assert app.verdict == "FAIL  The reward private fell by 1.000."
     assert not app.run(private=lambda task: task != "t3", gate={"rewards": {"private": {"min": 1}}})
     assert app.verdict == "FAIL  The reward private is 0.975; the floor is 1."
@@ -163,12 +175,7 @@ def test_by_is_incomplete_against_a_baseline_that_lacks_rewards_and_tags(app, pr
         }
     project.write("old", json.dumps(summary))
     assert not app.gated({"t0": [0, 1]}, gate={"by": ["reward", "tag"]})
-    assert [gate.verdict for gate in app.gates.values()] == [
-        "inconclusive",
-        "pass",
-        "incomplete",
-        "incomplete",
-    ]
+    assert [gate.verdict for gate in app.gates.values()] == ["pass", "incomplete", "incomplete", "pass"]
     assert app.gates["cases"].flaky_tasks == ["t0"]
 
 
@@ -219,15 +226,50 @@ def test_accept_says_what_changes_and_keeps_what_was_not_played(app, capsys):
     app.run(rollouts=5)
     assert "Too few" not in command(capsys, "accept")
     app.run({"t0": [0], "t1": [0]}, tasks=10, baseline="baseline.json")
-    assert "1 worse: t1" in command(capsys, "accept", "--task=t1")
-    said = command(capsys, "accept")
-    assert "40 tasks, mean 0.975 -> 0.950\n  1 worse: t0" in said
-    assert "in 10 tasks. That needs 3 or more: run with --vf-rollouts=5" in said
-    assert not app.gated({"t0": [0], "t1": [0], "t30": [0]}, baseline="baseline.json")
+    said = command(capsys, "accept", "--task=t1")
+    assert "40 tasks, mean 1.000 -> 0.975\n  1 worse: t1" in said
+    assert "flaky one, in 1 task. pytest --vf-accept adds them." in said
+    assert not app.gated({"t1": [0], "t30": [0]}, baseline="baseline.json")
     assert app.verdict == "FAIL  1 case broke: t30."
     del app.tasks[5:]
     app.run()
     assert "35 removed" in command(capsys, "accept")
+
+
+def test_accept_of_a_run_with_fewer_rollouts_takes_only_new_edited_and_confirmed_tasks(app, capsys):
+    app.run(rollouts=5)
+    command(capsys, "accept")
+    app.tasks[1] = app.tasks[1].model_copy(update={"prompt": "reworded"})
+    app.tasks.append(Graded(id="new", prompt="new"))
+    app.gated({"t0": [0], "t2": [0, 1]}, baseline="baseline.json")
+    assert "Left as before: 38 tasks" in command(capsys, "accept")
+    scores = read_baseline(Path("baseline.json")).cells[0].scores
+    assert [scores[task].rewards for task in ("t0", "t1", "t2", "new")] == [[0] * 7, [1], [1] * 5, [1]]
+
+
+def test_evaluate_accepts_and_plays_a_suite_in_doubt_again(app):
+    assert "Wrote baseline.json." in repr(app.run(accept=True))
+    assert set(app.asked.values()) == {5}
+    often = {f"t{n}": [n > 1, 1, n > 9, n > 9] for n in range(40)}
+    assert not app.gated(often, baseline="baseline.json")
+    assert (app.gates["suite"].verdict, app.gates["suite"].rollouts, set(app.asked.values())) == (
+        "regressed",
+        4,
+        {4},
+    )
+
+
+def test_a_budget_that_ends_before_the_suite_is_decided_is_red_and_resumes(project, model):
+    tasks = [Echo(id=f"t{n}", prompt=f"t{n}") for n in range(40)]
+    keys = {"model": "scripted", "base_url": model.url, "confirm": True}
+    vf.evaluate(tasks, accept=True, **keys)
+    failing = {"t0", "t1"}
+    model.script = lambda call: failing.remove(call.prompt) or "no" if call.prompt in failing else call.prompt
+    stopped = vf.evaluate(tasks, baseline="baseline.json", budget_tokens=50 * 15, **keys)
+    assert (stopped.passed, "is spent" in repr(stopped)) == (False, True)
+    resumed = vf.evaluate(tasks, resume=stopped)
+    assert (resumed.passed, resumed.summary.gates[-1].rollouts) == (True, 4)
+    assert len(model.calls) == 40 * 5 + 40 * 4
 
 
 def test_accept_drops_only_a_taskset_that_is_gone(project, capsys):
@@ -240,7 +282,7 @@ def test_accept_drops_only_a_taskset_that_is_gone(project, capsys):
     assert "dropped" not in command(capsys, "accept")
     (project.path / "test_b.py").unlink()
     project.run(code=1)
-    assert "test_b.py  app  pytest  subprocess: dropped" in command(capsys, "accept")
+    assert "test_b.py  app: dropped" in command(capsys, "accept")
     project.run()
 
 

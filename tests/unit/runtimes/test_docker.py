@@ -217,7 +217,6 @@ asyncio.run(main())
 """
 
 
-@pytest.mark.slow
 def test_an_engine_over_ssh_holds_more_containers_than_a_server_allows_sessions(project, monkeypatch):
     sandboxes.engine()
     server = shutil.which("sshd", path="/usr/sbin") or pytest.skip("needs openssh-server")

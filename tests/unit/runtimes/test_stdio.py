@@ -49,7 +49,7 @@ def condas_python(tmp_path):
     return tmp_path / "conda/bin/python"
 
 
-@pytest.mark.slow
+@pytest.mark.large_install("a Python of conda-forge")
 async def test_it_runs_on_condas_python(tmp_path, condas_python):
     async with started(tmp_path, condas_python) as runtime:
         assert (await runtime.run("echo hi")).stdout == "hi\n"

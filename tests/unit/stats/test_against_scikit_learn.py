@@ -28,9 +28,7 @@ def test_f1_and_kappa(seed):
     assert kappa(one, other) == pytest.approx(metrics.cohen_kappa_score(one, other))
 
 
-@pytest.mark.parametrize(
-    ("true_mean", "tasks"), [(0.5, 200), pytest.param(0.8, 1000, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("true_mean", "tasks"), [(0.5, 200), (0.8, 1000)])
 def test_the_corrected_interval_covers_the_true_mean(true_mean, tasks):
     assert 0.93 <= coverage(true_mean, tasks) <= 0.97
 

@@ -9,30 +9,11 @@ from pytest_vf.stats.clusters import as_independent
 from pytest_vf.stats.intervals import mean_interval
 from pytest_vf.stats.paired import paired_bounds
 from pytest_vf.stats.streaks import failures_needed, low_scores_needed, rollouts_needed
-from support.case_simulation import simulate
 from support.project import REPO
 
 pytestmark = pytest.mark.heavy
 
-SIZES = [10, 40, pytest.param(200, marks=pytest.mark.slow)]
 levels = st.floats(1e-6, 0.02)
-
-
-@pytest.mark.parametrize("cases", SIZES)
-@pytest.mark.parametrize("suite", ["typical", "worst", "clustered", "continuous"])
-def test_false_alarms_of_all_tests_together_stay_within_alpha(cases, suite):
-    assert simulate(cases, suite, trials=max(400, 10 * cases)).red <= 0.05
-
-
-def test_clusters_that_are_not_declared_do_raise_false_alarms():
-    assert simulate(40, "undeclared clusters", trials=300).red > 0.1
-
-
-@pytest.mark.parametrize("cases", SIZES)
-def test_a_sure_case_that_breaks_is_named_for_few_episodes(cases):
-    found = simulate(cases, first=(1, 0), trials=200)
-    assert found.named >= 0.99
-    assert cases < 40 or found.episodes <= 1.3
 
 
 @given(st.integers(1, 30), levels, st.integers(1, 40), st.floats(0, 1))

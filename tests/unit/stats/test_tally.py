@@ -2,12 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_vf.config.rules import Rules
-from pytest_vf.gates.cell import GatedCell
-from pytest_vf.gates.judge import judge
 from pytest_vf.records.episode import Cell, Episode, Score, TaskRecord, Timing
 from pytest_vf.stats.tally import Tally
 from pytest_vf.text import printable
+from support.cells import judged
 
 CELL = Cell("T", "m", "null", "subprocess", None)
 
@@ -32,8 +30,7 @@ def test_the_95th_percentile_sees_the_slow_episodes_that_the_median_hides():
     for n in range(40):
         record, timing = TaskRecord(id=str(n), hash="h", data={}), Timing(run=2.1 if n < 14 else 0.4)
         tally.add(Episode(**CELL._asdict(), task=record, rollout=0, reward=1, status="solved", timing=timing))
-    rules = Rules(gate={"max_median_latency": 1.5, "max_p95_latency": 1.5})
-    gates = judge([GatedCell(tally.summary(), rules)])
+    gates = judged([tally.summary()], gate={"max_median_latency": 1.5, "max_p95_latency": 1.5}).gates
     assert [(gate.verdict, gate.value) for gate in gates] == [("pass", 0.4), ("failed", 2.1)]
 
 

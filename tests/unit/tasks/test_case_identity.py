@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_vf.config.imports import run_as_module
-from pytest_vf.tasks.case_identity import Code, Parameter
+from pytest_vf.tasks.case_identity import Parameter, digest_of_body
+from pytest_vf.tasks.former_identity import Code
 
 
 @dataclasses.dataclass
@@ -78,7 +79,8 @@ def digest_in(folder, test, app):
     (folder / "test_it.py").write_text(test)
     sys.modules.pop("the_app", None)
     cls = run_as_module(folder / "test_it.py", "test_it").TestIt
-    return Code([cls.test_it], cls, lambda file: file.endswith("test_it.py")).digest_for(["a"])
+    former = Code([cls.test_it], cls, lambda file: file.endswith("test_it.py")).digest_for(["a"])
+    return digest_of_body(cls.test_it), former
 
 
 @pytest.mark.parametrize(
@@ -98,8 +100,11 @@ def digest_in(folder, test, app):
         ("def answer(text): return text", "def answer(text): return 1", False),
     ],
 )
-def test_what_changes_a_tests_hash(tmp_path, monkeypatch, old, new, changes):
+def test_a_hash_covers_the_body_alone_and_in_format_1_what_that_reaches(
+    tmp_path, monkeypatch, old, new, changes
+):
     monkeypatch.setattr(sys, "path", [*sys.path])
     assert old in TEST + APP
     after = digest_in(tmp_path / "after", TEST.replace(old, new), APP.replace(old, new))
-    assert (digest_in(tmp_path / "before", TEST, APP) != after) == changes
+    before = digest_in(tmp_path / "before", TEST, APP)
+    assert (before[0] != after[0], before[1] != after[1]) == (old == "== TABLE", changes)

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 
 from pytest_vf.config.rules import Rules
-from pytest_vf.gates.pairing import task_score
 from pytest_vf.records.summary import Range
-from pytest_vf.stats.sequential import EARLY_SHARE, Bet
+from pytest_vf.stats.sequential import Bet
+from pytest_vf.verdict.pairing import task_score
 
 
 class EarlyTest:
@@ -18,10 +18,10 @@ class EarlyTest:
         before: Mapping[str, float],
         rules: Rules,
         ranges: tuple[Range, float],
-        cells: int,
+        alpha: float,
     ) -> None:
         """`planned` has a task's id once for each rollout. `ranges` are the reward's, and the span."""
-        self.alpha = rules.gate.alpha * EARLY_SHARE / cells
+        self.alpha = alpha
         self.by_task: dict[str, float] = {}
         self.decided = False
         self._before, self._rules = before, rules

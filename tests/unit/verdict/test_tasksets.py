@@ -1,17 +1,15 @@
 import pytest
 
 from pytest_vf.config.rules import Rules
-from pytest_vf.gates.cell import GatedCell
-from pytest_vf.gates.early import EarlyTest
-from pytest_vf.gates.judge import judge
-from support.cells import cell_of
+from pytest_vf.verdict.early import EarlyTest
+from support.cells import cell_of, judged
 from support.simulation import played
 
 EARLY = Rules(baseline="old", early_stop=True)
 
 
 def gate_of(cell, old=None, **rules):
-    [gate] = judge([GatedCell(cell, Rules(baseline=old and "old", **rules), old)])
+    [gate] = judged([cell], old and [old], **rules).gates
     return gate
 
 
@@ -20,7 +18,7 @@ def losing(lost, tasks=200, **fields):
 
 
 def test_no_rule_gives_no_gate():
-    assert judge([GatedCell(losing(0), Rules())]) == []
+    assert judged([losing(0)]).gates == []
 
 
 @pytest.mark.parametrize(
@@ -56,7 +54,7 @@ def test_an_incomplete_run_fails_with_its_cause(cell, cause):
 
 
 def test_a_cell_that_the_baseline_lacks_is_incomplete():
-    [gate] = judge([GatedCell(losing(0), Rules(baseline="old"))])
+    [gate] = judged([losing(0)], []).gates
     assert (gate.verdict, gate.reason) == ("incomplete", "No cell of the baseline pairs with this.")
 
 
@@ -77,8 +75,9 @@ def test_new_errors_count_at_their_worst_and_old_ones_not_at_all():
 
 @pytest.mark.parametrize(("lost", "levels"), [(0, [0.025, 0.025]), (50, [0.025, 0.05])])
 def test_cells_share_alpha(lost, levels):
-    cells = [GatedCell(losing(n), Rules(baseline="old"), losing(0)) for n in (lost, 0)]
-    assert [gate.alpha for gate in judge(cells)] == levels
+    cells = [losing(lost, taskset="A"), losing(0, taskset="B")]
+    olds = [losing(0, taskset=name) for name in "AB"]
+    assert [gate.alpha for gate in judged(cells, olds).gates] == levels
 
 
 @pytest.mark.parametrize(("floor", "verdict"), [(0.7, "pass"), (0.71, "failed")])
@@ -118,8 +117,8 @@ def test_strict(last, verdict):
 
 
 def gains(*rewards, **settings):
-    rules = Rules(gate={"min_gain": 0.1, **settings})
-    return judge([GatedCell(cell_of(row, variant=f"v{n}"), rules) for n, row in enumerate(rewards)])
+    cells = [cell_of(row, variant=f"v{n}") for n, row in enumerate(rewards)]
+    return judged(cells, gate={"min_gain": 0.1, **settings}).gates
 
 
 def test_each_variant_must_gain_on_the_control():
@@ -141,25 +140,24 @@ def test_a_gain_needs_a_control():
 
 @pytest.mark.parametrize(("old", "new", "verdict"), [(1, 0, "regressed"), (0, 1, "pass")])
 def test_a_clear_difference_is_decided_early(old, new, verdict):
-    [gate] = judge([played([[new]] * 200, cell_of([old] * 200), EARLY)])
+    [gate] = played([[new]] * 200, cell_of([old] * 200), early_stop=True)
     assert (gate.verdict, gate.stopped_early, gate.alpha) == (verdict, True, pytest.approx(0.01))
     assert gate.paired < 20
 
 
 def test_an_undecided_early_test_leaves_the_rest_of_alpha():
-    [gate] = judge([played([[1]] * 20, losing(0, 20), EARLY)])
+    [gate] = played([[1]] * 20, losing(0, 20), early_stop=True)
     assert (gate.stopped_early, gate.alpha) == (False, pytest.approx(0.04))
 
 
 def test_errors_and_a_floor_prevent_an_early_end():
-    with_floor = EARLY.model_copy(update={"min_reward": 0.5})
-    assert played([[1]] * 200, losing(200), with_floor).early is None
-    assert played([[None]] * 200, losing(0), EARLY).early is None
+    assert not played([[1]] * 200, losing(200), early_stop=True, min_reward=0.5)[0].stopped_early
+    assert not played([[None]] * 200, losing(0), early_stop=True)[0].stopped_early
 
 
 def test_the_early_test_takes_tasks_in_their_planned_order():
     tasks = [f"t{n}" for n in range(50)]
-    test = EarlyTest(tasks, dict.fromkeys(tasks, 1), EARLY, ((0, 1), 1), cells=1)
+    test = EarlyTest(tasks, dict.fromkeys(tasks, 1), EARLY, ((0, 1), 1), alpha=0.01)
     for task in reversed(tasks[1:]):
         test.add(task, 0)
     assert not test.decided

@@ -1,10 +1,9 @@
-"""How many of a baseline's tasks must pair."""
+"""Which of a baseline's tasks a run lacks, and how many of them must pair."""
 
 from collections.abc import Collection
 
-from pytest_vf.records.episode import TEST_HARNESS
 from pytest_vf.records.scope import BY_COUNT, BY_NODE_ID, Omitted, Scope
-from pytest_vf.records.summary import CellSummary
+from pytest_vf.records.summary import ScoredCell
 
 
 def removed_tasks(old: Collection[str], selected: Collection[str], omitted: Omitted) -> list[str] | None:
@@ -15,12 +14,16 @@ def removed_tasks(old: Collection[str], selected: Collection[str], omitted: Omit
     return [task for task in old if task in absent]
 
 
-def is_cut_by_path(old: CellSummary, scope: Scope) -> bool:
-    """Whether the paths reach only some of a taskset's eval tests. Nothing is known of the others."""
-    place = old.defined_in
-    return (
-        old.harness == TEST_HARNESS and place is not None and scope.includes(place) and not scope.holds(place)
-    )
+def outside_the_paths(old: ScoredCell, new: ScoredCell, scope: Scope) -> list[str]:
+    """The baseline's eval tests that the paths do not reach. A file is where its other tests are now."""
+    moved = {scores.file: new.scores[task].file for task, scores in old.scores.items() if task in new.scores}
+    outside = []
+    for task, scores in old.scores.items():
+        file = moved.get(scores.file) or scores.file
+        place = f"{file}::{task.partition('[')[0]}" if scores.file else old.defined_in
+        if not scope.holds(place or "."):
+            outside.append(task)
+    return outside
 
 
 def tasks_owed(old: Collection[str], selected: Collection[str], removed: Collection[str] | None) -> float:

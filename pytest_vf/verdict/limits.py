@@ -5,11 +5,11 @@ from statistics import fmean
 from typing import NamedTuple
 
 from pytest_vf.errors import suggest
-from pytest_vf.gates.cell import GatedCell
-from pytest_vf.gates.pairing import named_score
 from pytest_vf.records.summary import CellSummary, Gate
 from pytest_vf.records.tolerance import reaches
 from pytest_vf.text import count, named, one_line
+from pytest_vf.verdict.cell import GatedCell
+from pytest_vf.verdict.pairing import named_score
 
 
 class _Limit(NamedTuple):
@@ -30,12 +30,12 @@ def against_limits(gated: GatedCell) -> Iterator[Gate]:
         yield _strictly(gated)
     elif tasks := gated.strict_tasks:
         xfails = {task: len(s.rewards) for task, s in gated.cell.scores.items() if s.xfail and task in tasks}
-        part = gated.part(tasks - xfails.keys(), gated.strict_episodes - sum(xfails.values()))
+        part = gated.part(tasks - xfails.keys(), gated.ledger.strict_episodes - sum(xfails.values()))
         yield from (
             [_strictly(part)] if part.cell.episodes or part.cell.missing or part.unchosen("strict") else []
         )
     yield from _judged(gated, [*_on_usage(gated), *_on_names(gated)])
-    for floor in gated.floors:
+    for floor in gated.ledger.floors:
         if (part := gated.part(floor.tasks, floor.episodes)).unchosen("min_reward") or floor.episodes:
             gates = _judged(part, [_floor(part.cell, floor.limit)])
             yield from (gate.model_copy(update={"marker": floor.owner}) for gate in gates)

@@ -1,1 +1,0 @@
-"""Decides whether a run passes. `judge.judge` is the one way in."""

@@ -1,0 +1,87 @@
+"""The one function from a run's scores, its ledger and its baselines to a verdict."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from pytest_vf.records.baseline import Baseline
+from pytest_vf.records.episode import TEST_HARNESS
+from pytest_vf.records.ledger import Ledger
+from pytest_vf.records.summary import CellSummary, Gate, Summary
+from pytest_vf.text import count
+from pytest_vf.verdict.accepting import unfinished_work
+from pytest_vf.verdict.by import by_parts
+from pytest_vf.verdict.cases import on_cases
+from pytest_vf.verdict.cell import GatedCell, gated_cells
+from pytest_vf.verdict.differences import obstacle_of
+from pytest_vf.verdict.gain import against_control
+from pytest_vf.verdict.limits import against_limits
+from pytest_vf.verdict.mean import on_means
+from pytest_vf.verdict.missing import missing_from
+from pytest_vf.verdict.suite import Suite, suites_of
+
+
+def decide(cells: Sequence[CellSummary], ledger: Ledger, baselines: Mapping[str, Baseline]) -> Summary:
+    """Judge a run. The rules are in its ledger, and `baselines` are by their names in those rules."""
+    gated = gated_cells(cells, ledger, baselines)
+    summary = Summary(
+        complete=not any(cell.missing for cell in cells),
+        cells=list(cells),
+        problems=list(ledger.problems),
+        scope=ledger.scope,
+        ledger=ledger,
+    )
+    if errors := sum(one.cell.errors for one in gated if not one.tolerates_errors):
+        summary.problems.append(f"{count(errors, 'episode')} ended in an error.")
+    if ledger.accepting:
+        summary.problems = summary.problems or unfinished_work(gated, ledger)
+        return summary
+
+    summary.gates = [*_gates_of_cells(gated), *_gates_of_suites(gated)]
+    missing = missing_from(ledger, cells, baselines)
+    summary.gates += [Gate(**dict(gate), verdict="incomplete", fails=True) for gate in missing.gates]
+    summary.excused = missing.excused
+    summary.cells = [
+        one.cell.model_copy(update={"failed_tests": _failed_tests(one, summary.gates)}) for one in gated
+    ]
+    if (stray := _unpaired_tests(gated)) and not any(gate.fails for gate in summary.gates):
+        reason = "No case pairs with one of the baseline, so nothing was compared."
+        summary.gates.append(stray.gate("baseline", "incomplete", reason, excused=[]))
+    return summary
+
+
+def _gates_of_cells(cells: Sequence[GatedCell]) -> Iterator[Gate]:
+    # The suite's test takes the place of the test on the mean, except where the early test has decided.
+    means = on_means(
+        [one for one in cells if one.rules.baseline and (not one.confirms or one.counted_early is not None)]
+    )
+    for gated in cells:
+        if gated in means:
+            yield means[gated]
+        if gated.confirms:
+            yield on_cases(gated)
+        if gated.paired and gated.counted_early is None and not obstacle_of(gated):
+            yield from by_parts(gated)
+        yield from against_limits(gated)
+        yield from against_control(gated, cells)
+
+
+def _gates_of_suites(cells: Sequence[GatedCell]) -> Iterator[Gate]:
+    for members in suites_of(cells):
+        # Any other suite is red already, by a gate of one of its cells.
+        is_whole = not any(obstacle_of(one) or one.counted_early is not None for one in members)
+        if is_whole and any(one.paired for one in members):
+            yield Suite(members).gate()
+
+
+def _unpaired_tests(cells: Sequence[GatedCell]) -> GatedCell | None:
+    """A cell of eval tests with a baseline, if there is one and not a single such test pairs."""
+    tests = [gated for gated in cells if gated.is_of_tests and gated.rules.baseline]
+    return tests[0] if tests and not any(gated.paired for gated in tests) else None
+
+
+def _failed_tests(gated: GatedCell, gates: Sequence[Gate]) -> list[str]:
+    """The eval tests that failed, and that no gate answers for or names."""
+    if gated.cell.harness != TEST_HARNESS:
+        return []
+    named = {task for gate in gates if gate.cell == gated.cell.cell for task in gate.failed_tasks or ()}
+    answered = gated.answered_for(gated.cell.scores)
+    return [task for task in gated.failing if task not in answered and task not in named]
