@@ -13,7 +13,7 @@ from pytest_vf.records.summary import Gate, Range, Verdict
 from pytest_vf.stats.permutation import chances_of_a_drop, detectable_drop, holm
 from pytest_vf.text import count, named
 from pytest_vf.verdict.cell import GatedCell
-from pytest_vf.verdict.rollouts import TOTAL, Series, joined, series_of
+from pytest_vf.verdict.rollouts import ANY_SCORE, TOTAL, Series, joined, series_of
 
 _LATER_LOOKS = {2: 0.3, 4: 0.3}
 """By the rollouts of each case, that look's part of the level. The first look gets the rest."""
@@ -101,7 +101,9 @@ class Suite:
         look = self.examine()
         gate.means = look.means[TOTAL]
         gate.delta = gate.means[1] - gate.means[0]
-        gate.reward_changes = {name: means for name, means in look.means.items() if name != TOTAL}
+        gate.reward_changes = {
+            name: means for name, means in look.means.items() if name not in (TOTAL, ANY_SCORE)
+        }
         gate.p_value = look.p_value
         gate.rollouts = look.rollouts
         gate.detectable = self._detectable_drop()
@@ -156,19 +158,19 @@ class Suite:
             taken = max(rollouts, len(gated.cell.scores[task].rewards))
             for name, (old, new) in case.items():
                 by_name[name].append(Series(old, new[:taken]))
-        distinct: dict[str, list[Series]] = {}
-        for name, cases in by_name.items():
-            turned = [case.mirrored() for case in cases] if upwards else cases
-            if turned not in distinct.values():  # as `passed` is the total, where tests only assert
-                distinct[name] = turned
+        # Equal series get one test, as do the total and `passed` where the tests only assert.
+        names = {repr(cases): name for name, cases in reversed(by_name.items())}
+        distinct = {name: by_name[name] for name in reversed(names.values())}
+        if upwards:
+            distinct = {name: [case.mirrored() for case in cases] for name, cases in distinct.items()}
         tests = {name: chances_of_a_drop(cases) for name, cases in distinct.items()}
-        large = [name for name, cases in distinct.items() if _mean_drop(cases) > self._margin + 1e-9]
+        large = {name for name, cases in distinct.items() if _mean_drop(cases) > self._margin + 1e-9}
         p_value = min(test.p for test in tests.values())
         means = {name: self._means(name, cases) for name, cases in by_name.items()}
-        if changed := [name for name in large if name in holm(tests, levels[0])]:
-            return Look("changed", rollouts, p_value, changed, means)
-        if doubtful := [name for name in large if name in holm(tests, max(levels))]:
-            return Look("doubt", rollouts, p_value, doubtful, means)
+        if changed := large & holm(tests, levels[0]):
+            return Look("changed", rollouts, p_value, sorted(changed), means)
+        if doubtful := large & holm(tests, max(levels)):
+            return Look("doubt", rollouts, p_value, sorted(doubtful), means)
         return Look("held", rollouts, p_value, [], means)
 
     def _means(self, name: str, cases: list[Series]) -> Range:

@@ -25,7 +25,7 @@ def test_the_life_of_a_suite_with_four_flaky_cases(suite, project, marker, flags
     suite.plays(**UNLUCKY)
     run = suite.gate(*flags)
     assert re.fullmatch(
-        r"PASS  No case broke\. The mean of 40 cases was .* A drop of less than 0\.\d\d could go unseen\. 3 flaky.*",
+        r"PASS  No case broke\. The mean of 40 cases was .* less than 0\.\d\d could go unseen\. 3 flaky.*",
         run.verdict,
     )
     assert not re.search("warning|inconclusive", run.out, re.IGNORECASE)

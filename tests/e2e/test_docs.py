@@ -13,7 +13,12 @@ from support import quickstart
 from support.project import REPO, blocks
 from support.sandboxes import runtime_classes
 
-PAGES = [REPO / "README.md", REPO / "CONTRIBUTING.md", *sorted(REPO.glob("docs/**/*.md"))]
+PAGES = [
+    REPO / "README.md",
+    REPO / "CONTRIBUTING.md",
+    REPO / "CHANGELOG.md",
+    *sorted(REPO.glob("docs/**/*.md")),
+]
 
 
 def answer(call):
@@ -38,11 +43,10 @@ def test_the_quickstart_and_the_readmes_first_example_catch_a_broken_prompt(proj
     openai.script = shop
     monkeypatch.setenv("VF_MODEL", "openai:scripted")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    assert quickstart.follow(project) == [0, 0, 1, 0]
+    assert quickstart.follow(project) == [0, 1, 0]
 
     project.write("test_bot.py", blocks("README.md", "python")[0])
-    project.run("--vf-rollouts=5")
-    project.vf("accept")
+    project.run("--vf-accept")
     project.write("prompt.txt", "Be brief.")
     command, *shown = blocks("README.md", "console")[0].splitlines()
     assert set(shown) <= set(project.run(*command.split()[2:], code=1).out.splitlines())

@@ -32,7 +32,7 @@ def test_a_fresh_install(project, model, tmp_path, source, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     install = blocks("docs/quickstart.md", "sh")[0].replace("SOURCE", source)
     assert project.finish(project.start(command=["sh", "-ec", install]), timeout=900).code == 0
-    assert quickstart.follow(project, start=". .venv/bin/activate") == [0, 0, 1, 0]
+    assert quickstart.follow(project, start=". .venv/bin/activate") == [0, 1, 0]
 
     python = project.path / ".venv/bin/python"
     for name in ("test_bot.py", "pyproject.toml"):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import shutil
 import sys
@@ -60,22 +59,21 @@ def github():
 
 
 def test_the_commands_print_what_the_page_shows(evals, project):
-    (make, accept), [gate], [accept_one] = (
-        [shlex.split(line)[1:] for line in text.splitlines()] for text in blocks(PAGE, "sh")
-    )
+    make, gate, accept = (shlex.split(text)[1:] for text in blocks(PAGE, "sh"))
     project.run(*make)
-    project.vf(*accept)
-    evals.plays(c1="x.", c2="x.")
-    green = project.run(*gate).verdict
+    verdicts = []
+    for plays, code in [
+        ({"c1": "x."}, 0),
+        ({"c7": "x"}, 1),
+        (dict.fromkeys(["c1", "c2", "c3", "c4"], "x."), 1),
+    ]:
+        evals.plays(**plays)
+        verdicts.append(project.run(*gate, code=code).verdict)
+    assert verdicts == [text.strip() for text in blocks(PAGE, "text")]
     evals.plays(c7="x")
-    red = project.run(*gate, code=1).verdict
-    assert [re.sub(r"0\.\d+", "", text) for text in (green, red)] == [
-        re.sub(r"0\.\d+|\n", "", text) for text in blocks(PAGE, "text")
-    ]
-    assert "1 worse: test_bot[c7]" in project.vf(*accept_one)
+    assert "1 worse: test_bot[c7]" in project.run(*accept).out
 
 
-@pytest.mark.skipif(not TOOLS, reason="WORKFLOW_TOOLS names no folder with actionlint, shellcheck and gh")
 @pytest.mark.large_install("actionlint, shellcheck and gh")
 def test_the_workflow_is_valid_and_keeps_one_comment_up_to_date(evals, project, github):
     (proxy, comments), file = github, project.write("evals.yml", blocks(PAGE, "yaml")[0])
@@ -102,8 +100,16 @@ def test_the_workflow_is_valid_and_keeps_one_comment_up_to_date(evals, project, 
         return comments[1]["body"]
 
     assert "**FAIL** The evals did not run" in push(4)
-    evals.accept()
+    project.run("evals", "--vf-accept")
+    project.git("init")
+    project.commit()
+    project.git("commit", "--allow-empty", "--message=The pull request")
     assert "**PASS** No case broke." in push(0)
     evals.plays(c7="x")
     assert "| c7 | I cannot say. |" in push(1)
     assert (project.path / "run/report.html").exists()
+    project.run("evals", "--vf-accept")
+    project.git("commit", "--amend", "--all", "--no-edit")
+    accepted = push(0)
+    assert "**PASS** This change edits the baseline: 1 worse." in accepted
+    assert "| `test_bot[c7]` | 1.000 -> 0.000 | c7 | I cannot say. |" in accepted

@@ -34,7 +34,7 @@ function episodeView(episode, other) {
   ];
 }
 
-// A baseline of which only the summary is at hand. `vf accept` keeps one shortened output.
+// A baseline of which only the summary is at hand. Its file holds one shortened output.
 function summaryView({ rewards, output }, other) {
   const trace = mainTrace(other);
   const reply = trace?.answer ?? trace?.nodes.findLast((node) => node.message.role === "assistant")?.message;
@@ -42,7 +42,7 @@ function summaryView({ rewards, output }, other) {
   return [
     h(".card", h("p", h("b", "Its rollouts scored "), rewards.map((reward) => (reward === null ? "an error" : +reward.toFixed(4))).join(", "))),
     output === null
-      ? h("p.soft", "This baseline is a summary, which holds no answers. A run's folder has them, and vf accept keeps one.")
+      ? h("p.soft", "This baseline is a summary, which holds no answers. A run's folder has them, and a baseline.json keeps one.")
       : h(".message.assistant", h("p.role", "its best output"), output ? text(output, ".text", { other: theirs }) : h("p.soft", "The reply is empty.")),
   ];
 }
