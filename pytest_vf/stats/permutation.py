@@ -26,6 +26,12 @@ class Chances(NamedTuple):
     """That of a sum of new means as low as this one, if nothing changed."""
     lowest_p: float
     """What `p` would be if the lowest values of every case were its new ones."""
+    tie: float = 0
+    """The part of `p` that is the chance of exactly this sum."""
+
+    def with_half_of_the_tie(self) -> "Chances":
+        """The mid-p value. It keeps no level, but is as often low for a steady suite as for a noisy one."""
+        return Chances(self.p - self.tie / 2, self.lowest_p / 2)
 
 
 def chances_of_a_drop(pairs: Sequence[Pair]) -> Chances:
@@ -39,8 +45,9 @@ def chances_of_a_drop(pairs: Sequence[Pair]) -> Chances:
         distributions.append(_sums_of_a_deal(tuple(pooled), len(new)))
         observed += sum(new) - sum(pooled[: len(new)])
     lowest = math.prod(float(one[0]) for one in distributions)
-    p = float(_convolved(distributions)[: observed + 1].sum())
-    return Chances(min(1, max(p, lowest)), lowest)
+    chances = _convolved(distributions)
+    p = float(chances[: observed + 1].sum())
+    return Chances(min(1, max(p, lowest)), lowest, float(chances[observed]))
 
 
 def holm(tests: dict[str, Chances], alpha: float) -> set[str]:

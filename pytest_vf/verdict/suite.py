@@ -17,9 +17,8 @@ from pytest_vf.verdict.rollouts import ANY_SCORE, TOTAL, Series, joined, series_
 
 _LATER_LOOKS = {2: 0.3, 4: 0.3}
 """By the rollouts of each case, that look's part of the level. The first look gets the rest."""
-_DOUBT = 0.15
-_LATER_DOUBT = 0.1
-"""A p-value under the first is worth more rollouts, and then one under the second."""
+_DOUBT = 0.083
+"""A mid-p value under this is worth more rollouts. One failure in a perfect suite gives 1/12, and is not."""
 _WHOLE_SUITE = "all cases"
 """Stands for the taskset in the gate of a suite that has several."""
 
@@ -74,13 +73,13 @@ class Suite:
             return Look("held", self._own_rollouts, 1, [], {})
         played = min(len(case[TOTAL].new) for case in series)
         (first, level), *later = self._looks()
-        look = self._look(series, first, (level, _DOUBT), upwards)
+        look = self._look(series, first, level, upwards)
         for rollouts, level in later:
             if look.state != "doubt":
                 break
             if played < rollouts:
                 return look._replace(wanted=rollouts)
-            look = self._look(series, rollouts, (level, _LATER_DOUBT), upwards)
+            look = self._look(series, rollouts, level, upwards)
         return look
 
     def gate(self) -> Gate:
@@ -150,8 +149,7 @@ class Suite:
             )
         return found
 
-    def _look(self, series: list[dict[str, Series]], rollouts: int, levels: Range, upwards: bool) -> Look:
-        """`levels` are those for a change and for doubt."""
+    def _look(self, series: list[dict[str, Series]], rollouts: int, level: float, upwards: bool) -> Look:
         by_name: dict[str, list[Series]] = defaultdict(list)
         for (gated, task), case in zip(self.cases, series, strict=True):
             # A suspect's further plays are left out until every case has as many, or they would weigh more.
@@ -167,9 +165,10 @@ class Suite:
         large = {name for name, cases in distinct.items() if _mean_drop(cases) > self._margin + 1e-9}
         p_value = min(test.p for test in tests.values())
         means = {name: self._means(name, cases) for name, cases in by_name.items()}
-        if changed := large & holm(tests, levels[0]):
+        if changed := large & holm(tests, level):
             return Look("changed", rollouts, p_value, sorted(changed), means)
-        if doubtful := large & holm(tests, max(levels)):
+        hints = {name: test.with_half_of_the_tie() for name, test in tests.items()}
+        if doubtful := large & holm(hints, max(level, _DOUBT)):
             return Look("doubt", rollouts, p_value, sorted(doubtful), means)
         return Look("held", rollouts, p_value, [], means)
 

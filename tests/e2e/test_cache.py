@@ -44,11 +44,11 @@ def evaluate(project, model, monkeypatch):
 def test_the_docs_workflow_on_the_support_bot(project, provider, monkeypatch):
     shutil.copytree(REPO / "environments/support_bot", project.path / "evals")
     provider.script = apps.support_agent
-    (record, _), [offline], (changed, prune, show), [refresh] = (
+    [record], [offline], (changed, prune, show), [refresh] = (
         [shlex.split(line)[1:] for line in block.splitlines()]
         for block in blocks("docs/how-to/cache.md", "sh")
     )
-    shutil.copy(project.run(*record).folder / "summary.json", project.path / "baseline.json")
+    project.run(*record)
     project.write(".gitignore", "__pycache__\n")
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Record"]):
@@ -59,7 +59,7 @@ def test_the_docs_workflow_on_the_support_bot(project, provider, monkeypatch):
             without_keys.delenv(name)
         run = project.run(*offline)
     assert (
-        run.gates["baseline"]["verdict"],
+        run.gates["suite"]["verdict"],
         "22 of 22 calls came from the cache, which saved" in run.out,
     ) == (
         "pass",
@@ -75,9 +75,10 @@ def test_the_docs_workflow_on_the_support_bot(project, provider, monkeypatch):
     bot.write_text(bot.read_text().replace("at most three", "at most two"))
     out = project.run(*offline, code=1).out
     assert re.search(r"- system: You .* three sentences.*\n.*\+ system: You .* two sentences", out)
-    assert project.run(*changed).gates["baseline"]["verdict"] == "inconclusive"
+    assert project.run(*changed).gates["suite"]["verdict"] == "pass"
     assert ([call.dialect for call in provider.calls], provider.embeddings) == (["messages"] * 8, [])
-    assert project.vf(*prune) == "Removed 8 stored calls from eval-cache.\n"
+    # Those are the 8 of the old prompt, and the 22 of each of the baseline's four further rollouts.
+    assert project.vf(*prune) == "Removed 96 stored calls from eval-cache.\n"
     assert re.search(r"22 stored calls.*support_bot +claude-haiku-4-5 +6 +8", project.vf(*show), re.DOTALL)
     provider.calls.clear()
     project.run(*refresh)

@@ -9,7 +9,7 @@ import pytest
 from support.model_server import error
 
 FLAKY = {"c1": "..x.", "c2": "x.", "c3": "x.x.", "c4": "."}
-UNLUCKY = {"c1": "xx.", "c2": "x.", "c3": "x.", "c4": "xxx."}
+UNLUCKY = {"c1": "xx.", "c2": "x.", "c4": "xx."}
 EVERY_WAY = pytest.mark.parametrize(
     ("marker", "flags"), [("", []), ("overlap=True", []), ("", ["-n2"]), ("overlap=True", ["-n2"])]
 )
@@ -30,7 +30,7 @@ def test_the_life_of_a_suite_with_four_flaky_cases(suite, project, marker, flags
     )
     assert not re.search("warning|inconclusive", run.out, re.IGNORECASE)
     assert run.gates["cases"]["flaky_tasks"] == ["test_bot[c1]", "test_bot[c2]", "test_bot[c4]"]
-    assert (run.cell["episodes"], run.cell["mean"]) == (40, 0.9)
+    assert (run.cell["episodes"], run.cell["mean"]) == (40, 0.925)
 
     suite.plays(c7="x", c4="x.")
     run = suite.gate(*flags, code=1)
@@ -41,7 +41,7 @@ def test_the_life_of_a_suite_with_four_flaky_cases(suite, project, marker, flags
     comment = project.vf("compare", "baseline.json", "--markdown", code=1)
     assert "| c7 | I cannot say. | assert 'I cannot say.' == 'c7'" in comment
 
-    assert "Too few rollouts" in project.vf("accept")
+    assert "1 worse: test_bot[c7]" in project.vf("accept")
     suite.plays(c7="x", c4="x.", c1="xx.")
     assert suite.gate(*flags).verdict.startswith("PASS")
 
@@ -53,7 +53,7 @@ def test_with_a_baseline_of_one_rollout_a_broken_case_fails_as_a_test(suite, pro
     suite.plays(c7="x", c4="xx.")
     run = suite.gate("--junitxml=junit.xml", code=1)
     assert "FAILED test_bot.py::test_bot[c7]" in run.out
-    assert "needs a baseline of 3 rollouts or more, and this one has 1" in run.out
+    assert "needs a baseline of 5 rollouts, and this one has 1" in run.out
     assert ">       assert reply == case" in run.out
     assert "1 failed, 38 passed, 1 unsolved" in run.out
     assert (suite.asked["c7"], run.gates["cases"]["broken_tasks"]) == (5, [])
@@ -164,17 +164,15 @@ def test_new_failing_cases_are_red_and_named_until_they_are_accepted(suite, proj
     suite.write(6)
     suite.plays(c4="x", c5="x")
     run = suite.gate("--tb=no", code=1)
-    assert run.verdict.startswith(
-        "FAIL  2 tests failed that no gate answers for: test_bot[c4], test_bot[c5]."
-    )
+    assert run.verdict.startswith("FAIL  2 new cases failed: test_bot[c4], test_bot[c5].")
     assert "**FAIL**" in project.vf("compare", "baseline.json", "--markdown", code=1)
     assert "1 new: test_bot[c4]" in project.vf("accept", "--task", "test_bot.py::test_bot[c4]")
     assert "1 failed" in suite.gate("--tb=no", code=1).out
     stored = json.loads((project.path / "baseline.json").read_text())["cells"][0]["scores"]["test_bot[c4]"]
-    assert (stored["output"], stored["tags"], stored["named_rewards"]) == (
+    assert (stored["output"], stored["tags"], stored["named_rollouts"]) == (
         "I cannot say.",
         ["test_bot"],
-        {"passed": 0},
+        {"passed": [0]},
     )
 
 
@@ -217,5 +215,5 @@ def test_a_taskset_is_confirmed_on_request_and_one_of_its_items_may_be_strict(pr
     run = project.run(*suite.provider.flags, "--vf-baseline=old", "--vf-confirm", *flags, code=1)
     assert sorted(re.findall(r"^FAILED taskset.py::Echoes\[(t\d)", run.out, re.MULTILINE)) == ["t1", "t2"]
     assert "2 failed, 7 solved, 1 unsolved" in run.out
-    assert "needs a baseline of 2 rollouts" in run.out
+    assert "needs a baseline of 5 rollouts" in run.out
     assert run.gates["strict"]["failed_tasks"] == ["t1"]

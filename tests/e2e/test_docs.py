@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shlex
@@ -101,7 +102,9 @@ def test_making_and_refreshing_a_baseline(with_gsm8k):
     for line in "".join(blocks("docs/how-to/baselines.md", "sh")).splitlines():
         program, *arguments = shlex.split(line)
         if program == "vf":
-            assert "200 tasks" in with_gsm8k.vf(*arguments)
+            with_gsm8k.vf(*arguments)
+            [cell] = json.loads((with_gsm8k.path / "baseline.json").read_text())["cells"]
+            assert len(cell["scores"]) == 200
         else:
             assert with_gsm8k.run(*arguments).cell["tasks"] == 200
 

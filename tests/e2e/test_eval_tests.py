@@ -156,16 +156,16 @@ def write_cases(project, numbers="range(10)", marker="", more=""):
     project.write("test_it.py", CASES.format(numbers=numbers, marker=marker, more=more))
 
 
-def test_only_an_edit_of_a_test_unpairs_its_cases(project, app):
+def test_new_cases_and_an_edited_helper_unpair_nothing(project, app):
     write_cases(project)
     project.run("--vf-out=old")
     write_cases(project, "[99, *range(10)]", "wrong=KeyError", more='"b": "b"')
     project.write("app.py", apps.QUICK["openai"] + "SUFFIX = ' '")
-    gate = project.run("--vf-baseline=old").gates["baseline"]
+    gate = project.run("--vf-baseline=old").gates["cases"]
     assert (gate["paired"], gate["changed_tasks"], gate["removed_tasks"]) == (11, [], [])
     project.write("conftest.py", "def tidy(text): return text.strip().lower()")
-    gate = project.run("--vf-baseline=old", code=1).gates["baseline"]
-    assert (gate["paired"], len(gate["changed_tasks"])) == (1, 10)
+    gate = project.run("--vf-baseline=old").gates["cases"]
+    assert (gate["paired"], gate["changed_tasks"]) == (11, [])
 
 
 @pytest.mark.parametrize("workers", ["0", "2"])
@@ -182,7 +182,7 @@ def test_a_failing_test_is_red_unless_a_gate_answers_for_it(project, app, worker
 def test_a_markers_floor_covers_only_its_tests_and_no_strict_one(project, app):
     write_cases(project, marker="min_reward=0.9")
     app.script = lambda call: "no" if call.prompt == "0" else call.prompt
-    run = project.run()
+    run = project.run("-v")
     assert (run.gate["value"], "min_reward of test_echo: The mean is 0.9" in run.out) == (0.9, True)
     assert project.run("test_it.py::test_table").summary["gates"] == []
     assert project.run("--deselect=test_it.py::test_echo", code=1).gate["verdict"] == "incomplete"
@@ -203,10 +203,10 @@ def test_a_path_into_a_module_and_a_lasting_skip_do_not_fail_a_baseline(project,
         + "    def test_ok(self): ..."
     )
     project.run("--vf-out=old")
-    assert project.run("--vf-baseline=old").gates["baseline"]["paired"] == 12
+    assert project.run("--vf-baseline=old").gates["cases"]["paired"] == 12
     assert "left out by the paths given" in project.run("test_it.py::test_table", "--vf-baseline=old").out
     path.write_text(path.read_text().replace("def test_table", "@pytest.mark.skip\ndef test_table"))
-    assert "1 skipped: test_table[a]" in project.run("--vf-baseline=old", code=1).out
+    assert "skipped 1 baseline case: test_table[a]" in project.run("--vf-baseline=old", code=1).out
 
 
 def test_rollouts_are_items_and_flags_win(project, app):
@@ -265,7 +265,9 @@ def test_a_rerun_plugin_replaces_an_error_and_never_a_score(project, app):
         return {"0": error(400), "1": "no"}.get(call.prompt, "a") if is_first else call.prompt
 
     app.script = script
-    assert [episode["reward"] for episode in project.run("--reruns=1").episodes] == [1, 0, 1]
+    run = project.run("--reruns=1", code=1)
+    assert [episode["reward"] for episode in run.episodes] == [1, 0, 1]
+    assert run.verdict.startswith("FAIL  1 test failed that no gate answers for: test_echo[")
 
 
 JUDGED = """

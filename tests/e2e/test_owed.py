@@ -370,6 +370,8 @@ def test_nothing_hidden_passes_unless_it_was_excused_and_named(project, model, b
         way == "testpaths" and choice and not choice[0].startswith("evals")
     ):  # only the ordinary tests are left
         assert (run.code, played, "Not judged: Beta" in run.out) == (0, set(), True)
+    elif (way, name) == ("a node id", "Beta"):  # it selects Beta again, and excuses no part of it
+        assert (run.code, "INCOMPLETE" in run.out) == (1, True)
     elif all(excused_by(*missing) for missing in owed - played):
         assert run.code == 0
         assert owed == played or "left out by" in run.out

@@ -8,7 +8,11 @@ from support.project import Run, wait_until
 
 
 def without_latency(summary):
-    return [{**cell, "latency": None, "p95_latency": None} for cell in summary["cells"]]
+    for cell in summary["cells"]:
+        del cell["latency"], cell["p95_latency"]
+        for usage in cell["task_usage"].values():
+            del usage["seconds"]
+    return summary["cells"]
 
 
 def lines_in(folder):

@@ -124,7 +124,9 @@ class Terminal:
             out.write_line("\n".join(["", *table.aligned(rows, names=("from", "to", "rescored"))]))
         for line in self._reasons.lines():
             out.write_line(line)
-        if summary.gates:
+        # A rerun plugin hides a failure from pytest, but its score stands.
+        hides_a_failure = any(cell.failed_tests for cell in summary.cells) and not out.stats.get("failed")
+        if summary.gates or hides_a_failure:
             self._write_verdict(summary)
         if self._run.accepted:
             out.write_line(

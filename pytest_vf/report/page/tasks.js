@@ -42,7 +42,7 @@ function taskRow(row, withCells) {
     { onclick },
     name,
     h("td.labels", task.labels.map(pill)),
-    h("td.number", withOld(before, task.score)),
+    h("td.number", withOld(before !== null && [before, task.score], task.score)),
     prompt,
     h("td.soft.reply", outcomeOf(tellingPair(task).now, row.matches?.[0])),
   );

@@ -17,7 +17,8 @@ def by_every_deal(pairs):
     ]
     observed = sum(sum(map(Fraction, new)) / len(new) for _, new in pairs)
     totals = [sum(means) for means in product(*deals)]
-    return sum(total <= observed for total in totals) / len(totals), totals.count(min(totals)) / len(totals)
+    counts = sum(total <= observed for total in totals), totals.count(min(totals)), totals.count(observed)
+    return [count / len(totals) for count in counts]
 
 
 @given(st.data(), st.integers(1, 3))

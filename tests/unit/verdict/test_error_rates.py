@@ -43,7 +43,8 @@ def test_twenty_accepts_leave_the_power_as_it_was():
 
 def test_an_accepted_improvement_that_is_reverted_is_red():
     assert simulate("steady", 0.25, reverted=True, trials=100).red >= 0.98
-    assert simulate("steady", 1, only={"t39"}, reverted=True, trials=50).red >= 0.98
+    # A single case is accepted as better once it passes seven times in a row, as a steady one does in 97%.
+    assert simulate("steady", 1, only={"t39"}, reverted=True, trials=200).red >= 0.93
 
 
 @pytest.mark.parametrize(("kind", "mean"), [("steady", 0.955), ("typical", 0.9), ("flaky", 0.5)])
