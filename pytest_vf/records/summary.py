@@ -107,11 +107,11 @@ class ScoredCell(CellRecord):
     defined_in: str | None = None
     marks: list[str] = []
     """With these two, a later run can tell whether it would have selected this cell."""
-    reward_range: Range
-    reward_ranges: dict[str, Range] = {}
+    reward_range: tuple[FiniteFloat, FiniteFloat]
+    reward_ranges: dict[str, tuple[FiniteFloat, FiniteFloat]] = {}
     penalties: list[str] = []
     """The rewards with a negative weight, for which lower is better."""
-    solved_at: float | None = None
+    solved_at: FiniteFloat | None = None
     grading_rules: int | None = None
     stale: int = 0
     scorer: str

@@ -22,7 +22,8 @@ def unfinished_work(cells: Sequence[GatedCell], ledger: Ledger) -> list[str]:
     if gap := next(filter(None, (gated.gap("accept") for gated in cells if gated.cell.stale)), None):
         return [gap]
     if lacking := [task for _, task in for_the_suites(cells, ledger)]:
-        return [f"The baseline needs more rollouts of {named(lacking)}, and they could not be played."]
+        cause = f"The baseline needs more rollouts of {named(lacking)}, and they could not be played."
+        return [f"{cause} To accept only those that were, run vf accept."]
     return []
 
 

@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 from pathlib import Path
 
@@ -12,13 +13,14 @@ from pytest_vf.records.summary import ScoredCell, TaskUsage
 from support.case_simulation import scores_from
 
 PATH = Path("baseline.json")
+CELL = {"taskset": "test_a.py", "model": "app", "harness": "pytest", "runtime": "r", "variant": None}
 episodes = st.none() | st.booleans() | st.dictionaries(st.text(min_size=1), st.floats(0, 1), max_size=2)
 
 
 def baseline_of(tasks, harness="pytest", **fields):
     scores = {task: scores_from(played) for task, played in tasks.items()}
     usage = {task: TaskUsage(seconds=[len(task)]) for task in tasks}
-    names = {"taskset": "test_a.py", "model": "app", "harness": harness, "runtime": "r", "variant": None}
+    names = CELL | {"harness": harness}
     cell = ScoredCell(**names, reward_range=(0, 1), scorer="s", scores=scores, task_usage=usage, **fields)
     return Baseline(cells=[cell])
 
@@ -78,6 +80,7 @@ def test_a_conflict_is_named_with_the_way_on(tmp_path):
         ({"format": 2}, "cells: Field required"),
         ({"format": 2, "cells": [{"scores": {"a": 1}}]}, "cells.0.scores.a"),
         ({"format": 2, "cells": [{"scores": {}}]}, "cells.0.taskset"),
+        ({"format": 2, "cells": [{"scores": {}, **CELL, "reward_range": [0, math.nan]}]}, "finite"),
         ([], "not a pytest-vf record"),
     ],
 )
