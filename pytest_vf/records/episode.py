@@ -24,6 +24,11 @@ class Cell(NamedTuple):
     runtime: str
     variant: str | None
 
+    @property
+    def is_eval_test(self) -> bool:
+        """Whether the cell holds eval tests, which pytest runs, and not the tasks of a taskset."""
+        return self.harness == TEST_HARNESS
+
 
 class CellRecord(BaseModel):
     taskset: str
@@ -35,6 +40,11 @@ class CellRecord(BaseModel):
     @property
     def cell(self) -> Cell:
         return Cell(self.taskset, self.model, self.harness, self.runtime, self.variant)
+
+    @property
+    def is_eval_test(self) -> bool:
+        """Whether the record is about eval tests, which pytest runs, and not about a taskset's tasks."""
+        return self.harness == TEST_HARNESS
 
 
 class TaskRecord(BaseModel):
