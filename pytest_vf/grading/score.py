@@ -4,9 +4,13 @@ from contextvars import ContextVar
 from typing import Self, SupportsFloat
 
 LONGEST_LABEL = 200
-RULES = 2
-"""Raise this when a ready-made scorer or judge would grade some reply otherwise, so that gates can say so."""
+RULES = 3
+"""The version of the ready-made scorers and judges.
+
+Raise it when one of them would grade some reply otherwise, so that gates can say so.
+"""
 RULES_USED: ContextVar[list[int] | None] = ContextVar("rules_used", default=None)
+"""While an episode is scored, this list gets `RULES` each time that a ready-made scorer or judge is used."""
 
 
 class Score(float):
@@ -42,5 +46,6 @@ class Score(float):
 
 
 def note_use_of_our_rules() -> None:
+    """Record that the episode being scored depends on `RULES`."""
     if (used := RULES_USED.get()) is not None:
         used.append(RULES)

@@ -101,6 +101,13 @@ def test_numbered_cases_pair_by_their_old_hashes(eval_tests, provider, topics):
     assert "      before  delivery please" in eval_tests.run(GATE, code=1).out
 
 
+def test_a_baseline_of_earlier_grading_rules_gates_with_a_note_until_it_is_accepted(eval_tests):
+    verdict = eval_tests.run(GATE).verdict
+    assert (verdict.startswith("PASS"), "graded by other rules" in verdict) == (True, True)
+    eval_tests.run("--vf-accept")
+    assert "graded by other rules" not in eval_tests.run(GATE).verdict
+
+
 def test_a_run_that_had_no_baseline_is_compared_with_an_old_one(eval_tests):
     eval_tests.run()
     assert "PASS  No case broke. The mean of 4 cases" in eval_tests.vf("compare", "baseline.json")

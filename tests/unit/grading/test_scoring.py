@@ -1,4 +1,5 @@
 import json
+from string import ascii_uppercase
 
 import pytest
 from hypothesis import given
@@ -153,6 +154,9 @@ def test_no_reply_has_two_answers_or_crashes_the_reader(reply):
         ("A is tempting, but the answer is **D**.", "D"),
         ("A cat sat.\nAnswer: C", "C"),
         (r"\boxed{\text{A}}", "A"),
+        (r"So $\boxed B$.", "B"),
+        ("Answer: 'B'", "B"),
+        ("Answer: B, (i) and (ii)", "B"),
         ("The answer is a planet.", None),
         ("A cat sat on the mat.", None),
         ("Answer: A or B", None),
@@ -174,6 +178,138 @@ def test_no_reply_has_two_answers_or_crashes_the_reader(reply):
 )
 def test_a_reply_chooses_one_letter_at_most(reply, choice):
     assert [letter for letter in "ABCD" if same_choice(reply, letter)] == ([choice] if choice else [])
+
+
+def letters_chosen_by(reply):
+    return "".join(letter for letter in ascii_uppercase if same_choice(reply, letter))
+
+
+FORMULAS = [
+    "I R = V",
+    "I R",
+    r"I\,R = V",
+    r"I \cdot R = V",
+    r"I \times R",
+    "I * R = V",
+    "V/R = I",
+    "V / R",
+    "V/2",
+    "V - E",
+    "K + U",
+    "F = ma",
+    r"\mathbf{F} = m\mathbf{a}",
+    r"\text{F} = ma",
+    r"\vec{F} = 0",
+    "P dV",
+    r"R \ln 2",
+    r"A \sin x",
+    r"E \approx 3",
+    r"P \propto T",
+    "T ≥ 0",
+    "I^2 R",
+    "I_0",
+    "V_{out}",
+    "P(x)",
+    "P(A|B)",
+    "(I)(R) = V",
+    "(V - E)/R",
+    "A, C > 0",
+    "N m",
+    "N.m",
+    "N!",
+    "f'",
+    "H2O",
+    "C-H",
+    r"\text{I think so}",
+    r"\text{T cells}",
+    r"5 \text{ A}",
+    "",
+]
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_a_formula_in_a_box_is_no_choice(formula):
+    box = rf"\boxed{{{formula}}}"
+    assert letters_chosen_by(f"The answer is (B), as {box}.") == "B"
+    assert letters_chosen_by(f"${box}$\n\nB") == "B"
+    assert letters_chosen_by(f"The answer is ${box}$.") == ""
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "I R = V",
+        r"$I \cdot R$",
+        "I × R",
+        "I * R",
+        "V/R = I",
+        "V/2",
+        r"\(\mathbf{F} = ma\)",
+        "E ≈ 3",
+        "V_0",
+        "P(x)",
+        "I think so",
+        "I'm sure",
+        "A triangle",
+        "U.S. law",
+        "X-rays",
+        "C#",
+    ],
+)
+def test_a_letter_that_begins_a_formula_or_a_phrase_is_no_choice(words):
+    assert letters_chosen_by(f"The answer is {words}.") == ""
+    assert letters_chosen_by(f"Answer: B\nIn short, the answer is {words}.") == "B"
+    assert letters_chosen_by(f"The answer is (B), and {words}.") == "B"
+
+
+@pytest.mark.parametrize(
+    "sentence", [r"\boxed{%s}", r"So $\boxed{ %s }$.", "Answer: %s", "<answer>%s</answer>"]
+)
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "I",
+        "I.",
+        "(I)",
+        "(i)",
+        "**I**",
+        "[I]",
+        "Option I",
+        r"\text{I}",
+        r"\textbf{(I)}\ 42",
+        r"\textbf{\text{I}}",
+        r"\text{(I) } V = I R",
+        r"\text{I. Copper}",
+        r"I: \frac{1}{2}",
+        r"I \text{ (copper)}",
+        r"I \quad \text{Copper}",
+        "I - copper",
+        "(I) -5",
+    ],
+)
+def test_the_last_choice_counts_however_it_is_written(sentence, choice):
+    assert letters_chosen_by(f"The answer is B. No, wait.\n{sentence % choice}") == "I"
+
+
+@pytest.mark.parametrize(
+    "hedge",
+    [
+        r"\boxed{B, D}",
+        r"\boxed{B \text{ or } D}",
+        r"\boxed{(B), (D)}",
+        r"\boxed{B} or \boxed{D}",
+        r"\boxed{D}, \boxed{B}, \boxed{B}",
+        "Answer: B or B or D",
+        "Answer: B/D",
+        "Answer: B D",
+        "Answer: (b) or (d)",
+        "Answer: B (tin), or maybe D",
+        "Answer: (B) tin or (D) zinc",
+        "答案是B或D",
+    ],
+)
+def test_a_hedge_takes_back_an_earlier_choice(hedge):
+    assert letters_chosen_by(f"The answer is B. On second thought:\n{hedge}") == ""
 
 
 def test_exact_text():
@@ -199,7 +335,24 @@ def test_the_text_after_a_marker(reply, first, text):
 
 
 @pytest.mark.parametrize(
-    "unit", ["9", "1,", "1 000", "A ", "*", " ", "#", "\n", "(", r"\boxed{", "answer is ", "<think>"]
+    "unit",
+    [
+        "9",
+        "1,",
+        "1 000",
+        "A ",
+        "*",
+        " ",
+        "#",
+        "\n",
+        "(",
+        r"\boxed{",
+        "answer is ",
+        "<think>",
+        r"\text{",
+        r"\boxed{A}, ",
+        "Answer: A, ",
+    ],
 )
 def test_a_reply_that_repeats_itself_is_read_to_its_end(unit):
     reply = unit * (200_000 // len(unit))
