@@ -19,37 +19,69 @@ from pytest_vf.interception.capture.capture import Capture
 from pytest_vf.records.messages import Message
 from pytest_vf.threads import in_thread, once
 
-_OF_OUR_SERVER = ("client", "base_url", "api_key")
-_OFFERED = (
+_PARAMETERS = (
     "prompt",
     "messages",
     "state",
     "task",
-    *_OF_OUR_SERVER,
+    "client",
+    "base_url",
+    "api_key",
     "model",
     "system_prompt",
     "mcp_url",
     "runtime",
 )
+_RESPONSE_TYPES = (
+    "agents.result.RunResultBase",
+    "anthropic.AsyncStream",
+    "anthropic.Stream",
+    "anthropic.types",
+    "autogen_agentchat.base._task.TaskResult",
+    "crewai.crews.crew_output.CrewOutput",
+    "dspy.primitives.prediction.Prediction",
+    "google.genai.types",
+    "groq.types.chat",
+    "langchain_core.messages",
+    "litellm.types",
+    "llama_index.core.agent.workflow.workflow_events.AgentOutput",
+    "llama_index.core.base.llms.types",
+    "llama_index.core.base.response.schema",
+    "mistralai.client.models",
+    "mistralai.models",
+    "ollama._types",
+    "openai.AsyncStream",
+    "openai.Stream",
+    "openai.types",
+    "pydantic_ai.agent.AgentRunResult",
+    "pydantic_ai.run.AgentRunResult",
+)
+"""The classes in which SDKs wrap the model's reply, or the modules that define them.
+
+They are known by name, so that no SDK has to be imported.
+"""
 
 
 class _Function(Harness):
+    """The base of the harness class that `harness_of` makes for each function."""
+
     function: ClassVar[Callable[..., Any]]
     parameters: ClassVar[list[str]]
     needs_a_call = False
 
     async def run_turn(self, session: Session, messages: list[Message]) -> None:
-        function, pipeline = type(self).function, session._pipeline
+        function = type(self).function
+        pipeline = session._pipeline
         is_async = any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function))))
         endpoint = None if self.captures else await session.endpoint(on_host=True)
         pipeline.serves_embeddings = True
-        offered = await self._offered(session, messages, endpoint)
+        values = await self._values(session, messages, endpoint)
         if "system_prompt" not in self.parameters:
             session.impose_system_prompt()
         async with AsyncExitStack() as stack:
             if "client" in self.parameters:
-                offered["client"] = await _client(offered["base_url"], offered["api_key"], is_async, stack)
-            arguments = {name: offered[name] for name in self.parameters}
+                values["client"] = await _client(values["base_url"], values["api_key"], is_async, stack)
+            arguments = {name: values[name] for name in self.parameters}
             calls_before = pipeline.recorder.calls_seen
             capture = Capture(pipeline, is_alone=pipeline.routes.is_alone, endpoint=endpoint)
             stack.callback(capture.close)
@@ -63,14 +95,16 @@ class _Function(Harness):
                 "The agent ended without a model call, and returned nothing."
                 " Return its answer from the function.",
             )
-        self._conclude(session, value)
+        _record_result(session, value)
         session.history.append(Message(role="assistant", content=pipeline.trace.last_reply))
 
-    async def _offered(
+    async def _values(
         self, session: Session, messages: list[Message], endpoint: tuple[str, str] | None
     ) -> dict[str, Any]:
+        """Return the value of each parameter that a function may ask for, apart from `client`."""
         session.history += messages
-        session.state = {} if session.state is None else session.state
+        if session.state is None:
+            session.state = {}
         remembers = bool({"messages", "state"} & set(self.parameters))
         return {
             "prompt": _as_written(messages if remembers else session.history),
@@ -85,36 +119,14 @@ class _Function(Harness):
             "runtime": session.runtime if self.runs_commands else None,
         }
 
-    def _conclude(self, session: Session, value: object) -> None:
-        trace = session._pipeline.trace
-        try:
-            trace.output = value if isinstance(value, str) else to_jsonable_python(value, inf_nan_mode="null")
-        except ValueError:
-            if self.captures:
-                problem = f"The agent returned a {type(value).__name__}, which JSON cannot hold."
-                raise Fault("harness", f"{problem} Return the part that is to be scored.") from None
-            return
-        if isinstance(value, str | int | float):
-            session.conclude(str(value))
-        elif value is not None and not (trace.calls and _is_of_a_library(value)):
-            session.conclude(json.dumps(trace.output, ensure_ascii=False))
-
 
 def harness_of(function: Callable[..., Any], spec: str) -> type[Harness]:
-    declared = inspect.signature(function).parameters
-    for name, parameter in declared.items():
-        if name not in _OFFERED and parameter.default is parameter.empty and "*" not in str(parameter)[:2]:
-            raise ConfigError(
-                f"{spec} asks for {name!r}, which a harness cannot have. {suggest(name, _OFFERED)}"
-            )
-    # With a default, these two may be the function's own, from before they were offered.
-    own = {
-        name
-        for name in ("messages", "state")
-        if name in declared and declared[name].default is not inspect.Parameter.empty
-    }
-    asked = [name for name in declared if name in _OFFERED and name not in own]
-    captures = not {"client", "base_url"} & set(asked)
+    """Make a harness class that calls this function. `spec` names the function in errors."""
+    asked = _parameters_of(function, spec)
+    supports = {"images", "history", "turns"}
+    if "mcp_url" in asked:
+        supports.add("tools")
+    captures = "client" not in asked and "base_url" not in asked
     if captures and "api_key" in asked:
         raise ConfigError(
             f"{spec} asks for `api_key`, which works only with `base_url`. Ask for both, or neither."
@@ -125,12 +137,56 @@ def harness_of(function: Callable[..., Any], spec: str) -> type[Harness]:
         "parameters": asked,
         "captures": captures,
         "runs_commands": "runtime" in asked,
-        "supports": frozenset({"images", "history", "turns", *(["tools"] if "mcp_url" in asked else [])}),
+        "supports": frozenset(supports),
     }
     return type("Function", (_Function,), attributes)
 
 
+def _parameters_of(function: Callable[..., Any], spec: str) -> list[str]:
+    """Return the parameters that we pass to the function, and refuse one that we cannot fill."""
+    asked = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        has_default = parameter.default is not parameter.empty
+        # Apps often have parameters of their own by these names, and either reading could change a score.
+        if name in ("messages", "state") and has_default:
+            raise ConfigError(
+                f"{spec} gives `{name}` a default. Remove the default to get the conversation's {name},"
+                " or rename the parameter if it is your own."
+            )
+        if name in _PARAMETERS:
+            asked.append(name)
+        elif not has_default:
+            raise ConfigError(
+                f"{spec} asks for {name!r}, which a harness cannot have. {suggest(name, _PARAMETERS)}"
+            )
+    return asked
+
+
+def _record_result(session: Session, value: object) -> None:
+    """Keep what the function returned, and make it the reply to score unless it only wraps the model's."""
+    trace = session._pipeline.trace
+    wraps_the_reply = bool(trace.calls) and _is_an_sdk_response(value)
+    try:
+        trace.output = value if isinstance(value, str) else to_jsonable_python(value, inf_nan_mode="null")
+    except ValueError:
+        if not wraps_the_reply:
+            problem = f"The agent returned a {type(value).__name__}, which JSON cannot hold."
+            raise Fault("harness", f"{problem} Return the part that is to be scored.") from None
+    if isinstance(value, str | int | float):
+        session.conclude(str(value))
+    elif value is not None and not wraps_the_reply:
+        session.conclude(json.dumps(trace.output, ensure_ascii=False))
+
+
+def _is_an_sdk_response(value: object) -> bool:
+    prefixes = tuple(f"{name}." for name in _RESPONSE_TYPES)
+    return any(f"{kind.__module__}.{kind.__qualname__}.".startswith(prefixes) for kind in type(value).__mro__)
+
+
 async def _client(url: str, key: str, is_async: bool, stack: AsyncExitStack) -> Any:
+    """Open an OpenAI client for our own server. `stack` closes it."""
     openai = await once(import_module, "openai")
     plain = {"verify": False, "trust_env": False}  # it is HTTP on loopback, and loading certificates is slow
     options = {"base_url": url, "api_key": key, "max_retries": 0, "timeout": None}  # these are the pipeline's
@@ -140,12 +196,8 @@ async def _client(url: str, key: str, is_async: bool, stack: AsyncExitStack) -> 
     return stack.enter_context(openai.OpenAI(**options, http_client=openai.DefaultHttpxClient(**plain)))
 
 
-def _is_of_a_library(value: object) -> bool:
-    """Such as an SDK's response, which wraps the model's last message and is no answer of its own."""
-    return "-packages" in (getattr(inspect.getmodule(type(value)), "__file__", None) or "")
-
-
 def _as_written(messages: list[Message]) -> Any:
+    """Return a single message of plain text as that text, and anything else as OpenAI-style messages."""
     if len(messages) == 1 and isinstance(messages[0].content, str):
         return messages[0].content
     return _in_openai_style(messages)

@@ -160,6 +160,86 @@ def test_a_functions_id_can_be_pasted_and_its_crash_is_not_a_score(project, mode
     assert "Did you mean 'answer'" in project.run(*model.flags, "--vf-harness=my-agent.py:answr", code=4).out
 
 
+OWN_TYPE = """
+from dataclasses import dataclass
+
+@dataclass
+class Answer:
+    text: str
+"""
+
+
+@pytest.mark.parametrize("folder", ["src", "python-packages", "lib/site-packages"])
+def test_a_functions_own_type_is_scored_wherever_its_file_is(project, model, folder):
+    project.echoes(1)
+    project.write(f"{folder}/answers.py", OWN_TYPE)
+    project.write(
+        "agent.py",
+        f"""
+        import sys
+        sys.path.append({str(project.path / folder)!r})
+        from answers import Answer
+
+        def answer(prompt, client):
+            client.responses.create(model="any", input=prompt)
+            return Answer("mine")
+        """,
+    )
+    [episode] = project.run(*model.flags, "--vf-harness=agent.py:answer").episodes
+    assert episode["traces"][0]["answer"] == '{"text": "mine"}'
+
+
+RETURNS_RESPONSES = """
+import anthropic, openai
+from google import genai
+
+def answer(prompt, client, base_url, api_key):
+    asked = {"model": "any", "messages": [{"role": "user", "content": prompt}]}
+    claude = anthropic.Anthropic(base_url=base_url, api_key=api_key)
+    gemini = genai.Client(api_key=api_key, http_options={"base_url": base_url.removesuffix("/v1")})
+
+    def read_to_its_end(stream):
+        list(stream)
+        return stream
+
+    def with_a_handle():
+        response = client.chat.completions.create(**asked)
+        response.handle = object()
+        return response
+
+    return [
+        lambda: client.chat.completions.create(**asked),
+        lambda: client.chat.completions.create(**asked).choices[0].message,
+        lambda: client.chat.completions.parse(**asked),
+        lambda: client.responses.create(model="any", input=prompt),
+        lambda: read_to_its_end(client.chat.completions.create(**asked, stream=True)),
+        lambda: claude.messages.create(**asked, max_tokens=9),
+        lambda: claude.beta.messages.create(**asked, max_tokens=9).content[0],
+        lambda: gemini.models.generate_content(model="any", contents=prompt),
+        with_a_handle,
+    ][int(prompt)]()
+
+def unreadable(prompt, client):
+    client.responses.create(model="any", input=prompt)
+    return object()
+"""
+
+
+def test_only_an_sdks_response_stands_for_the_models_last_message(project, model):
+    project.echoes(9)
+    project.write("agent.py", RETURNS_RESPONSES)
+    assert project.run(*model.flags, "--vf-harness=agent.py:answer").cell["solved"] == 9
+    run = project.run(*model.flags, "--vf-harness=agent.py:unreadable", "--vf-tasks=1", code=1)
+    assert "JSON cannot hold" in run.episodes[0]["error"]["message"]
+
+
+@pytest.mark.parametrize("name", ["messages", "state"])
+def test_a_default_for_messages_or_state_is_refused(project, name):
+    project.echoes(1)
+    project.write("agent.py", f"def answer(prompt, {name}=None): return prompt")
+    assert f"gives `{name}` a default" in project.run("--vf-harness=agent.py:answer", code=4).out
+
+
 def test_a_command_runs_in_a_container_unless_the_host_is_named(project, model):
     sandboxes.engine()
     project.echoes(1)
