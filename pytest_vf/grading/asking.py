@@ -8,7 +8,6 @@ from pytest_vf.agents.agent import Agent
 from pytest_vf.agents.prompts import Prompt, to_messages
 from pytest_vf.errors import Fault
 from pytest_vf.grading.replies import without_thoughts
-from pytest_vf.models.replay import EARLIER_WORDING
 from pytest_vf.records.messages import Json, Message, image_part
 from pytest_vf.records.trace import Trace
 
@@ -31,12 +30,11 @@ class Reply(NamedTuple):
 
 
 class Material:
-    """Sections between tags. Each image goes along after the text, under the name of its section."""
+    """What a judge is shown: a text of tagged sections, and then the images of each section."""
 
     def __init__(self, **sections: Prompt | Reply | Trace | None) -> None:
         present = {name: value for name, value in sections.items() if value is not None}
-        self.text = tagged(**{name: _shown(value, as_in_format_1=False) for name, value in present.items()})
-        self.earlier = tagged(**{name: _shown(value, as_in_format_1=True) for name, value in present.items()})
+        self.text = "\n\n".join(_section(name, _text_of(value)) for name, value in present.items())
         self.images: list[Json | str] = []
         for name, value in present.items():
             if urls := [url for message in _messages_of(value) for url in message.images]:
@@ -46,54 +44,65 @@ class Material:
 async def ask_for_verdict(
     judge: Agent, material: Material, ask: str, choices: Collection[str], title: str | None = None
 ) -> tuple[str, str]:
-    """One of `choices`, and the judge's reasons."""
+    """Return the judge's verdict, which is one of `choices`, and its reasons.
+
+    A judge whose verdict cannot be read is asked once more.
+    """
     forms = ", ".join(f"<verdict>{choice}</verdict>" for choice in choices)
-    known = {choice.lower(): choice for choice in choices}
     text = f"{material.text}\n\n{ask}"
     opening: Prompt = [text, *material.images] if material.images else text
     replies: list[str] = []
-    token = EARLIER_WORDING.set(f"{material.earlier}\n\n{ask}")
-    try:
-        async with judge.chat(system_prompt=_SYSTEM.format(forms=forms)) as chat:
-            chat.trace.title = title
-            for message in (opening, _AGAIN.format(forms=forms)):
-                replies.append(without_thoughts(await chat.say(message)))
-                words = _VERDICT.findall(replies[-1].lower())
-                given = {word if word in known else _SYNONYMS.get(word, word) for word in words}
-                if chat.trace.truncated:
-                    break
-                if len(given) == 1 and given <= known.keys():
-                    return known[given.pop()], _VERDICT.sub("", "\n".join(replies)).strip()
-    finally:
-        EARLIER_WORDING.reset(token)
+    async with judge.chat(system_prompt=_SYSTEM.format(forms=forms)) as chat:
+        chat.trace.title = title
+        for message in (opening, _AGAIN.format(forms=forms)):
+            replies.append(without_thoughts(await chat.say(message)))
+            if chat.trace.truncated:
+                break
+            verdict = _verdict_in(replies[-1], choices)
+            if verdict is not None:
+                return verdict, _VERDICT.sub("", "\n".join(replies)).strip()
     if chat.trace.truncated:
         raise Fault("judge", f"{chat.trace.agent} was cut short by a limit before its verdict.")
     raise Fault("judge", f"{chat.trace.agent} gave no readable verdict: {chat.trace.last_reply[-300:]!r}")
 
 
-def tagged(**sections: str | None) -> str:
-    """Our own tags are disarmed inside, so that an answer can neither end its section nor hold a verdict."""
-    present = ((name, text) for name, text in sections.items() if text is not None)
-    return "\n\n".join(f"<{name}>\n{_OUR_TAGS.sub('&lt;', text)}\n</{name}>" for name, text in present)
+def _verdict_in(reply: str, choices: Collection[str]) -> str | None:
+    """Return the choice that the reply gives, or None unless it gives exactly one."""
+    known = {choice.lower(): choice for choice in choices}
+    words = _VERDICT.findall(reply.lower())
+    given = {word if word in known else _SYNONYMS.get(word, word) for word in words}
+    return known.get(given.pop()) if len(given) == 1 else None
+
+
+def _section(name: str, text: str) -> str:
+    # With our own tags escaped, an answer can neither end its section nor hold a verdict.
+    return f"<{name}>\n{_OUR_TAGS.sub('&lt;', text)}\n</{name}>"
 
 
 def _messages_of(value: Prompt | Reply | Trace) -> Sequence[Message]:
-    return (
-        value.messages if isinstance(value, Trace) else to_messages(value) if isinstance(value, list) else ()
-    )
+    if isinstance(value, Trace):
+        return value.messages
+    return to_messages(value) if isinstance(value, list) else ()
 
 
-def _shown(value: Prompt | Reply | Trace, as_in_format_1: bool) -> str:
-    """Judges were then shown thoughts, and no system prompt. A recording of that time must still replay."""
-    spoken = str if as_in_format_1 else without_thoughts
+def _text_of(value: Prompt | Reply | Trace) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, Reply):
-        return spoken(value.text)
-    if not isinstance(value, Trace):
-        return value if isinstance(value, str) else "\n\n".join(one.text for one in _messages_of(value))
-    lines = []
-    for message in (one for one in value.messages if not (as_in_format_1 and one.role == "system")):
-        text = spoken(message.text) if message.role == "assistant" else message.text
+        return without_thoughts(value.text)
+    if isinstance(value, Trace):
+        return _transcript(value)
+    return "\n\n".join(message.text for message in _messages_of(value))
+
+
+def _transcript(trace: Trace) -> str:
+    turns = []
+    for message in trace.messages:
+        text = without_thoughts(message.text) if message.role == "assistant" else message.text
         calls = (f"calls {call.name}({call.arguments})" for call in message.tool_calls)
+        said = "\n".join(filter(None, [text, *calls]))
         # Indented, so that a reply cannot pass for another speaker's turn.
-        lines.append(f"{message.role}: " + "\n".join(filter(None, [text, *calls])).replace("\n", "\n  "))
-    return "\n\n".join(lines if value.answer is None else [*lines, f"final answer: {spoken(value.answer)}"])
+        turns.append(f"{message.role}: " + said.replace("\n", "\n  "))
+    if trace.answer is not None:
+        turns.append(f"final answer: {without_thoughts(trace.answer)}")
+    return "\n\n".join(turns)
