@@ -164,12 +164,11 @@ def test_debug_gives_a_real_terminal(prepared):
 
 FLAWED = """
 import random
-from time import sleep
+from subprocess import run as shell
 import pytest_vf as vf
 
 class Flawed(vf.Task):
     async def setup(self, runtime):
-        sleep(1)  # blocking-call
         text = f"{self.answer}"
         await runtime.write("notes", text)  # gold-in-sandbox
         runtime.run("make")  # missing-await
@@ -178,6 +177,7 @@ class Flawed(vf.Task):
     @vf.reward
     def graded(self, trace):
         try:
+            shell(trace.last_reply)  # reply-run-on-host
             return eval(trace.last_reply)  # reply-run-on-host
         except Exception:  # swallowed-exception
             return 0
