@@ -1,4 +1,4 @@
-"""A model in a harness in a runtime."""
+"""An agent is a model in a harness in a runtime. A chat is one conversation with it."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 
 class Prompted(Protocol):
+    """Anything that has a prompt and a system prompt, such as a task."""
+
     @property
     def prompt(self) -> Prompt | None: ...
     @property
@@ -54,7 +56,7 @@ class LazyServer:
 
 @dataclass
 class AgentParts:
-    """What an episode puts behind a role."""
+    """Everything that an agent needs from its episode to play one role."""
 
     task: Prompted
     settings: AgentSettings
@@ -128,21 +130,21 @@ class Agent:
         pipeline, number = parts.open_pipeline(timeout)
         with_tools = parts.is_main if tools is None else tools
         toolbox = Toolbox(parts.tools(pipeline.trace, parts.runtime) if with_tools else [])
-        program = parts.runtime.programs[parts.program] if parts.runtime and parts.program else None
+        program = None
+        if parts.runtime and parts.program:
+            program = parts.runtime.programs[parts.program]
         async with AsyncExitStack() as stack:
-            open_endpoint = partial(self._open_endpoint, pipeline, toolbox, stack)
-            system_prompt = self._system_prompt(system_prompt)
             session = Session(
-                pipeline,
-                self.runtime,
-                open_endpoint,
-                toolbox,
-                parts.skills,
-                parts.task,
-                program,
-                system_prompt,
-                number,
-                stack,
+                _pipeline=pipeline,
+                _runtime=self.runtime,
+                _open_endpoint=partial(self._open_endpoint, pipeline, toolbox, stack),
+                _toolbox=toolbox,
+                _skills=parts.skills,
+                task=parts.task,
+                program=program,
+                system_prompt=self._system_prompt(system_prompt),
+                number=number,
+                cleanup=stack,
             )
             try:
                 yield Chat(parts.harness, session, pipeline, parts.settings.prompt_template)
@@ -164,20 +166,24 @@ class Agent:
             capture.pipeline.end(Stopped("done"))
 
     def _drive(self, work: Callable[["Agent"], Coroutine[Any, Any, Any]]) -> Any:
-        """An eval test's judge does this on the episode's event loop."""
+        """Start `work` with this agent. An eval test's judge overrides it to use the episode's loop."""
         return work(self)
 
     def _open_capture(self) -> Capture:
         return Capture(self._parts.open_pipeline(None)[0], is_alone=False)
 
     def _system_prompt(self, asked: str | None) -> str | None:
-        """Config replaces the main role's. It adds to another's, which may hold a persona."""
-        parts, configured = self._parts, self._parts.settings.system_prompt
-        if not parts.is_main:
+        """Choose the system prompt of a conversation.
+
+        The configured one replaces the main role's own. It is added to another role's, which may hold
+        a persona.
+        """
+        configured = self._parts.settings.system_prompt
+        if not self._parts.is_main:
             return "\n\n".join(filter(None, (asked, configured))) or None
-        return next(
-            (text for text in (configured, asked, parts.task.system_prompt) if text is not None), None
-        )
+        if configured is not None:
+            return configured
+        return self._parts.task.system_prompt if asked is None else asked
 
     async def _open_endpoint(
         self, pipeline: Pipeline, toolbox: Toolbox, stack: AsyncExitStack
@@ -187,6 +193,8 @@ class Agent:
 
 
 class Chat:
+    """A conversation that `Agent.chat` has opened. `trace` holds what has been said so far."""
+
     def __init__(self, harness: Harness, session: Session, pipeline: Pipeline, template: str | None) -> None:
         self.trace = pipeline.trace
         self._harness = harness
@@ -217,9 +225,14 @@ class Chat:
         return self.trace.last_reply
 
     def _opening(self, messages: list[Message]) -> list[Message]:
-        """A program takes one system prompt. A model that is called directly gets the messages as written."""
+        """Move the first turn's system messages into the session, and apply the prompt template.
+
+        A program takes them joined into one system prompt. A model that is called directly gets them
+        as written.
+        """
         session = self._session
-        if written := list(takewhile(lambda message: message.role == "system", messages[:-1])):
+        written = list(takewhile(lambda message: message.role == "system", messages[:-1]))
+        if written:
             messages = messages[len(written) :]
             own = session.system_prompt
             if own and written[0].name:
@@ -230,22 +243,25 @@ class Chat:
             session._written = session.system_prompt, written
         return wrap(messages, self._template) if self._template else messages
 
+    def _check_support(self, messages: list[Message]) -> None:
+        """Raise a fault if this turn needs something that the harness does not support."""
+        if problem := self._harness.cannot_take(messages):
+            raise Fault("harness", f"This harness {problem}.")
+        if self._session.tools and not self._harness.can("tools"):
+            raise Fault("harness", "This harness takes no tools. Choose one that does, such as null or bash.")
+        if self._session.turn and not self._harness.can("turns"):
+            raise Fault(
+                "harness",
+                "This harness cannot continue a conversation."
+                " Choose one that supports turns, such as null or bash.",
+            )
+
     async def _take_turn(self, messages: list[Message]) -> None:
+        """Have the harness play one turn. A failure ends the pipeline, and `say` then raises it."""
         calls = self.trace.calls
         calls_before = len(calls)
         try:
-            if problem := self._harness.cannot_take(messages):
-                raise Fault("harness", f"This harness {problem}.")
-            if self._session.tools and not self._harness.can("tools"):
-                raise Fault(
-                    "harness", "This harness takes no tools. Choose one that does, such as null or bash."
-                )
-            if self._session.turn and not self._harness.can("turns"):
-                raise Fault(
-                    "harness",
-                    "This harness cannot continue a conversation."
-                    " Choose one that supports turns, such as null or bash.",
-                )
+            self._check_support(messages)
             await self._pipeline.clock.charging(self._harness.run_turn(self._session, messages))
             if len(calls) == calls_before and self._harness.needs_a_call:
                 raise Fault(
@@ -260,8 +276,10 @@ class Chat:
             raise
         except Fault as fault:
             # Some programs give up with an error when the model's reply was cut short.
-            cut = CUT_SHORT.get(calls[-1].finish_reason) if len(calls) > calls_before else None
-            self._pipeline.end(Stopped(cut) if cut and fault.kind == "harness" else fault)
+            limit = None
+            if fault.kind == "harness" and len(calls) > calls_before:
+                limit = CUT_SHORT.get(calls[-1].finish_reason)
+            self._pipeline.end(Stopped(limit) if limit else fault)
         except BaseException as error:
             broken = Fault("harness", f"The harness raised {describe(error)}")
             broken.__cause__ = error

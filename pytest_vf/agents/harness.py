@@ -1,4 +1,4 @@
-"""The program that drives the model."""
+"""The base class of a harness, the program that drives the model."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -20,7 +20,7 @@ class Harness(Settings, ABC):
     runs_commands: ClassVar[bool] = False
     """Whether it runs commands that the model writes. Only then does it get a runtime."""
     supports: ClassVar[frozenset[str]] = frozenset()
-    """Of `images`, `tools`, `skills`, `history` (a prompt of several messages), `turns` (a second `say`)."""
+    """Its features: `images`, `tools`, `skills`, `history` (a prompt of several messages) and `turns`."""
 
     cache_ignore: ClassVar[tuple[str, ...]] = ()
     """Patterns for the text in its requests that changes every time, such as the date."""
@@ -64,6 +64,7 @@ class Harness(Settings, ABC):
         if not self.can("history"):
             if [message.role for message in spoken] != ["user"]:
                 return "takes one user message as its prompt, not a conversation"
-            if kinds := {part["type"] for part in spoken[0].parts} - {"text", "image_url"}:
-                return f"takes no content of type {min(kinds)}"
+            other_kinds = {part["type"] for part in spoken[0].parts} - {"text", "image_url"}
+            if other_kinds:
+                return f"takes no content of type {min(other_kinds)}"
         return None

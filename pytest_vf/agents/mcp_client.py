@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from importlib import import_module
-from typing import Any, cast
+from typing import Any
 
 import anyio
 import mcp
@@ -23,14 +23,15 @@ from pytest_vf.sandbox.lines import JsonLines
 
 _SDK: Any = mcp
 _IS_VERSION_1 = not hasattr(mcp, "Client")
-"""Results are read as JSON, since the two versions of the SDK name their fields differently."""
 _MESSAGE = TypeAdapter[Any](types.JSONRPCMessage)
-_START_SECONDS, _DAY = 60, 86400
+_START_SECONDS = 60
+_DAY = 86400
 _MODELS_MISTAKES = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 
 
 @asynccontextmanager
 async def over_http(url: str, headers: dict[str, str], sse: bool) -> AsyncIterator[Any]:
+    """Open the two streams of an MCP server at a URL."""
     if sse:
         async with sse_client(url, headers=headers, sse_read_timeout=_DAY) as legacy:
             yield legacy
@@ -45,6 +46,7 @@ async def over_http(url: str, headers: dict[str, str], sse: bool) -> AsyncIterat
 
 @asynccontextmanager
 async def over_stdio(lines: JsonLines) -> AsyncIterator[Any]:
+    """Open the two streams of an MCP server that runs as a process."""
     to_client, from_server = anyio.create_memory_object_stream[SessionMessage]()
     to_server, from_client = anyio.create_memory_object_stream[SessionMessage]()
 
@@ -68,7 +70,10 @@ async def over_stdio(lines: JsonLines) -> AsyncIterator[Any]:
 
 
 async def connect(transport: Any, name: str, stack: AsyncExitStack) -> list[LocalTool]:
-    """The client lives in a task of its own, since a broken connection cancels the task that opened it."""
+    """Connect to a server, and return its tools. They work until `stack` unwinds.
+
+    The client lives in a task of its own, since a broken connection cancels the task that opened it.
+    """
     ready: asyncio.Future[list[LocalTool]] = asyncio.get_running_loop().create_future()
 
     async def hold() -> None:
@@ -107,7 +112,8 @@ async def _listed(client: Any) -> AsyncIterator[Json]:
         page = _as_json(await client.list_tools(cursor=cursor))
         for tool in page["tools"]:
             yield tool
-        if not (cursor := page.get("nextCursor")):
+        cursor = page.get("nextCursor")
+        if not cursor:
             return
 
 
@@ -119,9 +125,9 @@ async def _call(client: Any, tool: str, server: str, arguments: Json) -> Content
     try:
         result = _as_json(await client.call_tool(tool, arguments))
     except Exception as error:
-        is_an_answer = isinstance(error, _SDK.McpError if _IS_VERSION_1 else _SDK.MCPError)
-        if is_an_answer and (answer := cast(Any, error).error).code in _MODELS_MISTAKES:
-            raise ToolError(answer.message) from None
+        protocol_error = _SDK.McpError if _IS_VERSION_1 else _SDK.MCPError
+        if isinstance(error, protocol_error) and error.error.code in _MODELS_MISTAKES:
+            raise ToolError(error.error.message) from None
         raise Fault("task", f"The MCP server {server} broke: {_innermost(error)}") from None
     parts = list(map(_part, result["content"]))
     structured = result.get("structuredContent")
@@ -131,6 +137,7 @@ async def _call(client: Any, tool: str, server: str, arguments: Json) -> Content
 
 
 def _as_json(result: BaseModel) -> Json:
+    """Return a result as JSON, since the two versions of the SDK name their attributes differently."""
     return result.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 

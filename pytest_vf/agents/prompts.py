@@ -1,4 +1,4 @@
-"""From a prompt as authors write it to messages."""
+"""Turns a prompt, as a task's author writes it, into messages."""
 
 import base64
 import mimetypes
@@ -59,4 +59,5 @@ def wrap(messages: list[Message], template: str) -> list[Message]:
 
 
 def text_of(prompt: Prompt | None) -> str | None:
+    """Return the text of all the prompt's messages, or None if there is no prompt."""
     return "\n\n".join(message.text for message in to_messages(prompt)) if prompt else None

@@ -27,10 +27,12 @@ def check_name(axis: Axis, name: str) -> None:
 
 @cache
 def harness_class(name: str, folder: Path = Path()) -> type[Harness]:
-    """By entry point, or as `file.py:name` from `folder`."""
+    """Load a harness by the name of its entry point, or as `file.py:name` relative to `folder`."""
     if is_spec(name):
         own = load_object(name, folder)
-        return own if isinstance(own, type) and issubclass(own, Harness) else harness_of(own, name)
+        if isinstance(own, type) and issubclass(own, Harness):
+            return own
+        return harness_of(own, name)
     check_name("harness", name)
     found: type[Harness] = installed("harness")[name].load()
     return found

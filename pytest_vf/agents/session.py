@@ -46,7 +46,7 @@ class Session:
     state: Any = None
     """Whatever else a harness keeps from turn to turn."""
     history: list[Message] = field(default_factory=list)
-    """For a harness that keeps the conversation in this process."""
+    """The conversation so far, for a harness that keeps it in this process."""
     _written: tuple[str | None, list[Message]] = (None, [])
     """A `system_prompt`, and the prompt's own messages that it was joined from."""
     _endpoint: tuple[int, str] | None = None
@@ -79,11 +79,16 @@ class Session:
 
     async def complete(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Message:
         """Call the model directly, with the system prompt put first."""
-        system = [Message(role="system", content=self.system_prompt)] if self.system_prompt else []
-        system = self._written[1] if self._written[0] == self.system_prompt else system
         call = self._pipeline.call_hiding_keys if self._runtime else self._pipeline.call
-        response = await call(Request([*system, *messages], list(tools)))
+        response = await call(Request([*self._system_messages(), *messages], list(tools)))
         return response.message
+
+    def _system_messages(self) -> list[Message]:
+        """Return the system messages as the prompt had them, unless the harness has set another prompt."""
+        joined, written = self._written
+        if self.system_prompt == joined:
+            return written
+        return [Message(role="system", content=self.system_prompt)] if self.system_prompt else []
 
     async def converse(self, messages: Sequence[Message], own_tools: Sequence[LocalTool] = ()) -> None:
         """Call the model, and the tools that it calls, until it answers without one."""
@@ -105,31 +110,39 @@ class Session:
         if self._endpoint is None:
             self._endpoint = await self._open_endpoint()
         port, secret = self._endpoint
-        port = await self._runtime.reach(port) if self._runtime and not on_host else port
+        if self._runtime and not on_host:
+            port = await self._runtime.reach(port)
         return f"http://127.0.0.1:{port}", secret
 
     async def mcp_url(self, *, on_host: bool = False) -> str | None:
         """Where a program finds the task's tools, over streamable HTTP. None if the task has none."""
-        return "/mcp/".join(await self.endpoint(on_host=on_host)) if self.tools else None
+        if not self.tools:
+            return None
+        origin, secret = await self.endpoint(on_host=on_host)
+        return f"{origin}/mcp/{secret}"
 
     async def install_skills(self, folder: PurePosixPath) -> None:
         """Copy each skill to `folder/NAME` in the runtime. Its `evals` stay out: they hold the answers."""
-        if self.turn == 0 and (own := getattr(self.task, "_skills_in_runtime", None)):
+        if self.turn > 0:
+            return
+        if own := getattr(self.task, "_skills_in_runtime", None):
             copy = ["sh", "-c", 'mkdir -p "$2" && cp -RL "$1"/. "$2"', "sh", own, str(folder)]
-            if (result := await self.runtime.run(copy)).exit_code:
+            result = await self.runtime.run(copy)
+            if result.exit_code:
                 raise Fault("task", f"The task's skills cannot be copied from {own}: {result.stderr.strip()}")
-        for skill in self._skills if self.turn == 0 else ():
-            entries = await in_thread(list, Entry.of_host(skill, target := folder / skill.name))
+        for skill in self._skills:
+            target = folder / skill.name
+            entries = await in_thread(list, Entry.of_host(skill, target))
             await self.runtime.put(
                 [entry for entry in entries if not entry.path.is_relative_to(target / "evals")]
             )
 
     def impose_system_prompt(self) -> None:
-        """For an agent with no way to be given one: put it before the agent's own in every request."""
+        """Put the system prompt before the agent's own in every request, for an agent that takes none."""
         self._pipeline.imposed_system_prompt = self.system_prompt
 
     def conclude(self, answer: str) -> None:
-        """For an agent whose answer is not the model's last message: make this the trace's `last_reply`."""
+        """Make this the trace's `last_reply`, for an agent whose answer is not the model's last message."""
         self._pipeline.trace.answer = self._pipeline.key_filter.restore_answer(answer)
 
     async def launch(self, command: str | Sequence[str], env: Mapping[str, str] | None = None) -> Result:

@@ -10,12 +10,16 @@ from pytest_vf.cli.parser import make_parser
 from pytest_vf.errors import ConfigError, DataError, Fault
 from pytest_vf.text import printable
 
-_USAGE, _INTERRUPTED = 4, 2  # as pytest has them
+# These exit codes are pytest's.
+_INTERRUPTED = 2
+_USAGE = 4
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    end = words.index("--") if "--" in words and words[0] == "debug" else len(words)
+    end = len(words)
+    if "--" in words and words[0] == "debug":  # what follows is a command to run in the runtime
+        end = words.index("--")
     parser = make_parser()
     try:
         arguments, unknown = parser.parse_known_args(words[:end] or ["--help"])

@@ -1,4 +1,4 @@
-"""`vf clean`"""
+"""`vf clean` removes the remote sandboxes that ended runs have left."""
 
 from argparse import Namespace
 
@@ -11,8 +11,9 @@ from pytest_vf.text import printable
 
 
 def main(arguments: Namespace) -> int:
-    """Looks at the runtimes that config names, or else at all. Exits with 1 if one of the former fails."""
-    config, failed = layers_of(arguments).resolve(), False
+    """Clean the runtimes that config names, or else all. Exit with 1 if a configured one fails."""
+    config = layers_of(arguments).resolve()
+    failed = False
     for name in config.runtime:
         check_name("runtime", name)
     for name in config.runtime or installed("runtime"):

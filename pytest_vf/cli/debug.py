@@ -1,4 +1,4 @@
-"""`vf debug`"""
+"""`vf debug` sets one task up, and opens a shell or runs a command in its runtime."""
 
 import asyncio
 import os
@@ -37,6 +37,7 @@ def main(arguments: Namespace) -> int:
 
 
 async def _attach(runtime: Runtime, argv: Sequence[str]) -> int:
+    """Run a program in the runtime on our own stdin, stdout and stderr, and return its exit code."""
     process = await runtime.spawn(argv)
 
     async def feed() -> None:
@@ -47,8 +48,9 @@ async def _attach(runtime: Runtime, argv: Sequence[str]) -> int:
     feeding = asyncio.create_task(feed())
     try:
         while piece := await process.read():
-            stream = sys.stdout if piece[0] == "stdout" else sys.stderr
-            stream.buffer.write(piece[1])
+            name, data = piece
+            stream = sys.stdout if name == "stdout" else sys.stderr
+            stream.buffer.write(data)
             stream.flush()
         return await process.wait()
     finally:

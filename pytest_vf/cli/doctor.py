@@ -1,4 +1,4 @@
-"""`vf doctor`"""
+"""`vf doctor` checks the runtimes, the harnesses and the models."""
 
 import asyncio
 import platform
@@ -24,30 +24,33 @@ from pytest_vf.text import duration, printable
 
 
 def main(arguments: Namespace) -> int:
-    """Exits with 1 only if something that the config or the flags ask for does not work."""
+    """Print a line for each check. Exit with 1 only if one that config or the flags name fails."""
     config = layers_of(arguments).resolve()
     print(
         f"pytest-vf {version('pytest-vf')}, pytest {version('pytest')}, Python {platform.python_version()}\n"
     )
-    broken = {
-        name
-        for name in installed("runtime")
-        if not _report(f"runtime {name}", partial(_runtime, name, config))
-    }
-    for name in installed("harness"):
-        if not _report(f"harness {name}", partial(_harness, name, config)):
-            broken.add(name)
-    broken |= {name for name in config.model if not _report(f"model {name}", partial(_model, name, config))}
+    broken = set()
+    for kind, names, check in (
+        ("runtime", installed("runtime"), _runtime),
+        ("harness", installed("harness"), _harness),
+        ("model", config.model, _model),
+    ):
+        for name in names:
+            if not _report(f"{kind} {name}", partial(check, name, config)):
+                broken.add(name)
     if not config.model:
         print("\nNo model is named, so none was tried. Add --model, as you would give --vf-model.")
     return int(not broken.isdisjoint([*config.model, *config.runtime, *config.harness]))
 
 
 def _report(subject: str, check: Callable[[], str]) -> bool:
+    """Run one check, print its result, and return whether it passed."""
     try:
-        works, text = True, check()
+        text = check()
+        works = True
     except (ConfigError, Fault, Stopped, ImportError) as error:
-        works, text = False, str(error)
+        text = str(error)
+        works = False
     lines = printable(redact(text)).replace("\n", "\n" + " " * 28)
     print(f"{'ok' if works else 'FAIL':<5} {subject:<21} {lines}", flush=True)
     return works

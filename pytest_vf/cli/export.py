@@ -1,4 +1,4 @@
-"""`vf export`"""
+"""`vf export` writes a run as a table, a recording or training data."""
 
 import sys
 from argparse import Namespace
@@ -39,20 +39,20 @@ def main(arguments: Namespace) -> None:
     if next(episodes(), None) is None:
         raise ConfigError("No episode is left to export. For sft, --min-reward lets unsolved ones in.")
     if arguments.format == "msgpack":
-        if not any(
-            node.token_ids for episode in episodes() for trace in episode.traces for node in trace.nodes
-        ):
+        nodes = (node for episode in episodes() for trace in episode.traces for node in trace.nodes)
+        if not any(node.token_ids for node in nodes):
             raise ConfigError("This run has no token ids. Make one with --vf-set=capture_tokens=true.")
         pieces = exports.as_msgpack(episodes, folder.episodes())
     elif arguments.format == "recording":
-        pieces = (line.encode() for line in exports.as_recording(episodes, settings_in(folder)))
+        pieces = map(str.encode, exports.as_recording(episodes, settings_in(folder)))
     elif arguments.format == "csv":
-        pieces = (
-            line.encode() for line in exports.as_csv(episodes, {cell.cell: cell for cell in tallied(folder)})
-        )
+        summaries = {cell.cell: cell for cell in tallied(folder)}
+        pieces = map(str.encode, exports.as_csv(episodes, summaries))
+        if arguments.out:  # without the BOM, Excel misreads UTF-8
+            pieces = chain([BOM_UTF8], pieces)
     else:
-        pieces = (line.encode() for line in exports.as_sft(episodes))
-    if arguments.out:  # without the BOM, Excel misreads UTF-8
-        write_file(Path(arguments.out), chain([BOM_UTF8] * (arguments.format == "csv"), pieces))
+        pieces = map(str.encode, exports.as_sft(episodes))
+    if arguments.out:
+        write_file(Path(arguments.out), pieces)
     else:
         sys.stdout.buffer.writelines(pieces)

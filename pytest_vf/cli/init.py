@@ -1,4 +1,4 @@
-"""`vf init`"""
+"""`vf init` writes a starter eval from the templates in `starters/`."""
 
 import json
 import re
@@ -22,9 +22,9 @@ def main(arguments: Namespace) -> None:
     if arguments.app and (arguments.tool or arguments.harness):
         raise ConfigError("--tool and --harness are for a taskset, so they cannot go with --app.")
     texts = _of_an_app(folder) if arguments.app else _of_a_taskset(folder, arguments)
-    if taken := [
-        str(folder / name) for name in texts if (folder / name).exists() or (folder / name).is_symlink()
-    ]:
+    paths = [folder / name for name in texts]
+    taken = [str(path) for path in paths if path.exists() or path.is_symlink()]
+    if taken:
         raise ConfigError(f"Nothing was written, since this exists: {', '.join(taken)}")
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in texts.items():
@@ -36,19 +36,24 @@ def main(arguments: Namespace) -> None:
 
 
 def _of_a_taskset(folder: Path, arguments: Namespace) -> dict[str, str]:
+    """Return the text of each file of a starter taskset."""
     wanted = {"tool": arguments.tool, "harness": arguments.harness}
-    return {
+    tasks = [{"id": name, "question": text, "answer": a * b} for name, (text, a, b) in _SUMS.items()]
+    texts = {
         "taskset.py": _starter("taskset.py.txt", wanted).replace("STARTER", _class_name(folder)),
-        "tasks.jsonl": _jsonl(
-            [{"id": name, "question": text, "answer": a * b} for name, (text, a, b) in _SUMS.items()]
-        ),
+        "tasks.jsonl": _jsonl(tasks),
         "recording.jsonl": _jsonl([_recorded(name, arguments.tool) for name in _SUMS]),
-        **({"agent.py": _starter("agent.py.txt", wanted)} if arguments.harness else {}),
     }
+    if arguments.harness:
+        texts["agent.py"] = _starter("agent.py.txt", wanted)
+    return texts
 
 
 def _of_an_app(folder: Path) -> dict[str, str]:
-    """The modules are named after the folder, since pytest cannot import two of one name."""
+    """Return the text of each file of a starter app.
+
+    Its modules are named after the folder, since pytest cannot import two of one name.
+    """
     name = _class_name(folder).lower()
     app = f"{name}_app" if not name.startswith("test") else f"my_{name}_app"
     rows: list[Json] = [
@@ -62,7 +67,7 @@ def _of_an_app(folder: Path) -> dict[str, str]:
 
 
 def _starter(name: str, wanted: dict[str, bool]) -> str:
-    """A line that starts with `[tool]` is kept only with that option."""
+    """Read a template. A line that starts with an option such as `[tool]` is kept only if that is wanted."""
     text = (files("pytest_vf.cli") / "starters" / name).read_text(encoding="utf-8")
     return re.sub(
         r"^\[(\w+)\](.*\n)", lambda line: line[2] if wanted[line[1]] else "", text, flags=re.MULTILINE
@@ -71,17 +76,15 @@ def _starter(name: str, wanted: dict[str, bool]) -> str:
 
 def _class_name(folder: Path) -> str:
     name = "".join(word.capitalize() for word in re.findall(r"[A-Za-z0-9]+", folder.resolve().name))
-    return name if name[:1].isalpha() and name not in ("Problem", "None", "True", "False") else f"Eval{name}"
+    is_usable = name[:1].isalpha() and name not in ("Problem", "None", "True", "False")
+    return name if is_usable else f"Eval{name}"
 
 
 def _recorded(name: str, with_tool: bool) -> Json:
     _, a, b = _SUMS[name]
-    calls = (
-        [{"tool_calls": [{"function": {"name": "multiply", "arguments": {"a": a, "b": b}}}]}]
-        if with_tool
-        else []
-    )
-    return {"task": name, "replies": [*calls, f"The answer is {a * b}."]}
+    answer = f"The answer is {a * b}."
+    call = {"tool_calls": [{"function": {"name": "multiply", "arguments": {"a": a, "b": b}}}]}
+    return {"task": name, "replies": [call, answer] if with_tool else [answer]}
 
 
 def _jsonl(rows: list[Json]) -> str:

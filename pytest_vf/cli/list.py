@@ -1,4 +1,4 @@
-"""`vf list`"""
+"""`vf list` names the installed benchmarks."""
 
 from argparse import Namespace
 
@@ -10,8 +10,9 @@ from pytest_vf.text import one_line
 
 def main(arguments: Namespace) -> None:
     rows = [{"benchmark": name, "what it is": _description(name)} for name in installed_benchmarks()]
-    for line in table.aligned(rows, ("benchmark", "what it is")) if rows else ():
-        print(line.rstrip())
+    if rows:
+        for line in table.aligned(rows, ("benchmark", "what it is")):
+            print(line.rstrip())
     print("\nTo run one: pytest --vf-benchmark=NAME --vf-model=MODEL")
 
 

@@ -1,17 +1,18 @@
-"""`vf optimize`"""
+"""`vf optimize` improves a system prompt, and measures the gain on held-out tasks."""
 
 import asyncio
 import sys
 from argparse import Namespace
 from pathlib import Path
 
-from pytest_vf.cli.catalogs import catalog_of
 from pytest_vf.cli.output import write_file
 from pytest_vf.cli.settings import layers_of, require
 from pytest_vf.config.files import toml_string
 from pytest_vf.errors import ConfigError
 from pytest_vf.models.providers import HOW_TO_NAME, find_endpoint
 from pytest_vf.models.remote import Remote
+from pytest_vf.run.run import NotesOnStderr
+from pytest_vf.serve.catalog import Catalog, tasksets_in
 from pytest_vf.stats.paired import paired_bounds
 from pytest_vf.text import clip, count, one_line, printable
 
@@ -20,13 +21,13 @@ def main(arguments: Namespace) -> None:
     require("gepa")
     from pytest_vf.serve.optimizing import Optimizer
 
-    catalog = catalog_of(arguments.path, layers_of(arguments))
+    layers = layers_of(arguments)
+    catalog = Catalog(tasksets_in(Path(arguments.path)), layers, NotesOnStderr())
     config = catalog.config
     if len(config.model) != 1:
         raise ConfigError(f"Name one model:\n{HOW_TO_NAME.replace('--vf-', '--')}")
-    reflector = Remote(
-        find_endpoint(arguments.reflection_model or config.model[0], config), config.provider, config.price
-    )
+    endpoint = find_endpoint(arguments.reflection_model or config.model[0], config)
+    reflector = Remote(endpoint, config.provider, config.price)
     with asyncio.Runner() as runner:
         try:
             catalog.start()

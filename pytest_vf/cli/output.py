@@ -1,4 +1,4 @@
-"""Files that commands write."""
+"""Writes the file that a command's `--out` names."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,7 +8,7 @@ from pytest_vf.errors import ConfigError
 
 
 def write_file(path: Path, pieces: Iterable[bytes]) -> None:
-    """Whole or not at all, and never over a run's own records."""
+    """Write the file whole or not at all, and never over a run's own records."""
     if path.name in ("config.json", "episodes.jsonl", "summary.json") and path.exists():
         raise ConfigError(f"{path} may be a run's record. Choose another name.")
     path.parent.mkdir(parents=True, exist_ok=True)

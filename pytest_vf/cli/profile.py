@@ -1,4 +1,4 @@
-"""`vf profile`"""
+"""`vf profile` prints the spread of each reward and metric."""
 
 import json
 from argparse import Namespace
@@ -24,22 +24,20 @@ def main(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(cells, indent=2))
     else:
-        print(
-            "\n\n".join("\n".join(_lines(cell, arguments.tasks)) for cell in cells)
-            or "The run has no episodes."
-        )
+        blocks = ["\n".join(_lines(cell, arguments.tasks)) for cell in cells]
+        print("\n\n".join(blocks) or "The run has no episodes.")
 
 
 def _lines(cell: Json, every_task: bool) -> Iterator[str]:
     yield table.label(Cell(*(cell[axis] for axis in Cell._fields)))
-    by_outcome = {
-        kind: [name for name, task in cell["tasks"].items() if task["outcome"] == kind] for kind in OUTCOMES
-    }
-    yield from (f"  {listed(names, _WORDS[kind])}" for kind, names in by_outcome.items() if names)
-    shown = ((name, task) for name, task in cell["tasks"].items() if every_task or task["outcome"] == "mixed")
-    rows = _rows("(all)", cell["spread"]) + [
-        row for name, task in shown for row in _rows(name, task["spread"])
-    ]
+    for outcome in OUTCOMES:
+        names = [name for name, task in cell["tasks"].items() if task["outcome"] == outcome]
+        if names:
+            yield f"  {listed(names, _WORDS[outcome])}"
+    rows = _rows("(all)", cell["spread"])
+    for name, task in cell["tasks"].items():
+        if every_task or task["outcome"] == "mixed":
+            rows += _rows(name, task["spread"])
     if rows:
         yield from ("", *table.aligned(rows, names=("task", "of")))
 

@@ -1,4 +1,4 @@
-"""`vf review`"""
+"""`vf review` reads evals, and prints the known mistakes that it finds in them."""
 
 import ast
 import json

@@ -1,4 +1,4 @@
-"""`vf runs`"""
+"""`vf runs` lists the stored runs."""
 
 from argparse import Namespace
 from collections.abc import Iterable
@@ -12,30 +12,35 @@ from pytest_vf.records.summary import Summary
 from pytest_vf.report import table, verdicts
 from pytest_vf.text import count, one_line
 
+_COLUMNS = ("run", "started", "commit", "taskset", "model", "episodes", "errors", "mean", "state")
 _TEXTS = ("run", "started", "commit", "taskset", "model", "state")
 
 
 def main(arguments: Namespace) -> None:
     rows = list(map(_row, list_runs()))
-    print(
-        "\n".join(line.rstrip() for line in table.aligned(rows, _TEXTS)) if rows else "There is no run here."
-    )
+    if not rows:
+        print("There is no run here.")
+        return
+    for line in table.aligned(rows, _TEXTS):
+        print(line.rstrip())
 
 
 def _row(folder: RunFolder) -> table.Row:
-    row = dict.fromkeys([*_TEXTS[:-1], "episodes", "errors", "mean", "state"], "-") | {
-        "run": one_line(str(folder.path))
-    }
+    row = dict.fromkeys(_COLUMNS, "-")
+    row["run"] = one_line(str(folder.path))
     try:
-        summary, config = summary_of(folder), folder.config()
+        summary = summary_of(folder)
+        config = folder.config()
     except (ConfigError, DataError):
         return row | {"state": "unreadable"}
     cells = summary.cells
     started = datetime.fromisoformat(config["started"])
-    git = config.get("git")
+    if git := config.get("git"):
+        row["commit"] = one_line(git["commit"][:8])
+        if git["dirty"]:
+            row["commit"] += "+"
     return row | {
         "started": f"{started.astimezone():%Y-%m-%d %H:%M}",
-        "commit": one_line(git["commit"][:8]) + "+" * git["dirty"] if git else "-",
         "taskset": _one_or_count((cell.taskset for cell in cells), "taskset"),
         "model": _one_or_count((cell.model for cell in cells), "model"),
         "episodes": str(sum(cell.episodes for cell in cells)),
@@ -48,10 +53,11 @@ def _row(folder: RunFolder) -> table.Row:
 def _state(summary: Summary) -> str:
     if not summary.gates:
         return "finished" if summary.complete else "unfinished"
+    for gate in summary.gates:
+        if gate.fails:
+            return gate.verdict
     word = verdicts.verdict_line(summary)[0]
-    return next(
-        (gate.verdict for gate in summary.gates if gate.fails), "failed" if word == "FAIL" else word.lower()
-    )
+    return "failed" if word == "FAIL" else word.lower()
 
 
 def _one_or_count(names: Iterable[str], noun: str) -> str:

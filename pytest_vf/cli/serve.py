@@ -1,4 +1,4 @@
-"""`vf serve`"""
+"""`vf serve` plays episodes on request, over HTTP."""
 
 import asyncio
 import os
@@ -12,10 +12,10 @@ from pathlib import Path
 
 from aiohttp import web
 
-from pytest_vf.cli.catalogs import catalog_of
 from pytest_vf.cli.settings import layers_of, require
 from pytest_vf.errors import ConfigError
-from pytest_vf.serve.catalog import Catalog
+from pytest_vf.run.run import NotesOnStderr
+from pytest_vf.serve.catalog import Catalog, tasksets_in
 from pytest_vf.serve.server import LOOPBACK, Play, Server, play_here
 
 _GRACE_SECONDS = 5
@@ -27,7 +27,8 @@ def main(arguments: Namespace) -> None:
         raise ConfigError(
             "Beyond loopback a token is needed. Put one in a variable, and name that with --token-env."
         )
-    catalog = catalog_of(arguments.path, layers := layers_of(arguments))
+    layers = layers_of(arguments)
+    catalog = Catalog(tasksets_in(Path(arguments.path)), layers, NotesOnStderr())
     family = socket.AF_INET6 if ":" in arguments.host else socket.AF_INET
     with ExitStack() as stack:
         listener = stack.enter_context(
@@ -42,10 +43,10 @@ def main(arguments: Namespace) -> None:
                 raise ConfigError("A local: model serves only this machine. Serve it, and use --base-url.")
             from pytest_vf.serve.pool import Pool
 
-            stack.callback(
-                (pool := Pool(arguments.ray, Path(arguments.path), layers, arguments.workers)).close
-            )
-            play, workers = pool.play, pool.most
+            pool = Pool(arguments.ray, Path(arguments.path), layers, arguments.workers)
+            stack.callback(pool.close)
+            play = pool.play
+            workers = pool.most
         stack.callback(catalog.run.close)
         catalog.start()
         server = Server(catalog, play, token, catalog.config.concurrency * workers)
@@ -53,7 +54,8 @@ def main(arguments: Namespace) -> None:
 
 
 async def _serve(server: Server, catalog: Catalog, listener: socket.socket) -> None:
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    stop = asyncio.Event()
+    loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         if sys.platform == "win32":
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
@@ -64,7 +66,8 @@ async def _serve(server: Server, catalog: Catalog, listener: socket.socket) -> N
     )
     await runner.setup()
     try:
-        await (site := web.SockSite(runner, listener, backlog=4096)).start()
+        site = web.SockSite(runner, listener, backlog=4096)
+        await site.start()
         print(f"Serving {', '.join(catalog.tasks)} at {site.name}", flush=True)
         await stop.wait()
     finally:

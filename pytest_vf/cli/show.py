@@ -1,4 +1,4 @@
-"""`vf show`"""
+"""`vf show` prints a run's table, or the transcripts of one task."""
 
 import shutil
 import sys
@@ -23,7 +23,9 @@ def main(arguments: Namespace) -> None:
     except DataError:
         if task or not arguments.run or "/" in arguments.run:
             raise
-        folder, task = find_run(None), arguments.run
+        # The only word names no run, so it is a task of the latest one.
+        folder = find_run(None)
+        task = arguments.run
     if task is None:
         summary = summary_of(folder)
         print(f"{folder.path}\n")
@@ -40,9 +42,11 @@ def print_summary(summary: Summary) -> None:
 
 def _print_worst(summary: Summary) -> None:
     scores = [(name, task.rewards, cell) for cell in summary.cells for name, task in cell.scores.items()]
-    short = [(name, rewards) for name, rewards, cell in scores if set(rewards) != {cell.reward_range[1]}]
-    short.sort(key=lambda task: (None not in task[1], min(reward or 0 for reward in task[1])))
-    if names := list(dict.fromkeys(one_line(name) for name, _ in short)):
+    imperfect = [(name, rewards) for name, rewards, cell in scores if set(rewards) != {cell.reward_range[1]}]
+    # Tasks with an error come first, and then those with the lowest reward.
+    imperfect.sort(key=lambda task: (None not in task[1], min(reward or 0 for reward in task[1])))
+    names = list(dict.fromkeys(one_line(name) for name, _ in imperfect))
+    if names:
         print(f"\nLowest: {', '.join(names[:_NAMED_TASKS])}. For a transcript, add a task's id.")
 
 
@@ -53,7 +57,8 @@ def _print_task(folder: RunFolder, wanted: str) -> None:
     if len(fitting) > 1:
         raise DataError(f"Several ids start with {wanted!r}: {', '.join(fitting[:_NAMED_TASKS])}")
     if not fitting:
-        hint = f" Did you mean {near!r}?" if (near := nearest(wanted, ids)) else ""
+        near = nearest(wanted, ids)
+        hint = f" Did you mean {near!r}?" if near else ""
         raise DataError(f"{wanted!r} is neither a run nor a task of {folder.path}.{hint}")
     episodes = (folder.episode_at(offset) for name, _, offset in sorted(places) if name == fitting[0])
     print("\n\n".join(map(whole_episode, episodes)))

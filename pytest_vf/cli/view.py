@@ -1,4 +1,4 @@
-"""`vf view`"""
+"""`vf view` writes a run's HTML report, and opens it."""
 
 import webbrowser
 from argparse import Namespace

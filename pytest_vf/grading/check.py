@@ -31,14 +31,13 @@ def contains(reply: str, expected: str | Iterable[str], *, ignore_case: bool = F
     if not wanted or not all(isinstance(text, str) and text for text in wanted):
         raise ValueError(f"contains needs one or more texts to look for; got {expected!r}")
     said = without_thoughts(reply)
-    if not (
-        missing := [text for text in wanted if _plain(text, ignore_case) not in _plain(said, ignore_case)]
-    ):
+    missing = [text for text in wanted if _plain(text, ignore_case) not in _plain(said, ignore_case)]
+    if not missing:
         return Score(1)
-    hint = " It is there in other capitals." * all(
-        _plain(text, True) in _plain(said, True) for text in missing
-    )
-    return Score(0, f"The reply lacks {', '.join(map(repr, missing))}.{hint}")
+    reason = f"The reply lacks {', '.join(map(repr, missing))}."
+    if all(_plain(text, ignore_case=True) in _plain(said, ignore_case=True) for text in missing):
+        reason += " It is there in other capitals."
+    return Score(0, reason)
 
 
 def matches(reply: str, pattern: str | re.Pattern[str]) -> Score:
@@ -61,8 +60,9 @@ def json(reply: Any, schema: Any = None) -> Score:
     except ValueError as error:
         return Score(0, str(error))
     found = [f"{_path(path)}: {clip(message, _SHOWN)}" for path, message in problems(text, value)]
-    more = [f"and {len(found) - 3} more"] * (len(found) > 3)
-    return Score(not found, "; ".join(found[:3] + more) or None)
+    if len(found) > 3:
+        found[3:] = [f"and {len(found) - 3} more"]
+    return Score(not found, "; ".join(found) or None)
 
 
 def tools(
@@ -88,9 +88,8 @@ def tools(
     if expected is not None:
         problem = problem or problem_with(calls, wanted, order)
     if problem:
-        return Score(
-            0, f"{problem} The calls were: {clip(', '.join(c.name for c in calls), _SHOWN) or 'none'}."
-        )
+        names = ", ".join(call.name for call in calls)
+        return Score(0, f"{problem} The calls were: {clip(names, _SHOWN) or 'none'}.")
     return Score(1)
 
 
@@ -104,20 +103,25 @@ def math(reply: str, answer: str | float) -> Score:
         return Score(0, f"Its answer could not be compared with {answer} in {math_processes.SECONDS} s.")
     if is_equal:
         return Score(1)
-    return Score(
-        0, f"Its answer is {clip(found, _SHOWN)}, not {answer}." if found else "It gives no formula."
-    )
+    if not found:
+        return Score(0, "It gives no formula.")
+    return Score(0, f"Its answer is {clip(found, _SHOWN)}, not {answer}.")
 
 
 def label(predicted: object, expected: object, *, ignore_case: bool = False) -> Score:
     """Whether a classifier gave the expected label. The run then shows precision, recall and F1."""
     if expected is None or expected != expected:
         raise ValueError(f"label needs an expected label; got {expected!r}")
-    texts = (str(one.value if isinstance(one, Enum) else one) for one in (expected, predicted))
-    gold, given = (_plain(without_thoughts(text).strip(), ignore_case) for text in texts)
-    score = Score(gold == given, None if gold == given else f"It is {clip(given, _SHOWN)!r}, not {gold!r}.")
+    gold = _as_label(expected, ignore_case)
+    given = _as_label(predicted, ignore_case)
+    score = Score(1) if gold == given else Score(0, f"It is {clip(given, _SHOWN)!r}, not {gold!r}.")
     score.labels = clip(gold, LONGEST_LABEL), clip(given, LONGEST_LABEL)
     return score
+
+
+def _as_label(value: object, ignore_case: bool) -> str:
+    text = str(value.value if isinstance(value, Enum) else value)
+    return _plain(without_thoughts(text).strip(), ignore_case)
 
 
 def _plain(text: str, ignore_case: bool) -> str:
@@ -125,6 +129,7 @@ def _plain(text: str, ignore_case: bool) -> str:
 
 
 def _by_type(kind: Any) -> Any:
+    """Return a function that lists the path and the message of each way in which JSON misses this type."""
     if isinstance(kind, str):
         raise TypeError("json takes a pydantic type, or a JSON Schema as a dict")
     adapter = TypeAdapter[Any](Any if kind is None else kind)
@@ -140,6 +145,7 @@ def _by_type(kind: Any) -> Any:
 
 
 def _by_json_schema(schema: Any) -> Any:
+    """Return a function that lists the path and the message of each way in which JSON misses this schema."""
     from jsonschema.exceptions import best_match
     from jsonschema.validators import Draft202012Validator, validator_for
     from referencing import Registry

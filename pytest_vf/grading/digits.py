@@ -17,7 +17,10 @@ _WITH_COMMA = re.compile(r"(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?")
 
 
 def in_ascii(text: str, decimal_comma: bool = True) -> str:
-    """1,234 is a whole number and 1.234 is not. Without `decimal_comma`, 7,5 is doubtful."""
+    """Rewrite each number in the text with ASCII digits, a decimal point and no grouping.
+
+    1,234 is a whole number and 1.234 is not. Without `decimal_comma`, 7,5 becomes `DOUBTFUL`.
+    """
     if not text.isascii():
         text = _FULL_COMMA.sub(",", _OTHER_DIGIT.sub(lambda found: str(int(found[0])), text))
         text = _FRACTION.sub(_spelled, text).translate(_SIGNS)
@@ -25,8 +28,10 @@ def in_ascii(text: str, decimal_comma: bool = True) -> str:
 
 
 def _spelled(fraction: re.Match[str]) -> str:
+    """Spell out a sign such as ½. A space keeps 2½ from becoming 21/2."""
     follows_a_digit = fraction.string[max(0, fraction.start() - 1) : fraction.start()].isdigit()
-    return " " * follows_a_digit + unicodedata.normalize("NFKC", fraction[1])
+    spelled = unicodedata.normalize("NFKC", fraction[1])
+    return f" {spelled}" if follows_a_digit else spelled
 
 
 def _ungrouped(run: str, decimal_comma: bool) -> str:

@@ -17,7 +17,7 @@ _IN_PROSE = re.compile(r"\[[\d\s,-]*\]")
 
 
 def json_in(reply: str) -> tuple[str, Any]:
-    """The text and the value of its last JSON. A `ValueError` says why there is none."""
+    """Return the text and the value of the reply's last JSON, or raise a `ValueError` that says why not."""
     with suppress(ValueError):  # a string in it may hold any tag or fence
         return reply, _parsed(reply)
     text = without_thoughts(reply).strip()
@@ -25,7 +25,8 @@ def json_in(reply: str) -> tuple[str, Any]:
         return text, _parsed(text)
     fenced = [block for block in _FENCE.findall(text) if _START.match(block.lstrip()) or _is_json(block)]
     bare = list(_bracketed(text))
-    if not (found := fenced or [one for one in bare if not _IN_PROSE.fullmatch(one)] or bare):
+    found = fenced or [one for one in bare if not _IN_PROSE.fullmatch(one)] or bare
+    if not found:
         raise ValueError("The reply holds no JSON.")
     try:
         return found[-1], _parsed(found[-1])
@@ -37,10 +38,11 @@ def json_in(reply: str) -> tuple[str, Any]:
 
 
 def _bracketed(text: str) -> Iterator[str]:
-    """Only the outermost, so that a whole part of a broken value is not taken for the answer."""
+    """Yield each outermost object or array, so that a sound part of a broken one is never the answer."""
     at = 0
     while start := _START.search(text, at):
-        depth, at = 0, len(text)
+        depth = 0
+        at = len(text)
         for token in _TOKEN.finditer(text, start.start()):
             depth += {"{": 1, "[": 1, "}": -1, "]": -1}.get(token[0], 0)
             if not depth:

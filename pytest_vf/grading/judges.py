@@ -23,19 +23,21 @@ __all__ = ["faithful", "prefer", "rate", "reference", "rubric", "workspace"]
 _Judging = TypeVar("_Judging", bound=Callable[..., Any])
 _YES_OR_NO = ("yes", "no")
 _CLAIM = re.compile(r"<claim>(.*?)</claim>", re.DOTALL | re.IGNORECASE)
-_MOST_CLAIMS, _MOST_STEPS = 100, 101
+_MOST_CLAIMS = 100
+_MOST_STEPS = 101
+_RESULTS = {0.0: "lost", 0.5: "tied", 1.0: "won"}
 Scale = tuple[int, int] | Sequence[str] | Mapping[str, float]
 
 
 class _Share(Score):
-    """Rewards may test a rubric's share for truth as they would any float."""
+    """A rubric's score. Like a plain float, and unlike other scores, it is true whenever it is not 0."""
 
     def __bool__(self) -> bool:
         return self.value != 0
 
 
 def _also_from_tests(function: _Judging) -> _Judging:
-    """With an eval test's `judge`, a sync test gets the grade itself, and needs no `await`."""
+    """Let an eval test's `judge` run this function, so that a sync test gets the score with no `await`."""
 
     @wraps(function)
     def call(judge: Agent, *args: Any, **kwargs: Any) -> Any:
@@ -78,12 +80,12 @@ async def rubric(
 
     def judged(criterion: str, weight: float) -> Awaitable[tuple[str, str]]:
         material = Material(question=question or None, work=_work(work), criterion=criterion)
-        return ask_for_verdict(
-            judge, material, ask, _YES_OR_NO, f"{criterion} (weight {weight:g} of {total:g})"
-        )
+        title = f"{criterion} (weight {weight:g} of {total:g})"
+        return ask_for_verdict(judge, material, ask, _YES_OR_NO, title)
 
-    found = dict(zip(weights, await _all(judged(*pair) for pair in weights.items()), strict=True))
-    met = math.fsum(weight for text, weight in weights.items() if found[text][0] == "yes")
+    verdicts = await _all(judged(criterion, weight) for criterion, weight in weights.items())
+    found = dict(zip(weights, verdicts, strict=True))
+    met = math.fsum(weights[text] for text, (verdict, _) in found.items() if verdict == "yes")
     reasons = (f"{text} ({verdict}): {reason}" for text, (verdict, reason) in found.items())
     return _Share(met / total, "\n".join(reasons))
 
@@ -97,11 +99,11 @@ async def rate(
     `scale` is the lowest and the highest number, a list of words from worst to best, or each word's score.
     """
     steps = _steps_of(scale)
-    ask = f"{instructions}\n\nRate the work, from {min(steps, key=steps.__getitem__)} for the worst"
-    ask += f" to {max(steps, key=steps.__getitem__)} for the best."
-    verdict, reason = await ask_for_verdict(
-        judge, Material(question=question or None, work=_work(work)), ask, steps
-    )
+    worst = min(steps, key=steps.__getitem__)
+    best = max(steps, key=steps.__getitem__)
+    ask = f"{instructions}\n\nRate the work, from {worst} for the worst to {best} for the best."
+    material = Material(question=question or None, work=_work(work))
+    verdict, reason = await ask_for_verdict(judge, material, ask, steps)
     return Score(steps[verdict], f"Rated {verdict}. {reason}".strip())
 
 
@@ -164,10 +166,12 @@ async def prefer(
         for first, second in ((reply, other), (other, reply))
     )
     found = await _all(ask_for_verdict(judge, one, ask, ("1", "2", "tie")) for one in orders)
-    points, reasons = [], []
-    for own, (verdict, why) in zip("12", found, strict=True):
-        points.append(0.5 if verdict == "tie" else float(verdict == own))
-        reasons.append(f"As answer {own}, it {('lost', 'tied', 'won')[int(2 * points[-1])]}. {why}".strip())
+    points = []
+    reasons = []
+    for position, (verdict, why) in zip("12", found, strict=True):
+        point = 0.5 if verdict == "tie" else float(verdict == position)
+        points.append(point)
+        reasons.append(f"As answer {position}, it {_RESULTS[point]}. {why}".strip())
     return Score(sum(points) / 2, "\n".join(reasons))
 
 
@@ -202,21 +206,22 @@ def _with(ask: str, instructions: str | None) -> str:
 
 
 def _steps_of(scale: Scale) -> dict[str, float]:
-    words: Sequence[object] = () if isinstance(scale, str) else list(scale)
-    match words:
-        case [int(low), int(high)]:
-            words = range(low, min(high, low + _MOST_STEPS) + 1)
-    steps = {str(word): at / max(1, len(words) - 1) for at, word in enumerate(words)}
-    steps = (
-        {str(word): float(score) for word, score in scale.items()} if isinstance(scale, Mapping) else steps
-    )
+    """Return the score of each rating that the judge may give."""
+    if isinstance(scale, Mapping):
+        steps = {str(word): float(score) for word, score in scale.items()}
+    else:
+        words: Sequence[object] = () if isinstance(scale, str) else list(scale)
+        match words:
+            case [int(low), int(high)]:
+                words = range(low, min(high, low + _MOST_STEPS) + 1)
+        steps = {str(word): at / max(1, len(words) - 1) for at, word in enumerate(words)}
     if not 2 <= len(steps) <= _MOST_STEPS or not all(0 <= score <= 1 for score in steps.values()):
         raise ValueError(f"a scale has 2 to {_MOST_STEPS} steps, each worth 0 to 1; got {scale!r}")
     return steps
 
 
 async def _all(asked: Iterable[Awaitable[tuple[str, str]]]) -> list[tuple[str, str]]:
-    """Each call ends before the first failure is raised, so that none outlives its episode."""
+    """Run the calls together. All end before a failure is raised, so that none outlives its episode."""
     found = []
     for outcome in await asyncio.gather(*asked, return_exceptions=True):
         if isinstance(outcome, BaseException):

@@ -15,15 +15,15 @@ from pytest_vf.errors import Fault, needs_extra
 
 SECONDS = 5
 _TOO_SLOW = 1 if sys.platform == "win32" else -signal.SIGPROF
-_turns = threading.Semaphore(min(4, os.cpu_count() or 1))
+_slots = threading.Semaphore(min(4, os.cpu_count() or 1))
 _idle: list["subprocess.Popen[str]"] = []
 
 
 def compare(reply: str, answer: str) -> tuple[bool, str | None]:
-    """Whether they are equal, and the answer that was found in the reply. It may raise `TimeoutError`."""
+    """Return whether the two are equal, and the answer found in the reply. It may raise `TimeoutError`."""
     if not find_spec("math_verify"):
         raise Fault("task", needs_extra("vf.check.math", "math"), fatal=True)
-    with _turns:
+    with _slots:
         try:
             process = _idle.pop()
         except IndexError:
@@ -51,11 +51,14 @@ def _start() -> "subprocess.Popen[str]":
 
 
 def _read(process: "subprocess.Popen[str]", too_slow: Exception) -> Any:
+    """Return the process's next line of JSON, or raise `too_slow` if its time limit ended it."""
     assert process.stdout
     if line := process.stdout.readline():
         return json.loads(line)
     code = process.wait()
-    raise too_slow if code == _TOO_SLOW else RuntimeError(f"math-verify's process ended with {code}")
+    if code == _TOO_SLOW:
+        raise too_slow
+    raise RuntimeError(f"math-verify's process ended with {code}")
 
 
 def _end(process: "subprocess.Popen[str]") -> None:

@@ -13,7 +13,10 @@ from math_verify import parse, verify
 
 
 def _end_after(seconds: float) -> None:
-    """Of CPU time, so that a busy machine changes no score. Windows has only a clock. 0 calls it off."""
+    """End this process after so many seconds, or never if they are 0.
+
+    They are seconds of CPU time, so that a busy machine changes no score. Windows has only the wall clock.
+    """
     if sys.platform != "win32":
         signal.setitimer(signal.ITIMER_PROF, seconds)
     elif seconds:
@@ -23,9 +26,12 @@ def _end_after(seconds: float) -> None:
 
 
 def main(seconds: float) -> None:
-    out, sys.stdout = sys.stdout, sys.stderr
+    out = sys.stdout
+    sys.stdout = sys.stderr  # so that nothing that a library prints is taken for a result
     logging.disable()
-    verify(*[parse(r"\boxed{x + 1}", parsing_timeout=None)] * 2, timeout_seconds=None)  # builds its grammar
+    # The first comparison builds the grammar, which must not count against a reply's time.
+    sample = parse(r"\boxed{x + 1}", parsing_timeout=None)
+    verify(sample, sample, timeout_seconds=None)
     for line in sys.stdin:
         reply, answer = json.loads(line)
         _end_after(seconds)
@@ -35,11 +41,8 @@ def main(seconds: float) -> None:
         found = parse(reply, parsing_timeout=None)
         is_equal = bool(verify(gold, found, timeout_seconds=None))
         _end_after(0)
-        print(
-            json.dumps([is_equal, next((one for one in found if isinstance(one, str)), None)]),
-            file=out,
-            flush=True,
-        )
+        as_text = next((one for one in found if isinstance(one, str)), None)
+        print(json.dumps([is_equal, as_text]), file=out, flush=True)
 
 
 if __name__ == "__main__":

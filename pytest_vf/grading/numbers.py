@@ -1,4 +1,8 @@
-"""Finds the number that a reply gives as its answer."""
+"""Finds the number that a reply gives as its answer.
+
+A number has a set of readings. Most have one. "1.2 million" has two, since a question may ask "how many
+millions?". A hedge or a formula has none.
+"""
 
 import re
 from fractions import Fraction
@@ -16,12 +20,17 @@ _NUMBER = re.compile(
     (?:\ ?(?P<scale>(?:thousand|million|billion|trillion|lakh|crore)\b|[千万萬亿億만억]))?""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
-_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_SCALES |= (
-    {"lakh": 10**5, "crore": 10**7, "千": 10**3}
-    | dict.fromkeys("万萬만", 10**4)
-    | dict.fromkeys("亿億억", 10**8)
-)
+_SCALES = {
+    "thousand": 10**3,
+    "million": 10**6,
+    "billion": 10**9,
+    "trillion": 10**12,
+    "lakh": 10**5,
+    "crore": 10**7,
+    "千": 10**3,
+    **dict.fromkeys("万萬만", 10**4),
+    **dict.fromkeys("亿億억", 10**8),
+}
 _MARKER = re.compile(
     r"\\boxed\s?\{|(?<!#)####(?!#)(?! ?\d+[.):] +\**[^\W\d])|<answer>|^A:"
     rf"|{ANSWER_MARKER}",
@@ -36,10 +45,10 @@ _NOT_FINISHED = re.compile(
     rf"|[)$*]*,? ?(?:{OR}|to) ?[$*]*-?\d"
 )
 _VARIABLE = re.compile(r"(?:[a-fijknp-rt-z]|[abcnxyz]{2,3}|pi)(?![^\W\d]|\.m\b)")
-"""Right after a number. The other single letters are common units."""
+"""Matches a variable right after a number. The single letters that it leaves out are common units."""
 _NOT_BEGUN = re.compile(r"(?:sqrt|√)[({ ]*\Z|\^[({]?\Z|[^\W\d]_\{?\Z|\d[千万萬亿億만억] ?\Z")
 _JOINS_A_HEDGE = re.compile(rf"[\s$*,}}]*{OR}[\s$*]*")
-_FORMULA = re.compile(  # likewise of a text whose number has been replaced by 0
+_FORMULA = re.compile(  # for a text in which the number has been replaced by 0
     r"""\\(?!boxed)[a-z] | [π√∛<>≤≥±!^_|+×] | (?<![a-z])(?:pi|sqrt|log|ln|sin|cos|tan)\b | 0[²³]
     | (?<![^\W\d])(?<!/)(?<!\.)[a-fijknp-rt-z](?![^\W\d]|\.m\b) | 0[abcnxyz]{2,3}\b""",
     re.VERBOSE,
@@ -61,22 +70,25 @@ _LONGEST_NUMBER = 1000
 
 
 def gold(answer: str) -> set[Fraction]:
-    """The readings of a gold answer; empty unless it is beyond doubt one number, with its sign and units."""
+    """Return the readings of a gold answer, or none unless it is beyond doubt one number."""
     text = re.sub(r"\A[\s$]*(?:\\boxed\{)?[A-Za-z]\w* ?=", "", _plain(answer, decimal_comma=False))
     return set() if _DOUBTFUL_SIGN.search(_NUMBER.sub("0", text)) else _only_number(text)
 
 
 def final_answer(reply: str) -> set[Fraction]:
-    """The readings of the last marked answer, or else of the last number."""
+    """Return the readings of the last marked answer, or else of the last number."""
     text = _plain(reply)
     markers = list(_MARKER.finditer(text))
     for at, marker in reversed(list(enumerate(markers))):
         rest = text[marker.end() : marker.end() + _LOOK_AHEAD + _LONGEST_NUMBER]
         if marker[0].startswith("\\boxed"):
             if not _EMPTY_BOX.match(rest):
-                return _boxed(text, marker, markers[at - 1] if at else None)
+                previous = markers[at - 1] if at else None
+                return _boxed(text, marker, previous)
         elif number := _leading_number(rest):
-            return set() if _goes_on(number) or _NOT_FINISHED.match(rest, number.end()) else _readings(number)
+            if _begins_a_formula(number) or _NOT_FINISHED.match(rest, number.end()):
+                return set()
+            return _readings(number)
         elif marker[0] != "####":  # which is also a Markdown heading
             return _last_number(text[marker.end() :])
     return _last_number(text)
@@ -90,12 +102,13 @@ def _plain(text: str, decimal_comma: bool = True) -> str:
 
 def _only_number(text: str) -> set[Fraction]:
     numbers = list(_NUMBER.finditer(text))
-    return (
-        _readings(numbers[0]) if len(numbers) == 1 and not _FORMULA.search(_NUMBER.sub("0", text)) else set()
-    )
+    if len(numbers) != 1 or _FORMULA.search(_NUMBER.sub("0", text)):
+        return set()
+    return _readings(numbers[0])
 
 
 def _boxed(text: str, marker: re.Match[str], before: re.Match[str] | None) -> set[Fraction]:
+    """Return the readings of a box, or none if "or" joins it to a different box before it."""
     readings, _ = _content_of(text, marker)
     if before and before[0].startswith("\\boxed"):
         other, end = _content_of(text, before)
@@ -105,22 +118,25 @@ def _boxed(text: str, marker: re.Match[str], before: re.Match[str] | None) -> se
 
 
 def _content_of(text: str, box: re.Match[str]) -> tuple[set[Fraction], int]:
-    """Its readings, and where it ends."""
+    """Return the readings of what a box holds, and the position of its closing brace."""
     depth = 1
     for end in range(box.end(), min(len(text), box.end() + _LOOK_AHEAD + _LONGEST_NUMBER)):
         depth += {"{": 1, "}": -1}.get(text[end], 0)
         if depth == 0:
             value = text[box.end() : end]
-            return (set() if re.search("[<>!]=", value) else _only_number(value.rpartition("=")[2])), end
+            if re.search("[<>!]=", value):
+                return set(), end
+            return _only_number(value.rpartition("=")[2]), end
     return set(), len(text)
 
 
-def _goes_on(number: re.Match[str]) -> bool:
+def _begins_a_formula(number: re.Match[str]) -> bool:
     """Whether it is only the factor of a variable, or the base of a power."""
     return bool(_VARIABLE.match(number.string, number.end())) or number.string.startswith("^", number.end())
 
 
 def _leading_number(rest: str) -> re.Match[str] | None:
+    """Return the number that opens the text, or the result of an equation that does, as in "6 * 7 = 42"."""
     start = 0
     while True:
         filler = _FILLER.match(rest, start)
@@ -132,17 +148,20 @@ def _leading_number(rest: str) -> re.Match[str] | None:
 
 
 def _last_number(text: str) -> set[Fraction]:
-    if not (numbers := list(_NUMBER.finditer(text))):
+    numbers = list(_NUMBER.finditer(text))
+    if not numbers:
         return set()
-    last, start = numbers[-1], numbers[-1].start()
-    if _goes_on(last) or _NOT_BEGUN.search(text, max(0, start - 8), start):
+    last = numbers[-1]
+    start = last.start()
+    if _begins_a_formula(last) or _NOT_BEGUN.search(text, max(0, start - 8), start):
         return set()
-    is_hedge = len(numbers) > 1 and _JOINS_A_HEDGE.fullmatch(text, numbers[-2].end(), start)
-    return set() if is_hedge and _readings(numbers[-2]) != _readings(last) else _readings(last)
+    follows_an_or = len(numbers) > 1 and _JOINS_A_HEDGE.fullmatch(text, numbers[-2].end(), start)
+    if follows_an_or and _readings(numbers[-2]) != _readings(last):
+        return set()
+    return _readings(last)
 
 
 def _readings(number: re.Match[str]) -> set[Fraction]:
-    """One value, or two for "1.2 million", since a question may ask "how many millions?"."""
     if len(number[0]) > _LONGEST_NUMBER:
         return set()
     denominator = Fraction(number["denominator"] or "1")

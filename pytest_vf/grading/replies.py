@@ -28,12 +28,16 @@ ANSWER_MARKER = (
     rf"(?i:(?:\b(?:{_SPACED_WORDS})|{_OTHER_WORDS}){_QUALITY}\** ?(?::|=|(?:{_IS}) ?:?))"
     rf"|(?i:^[#*][#* ]*(?:\w+ )?(?:{_SPACED_WORDS}|{_OTHER_WORDS}){_QUALITY}[* ]*$)"
 )
-"""Such as "Answer:", "la réponse est" or a heading. It needs `re.MULTILINE`."""
+"""Matches the words before an answer: "Answer:", "la réponse est" or a heading. It needs `re.MULTILINE`."""
 OR = r"(?:or|ou|oder|o|или|或者?|または|か)"
 
 
 def without_thoughts(reply: str) -> str:
-    """Some chat templates put the opening tag in the prompt, and a cut reply lacks the closing one."""
+    """Return the reply without what the model only thought.
+
+    Either tag may be missing: some chat templates put the opening one in the prompt, and a reply that was cut
+    short lacks the closing one.
+    """
     if not isinstance(reply, str):
         raise TypeError(
             f"expected the text of a reply, such as trace.last_reply; got a {type(reply).__name__}"

@@ -34,7 +34,7 @@ def same_text(reply: str, answer: str, *, ignore_case: bool = False) -> bool:
 def same_choice(reply: str, answer: str) -> bool:
     """Whether the reply chooses the letter `answer`, and no other.
 
-    Its choice follows its last marker ("Answer: B", `\\boxed{B}`), or else opens it, or is its last line.
+    Its choice follows its last marker ("Answer: B", `\\boxed{B}`), or else is its last line, or opens it.
     """
     expected = answer.strip(" ().").upper()
     if not re.fullmatch("[A-Z]", expected):
@@ -51,9 +51,14 @@ def text_after(reply: str, marker: str, *, first: bool = False) -> str:
     """
     if not marker.strip():
         raise ValueError("text_after needs a marker")
-    pattern = re.escape(marker.strip()) + r"(?!\w)" * (marker.isascii() and marker.strip()[-1].isalpha())
-    if not (found := list(re.finditer(pattern, text := without_thoughts(reply), re.IGNORECASE))):
+    pattern = re.escape(marker.strip())
+    if marker.isascii() and marker.strip()[-1].isalpha():
+        pattern += r"(?!\w)"  # so that "answer is" is not found in "answer isn't"
+    text = without_thoughts(reply)
+    ends = [found.end() for found in re.finditer(pattern, text, re.IGNORECASE)]
+    if not ends:
         return ""
-    rest = re.sub(r"\A(?:\s|:|\uff1a|\*\*)*", "", text[found[0 if first else -1].end() :])
+    start = ends[0] if first else ends[-1]
+    rest = re.sub(r"\A(?:\s|:|\uff1a|\*\*)*", "", text[start:])
     line = rest.partition("\n")[0].strip().removesuffix("**")
     return re.sub(r"[.。]\Z", "", line).removesuffix("**").strip()

@@ -14,13 +14,15 @@ Wanted = str | tuple[str, Mapping[str, Any]] | Mapping[str, Any]
 
 
 class Expected(NamedTuple):
+    """A tool call that a check expects."""
+
     name: str
     arguments: Any = None
     """None if any will do."""
 
     @classmethod
     def of(cls, given: Wanted) -> "Expected":
-        """A data set may spell it as OpenAI does, with the arguments as JSON text."""
+        """Read a name, a name with arguments, or a call as OpenAI spells it, with JSON text for arguments."""
         match given.get("function", given) if isinstance(given, Mapping) else given:
             case str(name):
                 return cls(name)
@@ -28,9 +30,9 @@ class Expected(NamedTuple):
                 return cls(name, to_jsonable_python(dict(arguments)))
             case {"name": str(name), **rest} if rest.keys() <= {"arguments", "id", "type"}:
                 written = rest.get("arguments")
-                return cls(
-                    name, json.loads(written) if isinstance(written, str) else to_jsonable_python(written)
-                )
+                if isinstance(written, str):
+                    return cls(name, json.loads(written))
+                return cls(name, to_jsonable_python(written))
         raise ValueError(
             f'An expected call is "name", ("name", {{...}}) or {{"name": ..., "arguments": ...}}: {given!r}'
         )
@@ -50,49 +52,66 @@ class Expected(NamedTuple):
 
 
 def problem_with(calls: Sequence[ToolCall], expected: Sequence[Expected], order: Order) -> str | None:
+    """Return the first way in which the calls are not the expected ones, or None."""
     if order == "exact":
-        for number, (want, call) in enumerate(zip(expected, calls, strict=False), 1):
-            if problem := want.problem_with(call):
-                return f"Call {number} should be {want}, but {problem}."
-        if len(calls) > len(expected):
-            return f"Call {len(expected) + 1}, to {calls[len(expected)].name}, was not expected."
-        return f"The call {expected[len(calls)]} is missing." if len(calls) < len(expected) else None
+        return _problem_with_exact(calls, expected)
+    if order == "any":
+        # Those with arguments choose first, since a bare name takes any call of that name.
+        expected = sorted(expected, key=lambda one: one.arguments is None)
     left = list(calls)
-    # In any order, those with arguments choose first, since a bare name takes any call of that name.
-    for want in expected if order == "in_order" else sorted(expected, key=lambda one: one.arguments is None):
+    for want in expected:
         at = next((at for at, call in enumerate(left) if not want.problem_with(call)), None)
         if at is None:
-            return _missing(
-                want, left, is_misplaced=order == "in_order" and not all(map(want.problem_with, calls))
-            )
-        del left[0 if order == "in_order" else at : at + 1]
+            came_too_early = order == "in_order" and not all(map(want.problem_with, calls))
+            return _missing(want, left, came_too_early)
+        if order == "in_order":
+            del left[: at + 1]
+        else:
+            del left[at]
     return None
 
 
-def _missing(want: Expected, left: Sequence[ToolCall], is_misplaced: bool) -> str:
-    if near := next((call for call in left if call.name == want.name), None):
-        return f"{want.name} was called, but {want.problem_with(near)}."
-    return f"The call {want} is missing{' after the calls expected before it' * is_misplaced}."
+def _problem_with_exact(calls: Sequence[ToolCall], expected: Sequence[Expected]) -> str | None:
+    for number, (want, call) in enumerate(zip(expected, calls, strict=False), 1):
+        if problem := want.problem_with(call):
+            return f"Call {number} should be {want}, but {problem}."
+    if len(calls) > len(expected):
+        return f"Call {len(expected) + 1}, to {calls[len(expected)].name}, was not expected."
+    if len(calls) < len(expected):
+        return f"The call {expected[len(calls)]} is missing."
+    return None
+
+
+def _missing(want: Expected, left: Sequence[ToolCall], came_too_early: bool) -> str:
+    for call in left:
+        if call.name == want.name:
+            return f"{want.name} was called, but {want.problem_with(call)}."
+    if came_too_early:
+        return f"The call {want} is missing after the calls expected before it."
+    return f"The call {want} is missing."
 
 
 def _difference(expected: Any, given: Any, path: str) -> str | None:
-    """1 equals 1.0, and true equals neither."""
+    """Describe the first difference between two JSON values. 1 equals 1.0, and true equals neither."""
     if isinstance(expected, dict) and isinstance(given, dict):
         for key in (*expected, *given):
             inner = f"{path}.{key}".lstrip(".")
-            if key not in given or key not in expected:
-                return f"the argument {inner} is {'missing' if key in expected else 'not expected'}"
+            if key not in given:
+                return f"the argument {inner} is missing"
+            if key not in expected:
+                return f"the argument {inner} is not expected"
             if problem := _difference(expected[key], given[key], inner):
                 return problem
         return None
     if isinstance(expected, list) and isinstance(given, list) and len(expected) == len(given):
-        found = (
-            _difference(*pair, f"{path}[{at}]") for at, pair in enumerate(zip(expected, given, strict=True))
-        )
-        return next(filter(None, found), None)
+        for at, item in enumerate(expected):
+            if problem := _difference(item, given[at], f"{path}[{at}]"):
+                return problem
+        return None
     if expected == given and isinstance(expected, bool) == isinstance(given, bool):
         return None
-    return f"{f'the argument {path}' if path else 'its argument'} is {_shown(given)}, not {_shown(expected)}"
+    subject = f"the argument {path}" if path else "its argument"
+    return f"{subject} is {_shown(given)}, not {_shown(expected)}"
 
 
 def _shown(value: Any) -> str:
