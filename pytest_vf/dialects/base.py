@@ -1,10 +1,16 @@
-"""A model call in no dialect's terms, and what a dialect must do to carry it."""
+"""A model call in no dialect's terms, and what a dialect must do to carry it.
+
+A dialect is the wire format of one API. To send an Anthropic agent's call to an OpenAI server, `Messages`
+reads the body into a `Request`, and `Chat` writes that as a body of its own. The reply goes the other way, as
+a `Response`. What only the first dialect can say is listed in `Request.untranslatable`.
+"""
 
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 
 from pydantic import ValidationError
@@ -30,7 +36,7 @@ class Native:
 
 
 class EarlierTokens(NamedTuple):
-    """Of the call that gave a conversation's last reply."""
+    """The token ids of the call that gave a conversation's last reply."""
 
     prompt: list[int]
     reply: list[int]
@@ -46,7 +52,7 @@ class Request:
     """`auto`, `none`, `required` or `{"name": ...}`."""
     parallel_tool_calls: bool | None = None
     response_format: Json | None = None
-    """As chat completions spells it."""
+    """The format that the reply must have, as chat completions spells it."""
     sampling: Sampling = field(default_factory=Sampling)
     stream: bool = False
     native: Native | None = None
@@ -86,6 +92,8 @@ class WireError(Exception):
 
 
 class Dialect(ABC):
+    """The wire format of one API: how its requests, replies, streams and errors are read and written."""
+
     name: ClassVar[str]
     route: ClassVar[str]
     """The path below the API's base URL."""
@@ -96,11 +104,11 @@ class Dialect(ABC):
     """Where each of the `Request.options` that it can take stands in a body."""
 
     def fields_in(self, url: URL) -> Json | None:
-        """What a request's URL adds to its body. None if the URL is not of this API."""
+        """Return the fields that a request's URL adds to its body, or None if the URL is not of this API."""
         return {} if url.path.rstrip("/").endswith(self.route) else None
 
     def address(self, base: URL, body: Json) -> tuple[URL, Json]:
-        """Where to send it, and the body to send."""
+        """Return the URL to send a request to, and the body to send."""
         path = base.path.rstrip("/").removesuffix(self.route)
         return base.with_path(path + self.route).with_query(base.query), body
 
@@ -109,27 +117,27 @@ class Dialect(ABC):
 
     @abstractmethod
     def write_request(self, request: Request) -> Json:
-        """The conversation and its tools; `impose` adds the sampling."""
+        """Write the conversation and its tools as a body. `impose` adds the sampling."""
 
     def lost_from(self, request: Request) -> Iterator[str]:
-        """What `write_request` cannot say."""
-        if self.name != "chat" and any(
-            message.name and message.role != "tool" for message in request.messages
-        ):
+        """Name each thing in the request that `write_request` cannot say."""
+        has_names = any(message.name and message.role != "tool" for message in request.messages)
+        if has_names and self.name != "chat":
             yield "the name of a message"
-        images = (part["image_url"] for m in request.messages for part in m.parts if "image_url" in part)
-        if self.name not in ("chat", "responses") and any(
-            one.get("detail", "auto") != "auto" for one in images
-        ):
-            yield "the detail of an image"
+        if self.name not in ("chat", "responses"):
+            parts = (part for message in request.messages for part in message.parts)
+            if any(
+                part["image_url"].get("detail", "auto") != "auto" for part in parts if "image_url" in part
+            ):
+                yield "the detail of an image"
 
     def completed(self, body: Json) -> Json:
-        """The last step in making a body: what the API demands, and no one has set."""
+        """Add the fields that the API demands and no one has set. This is the last step in making a body."""
         return body
 
     @abstractmethod
     def impose(self, body: Json, sampling: Sampling) -> Json:
-        """A copy of a request body, with what `sampling` sets."""
+        """Return a copy of a request's body, with what `sampling` sets."""
 
     @abstractmethod
     def read_response(self, body: Json) -> Response: ...
@@ -138,15 +146,14 @@ class Dialect(ABC):
     def write_response(self, response: Response, request: Json) -> Json: ...
 
     def body_of(self, response: Response, request: Json) -> Json:
-        """As the provider sent it, if that was in this dialect."""
-        native = response.native
-        return (
-            native.body if native and native.dialect == self.name else self.write_response(response, request)
-        )
+        """Return a reply's body in this dialect: as the provider sent it if possible, or else translated."""
+        if response.native and response.native.dialect == self.name:
+            return response.native.body
+        return self.write_response(response, request)
 
     @abstractmethod
     def read_stream(self, events: list[str]) -> Json:
-        """The response body that a whole stream amounts to."""
+        """Join the events of a whole stream into the body of a reply."""
 
     @abstractmethod
     def write_stream(self, body: Json, request: Json) -> Iterator[bytes]: ...
@@ -186,30 +193,44 @@ def raise_if_error(body: Json) -> None:
 def error_text(error: Any) -> str:
     if isinstance(error, dict) and isinstance(error.get("message"), str):
         # OpenRouter says only "Provider returned error", and keeps that provider's own words here.
-        cause = metadata.get("raw") if isinstance(metadata := error.get("metadata"), dict) else None
+        metadata = error.get("metadata")
+        cause = metadata.get("raw") if isinstance(metadata, dict) else None
         return f"{error['message']}: {error_text(cause)}" if cause else str(error["message"])
     return error if isinstance(error, str) else json.dumps(error)
 
 
 def present(**fields: Any) -> Json:
+    """Return the fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
 def as_json_text(arguments: Any) -> str:
-    """Tool arguments should be text, but some servers send an object or nothing."""
+    """Return a tool call's arguments as text. Some servers send an object or nothing."""
     return arguments if isinstance(arguments, str) else json.dumps(arguments or {}, ensure_ascii=False)
 
 
 def as_object(arguments: str) -> Json:
-    """Where a dialect can carry only an object, bad arguments go in one that the agent will refuse."""
+    """Parse a tool call's arguments. Bad ones are wrapped in an object that the agent will refuse."""
     with suppress(ValueError, RecursionError):
-        if isinstance(value := parse_shallow(arguments.strip() or "{}"), dict):
+        value = parse_shallow(arguments.strip() or "{}")
+        if isinstance(value, dict):
             return value
     return {"invalid_json": arguments}
 
 
+def split_system(messages: list[Message]) -> tuple[list[Message], list[Message]]:
+    """Return the system messages that open a conversation, and the rest of it."""
+    system = list(takewhile(lambda message: message.role == "system", messages))
+    return system, messages[len(system) :]
+
+
+def schema_format(schema: Json) -> Json:
+    """Return the `response_format` that asks for a reply of this schema."""
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+
+
 def result_parts(result: Message) -> list[Json]:
-    """A tool's result, for a dialect that has no flag for failure."""
+    """Return the parts of a tool's result, with a failure said in words, since some APIs have no flag."""
     if not result.is_error:
         return result.parts
     return [text_part(f"Error: {result.text}"), *(part for part in result.parts if part["type"] != "text")]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from itertools import groupby, takewhile
+from itertools import groupby
 from secrets import token_hex
 from typing import Any, ClassVar
 
@@ -18,6 +18,7 @@ from pytest_vf.dialects.base import (
     present,
     raise_if_error,
     result_parts,
+    split_system,
 )
 from pytest_vf.dialects.openai_usage import read_usage
 from pytest_vf.dialects.options import read_options
@@ -107,11 +108,13 @@ class Chat(Dialect):
         reason = choice.get("finish_reason")
         if reason in _FAILED:
             raise WireError(f"the reply ended with finish_reason {reason!r}")
-        choice["message"] = wire = _regular(choice["message"])
+        wire = _regular(choice["message"])
+        choice["message"] = wire
         message = read_message(wire)
         if not (reason or message.content or message.tool_calls or message.reasoning):
             raise WireError("the reply has neither content nor a finish_reason")
-        message.provider_state, message.name = _state_of(wire), None
+        message.provider_state = _state_of(wire)
+        message.name = None
         usage = body.get("usage") or (body.get("x_groq") or {}).get("usage")
         tokens = (choice.get("logprobs") or {}).get("content")
         return Response(
@@ -125,7 +128,7 @@ class Chat(Dialect):
 
     def write_response(self, response: Response, request: Json) -> Json:
         reply = response.message
-        message = {"role": "assistant", "content": reply.text or (None if reply.tool_calls else "")}
+        message = {"role": "assistant", "content": reply.text or _no_content(reply)}
         return present(
             id=f"chatcmpl-{token_hex(12)}",
             object="chat.completion",
@@ -145,7 +148,8 @@ class Chat(Dialect):
         return chat_stream.assemble(events)
 
     def write_stream(self, body: Json, request: Json) -> Iterator[bytes]:
-        return chat_stream.split(body, bool((request.get("stream_options") or {}).get("include_usage")))
+        options = request.get("stream_options") or {}
+        return chat_stream.split(body, with_usage=bool(options.get("include_usage")))
 
 
 def read_message(wire: Json) -> Message:
@@ -163,10 +167,11 @@ def read_message(wire: Json) -> Message:
 
 
 def _read_content(content: Any) -> tuple[Content, str | None]:
-    """The content, and the reasoning that some servers put among its parts."""
+    """Return a message's content, and the reasoning that some servers put among its parts."""
     if not isinstance(content, list):
         return content, None
-    parts, thoughts = [], []
+    parts = []
+    thoughts = []
     for part in content:
         if part["type"] in ("text", "refusal"):
             parts.append(text_part(part[part["type"]]))
@@ -205,6 +210,7 @@ def _regular(reply: Json) -> Json:
 
 
 def _state_of(reply: Json) -> Json | None:
+    """Return the provider's own fields of a reply, which it wants back in the next request."""
     extras = {c["id"]: c["extra_content"] for c in reply.get("tool_calls") or [] if "extra_content" in c}
     parts = reply["content"] if isinstance(reply.get("content"), list) else []
     state = present(
@@ -229,6 +235,11 @@ def _calls(message: Message, extras: Json | None = None) -> list[Json] | None:
     ] or None
 
 
+def _no_content(message: Message) -> str | None:
+    """Return the content of a message that has none. It may be null only in a message with tool calls."""
+    return None if message.tool_calls else ""
+
+
 def _write_tool(tool: Tool) -> Json:
     return tool.model_dump(exclude=None if tool.strict else {"strict"})
 
@@ -243,7 +254,7 @@ def _write_message(message: Message) -> Json:
     content = message.text if plain else message.parts
     state = (message.provider_state or {}).get("chat", {})
     role = "developer" if message.is_developer else message.role
-    wire = {"role": role, "content": state.get("content") or content or (None if message.tool_calls else "")}
+    wire = {"role": role, "content": state.get("content") or content or _no_content(message)}
     if "reasoning_field" in state:  # a server that gave no reasoning may refuse the field
         wire[state["reasoning_field"]] = message.reasoning
     return wire | present(
@@ -256,21 +267,26 @@ def _write_message(message: Message) -> Json:
 
 
 def _one_system_message(messages: list[Message]) -> list[Message]:
-    """Agents of other dialects send several, and late ones; many chat templates refuse both."""
-    leading = list(takewhile(lambda message: message.role == "system", messages))
-    first = [Message(role="system", content="\n\n".join(m.text for m in leading))] if leading else []
-    rest = messages[len(leading) :]
-    return first + [Message(role="user", content=m.content) if m.role == "system" else m for m in rest]
+    """Join the opening system messages into one, and make later ones the user's.
+
+    Agents of other dialects send several, and late ones. Many chat templates refuse both.
+    """
+    system, rest = split_system(messages)
+    rest = [Message(role="user", content=m.content) if m.role == "system" else m for m in rest]
+    if not system:
+        return rest
+    return [Message(role="system", content="\n\n".join(message.text for message in system)), *rest]
 
 
 def _images_after_results(messages: list[Message]) -> Iterator[Message]:
-    """A tool message holds only text, so its images follow in a user message."""
+    """Move the images of tool results into a user message, since a tool message holds only text."""
     for is_result, group in groupby(messages, key=lambda message: message.role == "tool"):
         media = []
         for message in group:
             if message.is_error:
                 message = message.model_copy(update={"content": result_parts(message)})
-            if is_result and (found := [part for part in message.parts if part["type"] != "text"]):
+            found = is_result and [part for part in message.parts if part["type"] != "text"]
+            if found:
                 media += [text_part(f"From the result of tool call {message.tool_call_id}:"), *found]
                 message = message.model_copy(update={"content": message.text or "See the next message."})
             yield message
@@ -279,7 +295,7 @@ def _images_after_results(messages: list[Message]) -> Iterator[Message]:
 
 
 def _read_token_ids(body: Json, choice: Json) -> tuple[list[int], list[int]] | None:
-    """vLLM has the prompt's ids on the body, and SGLang on the choice."""
+    """Return the token ids of the prompt and of the reply, from where vLLM or SGLang puts them."""
     prompt = body.get("prompt_token_ids") or choice.get("prompt_token_ids")
     reply = choice.get("token_ids") or choice.get("response_token_ids")
     return (list(map(int, prompt)), list(map(int, reply))) if prompt and reply else None

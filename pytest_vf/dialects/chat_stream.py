@@ -12,13 +12,20 @@ _TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "refusal", "thinkin
 
 
 def assemble(events: list[str]) -> Json:
-    """Servers leave out `[DONE]` or the finish reason. The last chunk's usage can stand for the latter."""
+    """Join the chunks of a stream into a whole reply.
+
+    Servers may leave out `[DONE]` or the finish reason. Without the latter, a stream is whole only if it ends
+    with the usage and then `[DONE]`.
+    """
     body: Json = {}
     choice: Json = {"index": 0}
     message: Json = {"role": "assistant", "content": None}
-    calls, is_done, ends_with_usage = _Calls(), False, False
+    calls = _Calls()
+    is_done = False
+    ends_with_usage = False
     for data in events:
-        if is_done := data.strip() == "[DONE]":
+        if data.strip() == "[DONE]":
+            is_done = True
             break
         chunk = json.loads(data)
         raise_if_error(chunk)
@@ -40,6 +47,7 @@ def assemble(events: list[str]) -> Json:
 
 
 def split(body: Json, with_usage: bool) -> Iterator[bytes]:
+    """Yield a whole reply as the events of a stream."""
     head = {name: value for name, value in body.items() if name not in ("choices", "usage")}
     head["object"] = "chat.completion.chunk"
     choice = {**body["choices"][0], "index": 0}
@@ -55,10 +63,12 @@ def split(body: Json, with_usage: bool) -> Iterator[bytes]:
 
 
 def _extend(whole: Json, delta: Json) -> None:
+    """Add a delta to what has come so far. Texts and lists grow, and other values are replaced."""
     for name, value in delta.items():
         old = whole.get(name)
         if name == "content" and old and value and isinstance(old, list) != isinstance(value, list):
-            old, value = _as_parts(old), _as_parts(value)
+            old = _as_parts(old)
+            value = _as_parts(value)
         if old and isinstance(value, list):
             for item in value:
                 _append(old, item)
@@ -74,7 +84,7 @@ def _as_parts(content: str | list[Json]) -> list[Json]:
 
 
 def _append(items: list[Any], item: Any) -> None:
-    """Text parts and reasoning details arrive in pieces, which belong together."""
+    """Add an item to a list, or join it to the last one if both are pieces of one text or thought."""
     last = items[-1]
     continues = (
         isinstance(item, dict)

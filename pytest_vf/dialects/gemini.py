@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import takewhile
 from secrets import token_hex
 from typing import ClassVar
 
@@ -11,14 +10,25 @@ from yarl import URL
 
 from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects import gemini_parts, gemini_tools, sse
-from pytest_vf.dialects.base import Dialect, Native, Request, Response, WireError, present, raise_if_error
+from pytest_vf.dialects.base import (
+    Dialect,
+    Native,
+    Request,
+    Response,
+    WireError,
+    present,
+    raise_if_error,
+    schema_format,
+    split_system,
+)
 from pytest_vf.dialects.gemini_parts import camel, listed
 from pytest_vf.dialects.options import read_options, with_field
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.trace import Usage
 
 _ROUTE = re.compile(r"/models/([^:]+):(generateContent|streamGenerateContent)$")
-_CONFIG, _THINKING = "generationConfig", "generationConfig.thinkingConfig"
+_CONFIG = "generationConfig"
+_THINKING = "generationConfig.thinkingConfig"
 _READ = (
     *("contents", "systemInstruction", "tools", "toolConfig.functionCallingConfig", "cachedContent"),
     *(f"{_CONFIG}.{name}" for name in ("temperature", "topP", "maxOutputTokens", "stopSequences")),
@@ -27,7 +37,7 @@ _READ = (
 _BUDGETS = {"none": 0, "minimal": 1024, "low": 1024, "medium": 8192}
 _MOST_BUDGET = 24576
 _MISTAKES = ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS", "NO_IMAGE")
-"""The model's own, so what it said is scored."""
+"""The finish reasons that are the model's own mistakes. They are no fault, so what it said is scored."""
 _FILTERED = re.compile("SAFETY|RECITATION|LANGUAGE|BLOCKLIST|PROHIBITED_CONTENT|SPII|ESCALATION|MODEL_ARMOR")
 _WRITTEN_REASONS = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}
 _STATUSES = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 404: "NOT_FOUND"}
@@ -54,16 +64,19 @@ class Gemini(Dialect):
     }
 
     def fields_in(self, url: URL) -> Json | None:
-        """Without `alt=sse`, a stream is one JSON array, which only the retired SDK asks for."""
-        if not (found := _ROUTE.search(url.path)):
+        found = _ROUTE.search(url.path)
+        if not found:
             return None
-        if found[2] == "generateContent":
-            return {"model": found[1]}
-        return {"model": found[1], "stream": True} if url.query.get("alt") == "sse" else None
+        model, method = found.groups()
+        if method == "generateContent":
+            return {"model": model}
+        # Without `alt=sse`, a stream is one JSON array, which only the retired SDK asks for.
+        return {"model": model, "stream": True} if url.query.get("alt") == "sse" else None
 
     def address(self, base: URL, body: Json) -> tuple[URL, Json]:
         path = _ROUTE.sub("", base.path).rstrip("/")
-        path += "" if re.search(r"/v\d", path) else "/v1beta"
+        if not re.search(r"/v\d", path):
+            path += "/v1beta"
         method = "generateContent"
         query = {key: text for key, text in base.query.items() if key != "alt"}
         if body.get("stream"):
@@ -75,7 +88,7 @@ class Gemini(Dialect):
     def read_request(self, body: Json) -> Request:
         fields = _in_camel_case(body)
         config = fields[_CONFIG]
-        foreign = ["cachedContent"] * ("cachedContent" in fields)
+        foreign = ["cachedContent"] if "cachedContent" in fields else []
         if config.get("candidateCount", 1) != 1:
             raise WireError("a candidateCount above 1 is not supported; send the request several times")
         said = listed((fields.get("systemInstruction") or {}).get("parts"))
@@ -101,21 +114,27 @@ class Gemini(Dialect):
         if options.get(f"{_THINKING}.thinkingBudget") == 0:
             del options[f"{_THINKING}.thinkingBudget"]
             options["reasoning_effort"] = "none"
-        options |= {name: options[name].lower() for name in options.keys() & {"reasoning_effort"}}
-        options |= {name: int(options[name]) for name in options.keys() & {"top_k"}}  # the SDK sends 40.0
+        if "reasoning_effort" in options:
+            options["reasoning_effort"] = options["reasoning_effort"].lower()
+        if "top_k" in options:
+            options["top_k"] = int(options["top_k"])  # the SDK sends 40.0
         calling = camel(fields["toolConfig"].get("functionCallingConfig"))
         gemini_tools.read_into(request, fields.get("tools"), calling)
         return request
 
     def write_request(self, request: Request) -> Json:
-        system = list(takewhile(lambda message: message.role == "system", request.messages))
-        body: Json = {"contents": gemini_parts.write_contents(request.messages[len(system) :])}
-        if parts := [{"text": message.text} for message in system if message.text]:
+        system, rest = split_system(request.messages)
+        body: Json = {"contents": gemini_parts.write_contents(rest)}
+        parts = [{"text": message.text} for message in system if message.text]
+        if parts:
             body["systemInstruction"] = {"parts": parts}
-        if (wanted := request.response_format) and wanted["type"] != "text":
+        wanted = request.response_format
+        if wanted and wanted["type"] != "text":
             schema = wanted.get("json_schema", {}).get("schema")
             body[_CONFIG] = present(responseMimeType="application/json", responseJsonSchema=schema)
-        return body | (gemini_tools.write(request) if request.tools else {})
+        if request.tools:
+            body |= gemini_tools.write(request)
+        return body
 
     def lost_from(self, request: Request) -> Iterator[str]:
         yield from super().lost_from(request)
@@ -154,10 +173,10 @@ class Gemini(Dialect):
             ending = "length"
         elif reason in ("STOP", *_MISTAKES):
             ending = "tool_calls" if message.tool_calls else "stop"
+        elif candidate:
+            raise WireError(f"the reply has the finishReason {reason!r}")
         else:
-            raise WireError(
-                f"the reply has the finishReason {reason!r}" if candidate else "the reply is empty"
-            )
+            raise WireError("the reply is empty")
         if any(part.keys() - {"text"} for part in parts):  # signatures are wanted back where they stood
             message.provider_state = {self.name: {"parts": parts}}
         return Response(
@@ -167,10 +186,13 @@ class Gemini(Dialect):
     def write_response(self, response: Response, request: Json) -> Json:
         reply = response.message
         thinking = _in_camel_case(request)[_CONFIG].get("thinkingConfig", {})
-        shows_thoughts = reply.reasoning and thinking.get("includeThoughts")
-        parts: list[Json] = [{"text": reply.reasoning, "thought": True}] if shows_thoughts else []
-        parts += [{"text": reply.text}] if reply.text or not reply.tool_calls else []
-        content = {"role": "model", "parts": parts + list(map(gemini_parts.write_call, reply.tool_calls))}
+        parts: list[Json] = []
+        if reply.reasoning and thinking.get("includeThoughts"):
+            parts.append({"text": reply.reasoning, "thought": True})
+        if reply.text or not reply.tool_calls:
+            parts.append({"text": reply.text})
+        parts += map(gemini_parts.write_call, reply.tool_calls)
+        content = {"role": "model", "parts": parts}
         reason = _WRITTEN_REASONS.get(response.finish_reason, "STOP")
         return present(
             candidates=[{"content": content, "finishReason": reason, "index": 0}],
@@ -180,7 +202,7 @@ class Gemini(Dialect):
         )
 
     def read_stream(self, events: list[str]) -> Json:
-        """Each event is a reply of its own, with the next parts and the usage so far."""
+        """Join a stream into one reply. Each event is a reply with the next parts and the usage so far."""
         body: Json = {}
         candidate: Json = {}
         parts: list[Json] = []
@@ -193,8 +215,9 @@ class Gemini(Dialect):
                     _append(parts, part)
         if not (candidate.get("finishReason") or (body.get("promptFeedback") or {}).get("blockReason")):
             raise WireError("the stream ended before its last event")
-        whole = candidate | {"content": {"role": "model", "parts": parts}}
-        return body | ({"candidates": [whole]} if candidate else {})
+        if candidate:
+            body["candidates"] = [candidate | {"content": {"role": "model", "parts": parts}}]
+        return body
 
     def write_stream(self, body: Json, request: Json) -> Iterator[bytes]:
         yield sse.event(body)
@@ -209,13 +232,14 @@ class Gemini(Dialect):
 
 def _in_camel_case(body: Json) -> Json:
     fields = camel(body)
-    config = fields[_CONFIG] = camel(fields.get(_CONFIG))
-    config |= {name: camel(config[name]) for name in config.keys() & {"thinkingConfig"}}
-    return fields | {"toolConfig": camel(fields.get("toolConfig"))}
+    config = camel(fields.get(_CONFIG))
+    if "thinkingConfig" in config:
+        config["thinkingConfig"] = camel(config["thinkingConfig"])
+    return fields | {_CONFIG: config, "toolConfig": camel(fields.get("toolConfig"))}
 
 
 def _append(parts: list[Json], part: Json) -> None:
-    """A part with a signature must not be joined with another."""
+    """Add a part, or join it to the last if both are plain text of one kind. A signed part stays apart."""
     is_plain = "text" in part and part.keys() <= {"text", "thought"}
     if is_plain and parts and parts[-1] | {"text": part["text"]} == part:
         parts[-1]["text"] += part["text"]
@@ -227,9 +251,7 @@ def _read_format(config: Json) -> Json | None:
     if config.get("responseMimeType") != "application/json":
         return None
     schema = config.get("responseJsonSchema") or gemini_tools.as_json_schema(config.get("responseSchema"))
-    if not schema:
-        return {"type": "json_object"}
-    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+    return schema_format(schema) if schema else {"type": "json_object"}
 
 
 def _read_usage(usage: Json | None) -> Usage | None:

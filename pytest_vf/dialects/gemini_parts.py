@@ -25,29 +25,33 @@ _PLAIN = {"text", "thought", "thoughtSignature", "functionCall"}
 
 
 def camel(table: Any) -> Json:
-    """The API takes each key in camelCase or in snake_case, and its own SDK mixes the two."""
+    """Return a table with its keys in camelCase. The API also takes snake_case, and its SDK mixes the two."""
     pairs = (table or {}).items()
     return {re.sub("_(.)", lambda m: m[1].upper(), key): value for key, value in pairs if value is not None}
 
 
 def listed(value: Any) -> list[Any]:
-    """The API takes a single item for a list of one."""
-    return value if isinstance(value, list) else [value] if value else []
+    """Return a value as a list, since the API takes a single item for a list of one."""
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
 
 
 def read_contents(contents: list[Json], foreign: list[str]) -> Iterator[Message]:
-    """`foreign` gets a note on whatever no other dialect can say."""
+    """Yield the contents as messages, and add to `foreign` whatever no other dialect can say."""
     unanswered: list[ToolCall] = []
     for from_model, group in groupby(contents, key=lambda content: content.get("role") == "model"):
         turns = [list(map(camel, listed(content.get("parts")))) for content in group]
         if from_model:  # a chat keeps each piece of a stream as a turn of its own
-            yield (reply := read_reply([part for parts in turns for part in parts], foreign))
+            reply = read_reply([part for parts in turns for part in parts], foreign)
+            yield reply
             unanswered = list(reply.tool_calls)
             continue
         for parts in turns:
             for result in (part["functionResponse"] for part in parts if "functionResponse" in part):
                 yield _read_result(result, unanswered, foreign)
-            if said := [_read_part(part, foreign) for part in parts if "functionResponse" not in part]:
+            said = [_read_part(part, foreign) for part in parts if "functionResponse" not in part]
+            if said:
                 yield Message(role="user", content=simplest(said))
 
 
@@ -63,7 +67,7 @@ def read_reply(parts: list[Json], foreign: list[str]) -> Message:
 
 
 def _read_call(part: Json, number: int) -> ToolCall:
-    """Older models give no id. The one that we make must be the same when an app sends the call back."""
+    """Read a tool call. Older models give no id, so we make one that is the same when the call comes back."""
     call = part["functionCall"]
     signature = re.sub(r"[^A-Za-z0-9]", "", part.get("thoughtSignature", ""))  # in either kind of base64
     content = json.dumps([call["name"], call.get("args") or {}, signature, number], sort_keys=True)
@@ -72,9 +76,14 @@ def _read_call(part: Json, number: int) -> ToolCall:
 
 
 def _read_result(result: Json, unanswered: list[ToolCall], foreign: list[str]) -> Message:
+    """Read a tool's result, and take the call that it answers out of `unanswered`."""
     by_id = [call for call in unanswered if call.id == result.get("id")]
-    if call := next(iter(by_id or [call for call in unanswered if call.name == result["name"]]), None):
-        unanswered.remove(call)
+    matching = by_id or [call for call in unanswered if call.name == result["name"]]
+    if matching:
+        unanswered.remove(matching[0])
+        call_id = matching[0].id
+    else:
+        call_id = result.get("id") or result["name"]
     response = result.get("response") or {}
     is_wrapped = len(response) == 1 and response.keys() <= {"output", "result", "error"}
     value = next(iter(response.values())) if is_wrapped else response
@@ -82,7 +91,7 @@ def _read_result(result: Json, unanswered: list[ToolCall], foreign: list[str]) -
     media = [_read_part(camel(part), foreign) for part in result.get("parts") or []]
     return Message(
         role="tool",
-        tool_call_id=call.id if call else result.get("id") or result["name"],
+        tool_call_id=call_id,
         content=simplest([text_part(text), *media]),
         is_error=is_wrapped and "error" in response,
     )
@@ -105,17 +114,18 @@ def write_contents(messages: list[Message]) -> list[Json]:
     contents = []
     # Results stand in a turn of their own, with one for each call of the turn before.
     for role, group in groupby(messages, key=lambda m: m.role.replace("system", "user")):
-        parts, media = [], []
+        parts = []
+        media = []
         for message in group:
             if role == "tool":
                 parts.append(_write_result(message, names))
                 media += [_write_part(part) for part in message.parts if part["type"] != "text"]
             else:
                 parts += _write_message(message)
-        contents.append(
-            {"role": "model" if role == "assistant" else "user", "parts": parts or [{"text": " "}]}
-        )
-        contents += [{"role": "user", "parts": media}] if media else []
+        speaker = "model" if role == "assistant" else "user"
+        contents.append({"role": speaker, "parts": parts or [{"text": " "}]})
+        if media:
+            contents.append({"role": "user", "parts": media})
     return contents
 
 
@@ -127,8 +137,9 @@ def _write_message(message: Message) -> list[Json]:
     if kept := (message.provider_state or {}).get("gemini"):
         return list(kept["parts"])
     calls = list(map(write_call, message.tool_calls))
-    signed = [call | {"thoughtSignature": _UNSIGNED} for call in calls[:1]]
-    return [_write_part(part) for part in message.parts if part.get("text") != ""] + signed + calls[1:]
+    if calls:
+        calls[0]["thoughtSignature"] = _UNSIGNED
+    return [_write_part(part) for part in message.parts if part.get("text") != ""] + calls
 
 
 def _write_result(result: Message, names: dict[str, str]) -> Json:

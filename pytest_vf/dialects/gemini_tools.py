@@ -13,7 +13,7 @@ _READ = ("name", "description", "parameters", "parametersJsonSchema")
 
 
 def read_into(request: Request, tools: Any, config: Json) -> None:
-    """`config` is the request's `functionCallingConfig`."""
+    """Add the declared tools to the request, with the tool choice from its `functionCallingConfig`."""
     groups = list(map(camel, listed(tools)))
     kinds = {kind for group in groups for kind in group} - {"functionDeclarations"}
     request.untranslatable += [f"a tool of type {kind!r}" for kind in sorted(kinds)]
@@ -26,7 +26,10 @@ def read_into(request: Request, tools: Any, config: Json) -> None:
     request.options |= of_tools(declared, _READ)
     mode = config.get("mode", "").upper()
     allowed = config.get("allowedFunctionNames") or []
-    request.tool_choice = {"name": allowed[0]} if mode == "ANY" and len(allowed) == 1 else _CHOICES.get(mode)
+    if mode == "ANY" and len(allowed) == 1:
+        request.tool_choice = {"name": allowed[0]}
+    else:
+        request.tool_choice = _CHOICES.get(mode)
     if mode == "VALIDATED":
         request.options["the mode VALIDATED"] = True
     if allowed and isinstance(request.tool_choice, str) and {t.name for t in request.tools} - set(allowed):
@@ -38,7 +41,8 @@ def write(request: Request) -> Json:
         {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
         for tool in request.tools
     ]
-    if isinstance(choice := request.tool_choice, dict):
+    choice = request.tool_choice
+    if isinstance(choice, dict):
         config: Json = {"mode": "ANY", "allowedFunctionNames": [choice["name"]]}
     else:
         is_strict = any(tool.strict for tool in request.tools)
@@ -50,7 +54,10 @@ def write(request: Request) -> Json:
 
 
 def as_json_schema(schema: Any) -> Any:
-    """Gemini's own kind follows OpenAPI: its types are in capitals, and null is allowed by `nullable`."""
+    """Turn Gemini's own kind of schema into a JSON Schema.
+
+    Its kind follows OpenAPI: types are in capitals, and `nullable` allows null.
+    """
     if not isinstance(schema, dict):
         return schema
     found: Json = {}
@@ -65,4 +72,5 @@ def as_json_schema(schema: Any) -> Any:
             found[key] = as_json_schema(value)
         elif key != "propertyOrdering":
             found[key] = value.lower() if key == "type" else value
-    return {"anyOf": [found, {"type": "null"}]} if found.pop("nullable", False) else found
+    is_nullable = found.pop("nullable", False)
+    return {"anyOf": [found, {"type": "null"}]} if is_nullable else found

@@ -1,7 +1,6 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Iterator, Mapping
-from itertools import takewhile
 from secrets import token_hex
 from typing import ClassVar
 
@@ -9,10 +8,20 @@ from yarl import URL
 
 from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects import messages_blocks, messages_stream, messages_thinking, sse
-from pytest_vf.dialects.base import Dialect, Native, Request, Response, WireError, present, raise_if_error
+from pytest_vf.dialects.base import (
+    Dialect,
+    Native,
+    Request,
+    Response,
+    WireError,
+    present,
+    raise_if_error,
+    schema_format,
+    split_system,
+)
 from pytest_vf.dialects.messages_schemas import fitted
 from pytest_vf.dialects.options import AMPLE_LIMIT, of_tools, read_options
-from pytest_vf.records.messages import Json, Tool, text_part
+from pytest_vf.records.messages import Json, Message, Tool, text_part
 from pytest_vf.records.trace import Usage
 
 _AMPLE_TOKENS = 8192
@@ -45,7 +54,7 @@ class Messages(Dialect):
     option_paths: ClassVar = {"top_k": "top_k", "reasoning_effort": "output_config.effort"}
 
     def address(self, base: URL, body: Json) -> tuple[URL, Json]:
-        """Anthropic's base URLs leave out the version."""
+        # Anthropic's base URLs leave out the version.
         path = base.path.rstrip("/").removesuffix(self.route).removesuffix("/v1")
         return base.with_path(f"{path}/v1{self.route}").with_query(base.query), body
 
@@ -57,26 +66,15 @@ class Messages(Dialect):
         choice = body.get("tool_choice") or {}
         schema = ((body.get("output_config") or {}).get("format") or {}).get("schema")
         limit = body.get("max_tokens") or _AMPLE_TOKENS
+        messages: list[Message] = []
+        for turn in turns:
+            messages += messages_blocks.read_turn(turn["role"], turn["content"], foreign)
         return Request(
-            messages=[
-                m for turn in turns for m in messages_blocks.read_turn(turn["role"], turn["content"], foreign)
-            ],
-            tools=[
-                Tool(
-                    name=tool["name"],
-                    description=tool.get("description") or "",
-                    parameters=tool["input_schema"],
-                    strict=tool.get("strict"),
-                )
-                for tool in tools
-                if "input_schema" in tool
-            ],
-            tool_choice={"name": choice["name"]}
-            if "name" in choice
-            else _CHOICES.get(choice.get("type", "")),
+            messages=messages,
+            tools=[_read_tool(tool) for tool in tools if "input_schema" in tool],
+            tool_choice=_read_choice(choice),
             parallel_tool_calls=False if choice.get("disable_parallel_tool_use") else None,
-            response_format=schema
-            and {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
+            response_format=schema and schema_format(schema),
             sampling=Sampling(
                 temperature=body.get("temperature"),
                 top_p=body.get("top_p") or None,
@@ -90,13 +88,14 @@ class Messages(Dialect):
         )
 
     def write_request(self, request: Request) -> Json:
-        system = list(takewhile(lambda message: message.role == "system", request.messages))
+        system, rest = split_system(request.messages)
         texts = [message.text for message in system if message.text]
-        body = present(
-            system=list(map(text_part, texts)) if len(texts) > 1 else "".join(texts) or None,
-            messages=messages_blocks.write_turns(request.messages[len(system) :]),
-        )
-        if (wanted := request.response_format) and wanted["type"] != "text":
+        body: Json = {}
+        if texts:
+            body["system"] = texts[0] if len(texts) == 1 else list(map(text_part, texts))
+        body["messages"] = messages_blocks.write_turns(rest)
+        wanted = request.response_format
+        if wanted and wanted["type"] != "text":
             if wanted["type"] != "json_schema":
                 raise WireError("it asks for JSON without giving a schema")
             described = present(description=wanted["json_schema"].get("description"))
@@ -122,10 +121,12 @@ class Messages(Dialect):
             max_tokens=sampling.max_tokens,
             stop_sequences=sampling.stop,
         )
-        if effort := sampling.reasoning_effort:
-            body = messages_thinking.with_effort(body, effort)
-        # With no room to think, an effort is left for the API to refuse, rather than dropped unseen.
-        if body.get("max_tokens", 0) > messages_thinking.LEAST_BUDGET if effort else sampling.max_tokens:
+        if sampling.reasoning_effort:
+            body = messages_thinking.with_effort(body, sampling.reasoning_effort)
+            # With no room to think, an effort is left for the API to refuse, rather than dropped unseen.
+            if body.get("max_tokens", 0) > messages_thinking.LEAST_BUDGET:
+                body = messages_thinking.within_the_limit(body)
+        elif sampling.max_tokens:
             body = messages_thinking.within_the_limit(body)
         return body | sampling.extra
 
@@ -142,17 +143,17 @@ class Messages(Dialect):
         # Thinking is signed, and wanted back as it was. So is the work of the provider's own tools.
         if any(block["type"] not in ("text", "tool_use") for block in blocks):
             message.provider_state = {self.name: {"content": blocks}}
-        reason = _FINISH_REASONS.get(
-            body.get("stop_reason", ""), "tool_calls" if message.tool_calls else "stop"
-        )
+        usual_reason = "tool_calls" if message.tool_calls else "stop"
+        reason = _FINISH_REASONS.get(body.get("stop_reason", ""), usual_reason)
         return Response(message, reason, _read_usage(body.get("usage")), native=Native(self.name, body))
 
     def write_response(self, response: Response, request: Json) -> Json:
         reply = response.message
-        blocks = (
-            [{"type": "thinking", "thinking": reply.reasoning, "signature": ""}] if reply.reasoning else []
-        )
-        blocks += [text_part(reply.text)] if reply.text else []
+        blocks: list[Json] = []
+        if reply.reasoning:
+            blocks.append({"type": "thinking", "thinking": reply.reasoning, "signature": ""})
+        if reply.text:
+            blocks.append(text_part(reply.text))
         return {
             "id": f"msg_{token_hex(12)}",
             "type": "message",
@@ -181,16 +182,23 @@ class Messages(Dialect):
         return present(**{"anthropic-version": "2023-06-01", "x-api-key": key})
 
 
+def _read_choice(choice: Json) -> str | Json | None:
+    if "name" in choice:
+        return {"name": choice["name"]}
+    return _CHOICES.get(choice.get("type", ""))
+
+
 def _write_choice(request: Request) -> Json:
     choice = request.tool_choice or "auto"
     if choice == "none":
         return {"type": "none"}
-    wire = (
-        {"type": "tool", **choice}
-        if isinstance(choice, dict)
-        else {"type": choice.replace("required", "any")}
-    )
-    return wire | ({"disable_parallel_tool_use": True} if request.parallel_tool_calls is False else {})
+    if isinstance(choice, dict):
+        wire: Json = {"type": "tool", **choice}
+    else:
+        wire = {"type": choice.replace("required", "any")}
+    if request.parallel_tool_calls is False:
+        wire["disable_parallel_tool_use"] = True
+    return wire
 
 
 def _read_options(body: Json, known: tuple[str, ...], paths: Mapping[str, str]) -> Json:
@@ -200,16 +208,29 @@ def _read_options(body: Json, known: tuple[str, ...], paths: Mapping[str, str]) 
         options["reasoning_effort"] = "none"
     elif kind and "reasoning_effort" not in options and "thinking.budget_tokens" not in options:
         options["thinking"] = kind
-    return options | ({AMPLE_LIMIT: True} if (body.get("max_tokens") or 0) >= _AMPLE_TOKENS else {})
+    if (body.get("max_tokens") or 0) >= _AMPLE_TOKENS:
+        options[AMPLE_LIMIT] = True
+    return options
+
+
+def _read_tool(tool: Json) -> Tool:
+    return Tool(
+        name=tool["name"],
+        description=tool.get("description") or "",
+        parameters=tool["input_schema"],
+        strict=tool.get("strict"),
+    )
 
 
 def _write_tool(tool: Tool) -> Json:
     wire = {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-    return wire | {"input_schema": fitted(tool.parameters, set()), "strict": True} if tool.strict else wire
+    if tool.strict:
+        return wire | {"input_schema": fitted(tool.parameters, set()), "strict": True}
+    return wire
 
 
 def _read_usage(usage: Json | None) -> Usage | None:
-    """The counts at the top leave out the iterations of a compaction and of an advisor."""
+    """Add up the usage of all iterations. The counts at the top leave out a compaction's and an advisor's."""
     if not usage or usage.get("input_tokens") is None or usage.get("output_tokens") is None:
         return None
 
@@ -229,7 +250,7 @@ def _read_usage(usage: Json | None) -> Usage | None:
 
 
 def joined(paused: Json, rest: Json) -> Json:
-    """One reply from one that paused and the one that went on from it."""
+    """Join a reply that paused and the one that went on from it into one."""
     usages = [body.get("usage") or {} for body in (paused, rest)]
     iterations = [one for usage in usages for one in usage.get("iterations") or [usage]]
     content = paused["content"] + rest["content"]

@@ -20,21 +20,21 @@ THINKING = ("thinking", "redacted_thinking")
 
 
 def read_turn(role: Any, content: str | list[Json], foreign: list[str]) -> Iterator[Message]:
-    """`foreign` gets a note on whatever no other dialect can say."""
+    """Yield one turn as messages, and add to `foreign` whatever no other dialect can say."""
     blocks = _as_blocks(content)
     if role == "assistant":
         yield read_reply(blocks, foreign)
         return
     for result in (block for block in blocks if block["type"] == "tool_result"):
+        parts = [_read_part(block, foreign) for block in _as_blocks(result.get("content") or [])]
         yield Message(
             role="tool",
             tool_call_id=result["tool_use_id"],
-            content=simplest(
-                [_read_part(block, foreign) for block in _as_blocks(result.get("content") or [])]
-            ),
+            content=simplest(parts),
             is_error=bool(result.get("is_error")),
         )
-    if parts := [_read_part(block, foreign) for block in blocks if block["type"] != "tool_result"]:
+    parts = [_read_part(block, foreign) for block in blocks if block["type"] != "tool_result"]
+    if parts:
         yield Message(role=role, content=simplest(parts))
 
 
@@ -78,10 +78,9 @@ def write_turns(messages: list[Message]) -> list[Json]:
     for from_model, group in groupby(messages, key=lambda message: message.role == "assistant"):
         blocks = [block for message in group for block in _write_blocks(message)]
         blocks.sort(key=lambda block: block["type"] != "tool_result")  # the API wants results first
-        # It also refuses an empty turn, which a model may well have given.
-        turns.append(
-            {"role": "assistant" if from_model else "user", "content": blocks or [text_part("(empty)")]}
-        )
+        role = "assistant" if from_model else "user"
+        # The API refuses an empty turn, which a model may well have given.
+        turns.append({"role": role, "content": blocks or [text_part("(empty)")]})
     return turns
 
 
@@ -89,14 +88,10 @@ def write_call(call: ToolCall) -> Json:
     return {"type": "tool_use", "id": call.id, "name": call.name, "input": as_object(call.arguments)}
 
 
-def write_parts(parts: list[Json]) -> list[Json]:
-    return [_write_part(part) for part in parts if part["type"] != "text" or part["text"].strip()]
-
-
 def _write_blocks(message: Message) -> list[Json]:
     if kept := (message.provider_state or {}).get("messages"):
         return list(kept["content"])
-    blocks = write_parts(message.parts)
+    blocks = [_write_part(part) for part in message.parts if part["type"] != "text" or part["text"].strip()]
     if message.role == "tool":
         result = {
             "type": "tool_result",

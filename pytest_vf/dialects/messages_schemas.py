@@ -12,7 +12,10 @@ _REFUSED_IN_A_PATTERN = re.compile(r"\(\?<?[=!]|\\[1-9bB]")
 
 
 def fitted(schema: Any, moved: set[str]) -> Any:
-    """A keyword that it would refuse goes into the description, and its name into `moved`."""
+    """Return a schema that the API takes.
+
+    A keyword that the API would refuse goes into the description, and its name is added to `moved`.
+    """
     if not isinstance(schema, dict):
         return schema
     kept: Json = {}

@@ -10,6 +10,7 @@ from pytest_vf.records.messages import Json
 
 
 def assemble(events: list[str]) -> Json:
+    """Join the events of a stream into a whole reply."""
     body: Json = {}
     blocks: dict[int, Json] = {}
     inputs: dict[int, str] = defaultdict(str)
@@ -39,11 +40,15 @@ def _extend(block: Json, delta: Json) -> None:
         block["citations"] = [*(block.get("citations") or []), delta["citation"]]
         return
     for name, value in delta.items():
-        if name != "type":
-            block[name] = (block.get(name) or "") + value if isinstance(value, str) else value
+        if name == "type":
+            continue
+        if isinstance(value, str):
+            value = (block.get(name) or "") + value
+        block[name] = value
 
 
 def split(body: Json) -> Iterator[bytes]:
+    """Yield a whole reply as the events of a stream."""
     ending = {name: body.get(name) for name in ("stop_reason", "stop_sequence")}
     usage = body.get("usage") or {"input_tokens": 0, "output_tokens": 0}
     opening = {**body, **dict.fromkeys(ending), "content": [], "usage": {**usage, "output_tokens": 0}}
@@ -59,11 +64,10 @@ def split(body: Json) -> Iterator[bytes]:
 
 
 def _pieces(block: Json) -> tuple[Json, list[Json]]:
+    """Return a block as it starts in a stream, and the deltas that fill it."""
     if "input" in block:
-        return {**block, "input": {}}, [
-            {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-        ]
+        deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]
+        return {**block, "input": {}}, deltas
     fields = [name for name in ("text", "thinking", "signature") if name in block]
-    return {**block, **dict.fromkeys(fields, "")}, [
-        {"type": f"{name}_delta", name: block[name]} for name in fields
-    ]
+    deltas = [{"type": f"{name}_delta", name: block[name]} for name in fields]
+    return {**block, **dict.fromkeys(fields, "")}, deltas

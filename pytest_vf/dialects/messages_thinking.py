@@ -12,7 +12,10 @@ _VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
 
 
 def with_effort(body: Json, effort: str) -> Json:
-    """Claude 4.6 to 4.8 think only if asked to. Older ones take a budget, and only Opus 4.5 an effort too."""
+    """Return a copy of the body that asks for this reasoning effort.
+
+    Claude 4.6 to 4.8 think only if asked to. Older ones take a budget, and only Opus 4.5 an effort too.
+    """
     model = body.get("model", "")
     thinking = body.get("thinking") or {}
     if effort == "none":
@@ -20,15 +23,18 @@ def with_effort(body: Json, effort: str) -> Json:
     with_level = with_field(body, "output_config.effort", effort.replace("minimal", "low"))
     if "claude" not in model:
         return with_level
-    if (version := _VERSION.search(model)) and (int(version[1]), int(version[2] or 0)) < (4, 6):
+    version = _VERSION.search(model)
+    if version and (int(version[1]), int(version[2] or 0)) < (4, 6):
         budget = {"type": "enabled", "budget_tokens": _BUDGETS.get(effort, _MOST_BUDGET)}
-        return (with_level if re.search("opus-4[-.]5", model) else body) | {"thinking": thinking | budget}
+        if re.search("opus-4[-.]5", model):
+            body = with_level
+        return body | {"thinking": thinking | budget}
     is_on = thinking.get("type") in ("adaptive", "enabled")
     return with_level if is_on else with_level | {"thinking": {"type": "adaptive"}}
 
 
 def within_the_limit(body: Json) -> Json:
-    """The API refuses a budget that is not under `max_tokens`."""
+    """Lower the thinking budget to under `max_tokens`, as the API demands, or drop it if it cannot fit."""
     limit = body["max_tokens"]
     thinking = body.get("thinking") or {}
     if thinking.get("budget_tokens", 0) < limit:

@@ -10,7 +10,7 @@ _TICKS_IN_A_DOLLAR = 1e10
 
 
 def read_usage(usage: Json | None, read: str, written: str) -> Usage | None:
-    """The two dialects differ only in what they call the two counts."""
+    """Read a reply's usage. `read` and `written` are the dialect's names for the input and output counts."""
     if not usage or usage.get(read) is None or usage.get(written) is None:
         return None
     details = usage.get(f"{read}_details") or {}
@@ -31,12 +31,13 @@ def read_usage(usage: Json | None, read: str, written: str) -> Usage | None:
 
 
 def _read_cost(usage: Json) -> float | None:
-    """With the user's own key, OpenRouter's figure is only its fee, and the provider's bill is apart."""
+    """Return what the server says that the call cost in dollars, or None unless it gives all of it."""
     cost = usage.get("cost")
-    if isinstance(ticks := usage.get("cost_in_usd_ticks"), int):  # xAI
+    ticks = usage.get("cost_in_usd_ticks")  # xAI
+    if isinstance(ticks, int):
         cost = ticks / _TICKS_IN_A_DOLLAR
     parts = [cost.get("total_cost") if isinstance(cost, dict) else cost]  # Perplexity itemizes it
-    if usage.get("is_byok"):
+    if usage.get("is_byok"):  # with the user's own key, OpenRouter's figure is only its fee
         parts.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
     figures = [part for part in parts if isinstance(part, int | float) and 0 <= part < math.inf]
     return sum(figures) if len(figures) == len(parts) else None

@@ -39,7 +39,7 @@ _AS_IF_UNSET: Json = {
 
 
 def read_options(body: Json, known: Collection[str], paths: Mapping[str, str]) -> Json:
-    """All but the `known` paths. A field has its name from `paths`, or else is named by its own path."""
+    """Return the body's fields that are not `known`, each under its name in `paths` or else its path."""
     names = {path: name for name, path in paths.items()}
     found: Json = {}
 
@@ -48,9 +48,10 @@ def read_options(body: Json, known: Collection[str], paths: Mapping[str, str]) -
             path = prefix + key
             if path in known or path in _OF_THE_TRANSPORT or value in (None, [], {}):
                 continue
+            name = names.get(path, path)
             if isinstance(value, dict) and any(other.startswith(f"{path}.") for other in (*known, *names)):
                 add(value, f"{path}.")
-            elif value != _AS_IF_UNSET.get(name := names.get(path, path)):
+            elif value != _AS_IF_UNSET.get(name):
                 found[name] = value
 
     add(body, "")
@@ -58,11 +59,15 @@ def read_options(body: Json, known: Collection[str], paths: Mapping[str, str]) -
 
 
 def of_tools(tools: Iterable[Json], known: Collection[str]) -> Json:
+    """Return the fields of these tools that are not `known`, as options named `tools.FIELD`."""
     return {
         f"tools.{key}": value for tool in tools for key, value in tool.items() if value and key not in known
     }
 
 
 def with_field(body: Json, path: str, value: Any) -> Json:
+    """Return a copy of the body with a value set at a dotted path."""
     key, _, rest = path.partition(".")
-    return body | {key: with_field(body.get(key) or {}, rest, value) if rest else value}
+    if rest:
+        value = with_field(body.get(key) or {}, rest, value)
+    return body | {key: value}

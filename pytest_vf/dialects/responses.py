@@ -39,7 +39,8 @@ class Responses(Dialect):
             raise WireError("background responses are not supported")
         foreign = [name for name in _HELD_BY_THE_PROVIDER if body.get(name)]
         items = body["input"]
-        items = [{"role": "user", "content": items}] if isinstance(items, str) else items
+        if isinstance(items, str):
+            items = [{"role": "user", "content": items}]
         system = [Message(role="system", content=body["instructions"])] if body.get("instructions") else []
         messages = [*system, *responses_items.read_items(items, foreign)]
         tools = {}
@@ -97,7 +98,8 @@ class Responses(Dialect):
 
     def read_response(self, body: Json) -> Response:
         raise_if_error(body)
-        if (status := body.get("status")) not in (None, "completed", "incomplete"):
+        status = body.get("status")
+        if status not in (None, "completed", "incomplete"):
             raise WireError(f"the reply has the status {status!r}")
         output = body["output"]
         for call in (item for item in output if item["type"] == "function_call"):
@@ -165,9 +167,10 @@ class Responses(Dialect):
 
 
 def _write_tool(tool: Tool, request: Request) -> Json:
-    """Left unsaid, `strict` is on here, and would make optional parameters required."""
-    is_own = request.native and request.native.dialect == Responses.name
-    return {"type": "function", **({} if is_own else {"strict": False}), **tool.model_dump()}
+    if request.native and request.native.dialect == Responses.name:
+        return {"type": "function", **tool.model_dump()}
+    # Left unsaid, `strict` is on in this API, and would make optional parameters required.
+    return {"type": "function", "strict": False, **tool.model_dump()}
 
 
 def _read_format(wanted: Json | None) -> Json | None:

@@ -12,7 +12,7 @@ _RESULTS = ("function_call_output", "custom_tool_call_output")
 
 
 def read_items(items: list[Json], foreign: list[str]) -> Iterator[Message]:
-    """`foreign` gets a note on whatever no other dialect can say."""
+    """Yield the items as messages, and add to `foreign` whatever no other dialect can say."""
     for from_model, group in groupby(items, key=_is_from_model):
         if from_model:
             yield read_reply(list(group), foreign)
@@ -35,7 +35,9 @@ def read_items(items: list[Json], foreign: list[str]) -> Iterator[Message]:
 
 
 def read_reply(items: list[Json], foreign: list[str]) -> Message:
-    parts, thoughts, calls = [], [], []
+    parts = []
+    thoughts = []
+    calls = []
     for item in items:
         kind = item.get("type") or "message"
         if kind == "message":
@@ -60,11 +62,15 @@ def _read_content(content: str | list[Json], foreign: list[str]) -> Content:
         return content
     parts = []
     for part in content:
-        if part["type"] in ("input_text", "output_text", "refusal"):
-            parts.append(text_part(part["refusal" if part["type"] == "refusal" else "text"]))
+        if part["type"] in ("input_text", "output_text"):
+            parts.append(text_part(part["text"]))
+        elif part["type"] == "refusal":
+            parts.append(text_part(part["refusal"]))
         elif part["type"] == "input_image" and part.get("image_url"):
-            parts.append(image := image_part(part["image_url"]))
-            image["image_url"] |= {"detail": part["detail"]} if part.get("detail") in ("low", "high") else {}
+            image = image_part(part["image_url"])
+            if part.get("detail") in ("low", "high"):
+                image["image_url"]["detail"] = part["detail"]
+            parts.append(image)
         else:
             foreign.append(f"content of type {part['type']!r}")
             parts.append(part)
@@ -81,10 +87,13 @@ def write_items(message: Message) -> list[Json]:
     if kept := (message.provider_state or {}).get("responses"):
         return list(kept["output"])
     said: Json = {"type": "message", "role": "assistant", "content": message.text}  # llama.cpp needs the type
-    return [said] * bool(message.text or not message.tool_calls) + [
+    calls = [
         {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
         for call in message.tool_calls
     ]
+    if calls and not message.text:
+        return calls
+    return [said, *calls]
 
 
 def _write_content(parts: list[Json]) -> str | list[Json]:

@@ -13,12 +13,15 @@ _STREAMED_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
 
 
 def assemble(events: list[str]) -> Json:
+    """Join the events of a stream into a whole reply."""
     done: list[Json] = []
     arguments: dict[int | None, str] = defaultdict(str)
     for event in (json.loads(data) for data in events if data.strip() != "[DONE]"):
-        kind, index = event.get("type"), event.get("output_index")
+        kind = event.get("type")
+        index = event.get("output_index")
         if kind == "error" or event.get("error"):
-            raise WireError(error_text(event.get("error") or event), event.get("error") or event)
+            error = event.get("error") or event
+            raise WireError(error_text(error), error)
         if kind == "response.function_call_arguments.delta":
             arguments[index] += event["delta"]
         elif kind == "response.function_call_arguments.done":
@@ -31,13 +34,14 @@ def assemble(events: list[str]) -> Json:
             body["output"] = done if len(done) >= len(closing) else closing
             for position, item in enumerate(body["output"]):
                 if item["type"] == "function_call" and not item.get("arguments"):
-                    twin = closing[position] if position < len(closing) else {}
-                    item["arguments"] = twin.get("arguments") or arguments[position]
+                    closing_item = closing[position] if position < len(closing) else {}
+                    item["arguments"] = closing_item.get("arguments") or arguments[position]
             return body
     raise WireError("the stream ended before its last event")
 
 
 def split(body: Json) -> Iterator[bytes]:
+    """Yield a whole reply as the events of a stream."""
     for number, event in enumerate(_events(body)):
         yield sse.named_event({**event, "sequence_number": number})
 
@@ -53,7 +57,8 @@ def _events(body: Json) -> Iterator[Json]:
 
 
 def _item_events(item: Json) -> Iterator[Json]:
-    kind, place = item["type"], {"item_id": item.get("id", "")}
+    kind = item["type"]
+    place = {"item_id": item.get("id", "")}
     if kind == "message":
         yield {"type": "response.output_item.added", "item": {**item, "content": [], "status": "in_progress"}}
         for index, part in enumerate(item["content"]):

@@ -14,9 +14,9 @@ _TEXT_INPUT = {"type": "object", "properties": {"input": {"type": "string"}}, "r
 
 
 def declared_in(request: Json) -> Iterator[Json]:
-    """Every tool of a request, each with the `namespace` that it stands in."""
-    items = request.get("input") if isinstance(request.get("input"), list) else None
-    added = [item for item in items or [] if item.get("type") in ("additional_tools", "tool_search_output")]
+    """Yield every tool of a request, each with the `namespace` that it stands in."""
+    items = request["input"] if isinstance(request.get("input"), list) else []
+    added = [item for item in items if item.get("type") in ("additional_tools", "tool_search_output")]
     for tool in (tool for holder in (request, *added) for tool in holder.get("tools") or []):
         if tool["type"] == "namespace":
             yield from ({**inner, "namespace": tool["name"]} for inner in tool["tools"])
@@ -25,6 +25,7 @@ def declared_in(request: Json) -> Iterator[Json]:
 
 
 def flat_name(tool_or_call: Json) -> str:
+    """Join a tool's namespace and name into one name that other APIs take."""
     namespace = tool_or_call.get("namespace")
     name = str(tool_or_call.get("name", "tool_search"))
     if namespace not in (None, "", "functions"):
@@ -35,7 +36,7 @@ def flat_name(tool_or_call: Json) -> str:
 
 
 def as_function(tool: Json) -> Tool | None:
-    """None for a tool that the provider itself runs."""
+    """Return a declared tool as a plain function, or None if the provider itself runs it."""
     description = tool.get("description") or ""
     if tool["type"] == "custom":
         if grammar := (tool.get("format") or {}).get("definition"):
@@ -55,7 +56,7 @@ def read_call(item: Json) -> ToolCall:
 
 
 def write_call(call: ToolCall, request: Json) -> Json:
-    """The call as the kind of item that the agent declared its tool to take."""
+    """Write a call as the kind of item that the agent declared its tool to take."""
     tools = (tool for tool in declared_in(request) if as_function(tool) and flat_name(tool) == call.name)
     tool = next(tools, {"type": "function", "name": call.name})
     item = {"id": f"fc_{token_hex(12)}", "call_id": call.id, "status": "completed"}

@@ -10,14 +10,15 @@ _LINE_END = re.compile(r"\r\n|\n|\r")
 
 
 def read_events(text: str) -> list[str]:
-    """The data of each event. Names are left out, since every dialect repeats them in the data."""
+    """Return the data of each event. Names are left out, since every dialect repeats them in the data."""
     events: list[list[str]] = [[]]
     for line in _LINE_END.split(text):
         if line.startswith("data:"):
             events[-1].append(line.removeprefix("data:").removeprefix(" "))
         elif not line and events[-1]:
             events.append([])
-    return [data for lines in events if (data := "\n".join(lines))]
+    texts = ("\n".join(lines) for lines in events)
+    return [data for data in texts if data]
 
 
 def event(data: Json) -> bytes:
