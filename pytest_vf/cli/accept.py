@@ -1,10 +1,10 @@
-"""`vf accept`"""
+"""`vf accept` puts the scores of a stored run into the baseline."""
 
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from pytest_vf.cli.stored_runs import ledger_of, summary_of, tallied
+from pytest_vf.cli.stored_runs import summary_of, tallied
 from pytest_vf.config.sources import layers_here
 from pytest_vf.episode.tasksets import rules_for
 from pytest_vf.errors import ConfigError, nearest
@@ -26,7 +26,7 @@ def main(arguments: Namespace) -> None:
     if folder.config()["config"].get("validate"):
         raise ConfigError(f"{folder.path} is a validation, which plays no model, so it cannot be a baseline.")
     run = summary_of(folder)
-    ledger = ledger_of(run, folder)
+    ledger = run.ledger
     confirmed = {entry.cell for entry in ledger.cells if entry.rules.confirm}
     ledger.accepting = True
     for entry in ledger.cells:
@@ -49,19 +49,20 @@ def main(arguments: Namespace) -> None:
 
 
 def _with_every_rollout(run: Summary, folder: RunFolder) -> list[CellSummary]:
-    """Sum the episodes up anew, since the summary of an older run holds less of them."""
+    """Sum the episodes up anew, since a summary may lack each rollout's named rewards."""
     skipped = {cell.cell: cell.skipped for cell in run.cells}
     return [cell.model_copy(update={"skipped": skipped[cell.cell]}) for cell in tallied(folder)]
 
 
 def _named(names: list[str], cells: Sequence[GatedCell]) -> set[str] | None:
-    """The tasks that `--task` names, if it is given. A node id will do for an eval test."""
+    """Return the tasks that `--task` names, or None without that flag. A node id will do for an eval test."""
     known = {task for gated in cells for side in (gated.cell, gated.old) if side for task in side.scores}
     found = set()
     for name in names:
         task = name if name in known else name.partition("::")[2]
         if task not in known:
-            hint = f" Did you mean {near!r}?" if (near := nearest(name, known)) else ""
+            near = nearest(name, known)
+            hint = f" Did you mean {near!r}?" if near else ""
             raise ConfigError(f"Neither the run nor the baseline has a task {name!r}.{hint}")
         found.add(task)
     return found or None
@@ -75,7 +76,7 @@ def _refuse_if_unfit(folder: RunFolder, gated: GatedCell, only: set[str] | None)
             f"{folder.path} is unfinished: it lacks {count(cell.unfinished, 'episode')}. {finish}"
         )
     with_errors = [
-        t for t, scores in cell.scores.items() if None in scores.rewards and (not only or t in only)
+        task for task, scores in cell.scores.items() if None in scores.rewards and (not only or task in only)
     ]
     if with_errors and (only or not gated.tolerates_errors):
         tasks = listed(with_errors, "with an error")
@@ -90,7 +91,7 @@ def _refuse_if_unfit(folder: RunFolder, gated: GatedCell, only: set[str] | None)
 
 
 def _advice(taken: Mapping[GatedCell, Taken], small: Sequence[GatedCell], is_whole: bool) -> Iterator[str]:
-    """`small` has the cells in which single cases matter."""
+    """Say which tasks need more rollouts. `small` has the cells in which single cases matter."""
     kept = sum(len(gated.cell.scores) - len(scores) for gated, scores in taken.items())
     if kept and is_whole:
         yield (

@@ -1,9 +1,8 @@
-"""`vf compare`"""
+"""`vf compare` judges a stored run against a baseline or another run."""
 
 import subprocess
 import sys
 from argparse import Namespace
-from contextlib import suppress
 from pathlib import Path
 
 from pytest_vf.cli.show import print_summary
@@ -28,7 +27,9 @@ def main(arguments: Namespace) -> int:
     comparison = compared(baseline, run, folder, overrides, with_other_gates=arguments.markdown)
     summary = comparison.summary
     add_examples(summary, comparison.cells, folder, lambda _: baseline, with_lost=arguments.markdown)
-    accepted = None if arguments.since is None else _accepted_since(arguments.since, baseline, comparison)
+    accepted = None
+    if arguments.since is not None:
+        accepted = _accepted_since(arguments.since, baseline, comparison)
     if arguments.markdown:
         sys.stdout.buffer.write(markdown.comment(summary, comparison.cells, accepted).encode())
     else:
@@ -37,33 +38,38 @@ def main(arguments: Namespace) -> int:
         if accepted is not None:
             since = one_line(arguments.since)
             print(f"\nAccepted since {since}:" if accepted else f"\nNothing was accepted since {since}.")
-            print("".join(f"  {line}\n" for line in changes.as_lines(accepted)), end="")
+            for line in changes.as_lines(accepted):
+                print(f"  {line}")
     return int(not summary.gates or summary.fails)
 
 
 def locate(name: str | None) -> tuple[Path, RunFolder | None]:
-    """A run folder, or else a summary that stands alone."""
-    with suppress(*([DataError] if name else [])):
+    """Find the run folder of this name. If there is none, take the name for a file that stands alone."""
+    try:
         folder = find_run(name)
-        return folder.path, folder
-    return Path(name or "").expanduser(), None
+    except DataError:
+        if not name:
+            raise
+        return Path(name).expanduser(), None
+    return folder.path, folder
 
 
 def gate_overrides(assignments: list[str]) -> Table:
+    """Return the `gate` table that `--set` flags describe."""
     table = from_assignments(assignments)
-    if table.keys() - {"gate"} or not isinstance(gate := table.get("gate", {}), dict):
+    gate = table.pop("gate", {})
+    if table or not isinstance(gate, dict):
         raise ConfigError("--set takes the gate's keys, as in gate.margin=0.05")
     return gate
 
 
 def _accepted_since(ref: str, path: Path, comparison: Comparison) -> list[changes.CellChange]:
     ledger = comparison.summary.ledger
-    assert ledger
     return changes.between(renamed(_baseline_at(ref, path), ledger), renamed(comparison.baseline, ledger))
 
 
 def _baseline_at(ref: str, path: Path) -> Baseline:
-    """The baseline as this git commit has it, which is empty if the commit has no such file."""
+    """Return the baseline as this git commit has it, which is empty if the commit has no such file."""
     if path.is_dir():
         raise ConfigError(f"--since needs a baseline's file that git keeps, and {path} is a run's folder.")
     path = path.resolve()

@@ -8,7 +8,7 @@ from pytest_vf.config.rules import LIMITS, GateSettings, Rules
 from pytest_vf.errors import ConfigError
 from pytest_vf.records import migrate
 from pytest_vf.records.baseline import Baseline, read_baseline
-from pytest_vf.records.folder import RunFolder, read_summary
+from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.ledger import CellLedger, Ledger
 from pytest_vf.records.summary import CellSummary, Summary
 from pytest_vf.stats.tally import Tally
@@ -19,25 +19,26 @@ from pytest_vf.verdict.pairing import digest_of
 
 
 class Comparison(NamedTuple):
+    """A stored run, judged again against a baseline of the user's choice."""
+
     summary: Summary
     cells: list[GatedCell]
     baseline: Baseline
 
 
 def summary_of(folder: RunFolder) -> Summary:
-    """The run's summary. One that is still going, or was killed, is summed up as far as it got."""
-    if not (folder.path / "summary.json").exists():
-        run = Summary(complete=False, cells=tallied(folder), scope=folder.scope())
-        ledger = ledger_of(run, folder)
-        ledger.problems = ["The run has not ended: it is still going, or was killed."]
-        return decide(run.cells, _ungated(ledger), {}).model_copy(update={"ledger": ledger})
-    summary = read_summary(folder.path)
-    if "problems" not in summary.model_fields_set:  # the oldest summaries do not say why their runs failed
-        summary.problems = decide(summary.cells, _ungated(ledger_of(summary, folder)), {}).problems
+    """Return the run's summary. A run that is still going, or was killed, is summed up as far as it got."""
+    if summary := folder.summary():
+        return summary
+    ledger = folder.first_ledger()
+    ledger.problems = ["The run has not ended: it is still going, or was killed."]
+    summary = decide(tallied(folder), _ungated(ledger), {})
+    summary.ledger = ledger
     return summary
 
 
 def tallied(folder: RunFolder) -> list[CellSummary]:
+    """Sum up each cell anew from the run's episodes."""
     tallies = {cell: Tally.of(stored) for cell, stored in folder.cells().items()}
     for episode in folder.episodes(with_confirming=True):
         tallies[episode.cell].add(episode)
@@ -45,10 +46,8 @@ def tallied(folder: RunFolder) -> list[CellSummary]:
 
 
 def ledger_of(run: Summary, folder: RunFolder | None) -> Ledger:
-    """A copy of the run's ledger, which the caller may change."""
-    if run.ledger:
-        return run.ledger.model_copy(deep=True)
-    return migrate.ledger_of(run, folder.cells() if folder else {}, folder.config() if folder else {})
+    """Return a copy of the run's ledger, which the caller may change."""
+    return run.ledger.model_copy(deep=True)
 
 
 def compared(
@@ -57,7 +56,7 @@ def compared(
     """Judge the run against the baseline at this path. Each cell keeps its settings, under `overrides`."""
     name = str(path)
     baselines = {name: read_baseline(path)}
-    ledger = ledger_of(run, folder)
+    ledger = run.ledger.model_copy(deep=True)
     ledger.accepting = False
     ledger.baselines = {"": name}
     ledger.missing = [gate for gate in ledger.missing if with_other_gates and gate.kind != "baseline"]
@@ -68,13 +67,14 @@ def compared(
         entry.rules = entry.rules.model_copy(update={"baseline": name, "gate": settings})
     for gated in gated_cells(run.cells, ledger, baselines):
         _refuse_if_not_comparable(gated)
-        if run.ledger is None:
-            _restore_early_stop(gated, run)
+        if gated.old and gated.pairing:
+            migrate.restore_early_stop(gated.ledger, run.gates, digest_of(gated.old), gated.pairing.by_task)
     summary = decide(run.cells, ledger, baselines)
     return Comparison(summary, gated_cells(summary.cells, ledger, baselines), baselines[name])
 
 
 def _drop_limits(entry: CellLedger) -> None:
+    """Take the baseline, the floors, the ceilings and the strict tasks out of a cell's rules."""
     rules = entry.rules
     settings = GateSettings(**rules.gate.model_dump(exclude=set(LIMITS)))
     entry.rules = Rules(early_stop=rules.early_stop, confirm=rules.confirm, gate=settings)
@@ -84,7 +84,7 @@ def _drop_limits(entry: CellLedger) -> None:
 
 
 def _ungated(ledger: Ledger) -> Ledger:
-    """A copy under which only errors and problems fail the run."""
+    """Return a copy of the ledger under which only errors and problems fail the run."""
     ledger = ledger.model_copy(deep=True)
     ledger.missing = []
     for entry in ledger.cells:
@@ -102,11 +102,3 @@ def _refuse_if_not_comparable(gated: GatedCell) -> None:
             "Use --vf-rescore on one.\n"
             "If the change cannot affect a score, add --set gate.allow_other_scorer=true."
         )
-
-
-def _restore_early_stop(gated: GatedCell, run: Summary) -> None:
-    """Format 1 keeps an early stop in its gate, and its oldest runs do not say which baseline they had."""
-    gate = next((gate for gate in run.gates if gate.cell == gated.cell.cell and gate.stopped_early), None)
-    if gate and gated.old and gated.pairing and gate.baseline_digest in (None, digest_of(gated.old)):
-        gated.ledger.stopped_after = migrate.counted_before_the_stop(gate, gated.pairing.by_task)
-        gated.ledger.baseline_digest = digest_of(gated.old)

@@ -30,10 +30,13 @@ Seconds = Amount
 
 
 class Settings(BaseModel):
+    """The base of every table of settings. It is frozen, and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 def merge(base: Table, top: Mapping[str, Any]) -> Table:
+    """Return `base` with `top` laid over it. Tables are merged key by key, and other values replaced."""
     merged = dict(base)
     for key, value in top.items():
         both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
@@ -51,7 +54,7 @@ def validate(model: type[M], values: Mapping[str, Any], *, prefix: str = "", sou
 
 
 def explain(error: ValidationError, model: type[BaseModel], prefix: str = "") -> list[str]:
-    """One line for each problem, without the values: one of them may be a secret."""
+    """Return a line for each problem. It shows no values, since one of them may be a secret."""
     lines = []
     for problem in error.errors():
         path = [str(part) for part in problem["loc"]]
@@ -65,17 +68,20 @@ def explain(error: ValidationError, model: type[BaseModel], prefix: str = "") ->
 
 
 def _suggest_key(model: type[BaseModel], path: list[str]) -> str:
+    """Suggest what an unknown key was meant to be: a key of a nested table, or one spelled alike."""
     for part in path[:-1]:
         inner = _section(model, part)
         if inner is None:
             return ""
         model = inner
     for name in model.model_fields:
-        if (inner := _section(model, name)) and path[-1] in inner.model_fields:
+        inner = _section(model, name)
+        if inner and path[-1] in inner.model_fields:
             return f"Did you mean '{name}.{path[-1]}'?"
     return suggest(path[-1], [field.alias or name for name, field in model.model_fields.items()])
 
 
 def _section(model: type[BaseModel], name: str) -> type[BaseModel] | None:
+    """Return the model of the nested table of this name, if there is one."""
     kind = model.model_fields[name].annotation if name in model.model_fields else None
     return kind if isinstance(kind, type) and issubclass(kind, BaseModel) else None

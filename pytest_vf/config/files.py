@@ -13,6 +13,7 @@ from pytest_vf.errors import DataError
 
 @contextmanager
 def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
+    """Open a UTF-8 file, which may be gzipped. Whatever goes wrong in reading it is a `DataError`."""
     try:
         opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
         with opener(path, "rt", encoding="utf-8-sig", newline=newline) as file:
@@ -28,7 +29,7 @@ def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
 
 
 def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
-    """Or not at all."""
+    """Replace a file in one step, so that a failure leaves the old one as it was."""
     draft = path.with_name(f"{path.name}.part")
     try:
         with draft.open("wb") as file:

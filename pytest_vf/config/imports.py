@@ -1,4 +1,4 @@
-"""Code that config names as `file.py:name`."""
+"""Loads the code that config names as `file.py:name`."""
 
 import sys
 from functools import cache
@@ -20,12 +20,16 @@ def file_of(spec: str, folder: Path) -> Path:
 
 
 def load_object(spec: str, folder: Path) -> Any:
+    """Return the function or class that `file.py:name` names. The file's path starts at `folder`."""
     if not is_spec(spec):
         raise ConfigError(f"{spec!r} should read file.py:name")
-    if not (path := file_of(spec, folder)).is_file():
+    path = file_of(spec, folder)
+    if not path.is_file():
         raise ConfigError(f"Cannot load {spec}: there is no file {path}")
-    module, name = module_at(path), spec.rpartition(":")[2]
-    if not callable(found := getattr(module, name, None)):
+    module = module_at(path)
+    name = spec.rpartition(":")[2]
+    found = getattr(module, name, None)
+    if not callable(found):
         known = [
             key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__
         ]
@@ -35,6 +39,7 @@ def load_object(spec: str, folder: Path) -> Any:
 
 @cache
 def module_at(path: Path) -> ModuleType:
+    """Import a file, only once in a process."""
     try:
         return run_as_module(path, f"vf_{path.stem}")
     except (Exception, SystemExit) as error:
@@ -42,11 +47,12 @@ def module_at(path: Path) -> ModuleType:
 
 
 def run_as_module(path: Path, stem: str) -> ModuleType:
-    """Under a name that no file of another folder has."""
+    """Run a file as a new module, under a name that no file of another folder has."""
     spec = spec_from_file_location(f"{stem}_{crc32(bytes(path)):08x}", path)
     assert spec
     assert spec.loader
     sys.path.insert(0, str(path.parent))  # for its neighbours, as when it is run as a script
-    module = sys.modules[spec.name] = module_from_spec(spec)
+    module = module_from_spec(spec)
+    sys.modules[spec.name] = module
     spec.loader.exec_module(module)
     return module

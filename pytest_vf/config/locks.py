@@ -10,7 +10,7 @@ from pathlib import Path
 
 @contextmanager
 def locked(path: Path, *, wait: bool) -> Iterator[None]:
-    """`path` is a file or a folder. Without `wait`, a lock that is taken raises `BlockingIOError`."""
+    """Hold a lock on a file or a folder. Without `wait`, a lock that is taken raises `BlockingIOError`."""
     if sys.platform == "win32":  # which cannot lock a folder, nor read or replace a locked file
         from filelock import FileLock, Timeout
         from platformdirs import user_cache_path
@@ -26,9 +26,11 @@ def locked(path: Path, *, wait: bool) -> Iterator[None]:
     else:
         import fcntl
 
-        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)  # NFS locks only the latter
+        # NFS locks a file only if it is open for writing.
+        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+        operation = fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            fcntl.flock(descriptor, operation)
             yield
         finally:
             os.close(descriptor)

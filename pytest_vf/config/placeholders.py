@@ -14,11 +14,12 @@ _MOST_DIGITS = 8
 
 
 def is_trivial(key: str) -> bool:
-    """Such as "x", "anything" or "12345678", which any text may hold."""
+    """Whether a key is so plain that any text may hold it, such as "x", "anything" or "12345678"."""
     return bool(_TRIVIAL.fullmatch(key))
 
 
 def is_placeholder(key: str) -> bool:
+    """Whether a key looks made up of words, such as "sk-no-key-required", and not issued."""
     if is_trivial(key):
         return True
     pieces = _SEPARATORS.split(key.strip("<>[]{}()$!?"))

@@ -8,7 +8,7 @@ GATE_WORDS = re.compile(r"baseline|min[-_]reward|strict|gate|accept", re.IGNOREC
 
 
 def project_files(*starts: Path) -> list[Path]:
-    """Those that may have `[tool.vf]`, from the repository's top down to each of these folders.
+    """Return the files that may have `[tool.vf]`, from the repository's top down to each of these folders.
 
     pytest's rootdir moves when someone adds an ini file, and the gates above it must not vanish then.
     """
@@ -19,12 +19,13 @@ def project_files(*starts: Path) -> list[Path]:
             folders.append(folder)
             if (folder / ".git").exists():
                 break
-        found += [file for folder in reversed(folders) if _mentions_us(file := folder / "pyproject.toml")]
+        files = (folder / "pyproject.toml" for folder in reversed(folders))
+        found += filter(_mentions_us, files)
     return list(dict.fromkeys(found))
 
 
 def unchecked_table(file: Path) -> dict[str, Any] | None:
-    """Its `[tool.vf]`, or None if it is meant for us and cannot be parsed."""
+    """Return a file's `[tool.vf]`, or None if the file is meant for us and cannot be parsed."""
     import tomllib
 
     try:

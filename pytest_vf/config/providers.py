@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 
 class KnownProvider(NamedTuple):
+    """Where a built-in provider is, and how to speak to it."""
+
     origin: str | None
-    """None if each user has their own."""
+    """Its default address, or None if each user has their own."""
     key_variables: tuple[str, ...]
     url_variable: str | None = None
     path: str = ""
-    """Added to an address that does not hold a version yet."""
+    """What is added to an address that does not hold a version yet."""
     dialects: tuple[str, ...] = ("chat",)
     key_header: str | None = None
-    """If it is not the dialect's own."""
+    """The header for its key, if that is not the dialect's own."""
     renames: Mapping[str, str | None] = {}
     """Its own names for fields of chat completions. None for one that it neither takes nor needs."""
     priced_as: str | None = None

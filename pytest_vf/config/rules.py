@@ -25,7 +25,7 @@ class Bounds(Settings):
 
 
 def _with_dotted_names(table: Any, prefix: str = "") -> Any:
-    """A metric's name may hold dots, which TOML and `--vf-set` read as tables within tables."""
+    """Join the dots of a metric's name again, which TOML and `--vf-set` read as tables within tables."""
     if not isinstance(table, dict):
         return table
     found: Table = {}
@@ -63,7 +63,7 @@ class GateSettings(Settings):
     metrics: BoundsByName = {}
 
     def bounds(self) -> Iterator[tuple[str, str, str, float]]:
-        """Each as the parts of its key, such as rewards, polite and min, and its value."""
+        """Yield each bound as the parts of its key, such as rewards, polite and min, and its value."""
         for section, table in (("rewards", self.rewards), ("metrics", self.metrics)):
             for name, bounds in table.items():
                 for end, limit in bounds.model_dump(exclude_none=True).items():
@@ -71,12 +71,14 @@ class GateSettings(Settings):
 
 
 class Rules(Settings):
+    """What a run must achieve to pass."""
+
     baseline: str | None = None
     min_reward: float | None = None
     strict: bool = False
     early_stop: bool = False
     confirm: bool | None = None
-    """Unset, it is on for eval tests."""
+    """Whether suspects are played again. If it is not set, it is on for eval tests."""
     gate: GateSettings = GateSettings()
 
     @property
@@ -93,6 +95,7 @@ class Rules(Settings):
 
     @property
     def needs_every_episode(self) -> bool:
+        """Whether some gate cannot pass on a run that stopped early."""
         return bool(self.confirm or self.gate.by) or any(kind != "baseline" for kind in self.kinds)
 
     @property
@@ -101,4 +104,5 @@ class Rules(Settings):
 
 
 def without_rules(table: Table) -> Table:
+    """Return a config table without the keys that set a gate or accept a run."""
     return {key: value for key, value in table.items() if key not in (*Rules.model_fields, "accept")}

@@ -22,8 +22,11 @@ _phrases: set[str] = set()
 
 
 def remember(key: str) -> None:
-    if not is_trivial(key):
-        (_phrases if is_placeholder(key) else _keys).update(_spellings(key))
+    """Hide this key from now on. One that looks made up is hidden only in a provider's errors."""
+    if is_trivial(key):
+        return
+    known = _phrases if is_placeholder(key) else _keys
+    known.update(_spellings(key))
 
 
 def is_named_as_secret(name: str) -> bool:
@@ -31,7 +34,7 @@ def is_named_as_secret(name: str) -> bool:
 
 
 def variables_in(values: Iterable[object]) -> Iterator[str]:
-    """Those that the values of headers name, as in "Bearer ${TOKEN}"."""
+    """Yield the variables that the values of headers name, as in "Bearer ${TOKEN}"."""
     return (name for value in values for name in Template(str(value)).get_identifiers())
 
 
@@ -48,12 +51,12 @@ def redact(text: str) -> str:
 
 
 def redact_complaint(text: str) -> str:
-    """For a provider's error, which no score depends on. A key of plain words may be a real passphrase."""
+    """Hide keys in a provider's error, also those of plain words, since no score depends on it."""
     return _hide(text, (*_keys, *_phrases))
 
 
 def redact_values(value: Any, keys: Collection[str] | None = None) -> Any:
-    """A copy of JSON values without these keys, or else without all that are remembered."""
+    """Return a copy of JSON values without these keys, or else without all that are remembered."""
     keys = tuple(_keys) if keys is None else keys
     if isinstance(value, dict):
         return {redact_values(name, keys): redact_values(inner, keys) for name, inner in value.items()}
@@ -77,29 +80,33 @@ def public_url(url: str) -> str:
 
 
 def public_config(config: Any) -> Any:
-    """A copy of a config without keys, and without the values whose name or shape marks them as secret."""
+    """Return a copy of a config without keys, or values whose name or shape marks them as secret."""
     return _public(config, "", {*_keys, *_keys_of_environment(config)})
 
 
 def comparable_config(config: Any, passed: Iterable[str] = ()) -> Any:
-    """Like `public_config`, but the same in every process, whatever it has remembered.
+    """Hide secrets as `public_config` does, but alike in every process, whatever it has remembered.
 
     The values of the `passed` variables are left out too, so that they can change between two tries.
     """
-    values = (value for name in passed if not is_trivial(value := os.environ.get(name, "")))
-    return _public(config, "", {*values, *_keys_of_environment(config)})
+    values = [os.environ.get(name, "") for name in passed]
+    keys = [value for value in values if not is_trivial(value)]
+    return _public(config, "", {*keys, *_keys_of_environment(config)})
 
 
 def could_be(one: Any, other: Any) -> bool:
     """Whether the two are equal, but for what is hidden in either."""
-    return one == other or any(
-        re.fullmatch(".+".join(map(re.escape, json.dumps(hidden).split(HIDDEN))), json.dumps(whole))
-        for hidden, whole in ((one, other), (other, one))
-    )
+    return one == other or _fits(one, other) or _fits(other, one)
+
+
+def _fits(hidden: Any, whole: Any) -> bool:
+    visible = json.dumps(hidden).split(HIDDEN)
+    pattern = ".+".join(map(re.escape, visible))
+    return bool(re.fullmatch(pattern, json.dumps(whole)))
 
 
 def without_hidden(table: dict[str, Any]) -> dict[str, Any]:
-    """What `public_config` left whole."""
+    """Return the part of a stored config in which `public_config` hid nothing."""
     kept = {key: without_hidden(value) if isinstance(value, dict) else value for key, value in table.items()}
     return {key: value for key, value in kept.items() if HIDDEN not in str(value)}
 
@@ -118,16 +125,26 @@ def _public(value: Any, name: str, keys: Collection[str]) -> Any:
 
 
 def _keys_of_environment(config: Any) -> Iterator[str]:
-    """An xdist controller stores the config, but calls no model, and so has remembered no key."""
+    """Yield the keys in the variables of the built-in providers, and in those that the config names.
+
+    An xdist controller stores the config, but calls no model, and so has remembered no key.
+    """
     for variable in (*_PROVIDER_VARIABLES, *_key_variables(config)):
-        if not is_placeholder(key := os.environ.get(variable, "").strip()):
+        key = os.environ.get(variable, "").strip()
+        if not is_placeholder(key):
             yield from _spellings(key)
 
 
-def _key_variables(value: Any) -> Iterator[str]:
-    for name, inner in value.items() if isinstance(value, dict) else ():
-        yield from [inner] if name == "api_key_env" and isinstance(inner, str) else _key_variables(inner)
-        yield from variables_in(inner.values()) if name == "headers" and isinstance(inner, dict) else ()
+def _key_variables(config: Any) -> Iterator[str]:
+    """Yield the variables that `api_key_env` and `headers` name, at any depth of a config."""
+    if not isinstance(config, dict):
+        return
+    for name, value in config.items():
+        if name == "api_key_env" and isinstance(value, str):
+            yield value
+        yield from _key_variables(value)
+        if name == "headers" and isinstance(value, dict):
+            yield from variables_in(value.values())
 
 
 def _hide(text: str, keys: Iterable[str]) -> str:
@@ -137,7 +154,7 @@ def _hide(text: str, keys: Iterable[str]) -> str:
 
 
 def _spellings(key: str) -> set[str]:
-    """Text may quote a key, as a tool call's arguments and a traceback do."""
+    """Return the ways to write a key, since a tool call's arguments or a traceback may quote it."""
     return {key, _escaped(key), _escaped(key).replace("/", "\\/"), repr(key)[1:-1]}
 
 

@@ -25,7 +25,7 @@ HttpUrl = Annotated[str, AfterValidator(_is_http)]
 
 
 class Sampling(Settings):
-    """What is set here replaces what the agent asks for; the rest is left to it."""
+    """How the model samples. What is set here replaces what the agent asks for."""
 
     temperature: Annotated[float, Field(ge=0)] | None = None
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -71,7 +71,7 @@ class Tokens(Settings):
     server: Literal["vllm", "llama.cpp"] | None = None
     """If set, the model is sent token ids, at this kind of server's route for them."""
     tokenizer: str | None = None
-    """By default, the model's name."""
+    """The tokenizer's name, which by default is the model's."""
     renderer: Table = {}
 
     def __hash__(self) -> int:
@@ -115,10 +115,10 @@ class RoleSettings(AgentSettings):
     self_play: bool = False
     """Whether it shares the model under test."""
     trained: bool | None = None
-    """By default, whether it shares that model."""
+    """Whether its traces give training samples. By default they do if it shares that model."""
     harness: str = "null"
     runtime: str | None = None
-    """One of its own. Otherwise it shares the episode's."""
+    """A runtime of its own. Without one, it shares the episode's."""
 
 
 class RewardSettings(Settings):
@@ -169,8 +169,9 @@ class Config(Variant, Rules):
     @field_validator("providers")
     @classmethod
     def _can_be_named(cls, providers: dict[str, Server]) -> dict[str, Server]:
-        for name in (name for name in providers if name in ("local", "replay") or ":" in name):
-            raise ValueError(f"{name!r} cannot be the name of a provider")
+        for name in providers:
+            if name in ("local", "replay") or ":" in name:
+                raise ValueError(f"{name!r} cannot be the name of a provider")
         return providers
 
     @field_validator("cache_ignore")
@@ -184,7 +185,7 @@ class Config(Variant, Rules):
         return patterns
 
     def under(self, variant: str | None) -> Self:
-        """This config with a variant's overrides on top."""
+        """Return this config with a variant's overrides on top."""
         if variant is None:
             return self
         if variant not in self.variants:
@@ -194,7 +195,7 @@ class Config(Variant, Rules):
 
 @cache
 def default_sandboxes() -> int:
-    """An agent mostly waits for its model, so several share a core. Each is allowed a GiB."""
+    """Return how many sandboxes fit. Agents mostly wait, so four share a core. Each is allowed a GiB."""
     import psutil
 
     gibibytes: int = psutil.virtual_memory().total >> 30

@@ -19,9 +19,10 @@ from pytest_vf.config.settings import Config, Variant
 from pytest_vf.errors import ConfigError, DataError, nearest
 
 _OF_ONE_INVOCATION = ("validate", "out", "resume", "rescore", "budget_cost", "budget_tokens")
+_OF_A_WHOLE_RUN = Config.model_fields.keys() - Variant.model_fields.keys()
 _PASTED = {"\xa0": "a no-break space", "\u201c": "curly quotes", "```": "a Markdown fence"}
 _KEY_PART = re.compile(r"""(?:"([^"]*)"|'([^']*)'|([^.]*))\.""")
-"""As in TOML, a part in quotes may hold dots."""
+"""One part of a dotted key. As in TOML, a part in quotes may hold dots."""
 _NOT_KEYS = ("VF_CONFIG", "VF_DATA_DIR")
 
 
@@ -37,10 +38,11 @@ class Layers(NamedTuple):
 
     @property
     def given(self) -> Table:
-        """All that does not come by itself, and so must be kept for a resume."""
+        """The keys from every source but `pyproject.toml`. A resume must be given them again."""
         return reduce(merge, self[1:])
 
     def resolve(self) -> Config:
+        """Merge the layers into one config, and refuse keys that cannot go together."""
         config = validate(Config, reduce(merge, self))
         if config.resume and (config.rescore or config.out):
             other = "--vf-rescore" if config.rescore else "--vf-out"
@@ -62,12 +64,15 @@ class Layers(NamedTuple):
         return config
 
     def inheriting(self, given: Table, source: str, *, with_gates: bool) -> "Layers":
+        """Add the keys that an earlier run was given, except those that hold for one invocation only."""
         kept = {key: value for key, value in without_hidden(given).items() if key not in _OF_ONE_INVOCATION}
-        return self._replace(inherited=_checked(source, kept if with_gates else without_rules(kept)))
+        if not with_gates:
+            kept = without_rules(kept)
+        return self._replace(inherited=_checked(source, kept))
 
 
 def layers_here(flags: Table, file: str | None = None, flags_from: str = "command line") -> Layers:
-    """The config of the current folder, for a command or a script that runs without pytest."""
+    """Read the config of the current folder, for a command or a script that runs without pytest."""
     file = file or os.environ.get("VF_CONFIG")
     return read_layers(flags, os.environ, Path(file) if file else None, project_files(Path.cwd()), flags_from)
 
@@ -79,27 +84,31 @@ def read_layers(
     pyprojects: Iterable[Path] = (),
     flags_from: str = "command line",
 ) -> Layers:
-    """A later one of `pyprojects` wins over an earlier one."""
-    ours = (path for path in pyprojects if unchecked_table(path) != {})
-    tables = (_checked(f"{path} [tool.vf]", _read_toml(path).get("tool", {}).get("vf", {})) for path in ours)
+    """Read and check each source. A later one of `pyprojects` wins over an earlier one."""
     table = _read_toml(file) if file else {}
+    pyproject: Table = {}
+    for path in pyprojects:
+        if unchecked_table(path) != {}:
+            ours = _read_toml(path).get("tool", {}).get("vf", {})
+            pyproject = merge(pyproject, _checked(f"{path} [tool.vf]", ours))
     return Layers(
-        reduce(merge, tables, {}),
-        {},
-        _checked(str(file), table.get("tool", {}).get("vf", table)),
-        _checked("VF_* variables", _from_environ(environ)),
-        _checked(flags_from, flags),
+        pyproject=pyproject,
+        inherited={},
+        file=_checked(str(file), table.get("tool", {}).get("vf", table)),
+        environ=_checked("VF_* variables", _from_environ(environ)),
+        flags=_checked(flags_from, flags),
     )
 
 
 def from_assignments(assignments: Iterable[str]) -> Table:
-    """The table that `--vf-set=KEY=VALUE` flags describe."""
+    """Return the table that `--vf-set=KEY=VALUE` flags describe."""
     table: Table = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise ConfigError(f"--vf-set takes KEY=VALUE, as in sampling.temperature=0; got {assignment!r}")
-        table = merge(table, _nested(["".join(part) for part in _KEY_PART.findall(f"{key.strip()}.")], text))
+        path = ["".join(part) for part in _KEY_PART.findall(f"{key.strip()}.")]
+        table = merge(table, _nested(path, text))
     return table
 
 
@@ -109,21 +118,23 @@ def _checked(source: str, layer: Table) -> Table:
     validate(Config, layer, source=source)
     variants = {name: underscored(overrides) for name, overrides in layer.get("variants", {}).items()}
     for name, overrides in variants.items():
-        if shared := sorted(overrides.keys() & Config.model_fields.keys() - Variant.model_fields.keys()):
+        shared = sorted(overrides.keys() & _OF_A_WHOLE_RUN)
+        if shared:
             raise ConfigError(f"{source}: variant {name!r} sets {shared[0]!r}, which holds for a whole run.")
         validate(Variant, overrides, prefix=f"variants.{name}.", source=source)
     return {**layer, "variants": variants} if variants else layer
 
 
 def underscored(table: Table) -> Table:
-    """A key may be spelled as its flag is: `base-url`."""
+    """Respell keys such as `base-url`, which a user may write as their flags are written."""
     return {key.replace("-", "_"): value for key, value in table.items()}
 
 
 def _read_toml(path: Path) -> Table:
     try:
         with open_text(path) as file:
-            return tomllib.loads(text := file.read())
+            text = file.read()
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hint = "".join(f". It holds {name}" for mark, name in _PASTED.items() if mark in text)
         raise ConfigError(f"{path} is not valid TOML: {error}{hint}") from None
@@ -147,15 +158,21 @@ def _from_environ(environ: Mapping[str, str]) -> Table:
 
 
 def _intended_variable(key: str) -> str | None:
+    """Suggest the variable that an unknown `VF_*` name was meant to be, if one is close."""
     section, _, rest = key.partition("_")
-    if rest in getattr(type(getattr(Config(), section, None)), "model_fields", ()) or section == "taskset":
+    default = getattr(Config(), section, None)
+    if section == "taskset" or rest in getattr(type(default), "model_fields", ()):
         return f"VF_{section}__{rest}".upper()
     near = nearest(key, Config.model_fields, cutoff=0.8)
     return f"VF_{near}".upper() if near else None
 
 
 def _nested(path: list[str], text: str) -> Table:
-    """Text stays text, for the key's own type to convert: `007` is a fine name for a split."""
+    """Make the table that sets one dotted key to this text.
+
+    Text stays text, for the key's own type to convert: `007` is a fine name for a split. It is read as
+    JSON only under `extra`, which has no types, or if it starts like a list or a table.
+    """
     value: Any = text or None
     if "model_map" in path[:-1]:  # a model's name may hold dots
         at = path.index("model_map") + 1

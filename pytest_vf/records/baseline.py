@@ -15,7 +15,6 @@ from pydantic import BaseModel
 
 from pytest_vf.config.files import open_text
 from pytest_vf.errors import DataError
-from pytest_vf.records.episode import TEST_HARNESS
 from pytest_vf.records.folder import check_format, parse_summary, summary_file, validated
 from pytest_vf.records.jsonl import parse_json
 from pytest_vf.records.messages import Json
@@ -46,7 +45,7 @@ def parse_baseline(text: str, path: Path) -> Baseline:
         )
     record = parse_json(text, path)
     check_format(record, str(path), FORMAT)
-    if "complete" in record:  # a run's summary, which was also the form of a baseline in format 1
+    if "complete" in record:  # a run's summary serves as a baseline too
         return Baseline(cells=[*parse_summary(record, path).cells])
     _Shape.check(record, path)
     return validated(Baseline, {"cells": [_read_cell(cell) for cell in record["cells"]]}, str(path))
@@ -76,6 +75,7 @@ class _Shape(BaseModel):
 
 
 def _read_cell(record: Json) -> Json:
+    """Turn a cell of the file into the fields of a `ScoredCell`, which keeps inputs and usage apart."""
     lines = record["scores"]
     inputs: Json = {}
     for task, holder in [(OTHER_TASKS, record), *lines.items()]:
@@ -87,11 +87,12 @@ def _read_cell(record: Json) -> Json:
 
 
 def _cell_lines(cell: ScoredCell) -> Iterator[str]:
+    """Yield a cell's text. A taskset's reward inputs are written once if all of its tasks share them."""
     head = cell.model_dump(include=ScoredCell.model_fields.keys() - _BY_TASK, exclude_defaults=True)
     # A task's line has its tags, and an eval test's has all of its marks.
     marks = [mark for mark in head.pop("marks", ()) if not mark.startswith("tag_")]
     inputs = {task: cell.inputs_of(task) for task in cell.scores}
-    if cell.harness != TEST_HARNESS:
+    if not cell.is_eval_test:
         head["marks"] = marks
         if len({_encode(own) for own in inputs.values()}) == 1:
             head["inputs"] = inputs.popitem()[1]
@@ -113,7 +114,8 @@ def _line(cell: ScoredCell, task: str, inputs: Json | None) -> str:
         line.pop("named_rewards", None)
     if inputs:
         line["inputs"] = inputs
-    if usage := cell.task_usage.get(task, TaskUsage()).model_dump(exclude_defaults=True, exclude={"cached"}):
+    usage = cell.task_usage.get(task, TaskUsage()).model_dump(exclude_defaults=True, exclude={"cached"})
+    if usage:
         line["usage"] = usage
     return _encode(line)
 

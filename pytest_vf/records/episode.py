@@ -9,7 +9,7 @@ from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import PER_TOKEN, Trace, Usage
 
 FORMAT = 1
-"""Of an episode's record. A summary and a baseline have a version of their own."""
+"""The version of the format of an episode's record. A summary and a baseline have their own."""
 TEST_HARNESS = "pytest"
 """The harness of a cell of eval tests."""
 PASSED = "passed"
@@ -18,6 +18,8 @@ Phase = Literal["setup", "run", "scoring"]
 
 
 class Cell(NamedTuple):
+    """One taskset under one model, harness, runtime and variant. Each cell has its own figures and gates."""
+
     taskset: str
     model: str
     harness: str
@@ -29,8 +31,15 @@ class Cell(NamedTuple):
         """Whether the cell holds eval tests, which pytest runs, and not the tasks of a taskset."""
         return self.harness == TEST_HARNESS
 
+    @property
+    def suite(self) -> tuple[str | None, ...]:
+        """The axes without the taskset. Cells that share them are gated as one suite."""
+        return self[1:]
+
 
 class CellRecord(BaseModel):
+    """The base of every record that belongs to one cell."""
+
     taskset: str
     model: str
     harness: str
@@ -46,6 +55,11 @@ class CellRecord(BaseModel):
         """Whether the record is about eval tests, which pytest runs, and not about a taskset's tasks."""
         return self.harness == TEST_HARNESS
 
+    @property
+    def pairs_by_id(self) -> bool:
+        """Whether an edited task is still compared with the baseline's, as a test is in any suite."""
+        return self.is_eval_test
+
 
 class TaskRecord(BaseModel):
     id: str
@@ -55,12 +69,14 @@ class TaskRecord(BaseModel):
 
 
 class Score(BaseModel):
+    """What one reward gave an episode."""
+
     score: float
     weight: float
     reason: str | None = None
-    """That of a `vf.Score`, or the message of a failed test."""
+    """The reason of a `vf.Score`, or the message of a failed test."""
     labels: tuple[str, str] | None = Field(default=None, exclude_if=lambda value: not value)
-    """From `vf.check.label`: the expected one and the predicted one."""
+    """The expected label and the predicted one, from `vf.check.label`."""
     kept: bool = False
     """True if a rescore could not compute it again."""
 
@@ -107,7 +123,7 @@ class Episode(CellRecord):
     task: TaskRecord
     state: Json = Field(default_factory=dict)
     state_literals: dict[str, str] = Field(default_factory=dict)
-    """Those of `state` that JSON alters, such as a list of tuples, as Python spells them."""
+    """The values of `state` that JSON alters, such as a list of tuples, as Python spells them."""
     unrecorded: list[str] = Field(default_factory=list)
     """The attributes of the task that changed in a way that `state` cannot give back."""
     status: Literal["solved", "unsolved", "error"] = "error"
@@ -124,7 +140,7 @@ class Episode(CellRecord):
     main_trace: int | None = None
     """The index of the trace that rewards got as `trace`."""
     cache_entries: list[str] = Field(default_factory=list)
-    """Those that it used besides its calls': each says that a context was full."""
+    """The cache entries that it used and that belong to no call. Each says that a context was full."""
     xfail: bool = False
     """True for an eval test that is expected to fail."""
     confirming: bool = False
@@ -135,10 +151,12 @@ class Episode(CellRecord):
     """True if a key is hidden in `traces` or `state`, which are then not what the rewards saw."""
 
     def to_record(self, float_decimals: int | None = 4) -> dict[str, Any]:
-        """The episode as JSON values, without tensors. Only per-token floats are rounded."""
+        """Return the episode as JSON values, without tensors. Only per-token floats are rounded."""
         record = {"format": FORMAT, **self.model_dump()}
-        if float_decimals is not None:
-            for node in (node for trace in record["traces"] for node in trace["nodes"]):
+        if float_decimals is None:
+            return record
+        for trace in record["traces"]:
+            for node in trace["nodes"]:
                 for name in filter(node.get, PER_TOKEN):
                     node[name] = [round(value, float_decimals) for value in node[name]]
         return record
@@ -150,5 +168,6 @@ def tags_of(episode: Episode) -> list[str]:
 
 
 def usage_under_test(episode: Episode) -> Usage | None:
+    """Return what the model under test used in an episode, or None if that is not known."""
     called = (trace for trace in episode.traces if trace.calls or trace.unrecorded_calls)
     return Usage.total(trace.usage for trace in called if trace.under_test)

@@ -19,6 +19,7 @@ from pytest_vf.records import migrate
 from pytest_vf.records.episode import FORMAT as EPISODE_FORMAT
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.jsonl import parse_json
+from pytest_vf.records.ledger import Ledger
 from pytest_vf.records.messages import Json
 from pytest_vf.records.redaction import redact_record
 from pytest_vf.records.scope import Scope
@@ -34,13 +35,19 @@ _BY_TASK = ("task_usage", "fresh", "confirming", "scores")
 
 
 def to_line(episode: Episode) -> str:
+    """Return an episode's line of `episodes.jsonl`, with any key hidden."""
     line = _strict_json(episode.to_record())
-    return _strict_json(redact_record(json.loads(line))) if json_holds_key(line) else line
+    if json_holds_key(line):
+        return _strict_json(redact_record(json.loads(line)))
+    return line
 
 
 class RunFolder:
+    """Reads and writes the files of one run. A writer holds a lock on the folder until `close`."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._config = path / "config.json"
         self._episodes = path / "episodes.jsonl"
         self._summary = path / "summary.json"
         self._held = ExitStack()
@@ -63,8 +70,10 @@ class RunFolder:
     def reopen(self, keep: Container[tuple[Cell, str, int]]) -> None:
         """Claim the folder for a resume, and drop the lines that it will play again."""
 
-        def is_kept(e: Episode) -> bool:
-            return e.reward is not None if e.confirming else (e.cell, e.task.id, e.rollout) in keep
+        def is_kept(episode: Episode) -> bool:
+            if episode.confirming:
+                return episode.reward is not None
+            return (episode.cell, episode.task.id, episode.rollout) in keep
 
         with self._writing():
             self._claim()
@@ -89,24 +98,32 @@ class RunFolder:
         self._replace(GATED_AGAINST, [text.removesuffix("\n")])
 
     def config(self) -> Json:
-        if not (path := self.path / "config.json").is_file():
+        if not self._config.is_file():
             raise ConfigError(f"{self.path} is not a run folder: it has no config.json")
-        return _read_record(path)
+        return _read_record(self._config)
 
     def scope(self) -> Scope | None:
+        """Return what the run selected, if it recorded that."""
         found = self.config().get("scope")
         return Scope.model_validate(found) if found else None
 
     def cells(self) -> dict[Cell, StoredCell]:
         config = self.config()
-        try:
-            cells = [StoredCell.model_validate(cell) for cell in config.get("cells", ())]
-        except ValidationError as error:
-            raise DataError(f"{self.path / 'config.json'}: {explain(error, StoredCell)[0]}") from None
-        if config["format"] == 1:
-            for cell in cells:
-                migrate.upgrade_stored_cell(cell)
+        cells = [validated(StoredCell, cell, str(self._config)) for cell in config.get("cells", ())]
+        migrate.upgrade_stored_cells(cells, config)
         return {cell.cell: cell for cell in cells}
+
+    def first_ledger(self) -> Ledger:
+        """Return the ledger as it was when the run began, for a run that has no summary."""
+        entries = [cell.ledger() for cell in self.cells().values()]
+        return Ledger(scope=migrate.scope_of(self.config()), cells=entries)
+
+    def summary(self) -> Summary | None:
+        """Return the summary, or None if the run has not ended."""
+        if not self._summary.exists():
+            return None
+        record = _read_record(self._summary)
+        return parse_summary(record, self._summary, self if self._config.is_file() else None)
 
     def is_complete(self) -> bool:
         return self._summary.exists() and read_summary(self._summary).complete
@@ -115,17 +132,20 @@ class RunFolder:
         return (episode for _, _, episode in self._lines() if with_confirming or not episode.confirming)
 
     def located(self) -> Iterator[tuple[int, Episode]]:
-        """Each episode, with the offset that `episode_at` takes."""
+        """Yield each episode with the offset that `episode_at` takes."""
         return ((offset, episode) for offset, _, episode in self._lines())
 
     def scored_lines(self) -> Iterator[tuple[Cell, str]]:
-        """Without errors and confirming episodes."""
-        return ((e.cell, line) for _, line, e in self._lines() if e.reward is not None and not e.confirming)
+        """Yield each episode's cell and line, leaving out errors and confirming episodes."""
+        for _, line, episode in self._lines():
+            if episode.reward is not None and not episode.confirming:
+                yield episode.cell, line
 
     def episode_at(self, offset: int) -> Episode:
         return next(self._lines(offset))[2]
 
     def _lines(self, offset: int = 0) -> Iterator[tuple[int, str, Episode]]:
+        """Yield the offset, the text and the episode of each line, from this offset on."""
         if not self._episodes.is_file():
             raise DataError(f"{self.path} is not a run folder: it has no episodes.jsonl")
         with self._episodes.open("rb") as file:
@@ -145,7 +165,7 @@ class RunFolder:
 
     def _claim(self) -> None:
         try:
-            self._held.enter_context(locked(self.path / "config.json", wait=False))
+            self._held.enter_context(locked(self._config, wait=False))
         except BlockingIOError:
             raise ConfigError(
                 f"Another pytest is still writing to {self.path}. Wait for it to end."
@@ -171,7 +191,7 @@ def read_summary(path: Path) -> Summary:
 
 
 def summary_file(path: Path) -> Path:
-    """The file to read for a path that may be a run's folder."""
+    """Return the file to read for a path that may be a run's folder."""
     file = path / "summary.json" if path.is_dir() else path
     if not file.exists() and (path / "episodes.jsonl").exists():
         raise DataError(
@@ -182,16 +202,17 @@ def summary_file(path: Path) -> Path:
     return file
 
 
-def parse_summary(record: Json, path: Path) -> Summary:
+def parse_summary(record: Json, path: Path, folder: RunFolder | None = None) -> Summary:
+    """Make a summary of today's format. The run's `folder` can supply what an older one lacks."""
     if "complete" not in record:
         raise DataError(f"{path} is not a run's summary. Name a run's folder, or its summary.json.")
     summary = validated(Summary, record, str(path))
-    if summary.format == 1:
-        migrate.upgrade_summary(summary)
+    migrate.upgrade_summary(summary, folder)
     return summary
 
 
 def summary_text(summary: Summary) -> str:
+    """Return the text of `summary.json`, which has one line for each task."""
     record = summary.model_dump(exclude={"cells": {"__all__": set(_BY_TASK)}})
     for cell, written in zip(summary.cells, record["cells"], strict=True):
         for field in _BY_TASK:
@@ -240,7 +261,7 @@ class _OneLine(dict[str, Any]):
 
 
 def _line_per_task(value: Any, indent: str = "") -> str:
-    """JSON whose diff in git shows the tasks that changed."""
+    """Write JSON in such a way that a diff in git shows the tasks that changed."""
     inner = indent + "  "
     if isinstance(value, dict) and value and not isinstance(value, _OneLine):
         rows = [f"{inner}{json.dumps(key)}: {_line_per_task(item, inner)}" for key, item in value.items()]

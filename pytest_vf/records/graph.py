@@ -1,4 +1,8 @@
-"""Stores each message once, although agents resend their whole history with every call."""
+"""Stores each message once, although agents resend their whole history with every call.
+
+A first call sends [system, user] and gets the reply A. The second sends [system, user, A, tool], which adds
+one node under A. A third sends [system, summary], as after compaction, and starts a branch under `system`.
+"""
 
 import json
 from collections.abc import Hashable, Iterable
@@ -8,19 +12,24 @@ from pytest_vf.records.trace import Node
 
 
 class Graph:
+    """Adds messages to a trace's nodes, and finds those that it has already."""
+
     def __init__(self, nodes: list[Node]) -> None:
         self._nodes = nodes
         self._children: dict[tuple[int | None, Hashable], int] = {}
 
     def add_history(self, messages: Iterable[Message]) -> list[int]:
-        """Give each message's node. A branch starts where the history departs from all known ones."""
+        """Return each message's node. A branch starts where the history departs from all known ones."""
         path: list[int] = []
         for message in messages:
             parent = path[-1] if path else None
-            index = self._children.get((parent, _as_echoed(message))) if message.role == "assistant" else None
+            index = None
+            if message.role == "assistant":
+                index = self._children.get((parent, _as_echoed(message)))
             if index is None:
                 key = (parent, _exactly(message))
-                if (index := self._children.get(key)) is None:
+                index = self._children.get(key)
+                if index is None:
                     index = self._append(key, Node(parent=parent, sampled=False, message=message))
             path.append(index)
         return path
@@ -53,6 +62,7 @@ class Graph:
 
 
 def _exactly(message: Message) -> Hashable:
+    """Return a key that two messages share only if they are the same."""
     content = message.content
     return (
         message.role,
@@ -65,5 +75,5 @@ def _exactly(message: Message) -> Hashable:
 
 
 def _as_echoed(reply: Message) -> Hashable:
-    """What survives when an agent sends a reply back: they rewrite arguments and drop reasoning."""
+    """Return a key for a reply that survives when an agent rewrites its arguments or drops its reasoning."""
     return tuple(call.id for call in reply.tool_calls) or reply.text.strip()

@@ -14,7 +14,10 @@ TOO_DEEP = f"it is nested over the limit of {MAX_DEPTH} levels"
 
 
 def is_too_deep(value: Any) -> bool:
-    """Python would parse ten times as deep, but such a value could not be stored or copied."""
+    """Whether a value nests deeper than `MAX_DEPTH`.
+
+    Python would parse ten times as deep, but such a value could not be stored or copied.
+    """
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         holders = [item for item in level if isinstance(item, dict | list)]
@@ -25,32 +28,40 @@ def is_too_deep(value: Any) -> bool:
 
 
 def shallow(value: Any) -> Any:
+    """Return the value, or raise a ValueError if it is nested too deeply."""
     if is_too_deep(value):
         raise ValueError(TOO_DEEP)
     return value
 
 
 def parse_shallow(text: str | bytes) -> Any:
-    """Like `json.loads`, but it raises a ValueError for what is nested too deeply."""
+    """Parse JSON as `json.loads` does, but raise a ValueError for what is nested too deeply."""
     value = json.loads(text)
-    brackets = text.count("[") + text.count("{") if isinstance(text, str) else len(text)
-    return shallow(value) if brackets > MAX_DEPTH else value
+    return shallow(value) if _could_be_too_deep(text) else value
+
+
+def _could_be_too_deep(text: str | bytes) -> bool:
+    """A cheap test on the text, which spares most values the walk of `is_too_deep`."""
+    if not isinstance(text, str):
+        return len(text) > MAX_DEPTH
+    return text.count("[") + text.count("{") > MAX_DEPTH
 
 
 def read_jsonl(path: Path, parse_float: Callable[[str], Any] = float) -> Iterator[tuple[str, Json]]:
-    """Each object, with its place for use in messages."""
+    """Yield each object of a file, after its place in words for use in messages."""
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
             if line.strip():
                 row = parse_json(line.rstrip("\n"), path, number, parse_float)
                 if not isinstance(row, dict):
                     raise DataError(f"{path}, line {number}: expected one JSON object on each line")
-                if line.count("[") + line.count("{") > MAX_DEPTH and is_too_deep(row):
+                if _could_be_too_deep(line) and is_too_deep(row):
                     raise DataError(f"{path}, line {number}: {TOO_DEEP}")
                 yield f"{path}, line {number}", row
 
 
 def parse_json(text: str, path: Path, first_line: int = 1, parse_float: Callable[[str], Any] = float) -> Any:
+    """Parse text that starts at this line of a file, or raise an error that says where it is wrong."""
     try:
         return json.loads(text, parse_float=parse_float, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
@@ -71,10 +82,13 @@ def _cause(error: json.JSONDecodeError) -> str:
         return "a list that spans lines belongs in a .json file"
     if after.startswith(("```", "#", "//")):
         return "it can hold no comment or Markdown fence"
-    return "a comma has nothing after it" if before.endswith(",") and after[:1] in "]}" else error.msg
+    if before.endswith(",") and after[:1] in "]}":
+        return "a comma has nothing after it"
+    return error.msg
 
 
 def without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    """Make a JSON object from its pairs, and refuse a key that appears twice."""
     table = dict(pairs)
     if len(table) < len(pairs):
         keys = [key for key, _ in pairs]

@@ -42,9 +42,9 @@ class CellLedger(CellRecord):
     ruled_out: dict[str, str] = {}
     """The baseline's cases that were not collected, by the `-k` or `-m` that would have left each out."""
     renamed: dict[str, tuple[str, str]] = {}
-    """By the hash that format 1 gave an eval test, its id and its hash today."""
+    """By an eval test's former hash, its id and its hash today. `migrate.with_todays_ids` applies them."""
     former_ids: dict[str, str] = {}
-    """By an eval test's id, the other id under which format 1 may have cached its replies."""
+    """By an eval test's id, the former id under which its replies may be cached."""
     baseline_digest: str | None = None
     """Identifies the baseline that the run had. The two fields below hold only for that one."""
     removed: list[str] | None = None
@@ -54,6 +54,8 @@ class CellLedger(CellRecord):
 
 
 class Ledger(BaseModel):
+    """What a verdict needs to know about a run, apart from its scores."""
+
     cells: list[CellLedger] = []
     scope: Scope = Scope()
     baselines: dict[str, str] = {}

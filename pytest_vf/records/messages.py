@@ -32,7 +32,8 @@ class Tool(BaseModel):
     def _from_any_spelling(cls, spec: Any) -> Any:
         if not isinstance(spec, dict):
             return spec
-        spec = spec["function"] if isinstance(spec.get("function"), dict) else spec
+        if isinstance(spec.get("function"), dict):
+            spec = spec["function"]
         return {_SPELLINGS.get(key, key): value for key, value in spec.items() if value is not None}
 
 
@@ -40,7 +41,7 @@ class ToolCall(BaseModel):
     id: str
     name: str
     arguments: str
-    """As the model wrote them, which may not be valid JSON."""
+    """The arguments as the model wrote them, which may not be valid JSON."""
 
 
 class Message(BaseModel):
@@ -88,13 +89,16 @@ def image_part(url: str) -> Json:
 
 
 def split_data_url(url: str) -> tuple[str, str] | None:
-    """The media type and the base64 text of a `data:` URL."""
+    """Return the media type and the base64 text of a `data:` URL, or None for any other URL."""
     head, _, data = url.partition(";base64,")
-    return (head.removeprefix("data:").partition(";")[0], data) if url.startswith("data:") and data else None
+    if not url.startswith("data:") or not data:
+        return None
+    media_type = head.removeprefix("data:").partition(";")[0]
+    return media_type, data
 
 
 def simplest(parts: list[Json]) -> Content:
-    """Agents spell one text as a string or as a list, and switch between turns."""
+    """Return a lone text as a string, since agents switch between that and a list from turn to turn."""
     if len(parts) == 1 and parts[0]["type"] == "text":
         return str(parts[0]["text"])
     return parts or None

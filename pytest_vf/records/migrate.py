@@ -1,35 +1,72 @@
-"""Brings what format 1 stored up to date as it is read."""
+"""Everything that is known about older formats.
 
+`upgrade_summary` and `upgrade_stored_cells` bring a record up to date as it is read. A fact that was never
+stored stays None or empty, and other code asks whether it is there. Some facts can be recovered later, from
+the tests that pytest collects or from a baseline. The other functions here do that, and leave a record of
+today's format as it is.
+"""
+
+import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePath
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from pytest_vf.config.base import AXES
 from pytest_vf.config.rules import Rules
-from pytest_vf.records.episode import TEST_HARNESS, Cell
+from pytest_vf.records.episode import Cell
 from pytest_vf.records.ledger import CellLedger, Ledger, MissingGate
 from pytest_vf.records.messages import Json
 from pytest_vf.records.scope import Scope
 from pytest_vf.records.stored import StoredCell
-from pytest_vf.records.summary import BASELINE_KINDS, Gate, ScoredCell, Summary
+from pytest_vf.records.summary import BASELINE_KINDS, FORMAT, Gate, ScoredCell, Summary, error_problems
+from pytest_vf.records.trace import Trace
 
 T = TypeVar("T")
+_CRITERION = re.compile(r"<criterion>\n(.*)\n</criterion>", re.DOTALL)
 
 
-def upgrade_summary(summary: Summary) -> None:
-    """Mark the hashes of its eval tests as old ones, and give each test the file that its cell names."""
+class RunConfig(Protocol):
+    """The `config.json` of a run's folder."""
+
+    def config(self) -> Json: ...
+
+    def cells(self) -> Mapping[Cell, StoredCell]: ...
+
+
+def upgrade_stored_cells(cells: Iterable[StoredCell], config: Json) -> None:
+    """Mark the hashes of a format 1 run's eval tests as old ones."""
+    for cell in cells:
+        if config["format"] == 1 and cell.is_eval_test:
+            cell.hash_format = 1
+
+
+def upgrade_summary(summary: Summary, run: RunConfig | None) -> None:
+    """Bring a summary up to date. `run` has its rules, unless the summary stands alone."""
     for cell in summary.cells:
-        if cell.harness == TEST_HARNESS:
-            is_one_file = (cell.defined_in or "").endswith(".py")
-            for scores in cell.scores.values():
-                scores.hash_format = 1
-                scores.file = cell.defined_in if is_one_file else None
+        if summary.format == 1 and cell.is_eval_test:
+            _upgrade_eval_tests(cell)
+    if "ledger" not in summary.model_fields_set:
+        summary.ledger = _ledger_of(summary, run)
+    if "problems" not in summary.model_fields_set:
+        summary.problems = summary.ledger.problems + error_problems(summary.cells, summary.ledger)
 
 
-def upgrade_stored_cell(cell: StoredCell) -> None:
-    if cell.harness == TEST_HARNESS:
-        cell.hash_format = 1
+def scope_of(config: Json) -> Scope:
+    """Return what a run selected. The oldest runs have only pytest's arguments and the keys given."""
+    if config.get("scope"):
+        return Scope.model_validate(config["scope"])
+    words = shlex.split(config.get("selected_by", ""))
+    axes = [axis for axis in AXES if axis in config.get("given", ())]
+    if "-k" in words or "-m" in words:
+        return Scope(paths=[], axes=axes)
+    paths = [PurePath(word).as_posix() for word in words]
+    return Scope(paths=paths or ["."], axes=axes)
+
+
+def former_hashes(cell: ScoredCell) -> dict[str, str]:
+    """Return the hash of each eval test that format 1 stored, by its id."""
+    return {task: scores.hash for task, scores in cell.scores.items() if scores.hash_format == 1}
 
 
 def with_todays_ids(cell: ScoredCell, renamed: Mapping[str, tuple[str, str]]) -> ScoredCell:
@@ -39,10 +76,10 @@ def with_todays_ids(cell: ScoredCell, renamed: Mapping[str, tuple[str, str]]) ->
     """
     scores = dict(cell.scores)
     ids = {}
-    for task, old in cell.scores.items():
-        if old.hash_format == 1 and old.hash in renamed:
-            ids[task], new_hash = renamed[old.hash]
-            scores[task] = old.model_copy(update={"hash": new_hash, "hash_format": 2})
+    for task, old_hash in former_hashes(cell).items():
+        if old_hash in renamed:
+            ids[task], new_hash = renamed[old_hash]
+            scores[task] = scores[task].model_copy(update={"hash": new_hash, "hash_format": FORMAT})
     if not ids:
         return cell
 
@@ -58,34 +95,51 @@ def with_todays_ids(cell: ScoredCell, renamed: Mapping[str, tuple[str, str]]) ->
     return cell.model_copy(update=changes)
 
 
-def ledger_of(summary: Summary, stored: Mapping[Cell, StoredCell], config: Json) -> Ledger:
-    """Make a ledger for a run that has none. Without the run's folder, `stored` and `config` are empty."""
-    ledger = Ledger(scope=summary.scope or _scope_in_words(config))
-    # The verdict counts the errors again, perhaps under another `max_error_rate`.
-    ledger.problems = [text for text in summary.problems if not text.endswith("ended in an error.")]
-    for cell in summary.cells:
-        gates = {gate.kind: gate for gate in summary.gates if gate.cell == cell.cell}
-        if cell.cell in stored:
-            own = stored[cell.cell].ledger()
-        else:
-            confirm = "cases" in gates or (cell.harness == TEST_HARNESS and "baseline" not in gates)
-            own = CellLedger(**cell.cell._asdict(), rules=Rules(confirm=confirm))
-            ledger.problems += _failed_limits(gates.values())
-        if gate := gates.get("baseline"):
-            own.baseline_digest = gate.baseline_digest
-            own.removed = gate.removed_tasks
-        ledger.cells.append(own)
-    played = {cell.cell for cell in summary.cells}
-    for gate in summary.gates:
-        if gate.cell not in played and gate.kind not in BASELINE_KINDS:
-            ledger.missing.append(MissingGate(**gate.cell._asdict(), kind=gate.kind, reason=gate.reason))
-    return ledger
+def possible_marks(cell: ScoredCell, task: str) -> list[str]:
+    """Return the marks that an eval test may have had besides its own. Format 1 kept only its file's."""
+    return cell.marks if cell.scores[task].hash_format == 1 else []
 
 
-def counted_before_the_stop(gate: Gate, changes: Mapping[str, float]) -> list[str] | None:
-    """Give tasks that add up to what an early test counted, or None if it had another baseline.
+def grading_rules_of(cell: ScoredCell) -> int:
+    """Return the version of our scorers and judges that graded a cell. The first was not recorded."""
+    return cell.grading_rules or 1
 
-    Format 1 names only those that it lost or gained. `changes` has each task's new score minus its old one.
+
+def title_of(trace: Trace) -> str | None:
+    """Return a trace's title. The oldest records have none, but a rubric's prompt names its criterion."""
+    if trace.title or not trace.grades:
+        return trace.title
+    found = _CRITERION.search("".join(node.message.text for node in trace.nodes))
+    return found[1] if found else None
+
+
+def reported_these_changes(gate: Gate, moved: Collection[str]) -> bool:
+    """Whether a gate with no digest could have had the baseline against which these tasks moved."""
+    reported = {*(gate.lost_tasks or ()), *(gate.gained_tasks or ())}
+    if gate.stopped_early:
+        return reported.issubset(moved)
+    return reported == set(moved).difference(gate.changed_tasks or ())
+
+
+def restore_early_stop(
+    entry: CellLedger, gates: Sequence[Gate], digest: str, changes: Mapping[str, float]
+) -> None:
+    """Put into a ledger the early stop that format 1 kept only in its gate.
+
+    `digest` identifies the baseline at hand, and `changes` has each task's score minus that baseline's.
+    """
+    gate = next((gate for gate in gates if gate.cell == entry.cell and gate.stopped_early), None)
+    if gate is None or entry.stopped_after is not None:
+        return
+    if gate.baseline_digest in (None, digest):
+        entry.stopped_after = _counted_before_the_stop(gate, changes)
+        entry.baseline_digest = digest
+
+
+def _counted_before_the_stop(gate: Gate, changes: Mapping[str, float]) -> list[str] | None:
+    """Find tasks that add up to what an early test counted, or None if it had another baseline.
+
+    The gate names only the tasks that it lost or gained.
     """
     named = [*(gate.lost_tasks or ()), *(gate.gained_tasks or ())]
     paired = gate.paired or 0
@@ -94,17 +148,40 @@ def counted_before_the_stop(gate: Gate, changes: Mapping[str, float]) -> list[st
     if len(counted) != paired or not changes.keys() >= set(named):
         return None
     total = sum(changes[task] for task in counted)
-    return counted if abs(total - (gate.delta or 0) * paired) < 1e-6 else None
+    reported = (gate.delta or 0) * paired
+    return counted if abs(total - reported) < 1e-6 else None
 
 
-def _failed_limits(gates: Iterable[Gate]) -> list[str]:
-    return [gate.reason for gate in gates if gate.fails and gate.kind not in BASELINE_KINDS]
+def _upgrade_eval_tests(cell: ScoredCell) -> None:
+    """Mark their hashes as old ones, and give each test the file that its cell names."""
+    is_one_file = (cell.defined_in or "").endswith(".py")
+    for scores in cell.scores.values():
+        scores.hash_format = 1
+        scores.file = cell.defined_in if is_one_file else None
 
 
-def _scope_in_words(config: Json) -> Scope:
-    """The oldest runs have only the words that selected them, and the keys that they were given."""
-    words = shlex.split(config.get("selected_by", ""))
-    axes = [axis for axis in AXES if axis in config.get("given", ())]
-    if "-k" in words or "-m" in words:
-        return Scope(paths=[], axes=axes)
-    return Scope(paths=[PurePath(word).as_posix() for word in words] or ["."], axes=axes)
+def _ledger_of(summary: Summary, run: RunConfig | None) -> Ledger:
+    stored = run.cells() if run else {}
+    config = run.config() if run else {}
+    ledger = Ledger(scope=summary.scope or scope_of(config))
+    # A verdict counts the errors again, perhaps under another `max_error_rate`.
+    ledger.problems = [text for text in summary.problems if not text.endswith("ended in an error.")]
+    for cell in summary.cells:
+        gates = {gate.kind: gate for gate in summary.gates if gate.cell == cell.cell}
+        if cell.cell in stored:
+            entry = stored[cell.cell].ledger()
+        else:
+            # Without the rules, a limit cannot be judged again. One that failed must still fail the run.
+            limits = [gate for gate in gates.values() if gate.kind not in BASELINE_KINDS]
+            ledger.problems += [gate.reason for gate in limits if gate.fails]
+            confirm = "cases" in gates or (cell.is_eval_test and "baseline" not in gates)
+            entry = CellLedger(**cell.cell._asdict(), rules=Rules(confirm=confirm))
+        if gate := gates.get("baseline"):
+            entry.baseline_digest = gate.baseline_digest
+            entry.removed = gate.removed_tasks
+        ledger.cells.append(entry)
+    played = {cell.cell for cell in summary.cells}
+    for gate in summary.gates:
+        if gate.cell not in played and gate.kind not in BASELINE_KINDS:
+            ledger.missing.append(MissingGate(**gate.cell._asdict(), kind=gate.kind, reason=gate.reason))
+    return ledger

@@ -7,7 +7,7 @@ WHY_NOT_AGAIN = "holds [redacted] in place of a key that its rewards saw, so its
 
 
 def redact_record(record: Json) -> Json:
-    """Changes what `to_record` or `to_wire` gave, in place."""
+    """Hide the keys in what `to_record` or `to_wire` gave, in place."""
     _hide(record["task"], "data")
     for score in record["rewards"].values():
         _hide(score, "reason")
@@ -24,12 +24,14 @@ def redact_record(record: Json) -> Json:
             _hide(trace, "title")
         seen_by_rewards += [_hide(trace, "answer"), _hide(trace, "output"), _hide(trace, "tools")]
         seen_by_rewards += [_hide(node, "message") for node in trace["nodes"]]
-        seen_by_rewards += [_hide(c, name) for c in trace["calls"] for name in ("original", "finish_reason")]
+        for call in trace["calls"]:
+            seen_by_rewards += [_hide(call, "original"), _hide(call, "finish_reason")]
     record["redacted"] |= any(seen_by_rewards)
     return record
 
 
 def _hide(table: Json, name: str) -> bool:
+    """Hide the keys in one field, and return whether it held any."""
     before = table[name]
     table[name] = redact_values(table[name])
     return bool(before != table[name])

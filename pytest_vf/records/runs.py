@@ -1,4 +1,4 @@
-"""Finds runs."""
+"""Finds the folders of stored runs."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,23 +19,29 @@ def load_run(path: str | Path | None = None) -> Iterator[Episode]:
 
 
 def find_run(path: str | Path | None) -> RunFolder:
-    """By its folder, by a file in that, or by its name under `vf-runs`."""
+    """Find a run by its folder, by one of its files, or by its name under `vf-runs`. None is the latest."""
     if path is None:
-        if not (found := list_runs()):
+        runs = list_runs()
+        if not runs:
             raise DataError(
                 "There is no run here or under vf-runs/. Run pytest first, or name a run's folder."
             )
-        return found[0]
+        return runs[0]
     given = Path(path).expanduser()
-    for folder in (given.parent if given.is_file() else given, "vf-runs" / given):
-        is_own_file = not given.is_file() or given.name in ("summary.json", "episodes.jsonl", "config.json")
-        if is_own_file and (folder / "episodes.jsonl").is_file():
+    if not given.is_file():
+        candidates = [given, "vf-runs" / given]
+    elif given.name in ("summary.json", "episodes.jsonl", "config.json"):
+        candidates = [given.parent]
+    else:
+        candidates = []
+    for folder in candidates:
+        if (folder / "episodes.jsonl").is_file():
             return RunFolder(folder)
     raise DataError(f"{path} is not a run folder: it has no episodes.jsonl")
 
 
 def list_runs() -> list[RunFolder]:
-    """Those in the current folder and under `vf-runs`, the latest first."""
+    """Return the runs in the current folder and under `vf-runs`, the latest first."""
     files = [file for pattern in ("*", "vf-runs/*") for file in Path().glob(f"{pattern}/episodes.jsonl")]
     runs = (file for file in files if file.with_name("config.json").is_file())
     return [RunFolder(file.parent) for file in sorted(runs, key=lambda file: -file.stat().st_mtime_ns)]

@@ -1,4 +1,4 @@
-"""What the user selected on purpose. Only that can excuse a part of what the gates are owed."""
+"""What the user selected on purpose. Only that excuses a gate from judging a task or a cell."""
 
 from pydantic import BaseModel
 
@@ -10,7 +10,8 @@ BY_MARK = "-m"
 BY_COUNT = "--vf-tasks"
 BY_RESCORE = "--vf-rescore"
 ON_PURPOSE = (BY_PATH, BY_KEYWORD, BY_MARK, BY_COUNT, BY_RESCORE)
-BY_LAST_RUN, BY_NODE_ID = "--lf", "node id"
+BY_LAST_RUN = "--lf"
+BY_NODE_ID = "node id"
 ONE_BY_ONE = (BY_LAST_RUN, BY_NODE_ID)
 """These pick single tests, which is enough for `strict` and for no figure over a whole cell."""
 UNEXCUSED = "other"
@@ -25,20 +26,22 @@ class LeftOut(CellRecord):
 
 
 class Scope(BaseModel):
+    """The paths and the axes that a run was given, and the cells that its selection left out."""
+
     paths: list[str] = ["."]
     """pytest's arguments, from the rootdir."""
     axes: list[str] = []
-    """Those whose values a flag or a variable chose."""
+    """The axes whose values a flag or a variable chose."""
     left_out: list[LeftOut] = []
 
     def includes(self, place: str | None) -> bool:
-        """`place` is a file or `file::Class`. One that is unknown could be anywhere."""
+        """Whether any part of a file or `file::Class` is selected. An unknown place could be anywhere."""
         if place is None:
             return "." in self.paths
         return self.holds(place) or any(_is_in(path, place) for path in self.paths)
 
     def holds(self, place: str) -> bool:
-        """Whether all of it is selected, and not just a part."""
+        """Whether all of a file or `file::Class` is selected."""
         return any(_is_in(place, path) for path in self.paths)
 
 

@@ -6,42 +6,47 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, FiniteFloat, model_validator
 
+from pytest_vf.config.rules import Rules
 from pytest_vf.records.episode import CellRecord
 from pytest_vf.records.ledger import Ledger
 from pytest_vf.records.scope import Omitted, Scope
+from pytest_vf.records.tolerance import reaches
 from pytest_vf.records.trace import Usage
+from pytest_vf.text import count
 
 FORMAT = 2
-"""Of a summary, a run's `config.json` and a baseline."""
+"""The version of the format of a summary, a run's `config.json` and a baseline."""
 Range = tuple[float, float]
 Verdict = Literal["pass", "regressed", "inconclusive", "incomplete", "failed"]
 RewardInputs = dict[str, dict[str, dict[str, str]]]
 """By reward, by a name that it reads and by task id: a digest, or "" if that task has no such input."""
 OTHER_TASKS = ""
-"""Stands there for every task that is not listed."""
+"""The key in `RewardInputs` for every task that is not listed."""
 BASELINE_KINDS = ("baseline", "cases", "suite", "by_reward", "by_tag")
 """The kinds of gate that compare with a baseline."""
 
 
 class TaskScores(BaseModel):
+    """The results of one task's rollouts. An error's reward is None."""
+
     hash: str
     hash_format: int = FORMAT
-    """An eval test's hash covered more in format 1, so hashes of two formats say nothing about each other."""
+    """The version of the rule that made the hash."""
     rewards: list[FiniteFloat | None]
     solved: int | None = None
-    """How many rollouts. An older summary has neither this nor the fields below."""
+    """How many rollouts are solved, if that is known."""
     named_rewards: dict[str, FiniteFloat] = {}
-    """Each one's mean over the scored rollouts, before its weight."""
+    """Each reward's mean over the scored rollouts, before its weight."""
     named_rollouts: dict[str, list[FiniteFloat | None]] | None = None
-    """Each one's score in every rollout, or None where a rollout lacks it. Format 1 holds only the means."""
+    """Each reward's score in every rollout, if those are known. A rollout that lacks the reward has None."""
     tags: list[str] = []
     cluster: str | None = None
     xfail: bool = False
     file: str | None = None
     marks: list[str] = []
-    """With these two, a later run can tell whether it would have selected an eval test that is gone."""
+    """By the file and the marks, a later run can tell whether it would have selected a test that is gone."""
     output: str | None = None
-    """Only a baseline's file has one."""
+    """A shortened output of the best rollout. Only a baseline's file has one."""
 
     @model_validator(mode="after")
     def _with_means(self) -> Self:
@@ -60,9 +65,13 @@ class TaskScores(BaseModel):
     def has_unsolved(self) -> bool:
         return self.solved is not None and self.solved < len(self.scored)
 
+    def has_comparable_hash(self, other: "TaskScores") -> bool:
+        """Whether one rule made both hashes. If not, they say nothing about an edit."""
+        return self.hash_format == other.hash_format
+
 
 def named_means(named: Mapping[str, Sequence[float | None]], scored: int) -> dict[str, float]:
-    """Each reward's mean over this many scored rollouts, where one that lacks it counts as 0."""
+    """Return each reward's mean over this many scored rollouts, where one that lacks it counts as 0."""
     return {name: math.fsum(filter(None, values)) / max(1, scored) for name, values in named.items()}
 
 
@@ -71,7 +80,7 @@ class TaskUsage(BaseModel):
 
     tokens: float | None = None
     cost: float | None = None
-    """These two are means, for the model under test."""
+    """The tokens and the cost are those of the model under test, in the mean episode."""
     seconds: list[float] = []
     models: dict[str, int] = {}
     """By each model under test, the number of episodes in which it answered."""
@@ -93,12 +102,14 @@ class Example(BaseModel):
 
 
 class CacheUse(BaseModel):
+    """How many of a cell's calls the cache answered, and what that saved."""
+
     calls: int = 0
     hits: int = 0
     saved: Usage | None = None
     seconds_saved: float = 0
     episodes_all_hits: int = 0
-    """Those that made a call, and got every reply from the cache."""
+    """How many episodes made a call, and got every reply from the cache."""
 
 
 class ScoredCell(CellRecord):
@@ -106,7 +117,7 @@ class ScoredCell(CellRecord):
 
     defined_in: str | None = None
     marks: list[str] = []
-    """With these two, a later run can tell whether it would have selected this cell."""
+    """By the file and the marks, a later run can tell whether it would have selected this cell."""
     reward_range: tuple[FiniteFloat, FiniteFloat]
     reward_ranges: dict[str, tuple[FiniteFloat, FiniteFloat]] = {}
     penalties: list[str] = []
@@ -124,8 +135,12 @@ class ScoredCell(CellRecord):
         """How many selected episodes were neither played nor skipped."""
         return 0
 
+    def range_of(self, reward: str) -> Range:
+        """Return the lowest and the highest score of a named reward."""
+        return self.reward_ranges.get(reward, (0, 1))
+
     def inputs_of(self, task: str) -> dict[str, dict[str, str]]:
-        """By reward and by name, the digests of what this task's rewards read."""
+        """Return the digests of what this task's rewards read, by reward and by name."""
         found: dict[str, dict[str, str]] = {}
         for reward, names in sorted(self.reward_inputs.items()):
             for name, digests in sorted(names.items()):
@@ -135,6 +150,8 @@ class ScoredCell(CellRecord):
 
 
 class CellSummary(ScoredCell):
+    """A cell's scores, with all the figures that a run computes from its episodes."""
+
     tasks: int
     episodes: int
     solved: int
@@ -167,9 +184,9 @@ class CellSummary(ScoredCell):
     confusion: dict[str, dict[str, dict[str, int]]] = {}
     """By reward, by expected label and by predicted label: a count."""
     usage: Usage | None
-    """Of the model under test."""
+    """What the model under test used."""
     role_usage: dict[str, Usage | None] = {}
-    """Of each role that has a model of its own."""
+    """What each role with a model of its own used."""
     tool_errors: int = 0
     unanswered: int = 0
     """Scored episodes whose very first request did not fit the context."""
@@ -187,7 +204,7 @@ class CellSummary(ScoredCell):
     confirming: dict[str, TaskScores] = {}
     fresh: dict[str, TaskScores] = {}
     confirming_usage: Usage | None = None
-    """These three hold what is kept of the confirming episodes."""
+    """The confirming episodes are in these three fields, and in no figure above."""
     failed_tests: list[str] = []
     """The eval tests that failed with no gate to answer for them."""
     task_tokens: dict[str, float] = {}
@@ -197,8 +214,18 @@ class CellSummary(ScoredCell):
     def unfinished(self) -> int:
         return self.missing - sum(self.skipped.values())
 
+    @property
+    def omits_unknown_tasks(self) -> bool:
+        """Whether a part was left out, with no record of which part."""
+        return self.partial and not self.omitted
+
+    def has_tolerable_errors(self, rules: Rules) -> bool:
+        return reaches(rules.gate.max_error_rate * self.episodes, self.errors)
+
 
 class Gate(CellRecord):
+    """The verdict of one gate on one cell, with the figures behind it."""
+
     kind: str
     verdict: Verdict
     fails: bool
@@ -214,7 +241,7 @@ class Gate(CellRecord):
     """The level of each one-sided bound, after alpha is shared out."""
     p_value: float | None = None
     rollouts: int | None = None
-    """Of a `suite` gate: the lowest p-value of its tests, and how many rollouts of each case they took."""
+    """A `suite` gate has the lowest p-value of its tests, and the rollouts of each case that they took."""
     paired: int | None = None
     stopped_early: bool = False
     detectable: float | None = None
@@ -234,7 +261,7 @@ class Gate(CellRecord):
     models: tuple[list[str], list[str]] | None = None
     """The baseline's models and the run's, if they differ."""
     by_total_only: bool = False
-    """Whether the baseline is too old for its named rewards to be compared one by one."""
+    """Whether the baseline lacks each rollout's named rewards, so that only totals were compared."""
     other_rules: bool = False
     """Whether our scorers or judges have changed since the baseline was graded."""
     name: str | None = None
@@ -251,6 +278,8 @@ class Gate(CellRecord):
 
 
 class Summary(BaseModel):
+    """A run's cells and its verdict."""
+
     format: int = FORMAT
     complete: bool
     cells: list[CellSummary]
@@ -259,10 +288,16 @@ class Summary(BaseModel):
     problems: list[str] = []
     """Why the run fails whatever its gates say, such as errors or a spent budget."""
     scope: Scope | None = None
-    ledger: Ledger | None = None
-    """Format 1 has only the scope."""
+    ledger: Ledger = Ledger()
 
     @property
     def fails(self) -> bool:
         failed_tests = any(cell.failed_tests for cell in self.cells)
         return bool(self.problems) or failed_tests or any(gate.fails for gate in self.gates)
+
+
+def error_problems(cells: Sequence[CellSummary], ledger: Ledger) -> list[str]:
+    """Return the sentence for `Summary.problems` that counts the errors, if the rules do not allow them."""
+    rules = {entry.cell: entry.rules for entry in ledger.cells}
+    errors = sum(cell.errors for cell in cells if not cell.has_tolerable_errors(rules[cell.cell]))
+    return [f"{count(errors, 'episode')} ended in an error."] if errors else []

@@ -12,35 +12,45 @@ PER_TOKEN = ("logprobs", "advantages", "reference_logprobs", "trainer_logprobs",
 
 
 class Usage(BaseModel):
+    """The tokens and the cost of one model call or of several."""
+
     input_tokens: int
-    """Includes those read from the cache and those written to it."""
+    """The prompt's tokens, including those read from the provider's cache and those written to it."""
     output_tokens: int
-    """Includes the reasoning ones."""
+    """The reply's tokens, including those of its reasoning."""
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
     cost: float | None = None
-    """In US dollars."""
+    """The cost in US dollars."""
+
+    @property
+    def total_tokens(self) -> int:
+        """The input tokens and the output tokens together."""
+        return self.input_tokens + self.output_tokens
 
     @property
     def is_credible(self) -> bool:
-        """A server that counts nothing may send zeros. No real call has a prompt of no tokens."""
+        """Whether the server really counted. One that does not may send zeros, which no real prompt has."""
         return self.input_tokens > 0 and self.output_tokens >= 0
 
     @classmethod
     def total(cls, usages: Iterable[Self | None]) -> Self | None:
-        """A sum with an unknown term is unknown."""
+        """Add usages up. A sum with an unknown term is unknown."""
         usages = list(usages)
         if not usages or any(usage is None for usage in usages):
             return None
-        columns = {name: [getattr(usage, name) for usage in usages] for name in cls.model_fields}
-        # Rounded, so that a total does not depend on the order of its terms.
-        return cls.model_validate(
-            {name: None if None in c else round(sum(c), 12) for name, c in columns.items()}
-        )
+        sums = {}
+        for name in cls.model_fields:
+            terms = [getattr(usage, name) for usage in usages]
+            # Rounded, so that a total does not depend on the order of its terms.
+            sums[name] = None if None in terms else round(sum(terms), 12)
+        return cls.model_validate(sums)
 
 
 class Node(BaseModel):
+    """One message in a trace's graph. Its conversation is the path from the root to it."""
+
     parent: int | None
     sampled: bool
     """True where the model wrote this message in this trace."""
@@ -59,6 +69,8 @@ class Node(BaseModel):
 
 
 class Call(BaseModel):
+    """One model call of a trace."""
+
     node: int | None
     """The index of the reply in `Trace.nodes`. An embedding has none, nor has a stream that was abandoned."""
     requested_model: str | None = None
@@ -100,7 +112,7 @@ class Trace(BaseModel):
     output: Any = None
     """What the app returned."""
     unrecorded_calls: list[str] = Field(default_factory=list)
-    """Where calls went that were of an API which we cannot read."""
+    """The address of each call to an API that we cannot read."""
     tool_errors: int = 0
     """How often a tool of the task raised an exception."""
     stop_condition: str | None = None
@@ -152,5 +164,5 @@ class Trace(BaseModel):
 
 
 def replies_in(trace: Trace) -> list[tuple[int, Call]]:
-    """Each call that gave a message, with that message's node."""
+    """Return each call that gave a message, after the index of that message's node."""
     return [(call.node, call) for call in trace.calls if call.node is not None]

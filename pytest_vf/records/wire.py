@@ -1,4 +1,4 @@
-"""msgpack with numpy arrays: exact, and never pickled."""
+"""Sends episodes and samples as msgpack with numpy arrays, which is exact and needs no pickle."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,9 +12,11 @@ from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import PER_TOKEN
 
 MEDIA_TYPE = "application/msgpack"
-_ARRAY, _BIG_INTEGER = 1, 2
+_ARRAY = 1
+_BIG_INTEGER = 2
+"""The codes of our two msgpack extension types."""
 _DTYPES = {"token_ids": np.int64, "mask": np.bool_, **dict.fromkeys(PER_TOKEN, np.float64)}
-_TEXT = "surrogatepass"  # a model can write half of a pair
+_TEXT = "surrogatepass"  # a model can write half of a surrogate pair
 
 
 def pack(value: Any) -> bytes:
@@ -33,6 +35,7 @@ def load_samples(path: str | Path) -> Iterator[Json]:
 
 
 def to_wire(episode: Episode) -> Json:
+    """Return an episode's record with its per-token lists as arrays, and with its tensors."""
     record = episode.to_record(float_decimals=None)
     for trace, dumped in zip(episode.traces, record["traces"], strict=True):
         for node, fields in zip(trace.nodes, dumped["nodes"], strict=True):

@@ -1,4 +1,4 @@
-"""The baseline of each cell of a stored run, for a report to show beside it."""
+"""Finds the baseline of each cell of a stored run, for a report to show."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,18 +10,20 @@ from pytest_vf.records.baseline import Baseline, read_baseline
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.folder import GATED_AGAINST, RunFolder
 from pytest_vf.records.ledger import Ledger
-from pytest_vf.records.migrate import with_todays_ids
+from pytest_vf.records.migrate import reported_these_changes, with_todays_ids
 from pytest_vf.records.runs import find_run
 from pytest_vf.records.summary import CellSummary, Gate, ScoredCell, Summary
 from pytest_vf.verdict.pairing import Pairing, baseline_for, digest_of
 
 
 class OldCell(NamedTuple):
+    """A cell of a baseline, and where it was found."""
+
     name: str
-    """Of its baseline."""
+    """The name of its baseline."""
     cell: ScoredCell
     folder: RunFolder | None
-    """None if only its scores are at hand."""
+    """The run that it comes from, or None if only its scores are at hand."""
 
 
 def gated_against(folder: RunFolder, summary: Summary, ledger: Ledger) -> dict[Cell, OldCell]:
@@ -35,15 +37,19 @@ def gated_against(folder: RunFolder, summary: Summary, ledger: Ledger) -> dict[C
     for place in gates.keys() & names.keys():
         gate = gates[place]
         for theirs, run in sources[names[place]]:
-            olds = theirs.cells if gate.baseline_digest else [baseline_for(place, list(cells), theirs)]
-            for old in (with_todays_ids(one, entries[place].renamed) for one in olds if one):
+            candidates = theirs.cells if gate.baseline_digest else [baseline_for(place, list(cells), theirs)]
+            for candidate in filter(None, candidates):
+                old = with_todays_ids(candidate, entries[place].renamed)
                 if _fits(gate, old, cells[place]):
                     found.setdefault(place, OldCell(names[place], old, run))
     return found
 
 
 def _sources(name: str, run: Path) -> Iterator[tuple[Baseline, RunFolder | None]]:
-    """The name starts at the folder in which pytest ran: most likely this one, or one above the run."""
+    """Yield each baseline that this name could mean, and last the run's own copy.
+
+    The name starts at the folder in which pytest ran: most likely this one, or one above the run.
+    """
     starts = (Path(), *run.resolve().parents[:2])
     for path in dict.fromkeys((start / Path(name).expanduser()).resolve() for start in starts):
         with suppress(ConfigError, DataError):
@@ -57,10 +63,8 @@ def _sources(name: str, run: Path) -> Iterator[tuple[Baseline, RunFolder | None]
 
 
 def _fits(gate: Gate, old: ScoredCell, new: CellSummary) -> bool:
-    """An older run has no digest, so its baseline must at least give the changes that it reported."""
+    """Whether this is the baseline cell that the gate compared the run with."""
     if gate.baseline_digest:
         return gate.baseline_digest == digest_of(old)
     pairing = Pairing.of(old, new, allow_changed=True, errors_at=new.reward_range[0])
-    changes = {*pairing.lost, *pairing.gained}
-    told = {*(gate.lost_tasks or ()), *(gate.gained_tasks or ())}
-    return told <= changes if gate.stopped_early else told == changes - {*(gate.changed_tasks or ())}
+    return reported_these_changes(gate, [*pairing.lost, *pairing.gained])

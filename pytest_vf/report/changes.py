@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pytest_vf.records.baseline import Baseline
-from pytest_vf.records.episode import TEST_HARNESS
 from pytest_vf.records.summary import ScoredCell, TaskScores
 from pytest_vf.records.tolerance import reaches
 from pytest_vf.report.table import label, number, short_label
@@ -22,6 +21,8 @@ _SHOWN_REWARDS = 8
 
 
 class CellChange(NamedTuple):
+    """How one cell differs between two baselines. A new cell has no `old`, and a dropped one no `new`."""
+
     name: str
     old: ScoredCell | None
     new: ScoredCell | None
@@ -30,7 +31,7 @@ class CellChange(NamedTuple):
 
 
 def between(before: Baseline, after: Baseline) -> list[CellChange]:
-    """A change for each cell that differs."""
+    """Return a change for each cell that differs."""
     changes = []
     paired = set()
     for new in after.cells:
@@ -58,7 +59,8 @@ def headline(change: CellChange) -> str:
     pairing = old and Pairing.of(old, new, allow_changed=True, errors_at=None)
     if not (pairing and pairing.means):
         scores = [task_score(one.rewards, None) or 0 for one in new.scores.values()]
-        return f"{name}: {size}, mean {number(sum(scores) / len(scores) if scores else None)}"
+        mean = sum(scores) / len(scores) if scores else None
+        return f"{name}: {size}, mean {number(mean)}"
     shared = len(pairing.by_task)
     which = "" if shared == len(new.scores) else f" over the {shared:,} that it had before"
     return f"{name}: {size}, mean {number(pairing.means[0])} -> {number(pairing.means[1])}{which}"
@@ -66,19 +68,24 @@ def headline(change: CellChange) -> str:
 
 def details(change: CellChange) -> Iterator[str]:
     _, old, new, tasks = change
-    yield from (listed(names, what) for what, names in tasks.items() if old or what != "new")
+    for what, names in tasks.items():
+        if old or what != "new":  # the headline of a new cell has counted its tasks
+            yield listed(names, what)
     if old is None or new is None:
         return
     shared = [task for task in new.scores if task in old.scores]
     if models := models_changed(old, new, shared):
         yield f"the model was {named(models[0])}, and is now {named(models[1])}"
     rewards = reward_changes(old, new, shared)
+    if len(rewards) < 2:  # a lone reward says what the headline says
+        return
     moved = [(name, means) for name, means in rewards.items() if number(means[0]) != number(means[1])]
-    for name, (before, after) in moved[:_SHOWN_REWARDS] if len(rewards) > 1 else ():
+    for name, (before, after) in moved[:_SHOWN_REWARDS]:
         yield f"{one_line(name)} {before:.3f} -> {after:.3f}"
 
 
 def _changed_tasks(old: ScoredCell | None, new: ScoredCell) -> dict[str, list[str]]:
+    """Sort the tasks that differ under the words for what became of them."""
     before = old.scores if old else {}
     tasks: dict[str, list[str]] = {}
     if old:
@@ -97,7 +104,7 @@ def _changed_tasks(old: ScoredCell | None, new: ScoredCell) -> dict[str, list[st
     tasks[_REPLACED] = [task for task in replaced if task not in described]
     if old and not replaced and models_changed(old, new, before.keys() & new.scores.keys()):
         tasks[_REPLACED] = list(new.scores)
-    if new.harness == TEST_HARNESS:
+    if new.is_eval_test:
         failing = [task for task in replaced if new.scores[task].solved == 0 and not new.scores[task].xfail]
         tasks["failing, which will no longer fail a run"] = failing
     return {what: names for what, names in tasks.items() if names}

@@ -29,24 +29,22 @@ def add_examples(
 ) -> None:
     """Give each gate examples of its tasks that did worse. Without a `folder`, they lack the new output."""
     by_cell = {gated.cell.cell: gated for gated in cells}
-    wanted = [
-        (gate, by_cell[gate.cell], tasks)
-        for gate in summary.gates
-        if gate.cell in by_cell
-        if (
-            tasks := [
-                task
-                for task in worse_tasks(gate, summary, with_lost)
-                if task in by_cell[gate.cell].cell.scores
-            ]
-        )
-    ]
-    cases = {(gate.cell, task) for gate, _, tasks in wanted for task in tasks[:_MOST_EXAMPLES]}
-    episodes = folder.episodes() if folder and cases else ()
-    new = _texts_in((e for e in episodes if (e.cell, e.task.id) in cases), is_best=False)
-    for gate, gated, tasks in wanted:
-        old = _old_outputs(gated, tasks[:_MOST_EXAMPLES], baseline_path(gated))
-        for task in tasks[:_MOST_EXAMPLES]:
+    wanted = []
+    for gate in summary.gates:
+        if gate.cell not in by_cell:
+            continue
+        played = by_cell[gate.cell].cell.scores
+        tasks = [task for task in worse_tasks(gate, summary, with_lost) if task in played]
+        if tasks:
+            wanted.append((gate, tasks[:_MOST_EXAMPLES]))
+    cases = {(gate.cell, task) for gate, tasks in wanted for task in tasks}
+    new = {}
+    if folder and cases:
+        new = _texts_in(_episodes_of(folder, cases), is_best=False)
+    for gate, tasks in wanted:
+        gated = by_cell[gate.cell]
+        old = _old_outputs(gated, tasks, baseline_path(gated))
+        for task in tasks:
             output, reason = new.get((gate.cell, task), (None, None))
             before = gated.old.scores.get(task) if gated.old else None
             gate.examples.append(
@@ -62,37 +60,45 @@ def add_examples(
 
 
 def worse_tasks(gate: Gate, summary: Summary, with_lost: bool) -> list[str]:
-    """Those that this gate holds against the run. `with_lost` adds the ones behind a drop of the mean."""
+    """Return the tasks that a gate holds against the run. `with_lost` adds those behind a lower mean."""
     tasks = [*(gate.broken_tasks or ()), *(gate.failed_tasks or ())]
-    suites = (one for one in summary.gates if one.kind == "suite" and one.cell[1:] == gate.cell[1:])
-    has_dropped = any(one.fails for one in suites) if gate.kind == "cases" else gate.verdict == "regressed"
+    has_dropped = gate.verdict == "regressed"
+    if gate.kind == "cases":
+        suites = (one for one in summary.gates if one.kind == "suite" and one.cell.suite == gate.cell.suite)
+        has_dropped = any(one.fails for one in suites)
     if with_lost and has_dropped:
         tasks += gate.lost_tasks or ()
     return list(dict.fromkeys(tasks))
 
 
 def best_outputs(episodes: Iterable[Episode]) -> dict[Case, str]:
+    """Return the shortened output of each task's best rollout."""
     return {case: output for case, (output, _) in _texts_in(episodes, is_best=True).items()}
+
+
+def _episodes_of(folder: RunFolder, cases: set[Case]) -> Iterable[Episode]:
+    return (episode for episode in folder.episodes() if (episode.cell, episode.task.id) in cases)
 
 
 def _old_outputs(gated: GatedCell, tasks: list[str], path: Path | None) -> dict[str, str | None]:
     if not (gated.old and path):
         return {}
-    with suppress(DataError):  # it is a file that stands alone
+    with suppress(DataError):  # the baseline may be a file that stands alone, which holds the outputs
         cases = {(gated.old.cell, task) for task in tasks}
-        found = best_outputs(e for e in find_run(path).episodes() if (e.cell, e.task.id) in cases)
+        found = best_outputs(_episodes_of(find_run(path), cases))
         return {task: output for (_, task), output in found.items()}
     return {task: gated.old.scores[task].output for task in tasks if task in gated.old.scores}
 
 
 def _texts_in(episodes: Iterable[Episode], is_best: bool) -> dict[Case, tuple[str, str | None]]:
-    """The output and the reason of each task's best or worst rollout. Of equal ones, the first counts."""
+    """Return the output and the reason of each task's best or worst rollout. Of equals, the first counts."""
     found = {}
     ranks: dict[Case, tuple[float, int]] = {}
+    sign = -1 if is_best else 1
     for episode in episodes:
         case = episode.cell, episode.task.id
         if episode.reward is not None:
-            rank = (-episode.reward if is_best else episode.reward), episode.rollout
+            rank = (sign * episode.reward, episode.rollout)
             if case not in ranks or rank < ranks[case]:
                 ranks[case] = rank
                 found[case] = (clip(_output(episode), _LENGTH), _reason(episode))
@@ -100,23 +106,33 @@ def _texts_in(episodes: Iterable[Episode], is_best: bool) -> dict[Case, tuple[st
 
 
 def _output(episode: Episode) -> str:
-    """Its answer, or else the tool calls on which it ended."""
-    if (reply := reply_of(episode)).strip() or episode.main_trace is None:
+    """Return an episode's answer, or else the tool calls on which it ended."""
+    reply = reply_of(episode)
+    if reply.strip() or episode.main_trace is None:
         return reply
     trace = episode.traces[episode.main_trace]
     calls = [call for node, _ in replies_in(trace)[-1:] for call in trace.nodes[node].message.tool_calls]
     return ", ".join(f"{call.name}({call.arguments})" for call in calls)
 
 
+def worst_reason(episode: Episode) -> str:
+    """Return the reason of the lowest reward that has one and falls short of 1. It is empty if none does."""
+    explained = [part for part in episode.rewards.values() if part.reason and part.score < 1]
+    if not explained:
+        return ""
+    return min(explained, key=lambda part: part.score).reason or ""
+
+
 def _reason(episode: Episode) -> str | None:
-    """That of its lowest reward which has one, or else its rewards."""
+    """Say why an episode fell short: with a reward's own reason, or else with its scores."""
     parts = sorted(episode.rewards.items(), key=lambda pair: pair[1].score)
-    said = next((" ".join(part.reason.split()) for _, part in parts if part.reason and part.score < 1), None)
-    return clip(said or ", ".join(f"{name} is {part.score:g}" for name, part in parts), _LENGTH) or None
+    said = " ".join(worst_reason(episode).split())
+    scores = ", ".join(f"{name} is {part.score:g}" for name, part in parts)
+    return clip(said or scores, _LENGTH) or None
 
 
 def _lacking_rewards(gated: GatedCell, task: str) -> str | None:
-    """A sentence for a case that passes, and no longer records rewards that it had. No episode shows that."""
+    """Say which rewards a case no longer records, if it still passes. No episode shows that."""
     scores = gated.cell.scores[task]
     if not gated.confirms or task not in gated.paired or scores.has_unsolved:
         return None

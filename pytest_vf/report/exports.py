@@ -22,24 +22,27 @@ _LONGEST_CELL = 32_000  # Excel holds 32,767 characters
 
 
 def as_csv(episodes: Episodes, cells: Mapping[Cell, CellSummary]) -> Iterator[str]:
-    """A row for each episode. Its last columns have the means of its cell, of its rewards and of its tags."""
-    own, means = dict[str, object](), dict[str, object]()
-    for episode in episodes():
+    """Yield a row for each episode. Its last columns have the means of its cell, its rewards and its tags."""
+    own: Json = {}
+    means: Json = {}
+    for episode in episodes():  # a first pass finds the columns
         own |= csv_row(episode)
         means |= _means(episode, cells[episode.cell])
-    yield _csv_line(columns := [*own, *means])
-    for row in (csv_row(episode) | _means(episode, cells[episode.cell]) for episode in episodes()):
+    columns = [*own, *means]
+    yield _csv_line(columns)
+    for episode in episodes():
+        row = csv_row(episode) | _means(episode, cells[episode.cell])
         yield _csv_line(row.get(name) for name in columns)
 
 
 def as_recording(episodes: Episodes, settings: Mapping[Cell, Json]) -> Iterator[str]:
+    """Yield a line for each trace, with the replies that `replay:` gives back."""
     for episode in episodes():
-        for (task, rollout, agent, trace), recorded in recorded_traces_of(
-            episode, settings.get(episode.cell)
-        ).items():
+        traces = recorded_traces_of(episode, settings.get(episode.cell))
+        for (task, rollout, agent, trace), recorded in traces.items():
             replies = [
-                _wire([r.message])["messages"][0] | {"finish_reason": r.finish_reason}
-                for r in recorded.replies
+                _as_chat([reply.message])["messages"][0] | {"finish_reason": reply.finish_reason}
+                for reply in recorded.replies
             ]
             place = {"taskset": episode.taskset, "task": task, "hash": recorded.hash, "rollout": rollout}
             role = {"agent": agent, "trace": trace, "model": recorded.model}
@@ -54,16 +57,16 @@ def as_recording(episodes: Episodes, settings: Mapping[Cell, Json]) -> Iterator[
 
 
 def as_sft(episodes: Episodes) -> Iterator[str]:
-    """A conversation for each branch of the scored trace, up to the model's last message in it."""
+    """Yield a conversation for each branch of the scored trace, up to the model's last message in it."""
     for episode in episodes():
         if episode.main_trace is not None:
             trace = episode.traces[episode.main_trace]
             for last in _last_replies(trace):
-                yield json.dumps(_wire(trace.path_to(last), trace)) + "\n"
+                yield json.dumps(_as_chat(trace.path_to(last), trace)) + "\n"
 
 
 def as_msgpack(episodes: Episodes, whole_groups: Iterable[Episode]) -> Iterator[bytes]:
-    """Advantages come from `whole_groups`, so that leaving episodes out does not shift them."""
+    """Yield training samples. Advantages come from `whole_groups`, so that a filter does not shift them."""
     from pytest_vf.records import wire  # these load numpy, which a plain run does not need
     from pytest_vf.records.samples import group_means, samples_of, set_advantages
 
@@ -74,6 +77,7 @@ def as_msgpack(episodes: Episodes, whole_groups: Iterable[Episode]) -> Iterator[
 
 
 def _last_replies(trace: Trace) -> list[int]:
+    """Return the nodes of the replies that no other reply follows."""
     replies = [node for node, _ in replies_in(trace)]
     followed = set[int]()
     for reply in replies:
@@ -84,7 +88,8 @@ def _last_replies(trace: Trace) -> list[int]:
     return [reply for reply in replies if reply not in followed]
 
 
-def _wire(messages: list[Message], trace: Trace | None = None) -> Json:
+def _as_chat(messages: list[Message], trace: Trace | None = None) -> Json:
+    """Write messages as a request of chat completions, with the trace's tools if one is given."""
     spoken = {"chat": {"reasoning_field": "reasoning_content"}}
     plain = [m.model_copy(update={"provider_state": spoken if m.reasoning else None}) for m in messages]
     return DIALECTS["chat"].write_request(Request(plain, trace.tools if trace else []))
@@ -109,8 +114,9 @@ def csv_row(episode: Episode) -> Json:
 
 
 def _means(episode: Episode, cell: CellSummary) -> Json:
+    tags = tags_of(episode)
     return {
-        "tags": ", ".join(tags := tags_of(episode)),
+        "tags": ", ".join(tags),
         "mean": cell.mean,
         **{f"mean.rewards.{name}": mean for name, mean in cell.rewards.items()},
         **{f"mean.tags.{tag}": cell.tags.get(tag) for tag in tags},
@@ -118,6 +124,7 @@ def _means(episode: Episode, cell: CellSummary) -> Json:
 
 
 def prompt_of(episode: Episode) -> str:
+    """Return the task's prompt as text, or else the first user message of the first trace."""
     opening = (
         node.message.text
         for trace in episode.traces[:1]
@@ -138,6 +145,8 @@ def _csv_line(values: Iterable[object]) -> str:
 
 
 def as_cell(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    text = printable(text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]} [cut]")
+    """Make text safe for a spreadsheet, which would run a cell that starts like a formula."""
+    if len(text) > _LONGEST_CELL:
+        text = f"{text[:_LONGEST_CELL]} [cut]"
+    text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

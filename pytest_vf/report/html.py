@@ -6,6 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
+from pathlib import Path
 from statistics import fmean
 
 from pytest_vf.records.episode import Cell
@@ -16,8 +17,7 @@ from pytest_vf.report import table, verdicts
 from pytest_vf.report.baselines import OldCell
 from pytest_vf.report.comparisons import comparisons
 from pytest_vf.report.page_tasks import Chunks, Index, indexed, tasks_of
-from pytest_vf.stats.classification import MEASURES
-from pytest_vf.stats.figures import figures_of
+from pytest_vf.stats.figures import MEASURES, figures_of
 from pytest_vf.stats.intervals import mean_interval
 from pytest_vf.verdict.differences import reward_changes
 
@@ -29,7 +29,9 @@ _MOST_LABELS = 100
 
 
 def render(folder: RunFolder, summary: Summary, baselines: Mapping[Cell, OldCell]) -> Iterator[str]:
-    chunks, config = Chunks(), folder.config()
+    """Yield the page piece by piece. It holds its style, its script, its data and the packed transcripts."""
+    config = folder.config()
+    chunks = Chunks()
     index = indexed(folder.episodes(with_confirming=True), chunks)
     before = _of_the_baselines(baselines, index, chunks)
     cells = []
@@ -51,13 +53,17 @@ def render(folder: RunFolder, summary: Summary, baselines: Mapping[Cell, OldCell
         "comparisons": comparisons(summary.cells),
         "cells": cells,
     }
+    yield from _page(data, chunks)
+
+
+def _page(data: Json, chunks: Chunks) -> Iterator[str]:
+    """Put the data into the page's template. The digest lets the page's policy run our script alone."""
     page = files("pytest_vf.report") / "page"
     script = "\n".join((page / f"{name}.js").read_text(encoding="utf-8") for name in _SCRIPTS)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     head, tail = (page / "page.html").read_text(encoding="utf-8").split("{{data}}")
-    yield head.replace("{{style}}", (page / "page.css").read_text(encoding="utf-8")).replace(
-        "{{digest}}", digest
-    )
+    style = (page / "page.css").read_text(encoding="utf-8")
+    yield head.replace("{{style}}", style).replace("{{digest}}", digest)
     escaped = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     yield f'<script type="application/json" id="data">{escaped}</script>\n'
     yield from chunks.elements()
@@ -65,15 +71,17 @@ def render(folder: RunFolder, summary: Summary, baselines: Mapping[Cell, OldCell
 
 
 def _of_the_baselines(baselines: Mapping[Cell, OldCell], index: Index, chunks: Chunks) -> Index:
-    """By the run's own cells, and only of the tasks that the run has."""
+    """Index the baselines' episodes of the tasks that the run has, under the run's own cells."""
+    by_folder: dict[Path, dict[Cell, Cell]] = defaultdict(dict)
+    for cell, old in baselines.items():
+        if old.folder:
+            by_folder[old.folder.path][cell] = old.cell.cell
     found: Index = {}
-    for path in dict.fromkeys(one.folder.path for one in baselines.values() if one.folder):
-        olds = {
-            cell: one.cell.cell for cell, one in baselines.items() if one.folder and one.folder.path == path
-        }
-        wanted = {(old, task) for cell, old in olds.items() for task in index[cell]}
-        theirs = indexed((e for e in RunFolder(path).episodes() if (e.cell, e.task.id) in wanted), chunks)
-        found |= {cell: theirs[old] for cell, old in olds.items()}
+    for path, olds in by_folder.items():
+        wanted = {(old_cell, task) for cell, old_cell in olds.items() for task in index[cell]}
+        episodes = (one for one in RunFolder(path).episodes() if (one.cell, one.task.id) in wanted)
+        theirs = indexed(episodes, chunks)
+        found |= {cell: theirs[old_cell] for cell, old_cell in olds.items()}
     return found
 
 
@@ -89,19 +97,21 @@ def _gate(gate: Gate, summary: Summary) -> Json:
     verdict, reason = verdicts.wording(gate)
     lists = {word: getattr(gate, f"{word}_tasks") for word in ("broken", "failed", "flaky", "new", "changed")}
     counts = {word: len(tasks) for word, tasks in lists.items() if tasks}
+    if gate.lost is not None:
+        counts = {"lost": gate.lost, "gained": gate.gained or 0} | counts
     return gate.model_dump(include={"fails", "delta", "ci"}) | {
         "kind": " ".join(filter(None, (gate.kind, gate.name))),
         "verdict": verdict,
         "reason": reason,
         "label": verdicts.label_of(gate, summary),
-        "counts": ({} if gate.lost is None else {"lost": gate.lost, "gained": gate.gained}) | counts,
+        "counts": counts,
         "named": gate.name and {"lost": gate.lost_tasks, "gained": gate.gained_tasks},
         "details": list(verdicts.details(gate, summary, listing=False)),
     }
 
 
-def _beside_the_baseline(cell: CellSummary, old: ScoredCell) -> Json:
-    """The baseline's figures, each with the run's, over the tasks that both have scores of."""
+def _baseline_figures(cell: CellSummary, old: ScoredCell) -> Json:
+    """Return the baseline's figures, each with the run's, over the tasks that both have scores of."""
     shared = [task for task, scores in cell.scores.items() if scores.scored and task in old.scores]
     shared = [task for task in shared if old.scores[task].scored]
     before = figures_of({task: old.scores[task] for task in shared}, old.reward_range)
@@ -124,7 +134,7 @@ def _cell(cell: CellSummary, old: ScoredCell | None, tasks: list[Json]) -> Json:
     figures = {"mean", "ci", "rewards"}
     return {
         **cell.model_dump(include={*figures, "taskset", "reward_range", "reward_ranges", "labels"}),
-        "old": old and _beside_the_baseline(cell, old),
+        "old": old and _baseline_figures(cell, old),
         "tags": _by_tag(tasks, cell),
         "confusion": [_matrix(name, cell) for name in cell.confusion],
         "tasks": tasks,
@@ -132,7 +142,7 @@ def _cell(cell: CellSummary, old: ScoredCell | None, tasks: list[Json]) -> Json:
 
 
 def _matrix(name: str, cell: CellSummary) -> Json:
-    """A model may give hundreds of answers that are no label. Those share a column."""
+    """Return a reward's confusion matrix. Answers that are no label may be many, so they share a column."""
     rows = cell.confusion[name]
     table_rows = []
     for label, counts in list(rows.items())[:_MOST_LABELS]:
@@ -152,9 +162,8 @@ def _by_tag(tasks: list[Json], cell: CellSummary) -> list[Json]:
     rows = []
     for tag, members in sorted(tagged.items()):
         scores = [task["score"] for task in members if task["score"] is not None]
-        errors = sum(
-            e["status"] == "error" and "confirming" not in e for task in members for e in task["episodes"]
-        )
+        counted = [one for task in members for one in task["episodes"] if "confirming" not in one]
+        errors = sum(one["status"] == "error" for one in counted)
         scored = (cell.scores.get(task["id"]) for task in members if task["score"] is not None)
         clusters = [known.cluster if known else None for known in scored]
         interval = mean_interval(scores, *cell.reward_range, clusters=clusters) if scores else None

@@ -1,26 +1,26 @@
 """The summary as GitHub-flavoured Markdown."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from statistics import fmean, median
+from statistics import median
 
 from pytest_vf.records.summary import CellSummary, ScoredCell, Summary, TaskUsage
 from pytest_vf.report import changes, table, verdicts
 from pytest_vf.report.comparisons import comparisons
 from pytest_vf.report.examples import worse_tasks
-from pytest_vf.stats.figures import reward_means
-from pytest_vf.text import clip, count, duration, one_line
+from pytest_vf.stats.figures import mean_if_known, p95, reward_means
+from pytest_vf.text import clip, count, one_line
 from pytest_vf.verdict.cell import GatedCell
 from pytest_vf.verdict.differences import reward_changes
-from pytest_vf.verdict.pairing import task_score
+from pytest_vf.verdict.pairing import mean_of_tasks, task_score
 
 COMMENT_MARK = "<!-- pytest-vf -->"
 """By this first line a workflow finds its earlier comment."""
 _MOST_BYTES = 60_000
 """GitHub refuses a comment of over 65,536 characters."""
 _KEPT_FOR_THE_REST = 0.5
+"""The share of the room that a part of the comment leaves for the parts after it."""
 _LONGEST_TEXT = 2000
 _MOST_ROWS = 50
 _BEFORE_A_JOINER = re.compile(r"(?<=www)(?=\.)|(?<=:)(?=//)|(?<=@)|(?:(?<=#)|(?<=GH-))(?=\d)", re.IGNORECASE)
@@ -46,12 +46,14 @@ def comment(
     summary: Summary, cells: Sequence[GatedCell], accepted: list[changes.CellChange] | None = None
 ) -> str:
     """Make a pull request's comment. A part that is too long is cut, and leaves room for the rest."""
-    olds = [gated.old for gated in cells] + [side for one in accepted or () for side in (one.old, one.new)]
+    accepted = accepted or []
+    olds = [gated.old for gated in cells]
+    olds += [side for change in accepted for side in (change.old, change.new)]
     page = _Page(summary, [cell for cell in olds if cell])
     parts = [
-        [COMMENT_MARK, "## Evals", *page.verdict(accepted or []), *page.errors()],
+        [COMMENT_MARK, "## Evals", *page.verdict(accepted), *page.errors()],
         list(page.examples()),
-        list(page.accepted(accepted or [])),
+        list(page.accepted(accepted)),
         list(page.gates()),
         [page.before_and_after(gated) for gated in cells],
     ]
@@ -110,7 +112,9 @@ class _Page:
         rows = {}
         for gate in sorted(summary.gates, key=lambda gate: gate.kind not in ("cases", "strict")):
             where = f"{table.short_label(gate.cell, summary.cells)}: " if len(summary.cells) > 1 else ""
-            for one in (one for one in gate.examples if (gate.cell, one.task) not in rows):
+            for one in gate.examples:
+                if (gate.cell, one.task) in rows:
+                    continue
                 rows[gate.cell, one.task] = {
                     "case": where + clip(one.task, 200),
                     "reward": verdicts.change_of(one),
@@ -143,11 +147,12 @@ class _Page:
             yield self.table(rows[:_MOST_ROWS])
 
     def before_and_after(self, gated: GatedCell) -> str:
-        """A cell's figures beside its baseline's, over the tasks that both have."""
+        """Make a table of a cell's figures and its baseline's, over the tasks that both have."""
         tasks = list(gated.paired) or list(gated.cell.scores)
-        before = _figures(gated.old, tasks) if gated.old and gated.paired else {}
+        before = {}
         after = _figures(gated.cell, tasks)
-        if gated.old and before:
+        if gated.old and gated.paired:
+            before = _figures(gated.old, tasks)
             for name, (old, new) in reward_changes(gated.old, gated.cell, tasks).items():
                 before[f"reward {name}"] = table.number(old)
                 after[f"reward {name}"] = table.number(new)
@@ -162,6 +167,7 @@ class _Page:
 
     def text(self, text: str) -> str:
         """Put the names of cases, rewards and models into code spans, and escape the rest."""
+        # The split gives plain text and names in turn.
         pieces = self._names.split(one_line(clip(text, _LONGEST_TEXT)))
         return "".join(f"`{piece}`" if at % 2 else _escaped(piece) for at, piece in enumerate(pieces))
 
@@ -170,7 +176,7 @@ class _Page:
 
 
 def _pattern_of_names(summary: Summary, others: Sequence[ScoredCell]) -> re.Pattern[str]:
-    """A pattern for the names that would need escapes, where one stands as a word."""
+    """Make a pattern for the names that would need escapes, where one stands as a word."""
     names = {gate.taskset for gate in summary.gates}
     for gate in summary.gates:
         names.update(gate.removed_tasks or (), gate.skipped_tasks or ())
@@ -180,12 +186,13 @@ def _pattern_of_names(summary: Summary, others: Sequence[ScoredCell]) -> re.Patt
             names.update(scores.named_rewards, scores.tags)
     # A backtick would end the span, and a bar the table's cell.
     fit = (name for name in names if name == name.strip() and not set(name) & set("`|"))
-    either = "|".join(map(re.escape, sorted(filter(_NEEDS_A_SPAN.search, fit), key=len, reverse=True)))
-    return re.compile(rf"(?<![^\s(])({either or '(?!)'})(?=[,.:;)]?(?:[\s,.]|$))")
+    longest_first = sorted(filter(_NEEDS_A_SPAN.search, fit), key=len, reverse=True)
+    either = "|".join(map(re.escape, longest_first)) or "(?!)"  # which never matches
+    return re.compile(rf"(?<![^\s(])({either})(?=[,.:;)]?(?:[\s,.]|$))")
 
 
 def _escaped(text: str) -> str:
-    """Entities keep it from becoming markup. A word joiner keeps it from becoming a link or a mention."""
+    """Turn markup into entities, and break up links and mentions with a word joiner."""
     return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", _BEFORE_A_JOINER.sub("\u2060", text))
 
 
@@ -211,38 +218,32 @@ def _accepted_as_worse(change: changes.CellChange) -> Iterator[dict[str, str]]:
 
 def _figures(cell: ScoredCell, tasks: Collection[str]) -> dict[str, str]:
     scores = [cell.scores[task] for task in tasks]
-    means = [mean for one in scores if (mean := task_score(one.rewards, None)) is not None]
     tokens, cost, latency, p95_latency = _usage(cell, tasks)
     return {
         "tasks": f"{len(tasks):,}",
-        "mean": table.number(fmean(means) if means else None),
+        "mean": table.number(mean_of_tasks(one.rewards for one in scores)),
         **{f"reward {name}": table.number(mean) for name, mean in reward_means(scores).items()},
         "tokens per episode": "-" if tokens is None else f"{tokens:,.0f}",
         "cost per episode": table.dollars(cost),
-        "median latency": "-" if latency is None else duration(latency),
-        "p95 latency": "-" if p95_latency is None else duration(p95_latency),
+        "median latency": table.seconds(latency),
+        "p95 latency": table.seconds(p95_latency),
     }
 
 
 def _usage(cell: ScoredCell, tasks: Collection[str]) -> tuple[float | None, ...]:
-    """The tokens and the cost of a scored episode of these tasks, and their median and p95 latency."""
+    """Return the tokens and the cost of a scored episode of these tasks, and their median and p95 latency."""
     if isinstance(cell, CellSummary) and len(tasks) == len(cell.scores) and cell.episodes and not cell.errors:
         total = cell.usage
-        tokens = (total.input_tokens + total.output_tokens) / cell.episodes if total else None
+        tokens = total.total_tokens / cell.episodes if total else None
         cost = total.cost / cell.episodes if total and total.cost is not None else None
         return tokens, cost, cell.latency, cell.p95_latency
     usages = [cell.task_usage.get(task, TaskUsage()) for task in tasks if cell.scores[task].scored]
-    seconds = sorted(one for usage in usages for one in usage.seconds)
+    seconds = [one for usage in usages for one in usage.seconds]
     if not (usages and all(usage.seconds for usage in usages)):
         return None, None, None, None
     return (
-        _mean([usage.tokens for usage in usages]),
-        _mean([usage.cost for usage in usages]),
+        mean_if_known([usage.tokens for usage in usages]),
+        mean_if_known([usage.cost for usage in usages]),
         median(seconds),
-        seconds[math.ceil(len(seconds) * 0.95) - 1],
+        p95(seconds),
     )
-
-
-def _mean(values: list[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if len(known) == len(values) else None

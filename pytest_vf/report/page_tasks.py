@@ -11,8 +11,10 @@ from contextlib import suppress
 from pytest_vf.agents.prompts import to_messages
 from pytest_vf.records.episode import Cell, Episode, tags_of, usage_under_test
 from pytest_vf.records.messages import Json
-from pytest_vf.records.summary import CellSummary, Gate, ScoredCell
+from pytest_vf.records.migrate import title_of
+from pytest_vf.records.summary import CellSummary, Gate, ScoredCell, TaskScores
 from pytest_vf.records.trace import PER_TOKEN
+from pytest_vf.report.examples import worst_reason
 from pytest_vf.report.exports import prompt_of, reply_of
 from pytest_vf.verdict.pairing import task_score
 
@@ -28,18 +30,23 @@ _UNSHOWN: Json = {
 _LISTS = ("broken", "failed", "lost", "gained", "flaky", "new", "changed")
 
 Index = dict[Cell, dict[str, list[Json]]]
+"""By cell and by task, the entry of each episode."""
 
 
 class Chunks:
+    """The page's transcripts, compressed in chunks of about a mebibyte."""
+
     def __init__(self) -> None:
         self._packed: list[str] = []
         self._open: list[str] = []
         self._size = 0
 
     def add(self, episode: Episode) -> tuple[int, int]:
+        """Store an episode, and return the number of its chunk and its place there."""
         if self._size > _CHUNK_BYTES:
             self._pack()
-        self._open.append(text := json.dumps(_shown(episode), separators=(",", ":")))
+        text = json.dumps(_shown(episode), separators=(",", ":"))
+        self._open.append(text)
         self._size += len(text)
         return len(self._packed), len(self._open) - 1
 
@@ -50,11 +57,12 @@ class Chunks:
     def _pack(self) -> None:
         data = gzip.compress(f"[{','.join(self._open)}]".encode(), compresslevel=6, mtime=0)
         self._packed.append(base64.b64encode(data).decode())
-        self._open, self._size = [], 0
+        self._open = []
+        self._size = 0
 
 
 def _shown(episode: Episode) -> Json:
-    """A user's values go as text, since a browser would round a long number."""
+    """Return what the page shows of an episode. A user's values go as text, which no browser rounds."""
 
     def as_text(value: object) -> str:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -72,6 +80,8 @@ def _shown(episode: Episode) -> Json:
     }
     for shown, trace in zip(found["traces"], episode.traces, strict=True):
         shown["output"] = None if trace.output is None else as_text(trace.output)
+        if title := title_of(trace):
+            shown["title"] = title
     return found | {
         "fields": [[name, as_text(value)] for name, value in fields.items()],
         "state": [[name, as_text(value)] for name, value in episode.state.items()],
@@ -79,19 +89,17 @@ def _shown(episode: Episode) -> Json:
 
 
 def indexed(episodes: Iterable[Episode], chunks: Chunks) -> Index:
-    """What is empty is left out, to keep the page small."""
+    """Pack each episode into `chunks`, and make its entry. Empty fields are left out, to save space."""
     index: Index = defaultdict(lambda: defaultdict(list))
     for episode in episodes:
-        usage, parts = usage_under_test(episode), episode.rewards
-        lowest = min(
-            (p for p in parts.values() if p.reason and p.score < 1), key=lambda part: part.score, default=None
-        )
+        usage = usage_under_test(episode)
+        parts = episode.rewards
         entry = {
             "at": chunks.add(episode),
             "rollout": episode.rollout,
             "status": episode.status,
             "reward": episode.reward,
-            "tokens": usage and usage.input_tokens + usage.output_tokens,
+            "tokens": usage and usage.total_tokens,
             "seconds": episode.timing.run,
             "scores": {name: part.score for name, part in parts.items()},
         }
@@ -101,7 +109,7 @@ def indexed(episodes: Iterable[Episode], chunks: Chunks) -> Index:
             "previous": episode.previous and [episode.previous.reward],
             "reply": _answer_of(episode)[-_EXCERPT:],
             "error": episode.error and episode.error.message.strip().partition("\n")[0][:_EXCERPT],
-            "reason": episode.status == "unsolved" and lowest and (lowest.reason or "")[:_EXCERPT],
+            "reason": episode.status == "unsolved" and worst_reason(episode)[:_EXCERPT],
             "pairs": {name: part.labels for name, part in parts.items() if part.labels},
             "labels": {name: value for name, value in episode.metrics.items() if isinstance(value, str)},
             "task": {
@@ -110,7 +118,8 @@ def indexed(episodes: Iterable[Episode], chunks: Chunks) -> Index:
                 "hash": episode.task.hash[:8],
             },
         }
-        index[episode.cell][episode.task.id].append(entry | {k: v for k, v in optional.items() if v})
+        entry |= {name: value for name, value in optional.items() if value}
+        index[episode.cell][episode.task.id].append(entry)
     return index
 
 
@@ -126,32 +135,40 @@ def tasks_of(
     old: ScoredCell | None,
     old_index: dict[str, list[Json]],
 ) -> list[Json]:
-    """`gates` are the cell's own. A task's `changes` are the lists of theirs that name it."""
+    """Make the rows of a cell's tasks. A task's `changes` are the lists of these `gates` that name it."""
     changes: dict[str, dict[str, None]] = defaultdict(dict)
     for word in _LISTS:
-        for name in (name for gate in gates for name in getattr(gate, f"{word}_tasks") or ()):
-            changes[name][word] = None
+        for gate in gates:
+            for name in getattr(gate, f"{word}_tasks") or ():
+                changes[name][word] = None
     for name in cell.failed_tests:
         changes[name]["failed"] = None
     tasks = []
     for name in sorted(index, key=_naturally):
         entries = sorted(index[name], key=lambda entry: entry["rollout"])
-        [task, *_] = [entry.pop("task") for entry in entries]
+        descriptions = [entry.pop("task") for entry in entries]
+        task = descriptions[0]
         rewards = [entry["reward"] for entry in entries if not entry.get("confirming")]
         task |= {"id": name, "score": task_score(rewards, None), "episodes": entries}
-        task |= {"changes": list(changes[name])} if name in changes else {}
-        if before := old.scores.get(name) if old else None:
-            shown = ("at", "rollout", "status", "reward")
-            played = [{key: entry[key] for key in shown} for entry in old_index.get(name, ())]
-            task["old"] = {
-                "score": task_score(before.rewards, None),
-                "episodes": sorted(played, key=lambda entry: entry["rollout"]),
-                **({} if played else {"rewards": before.rewards, "output": before.output}),
-            }
+        if name in changes:
+            task["changes"] = list(changes[name])
+        if old and name in old.scores:
+            task["old"] = _old_task(old.scores[name], old_index.get(name, []))
         tasks.append(task)
     return tasks
 
 
+def _old_task(scores: TaskScores, entries: list[Json]) -> Json:
+    """Describe a task of the baseline. Without its episodes, its scores and one output stand in for them."""
+    shown = ("at", "rollout", "status", "reward")
+    episodes = [{key: entry[key] for key in shown} for entry in entries]
+    episodes.sort(key=lambda entry: entry["rollout"])
+    task = {"score": task_score(scores.rewards, None), "episodes": episodes}
+    if episodes:
+        return task
+    return task | {"rewards": scores.rewards, "output": scores.output}
+
+
 def _naturally(name: str) -> list[tuple[str, int, str]]:
-    """So that t2 comes before t10."""
+    """Return a key that sorts t2 before t10."""
     return [(text, len(digits), digits) for text, digits in re.findall(r"(\D*)(\d*)", name)]

@@ -27,20 +27,21 @@ class _Task:
 
 
 def profile(episodes: Iterable[Episode]) -> list[Json]:
+    """Return each cell's spread of rewards and metrics, with that of each of its tasks."""
     cells: dict[Cell, dict[str, _Task]] = defaultdict(lambda: defaultdict(_Task))
     for episode in episodes:
         task = cells[episode.cell][episode.task.id]
         task.statuses.append(episode.status)
         if episode.reward is not None:
             for name, value in numbers_of(episode).items():
-                task.values[name] += [] if value is None else [value]
-    return [
-        _cell(cell, dict(sorted(tasks.items())))
-        for cell, tasks in sorted(cells.items(), key=lambda c: str(c[0]))
-    ]
+                known = task.values[name]  # a column keeps its place although its first value is unknown
+                if value is not None:
+                    known.append(value)
+    return [_cell(cell, dict(sorted(cells[cell].items()))) for cell in sorted(cells, key=str)]
 
 
 def numbers_of(episode: Episode) -> dict[str, float | None]:
+    """Return an episode's reward, named rewards and numeric metrics, by the names of their columns."""
     return {
         "reward": episode.reward,
         **{f"rewards.{name}": part.score for name, part in episode.rewards.items()},

@@ -9,14 +9,19 @@ from typing import TextIO
 from pytest_vf.records.episode import Episode
 from pytest_vf.text import count, duration, printable
 
-_WIDTH, _REDRAW_EVERY = 20, 0.1
+_WIDTH = 20
+_REDRAW_EVERY = 0.1
 
 
 class Progress:
+    """Counts a run's episodes as they end, and estimates the time that is left."""
+
     def __init__(self, selected: int) -> None:
         self.selected = selected
         self._start = time.monotonic()
-        self._total, self._scored, self._errors = 0.0, 0, 0
+        self._total = 0.0
+        self._scored = 0
+        self._errors = 0
 
     @property
     def finished(self) -> int:
@@ -25,15 +30,19 @@ class Progress:
     def add(self, episode: Episode) -> None:
         if not self.finished:  # loading a model says nothing about the pace
             self._start = max(self._start, time.monotonic() - episode.timing.total)
-        self._errors += episode.reward is None
-        self._scored += episode.reward is not None
-        self._total += episode.reward or 0
+        if episode.reward is None:
+            self._errors += 1
+        else:
+            self._scored += 1
+            self._total += episode.reward
 
     def line(self, ended: int) -> str:
-        """`ended` also counts the episodes that were skipped."""
+        """Say how far the run has got. `ended` also counts the episodes that were skipped."""
         parts = [f"{ended:,} of {count(self.selected, 'episode')}"]
-        parts += [f"mean {self._total / self._scored:.3f}"] if self._scored else []
-        parts += [count(self._errors, "error")] if self._errors else []
+        if self._scored:
+            parts.append(f"mean {self._total / self._scored:.3f}")
+        if self._errors:
+            parts.append(count(self._errors, "error"))
         if 0 < ended < self.selected:
             left = (time.monotonic() - self._start) * (self.selected - ended) / ended
             parts.append(f"about {duration(max(1, round(left))).replace('.0s', 's')} left")
@@ -41,13 +50,15 @@ class Progress:
 
 
 class ProgressBar(Progress):
-    """Redrawn in place in a terminal or a notebook. A log gets only its last state."""
+    """A bar that is redrawn in place in a terminal or a notebook. A log gets only its last state."""
 
     def __init__(self, selected: int, out: TextIO) -> None:
         super().__init__(selected)
-        self._out, self._notes = out, set[str]()
+        self._out = out
+        self._notes: set[str] = set()
         self._is_live = (out.isatty() and os.environ.get("TERM") != "dumb") or "ipykernel" in sys.modules
-        self._drawn, self._drawn_at = "", 0.0
+        self._drawn = ""
+        self._drawn_at = 0.0
 
     def add(self, episode: Episode) -> None:
         super().add(episode)

@@ -1,16 +1,17 @@
-"""A rescore's old scores beside its new ones."""
+"""Compares the scores before a rescore with those after it."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean
 
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.summary import CellSummary
 from pytest_vf.report.table import Row, number, short_label
-from pytest_vf.verdict.pairing import task_score
+from pytest_vf.verdict.pairing import mean_of_tasks
 
 
 class Rescored:
+    """Collects the old scores of rescored episodes, and makes a table with a row for each cell."""
+
     def __init__(self) -> None:
         self._old: dict[Cell, dict[str, list[float | None]]] = defaultdict(lambda: defaultdict(list))
         self._changes: dict[Cell, list[float]] = defaultdict(list)
@@ -28,10 +29,9 @@ class Rescored:
     def _row(self, cell: CellSummary, cells: Sequence[CellSummary]) -> Row:
         old = self._old[cell.cell].values()
         changes = self._changes[cell.cell]
-        means = [mean for rewards in old if (mean := task_score(rewards, None)) is not None]
         return {
             "rescored": short_label(cell.cell, cells),
-            "old mean": number(fmean(means) if means else None),
+            "old mean": number(mean_of_tasks(old)),
             "new mean": number(cell.mean),
             "old errors": str(sum(rewards.count(None) for rewards in old)),
             "new errors": str(cell.errors),

@@ -3,27 +3,30 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from pytest_vf.models.upstream import APP
-from pytest_vf.records.episode import TEST_HARNESS, Cell
-from pytest_vf.records.summary import CellSummary, ScoredCell
+from pytest_vf.records.episode import Cell
+from pytest_vf.records.summary import CacheUse, CellSummary, ScoredCell
+from pytest_vf.records.trace import Usage
 from pytest_vf.text import clip, count, duration, one_line
 
 Row = dict[str, str]
 _UNKNOWN = "-"
-_NAME_LENGTH, _LABELS = 80, 12
+_NAME_LENGTH = 80
+_SHOWN_LABELS = 12
 
 
 def render(cells: Sequence[CellSummary], width: int | None = None) -> list[str]:
-    """If the rows are wider than `width`, each cell's name gets a line of its own."""
-    lines = aligned(rows(cells), names=Cell._fields)
+    """Return the table and its notes. If a row is wider than `width`, each cell's name gets its own line."""
+    table = rows(cells)
+    lines = aligned(table, names=Cell._fields)
     if width is not None and len(lines[0]) > width:
-        header, *figures = aligned(
-            [{k: v for k, v in row.items() if k not in Cell._fields} for row in rows(cells)]
-        )
-        lines = [
-            header,
-            *(line for cell, row in zip(cells, figures, strict=True) for line in (label(cell.cell), row)),
-        ]
-    return [*lines, "", *found] if (found := notes(cells)) else lines
+        unnamed = [{name: text for name, text in row.items() if name not in Cell._fields} for row in table]
+        header, *figures = aligned(unnamed)
+        lines = [header]
+        for cell, line in zip(cells, figures, strict=True):
+            lines += [label(cell.cell), line]
+    if found := notes(cells):
+        lines += ["", *found]
+    return lines
 
 
 def rows(cells: Sequence[CellSummary]) -> list[Row]:
@@ -38,7 +41,7 @@ def notes(cells: Sequence[CellSummary]) -> list[str]:
 
 
 def aligned(rows: list[Row], names: Collection[str] = ()) -> list[str]:
-    """The header, then the rows. The columns in `names` are text; the others are figures."""
+    """Return the header and the rows as lines. The columns in `names` are text, and the others figures."""
     rows = [{column: column for column in rows[0]}, *rows]
     widths = {column: max(len(row[column]) for row in rows) for column in rows[0]}
     pads = {column: str.ljust if column in names else str.rjust for column in widths}
@@ -46,20 +49,21 @@ def aligned(rows: list[Row], names: Collection[str] = ()) -> list[str]:
 
 
 def label(cell: Cell) -> str:
+    """Name a cell by all of its axes."""
     return "  ".join(_names(cell, _axes_of(cell)).values())
 
 
 def short_label(cell: Cell, cells: Sequence[ScoredCell]) -> str:
-    """The taskset, and the axes that tell this cell from that taskset's others."""
+    """Name a cell by its taskset, and by the axes that tell it from that taskset's other cells."""
     siblings = [other.cell for other in cells if other.taskset == cell.taskset]
     varied = [value for axis, value in enumerate(cell) if any(other[axis] != value for other in siblings)]
     return one_line(" ".join([cell.taskset, *filter(None, varied)]))
 
 
 def _axes_of(cell: Cell) -> list[str]:
-    """Those that say something about this cell. An eval test has no harness or runtime to choose."""
+    """Return the axes that say something about a cell. An eval test has no harness or runtime to choose."""
     axes = ["taskset", "model"]
-    if cell.harness != TEST_HARNESS:
+    if not cell.is_eval_test:
         axes += ["harness", "runtime"]
     return [*axes, "variant"] if cell.variant else axes
 
@@ -68,9 +72,9 @@ def _names(cell: Cell, axes: list[str]) -> dict[str, str]:
     return {axis: one_line(getattr(cell, axis) or _UNKNOWN) for axis in axes}
 
 
-def _figures(cell: CellSummary, ks: list[int], with_cost: bool) -> dict[str, str]:
+def _figures(cell: CellSummary, ks: list[int], with_cost: bool) -> Row:
     usage = cell.usage
-    return {
+    row = {
         "episodes": str(cell.episodes),
         "solved": str(cell.solved),
         "mean": number(cell.mean),
@@ -79,10 +83,12 @@ def _figures(cell: CellSummary, ks: list[int], with_cost: bool) -> dict[str, str
         **{f"pass^{k}": number(cell.pass_all.get(str(k))) for k in ks if k > 1},
         "errors": str(cell.errors),
         "truncated": str(cell.truncated),
-        "tokens": f"{usage.input_tokens + usage.output_tokens:,}" if usage else _UNKNOWN,
-        **({"cost": dollars(usage.cost if usage else None)} if with_cost else {}),
-        "latency": _UNKNOWN if cell.latency is None else duration(cell.latency),
+        "tokens": f"{usage.total_tokens:,}" if usage else _UNKNOWN,
     }
+    if with_cost:
+        row["cost"] = dollars(usage.cost if usage else None)
+    row["latency"] = seconds(cell.latency)
+    return row
 
 
 def _notes(cell: CellSummary) -> Iterator[str]:
@@ -99,21 +105,16 @@ def _notes(cell: CellSummary) -> Iterator[str]:
     if cell.unanswered:
         scored = count(cell.unanswered, "scored episode")
         yield f"in {scored} not even the first request fitted the context. Check sampling.max_tokens."
-    if use := cell.cache:
-        cost = "" if not use.saved or use.saved.cost is None else f", {dollars(use.saved.cost)}"
-        tokens = (
-            f"{use.saved.input_tokens + use.saved.output_tokens:,} tokens{cost} and " if use.saved else ""
-        )
-        saved = f", which saved {tokens}{duration(use.seconds_saved)} of the models' time" if use.hits else ""
-        yield f"{use.hits:,} of {count(use.calls, 'call')} came from the cache{saved}."
+    if cell.cache:
+        yield _on_the_cache(cell.cache)
     if cell.stale:
         yield f"{count(cell.stale, 'call')} got a stale reply, which was recorded for another request."
     if cell.answered_by and not cell.model.startswith("replay:"):
-        yield (
-            ", ".join(f"{' and '.join(by)} replaced {asked}" for asked, by in cell.answered_by.items()) + "."
-        )
+        swaps = (f"{' and '.join(by)} replaced {asked}" for asked, by in cell.answered_by.items())
+        yield f"{', '.join(swaps)}."
     for place, calls in cell.unrecorded_calls.items():
-        unread = f"{count(calls, 'call')} to {place} {'was' if calls == 1 else 'were'}"
+        verb = "was" if calls == 1 else "were"
+        unread = f"{count(calls, 'call')} to {place} {verb}"
         yield f"{unread} not recorded or replaced, since pytest-vf cannot read that API."
     if cell.without_calls and cell.model != APP:
         episodes = count(cell.without_calls, "episode")
@@ -122,13 +123,10 @@ def _notes(cell: CellSummary) -> Iterator[str]:
         yield f"the task's tools raised {count(cell.tool_errors, 'exception')}, of which the model was told."
     for role, usage in cell.role_usage.items():
         if usage:
-            cost = "" if usage.cost is None else f", {dollars(usage.cost)}"
-            yield f"{role} used {usage.input_tokens + usage.output_tokens:,} tokens{cost}, not counted above."
+            yield f"{role} used {_tokens_and_cost(usage)}, not counted above."
     if cell.confirming or cell.fresh:
         more = sum(len(one.rewards) for one in (*cell.confirming.values(), *cell.fresh.values()))
-        usage = cell.confirming_usage
-        cost = "" if not usage or usage.cost is None else f", {dollars(usage.cost)}"
-        used = f" ({usage.input_tokens + usage.output_tokens:,} tokens{cost})" if usage else ""
+        used = f" ({_tokens_and_cost(cell.confirming_usage)})" if cell.confirming_usage else ""
         tasks = count(len(cell.confirming | cell.fresh), "task")
         yield f"{count(more, 'confirming episode')} of {tasks}{used}, not counted above."
     if clusters := {task.cluster for task in cell.scores.values()} - {None}:
@@ -136,33 +134,60 @@ def _notes(cell: CellSummary) -> Iterator[str]:
     yield from _by_name(cell)
 
 
+def _on_the_cache(use: CacheUse) -> str:
+    hits = f"{use.hits:,} of {count(use.calls, 'call')} came from the cache"
+    if not use.hits:
+        return f"{hits}."
+    saved = f"{duration(use.seconds_saved)} of the models' time"
+    if use.saved:
+        saved = f"{_tokens_and_cost(use.saved)} and {saved}"
+    return f"{hits}, which saved {saved}."
+
+
+def _tokens_and_cost(usage: Usage) -> str:
+    tokens = f"{usage.total_tokens:,} tokens"
+    return tokens if usage.cost is None else f"{tokens}, {dollars(usage.cost)}"
+
+
 def _by_name(cell: CellSummary) -> Iterator[str]:
+    """Yield the notes on a cell's named rewards, tags, metrics, labels and aggregates."""
+
     def shown(section: str, name: str, value: str) -> str:
-        having = cell.counts.get(f"{section}.{name}")
-        scored = count(cell.episodes - cell.errors, "episode")
-        return f"{clip(name, _NAME_LENGTH)} {value}" + (f" (in {having:,} of {scored})" if having else "")
+        text = f"{clip(name, _NAME_LENGTH)} {value}"
+        if having := cell.counts.get(f"{section}.{name}"):
+            text += f" (in {having:,} of {count(cell.episodes - cell.errors, 'episode')})"
+        return text
 
     for what, means in (("reward", cell.rewards), ("tag", cell.tags)):
         if len(means) > 1 or any(number(mean) != number(cell.mean) for mean in means.values()):
-            yield f"by {what}: " + ", ".join(
-                shown(f"{what}s", name, number(mean)) for name, mean in means.items()
-            )
+            parts = [shown(f"{what}s", name, number(mean)) for name, mean in means.items()]
+            yield f"by {what}: {', '.join(parts)}"
     if cell.metrics:
         yield ", ".join(shown("metrics", name, f"{value:.4g}") for name, value in cell.metrics.items())
     for name, counts in cell.labels.items():
-        common = [f"{clip(label, _NAME_LENGTH) or '(empty)'} {n:,}" for label, n in counts.items()][:_LABELS]
-        rest = [f"{sum([*counts.values()][_LABELS:]):,} with other labels"] * (len(counts) > _LABELS)
-        yield f"{clip(name, _NAME_LENGTH)}: {', '.join(common + rest)}"
+        parts = [f"{clip(label, _NAME_LENGTH) or '(empty)'} {n:,}" for label, n in counts.items()]
+        if rare := list(counts.values())[_SHOWN_LABELS:]:
+            parts[_SHOWN_LABELS:] = [f"{sum(rare):,} with other labels"]
+        yield f"{clip(name, _NAME_LENGTH)}: {', '.join(parts)}"
     of_one_label = {f"{name}.{label}" for name, rows in cell.confusion.items() for label in rows}
     for name, value in cell.aggregates.items():
-        if name.rpartition(".")[0] not in of_one_label:
-            bounds = cell.aggregate_intervals.get(name)
-            interval = f" (95% interval {bounds[0]:.4g} to {bounds[1]:.4g})" if bounds else ""
-            yield f"{clip(name, _NAME_LENGTH)} {'is unknown' if value is None else f'{value:.4g}'}{interval}"
+        if name.rpartition(".")[0] in of_one_label:
+            continue
+        text = "is unknown" if value is None else f"{value:.4g}"
+        if bounds := cell.aggregate_intervals.get(name):
+            text += f" (95% interval {bounds[0]:.4g} to {bounds[1]:.4g})"
+        yield f"{clip(name, _NAME_LENGTH)} {text}"
 
 
 def dollars(cost: float | None) -> str:
-    return _UNKNOWN if cost is None else f"${cost:,.{2 if cost >= 1 else 4}f}"
+    if cost is None:
+        return _UNKNOWN
+    digits = 2 if cost >= 1 else 4
+    return f"${cost:,.{digits}f}"
+
+
+def seconds(length: float | None) -> str:
+    return _UNKNOWN if length is None else duration(length)
 
 
 def number(value: float | None) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from pytest_vf.records.episode import TEST_HARNESS
 from pytest_vf.records.summary import BASELINE_KINDS, Example, Gate, Summary
 from pytest_vf.report import table
 from pytest_vf.report.comparisons import comparisons
@@ -15,7 +14,7 @@ _CAUSES_IN_THE_LINE = 3
 
 
 def summary_lines(summary: Summary, width: int | None = None) -> list[str]:
-    """The table, the cells in pairs, the verdict and the gates that have more to say."""
+    """Return the lines for a terminal: the table, the cells in pairs, the verdict and the gates."""
     lines = table.render(summary.cells, width)
     if pairs := comparisons(summary.cells):
         lines += ["", *table.aligned(pairs, names=("from", "to"))]
@@ -30,7 +29,7 @@ def summary_lines(summary: Summary, width: int | None = None) -> list[str]:
 
 
 def verdict_line(summary: Summary) -> tuple[str, str]:
-    """The whole run in a word, and why."""
+    """Return the run's verdict as one word, and the reason for it."""
     failed_tests = [task for cell in summary.cells for task in cell.failed_tests]
     causes = [*summary.problems, *(_cause(gate, summary) for gate in worst_first(summary) if gate.fails)]
     if failed_tests:
@@ -60,13 +59,13 @@ def is_a_note(gate: Gate) -> bool:
 
 
 def worst_first(summary: Summary) -> list[Gate]:
-    """The gates, without those tests of `gate.by` that hold, since a taskset may have dozens of tags."""
+    """Sort the gates, and drop those of `gate.by` that hold, since a taskset may have dozens of tags."""
     gates = (gate for gate in summary.gates if gate.fails or gate.name is None)
     return sorted(gates, key=lambda gate: (not gate.fails, gate.kind != "cases"))
 
 
 def worth_showing(summary: Summary) -> list[Gate]:
-    """The gates that add to the verdict's line. That says all there is about cases and suites that hold."""
+    """Return the gates that add to the verdict's line, which covers the cases and suites that hold."""
     gates = worst_first(summary)
     return [gate for gate in gates if gate.verdict != "pass" or gate.kind not in ("cases", "suite")]
 
@@ -80,7 +79,7 @@ def headline(gate: Gate, summary: Summary) -> str:
 
 
 def label_of(gate: Gate, summary: Summary) -> str:
-    """What the gate judged: its taskset, and the axes that tell it from the run's other cells."""
+    """Name what a gate judged: its taskset, and the axes that tell it from the run's other cells."""
     if gate.kind == "suite" and all(cell.taskset != gate.taskset for cell in summary.cells):
         siblings = [cell.model_copy(update={"taskset": gate.taskset}) for cell in summary.cells]
         return table.short_label(gate.cell, siblings)
@@ -88,31 +87,34 @@ def label_of(gate: Gate, summary: Summary) -> str:
 
 
 def wording(gate: Gate) -> tuple[str, str]:
-    """Its verdict and its reason, as they are shown."""
+    """Return a gate's verdict and its reason, as they are shown."""
     if is_a_note(gate):
         return "note", f"The mean did not fall by more than chance explains. {_unseen([gate])}"
     return gate.verdict, gate.reason
 
 
 def details(gate: Gate, summary: Summary, *, listing: bool = True) -> Iterator[str]:
+    """Yield the lines under a gate's headline. Without `listing`, the lost and gained tasks are not named."""
     if gate.delta is not None and gate.ci and gate.paired:
         yield from _on_the_difference(gate, summary, listing)
     if gate.kind == "suite" and gate.verdict != "pass" and listing:
-        of_its_cells = (one for one in summary.gates if one.kind == "cases" and one.cell[1:] == gate.cell[1:])
+        of_its_cells = (
+            one for one in summary.gates if one.kind == "cases" and one.cell.suite == gate.cell.suite
+        )
         if lost := [task for one in of_its_cells for task in one.lost_tasks or ()]:
             yield listed(lost, "did worse in their own rollouts")
     if len(gate.reward_changes) > 1 and gate.kind != "cases":
-        changes = sorted(gate.reward_changes.items(), key=lambda pair: pair[1][1] - pair[1][0])[
-            :_SHOWN_REWARDS
-        ]
+        by_change = sorted(gate.reward_changes.items(), key=lambda pair: pair[1][1] - pair[1][0])
+        changes = by_change[:_SHOWN_REWARDS]
         yield ", ".join(f"{one_line(name)} {old:.3f} -> {new:.3f}" for name, (old, new) in sorted(changes))
     if gate.kind in ("baseline", "cases"):
         yield from _on_the_tasks(gate, summary)
 
 
 def example_lines(gate: Gate) -> Iterator[str]:
-    """Show the broken cases. pytest shows a failed test itself."""
-    for example in [one for one in gate.examples if one.task in (gate.broken_tasks or ())][:_SHOWN_EXAMPLES]:
+    """Yield the old and the new output of the broken cases. pytest shows a failed test itself."""
+    broken = [example for example in gate.examples if example.task in (gate.broken_tasks or ())]
+    for example in broken[:_SHOWN_EXAMPLES]:
         yield f"{one_line(example.task)}: {change_of(example)}"
         texts = {"before": example.old_output, "now": example.new_output, "reason": example.reason}
         yield from (f"  {name:<7} {one_line(text)}" for name, text in texts.items() if text is not None)
@@ -124,7 +126,7 @@ def change_of(example: Example) -> str:
 
 
 def not_judged(summary: Summary) -> list[str]:
-    """A line for each part that was left out on purpose."""
+    """Return a line for each part that was left out on purpose."""
     parts = list(summary.excused)
     for gate in summary.gates:
         parts += [f"{_where(gate, summary)}{line}" for line in gate.excused]
@@ -147,7 +149,7 @@ def _on_the_difference(gate: Gate, summary: Summary, listing: bool) -> Iterator[
 
 
 def _bounds(gate: Gate, summary: Summary) -> str:
-    """The bounds of its difference, unless they are the whole range and so say nothing."""
+    """Show the bounds of a gate's difference, unless they are the whole range and so say nothing."""
     assert gate.ci
     low, high = gate.ci
     ranges = [cell.reward_range for cell in summary.cells if cell.cell == gate.cell]
@@ -160,23 +162,20 @@ def _on_the_tasks(gate: Gate, summary: Summary) -> Iterator[str]:
     if gate.other_rules:
         yield "the baseline was graded by other rules of vf.scoring or vf.judges: use --vf-rescore on it"
     for what in ("reward", "tag"):
-        held = [
-            one
-            for one in summary.gates
-            if (one.cell, one.kind) == (gate.cell, f"by_{what}") and not one.fails
-        ]
+        parts = [one for one in summary.gates if one.cell == gate.cell and one.kind == f"by_{what}"]
+        held = [one for one in parts if not one.fails]
         undecided = [one for one in held if one.verdict == "inconclusive"]
         if held:
-            yield f"no drop is shown in {count(len(held), what)}" + (
-                f". {_unseen(undecided)}" if undecided else ""
-            )
+            caveat = f". {_unseen(undecided)}" if undecided else ""
+            yield f"no drop is shown in {count(len(held), what)}{caveat}"
     if gate.new_tasks:
         results = [f"{task} ({table.number(gate.new_results.get(task))})" for task in gate.new_tasks]
         yield listed(results, "new since the baseline")
-    if gate.changed_tasks and gate.harness != TEST_HARNESS:
-        yield listed(gate.changed_tasks, "changed since the baseline (gate.allow_changed pairs them)")
-    if gate.removed_tasks and gate.harness != TEST_HARNESS:
-        yield listed(gate.removed_tasks, "removed since the baseline")
+    if not gate.pairs_by_id:  # else an edited case is compared, and the gate's reason names one that is gone
+        if gate.changed_tasks:
+            yield listed(gate.changed_tasks, "changed since the baseline (gate.allow_changed pairs them)")
+        if gate.removed_tasks:
+            yield listed(gate.removed_tasks, "removed since the baseline")
     if gate.flaky_tasks:
         yield listed(gate.flaky_tasks, "flaky")
 
@@ -186,6 +185,7 @@ def _where(gate: Gate, summary: Summary) -> str:
 
 
 def _cause(gate: Gate, summary: Summary) -> str:
+    """Say in one sentence why a gate fails the run."""
     if gate.verdict == "incomplete":
         return "The run is incomplete, so it cannot pass."
     if gate.kind == "suite" and sum(one.kind == "suite" for one in summary.gates) == 1:
@@ -197,6 +197,7 @@ def _cause(gate: Gate, summary: Summary) -> str:
 
 
 def _what_holds(summary: Summary) -> Iterator[str]:
+    """Yield the sentences that explain a pass."""
     kinds = {gate.kind for gate in summary.gates}
     suites = [gate for gate in summary.gates if gate.kind == "suite"]
     on_means = [gate for gate in summary.gates if gate.kind == "baseline"]
@@ -208,15 +209,8 @@ def _what_holds(summary: Summary) -> Iterator[str]:
         yield f"All {len(suites)} suites held. {_unseen(tested)}"
     elif suites:
         yield suites[0].reason
-    if undecided := [gate for gate in on_means if gate.verdict == "inconclusive"]:  # as format 1 stored them
-        yield _unseen(undecided)
-    elif len(on_means) == 1 and (gate := on_means[0]).means and gate.ci:
-        old, new = gate.means
-        changes = f"{gate.lost:,} lost and {gate.gained:,} gained"
-        yield f"The mean held: {old:.3f} -> {new:.3f} over {count(gate.paired or 0, 'task')}, with {changes}."
-        yield gate.reason
-    elif len(on_means) == 1:
-        yield on_means[0].reason
+    if len(on_means) == 1:
+        yield from _on_the_mean(on_means[0])
     elif on_means:
         yield "The mean held."
     if kinds.difference(BASELINE_KINDS):
@@ -227,12 +221,19 @@ def _what_holds(summary: Summary) -> Iterator[str]:
         yield f"{listed(removed, 'removed since the baseline')}."
 
 
+def _on_the_mean(gate: Gate) -> Iterator[str]:
+    if gate.means and gate.ci:
+        old, new = gate.means
+        changes = f"{gate.lost:,} lost and {gate.gained:,} gained"
+        yield f"The mean held: {old:.3f} -> {new:.3f} over {count(gate.paired or 0, 'task')}, with {changes}."
+    yield gate.reason
+
+
 def _what_differs(summary: Summary) -> Iterator[str]:
-    """What a reader must know about the comparison, whatever its result."""
+    """Yield what a reader must know about the comparison, whatever its result."""
     gates = [gate for gate in summary.gates if gate.kind in ("baseline", "cases")]
-    for old, new in dict.fromkeys(
-        (named(gate.models[0]), named(gate.models[1])) for gate in gates if gate.models
-    ):
+    models = [(named(gate.models[0]), named(gate.models[1])) for gate in gates if gate.models]
+    for old, new in dict.fromkeys(models):
         yield f"The baseline's model is {old}, and this run's is {new}."
     if edited := list(dict.fromkeys(task for gate in gates for task in gate.changed_tasks or ())):
         yield f"{listed(edited, 'edited since the baseline')}."
@@ -248,7 +249,7 @@ def _what_differs(summary: Summary) -> Iterator[str]:
 
 
 def _unseen(gates: list[Gate]) -> str:
-    """How large a drop the least sensitive of these gates could miss."""
+    """Say how large a drop the least sensitive of these gates could miss."""
     drops = [gate.detectable for gate in gates]
     if None in drops:
         tasks = count(min(gate.paired or 0 for gate in gates), "task")

@@ -14,7 +14,7 @@ _UNSEEN = 1.0
 
 
 class Judged(NamedTuple):
-    """One episode. Both numbers are from 0 to 1."""
+    """An episode's score from the judge, and its label if it has one. Both are from 0 to 1."""
 
     task: str
     unit: str
@@ -24,7 +24,7 @@ class Judged(NamedTuple):
 
 
 def kappa(one: Sequence[bool], other: Sequence[bool]) -> float | None:
-    """Cohen's. There is none if both sides always give the same one answer."""
+    """Return Cohen's kappa. There is none if both sides always give the same one answer."""
     agreed = fmean(a == b for a, b in zip(one, other, strict=True))
     first = fmean(one)
     second = fmean(other)
@@ -33,18 +33,28 @@ def kappa(one: Sequence[bool], other: Sequence[bool]) -> float | None:
 
 
 def corrected_mean(episodes: Sequence[Judged], mean_score: float) -> tuple[float, Range]:
-    """Prediction-powered inference, with its 95% interval. docs/explanation/statistics.md has the method."""
+    """Estimate the mean label of all episodes, with a 95% interval.
+
+    The method is prediction-powered inference, as docs/explanation/statistics.md describes it.
+    """
     labelled = [(one, one.label) for one in episodes if one.label is not None]
     scores = [one.score for one, _ in labelled]
     labels = [label for _, label in labelled]
-    of_scores, of_labels = fmean(scores), fmean(labels)
-    spread = fmean((score - of_scores) ** 2 for score in scores)
-    together = fmean((one.score - of_scores) * (label - of_labels) for one, label in labelled)
-    slope = min(1, max(0, together / spread)) if spread > 1e-12 else 0
-    estimate = min(1, max(0, of_labels + slope * (mean_score - of_scores)))
+    sample_score = fmean(scores)
+    sample_label = fmean(labels)
+    score_variance = fmean((score - sample_score) ** 2 for score in scores)
+    covariance = fmean((one.score - sample_score) * (label - sample_label) for one, label in labelled)
+    slope = _clamped(covariance / score_variance) if score_variance > 1e-12 else 0
+    estimate = _clamped(sample_label + slope * (mean_score - sample_score))
     residuals = [label - slope * one.score for one, label in labelled]
     size, variance = as_independent(residuals, [one.unit for one, _ in labelled])
-    whole, of_all = as_independent([one.score for one in episodes], [one.unit for one in episodes])
+    whole_size, whole_variance = as_independent(
+        [one.score for one in episodes], [one.unit for one in episodes]
+    )
     unexplained = (size * variance + _UNSEEN) / max(1, size - 1)
-    half = _Z * math.sqrt(slope**2 * of_all / whole + unexplained / size)
+    half = _Z * math.sqrt(slope**2 * whole_variance / whole_size + unexplained / size)
     return estimate, (max(0, estimate - half), min(1, estimate + half))
+
+
+def _clamped(value: float) -> float:
+    return min(1, max(0, value))

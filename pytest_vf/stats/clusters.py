@@ -9,13 +9,16 @@ Clusters = Sequence[str | None]
 
 
 def as_independent(values: Sequence[float], clusters: Clusters) -> tuple[float, float]:
-    """The size and the variance of a sample of independent tasks that would say as much about the mean.
+    """Return the size and the variance of an independent sample that would say as much about the mean.
 
     Clusters of one size count as one task each, with their mean as its value.
     """
-    count, mean = len(values), math.fsum(values) / len(values)
+    count = len(values)
+    mean = math.fsum(values) / count
     members: dict[str | int, list[float]] = defaultdict(list)
     for at, value in enumerate(values):
-        members[(clusters[at] if clusters else None) or at].append(value - mean)
+        cluster = clusters[at] if clusters else None
+        members[cluster or at].append(value - mean)
     size = count**2 / sum(len(one) ** 2 for one in members.values())
-    return size, size * math.fsum(math.fsum(one) ** 2 for one in members.values()) / count**2
+    squares = math.fsum(math.fsum(one) ** 2 for one in members.values())
+    return size, size * squares / count**2

@@ -19,24 +19,31 @@ _T_QUANTILES = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365)  # beyond thes
 def paired_bounds(
     differences: Floats, span: float, alpha: float, clusters: Clusters = ()
 ) -> tuple[float, float]:
-    """A lower and an upper bound, each one-sided at `alpha`."""
+    """Return a lower and an upper bound on the mean difference, each one-sided at `alpha`."""
     mean = float(differences.mean())
     half = _half_width(*_spread(differences, clusters), span, alpha)
     return max(-span, mean - half), min(span, mean + half)
 
 
 def holm_levels(samples: Sequence[tuple[Floats, float, Clusters]], alpha: float) -> list[float]:
-    """The level at which to test each sample, so that the chance of any false alarm stays within `alpha`."""
+    """Return each sample's level by Holm's method, which keeps the chance of any false alarm at `alpha`."""
+
+    def shows_a_drop(index: int, level: float) -> bool:
+        differences, span, clusters = samples[index]
+        _, high = paired_bounds(differences, span, level, clusters)
+        return high < 0
+
     levels: dict[int, float] = {}
-    while open_ := [index for index in range(len(samples)) if index not in levels]:
-        level = alpha / len(open_)
-        dropped = [at for at in open_ if paired_bounds(*samples[at][:2], level, samples[at][2])[1] < 0]
-        levels |= dict.fromkeys(dropped or open_, level)
+    while len(levels) < len(samples):
+        undecided = [index for index in range(len(samples)) if index not in levels]
+        level = alpha / len(undecided)
+        dropped = [index for index in undecided if shows_a_drop(index, level)]
+        levels |= dict.fromkeys(dropped or undecided, level)
     return [levels[index] for index in range(len(samples))]
 
 
 def detectable_drop(differences: Floats, span: float, alpha: float, clusters: Clusters = ()) -> float | None:
-    """The smallest drop that a run this large and this noisy would call a regression four times in five."""
+    """Estimate the smallest drop that a run this large and this noisy would catch four times in five."""
     count, noise = _spread(differences, clusters)
 
     def is_caught(step: int) -> bool:
@@ -45,16 +52,16 @@ def detectable_drop(differences: Floats, span: float, alpha: float, clusters: Cl
         luck = NormalDist().inv_cdf(_POWER) * math.sqrt(variance / count)
         return drop > _half_width(count, variance, span, alpha) + luck
 
-    step = bisect_left(range(1001), True, key=is_caught)  # the doubt grows more slowly than the drop
+    step = bisect_left(range(1001), True, key=is_caught)  # the interval widens more slowly than the drop
     return span * step / 1000 if step <= 1000 else None
 
 
 def tasks_to_decide(
     differences: Floats, span: float, alpha: float, margin: float, clusters: Clusters = ()
 ) -> int | None:
-    """How many tasks would give a verdict, if they looked like these."""
+    """Estimate how many tasks would give a verdict, if they looked like these."""
     mean = float(differences.mean())
-    (count, variance) = _spread(differences, clusters)
+    count, variance = _spread(differences, clusters)
     z2 = _z(alpha) ** 2
     gap = max(mean + margin, -mean)
     if gap < 1e-6 * span:
@@ -65,13 +72,14 @@ def tasks_to_decide(
 
 
 def _spread(differences: Floats, clusters: Clusters) -> tuple[float, float]:
+    """Return the size and the variance of the sample, with allowance for its clusters."""
     if any(clusters):
         return as_independent(differences.tolist(), clusters)
     return len(differences), float(differences.var())
 
 
 def _half_width(count: float, variance: float, span: float, alpha: float) -> float:
-    """A score test, inverted. Its doubt stands for z² whole differences that were too rare to be seen."""
+    """Invert a score test. Its variance has z² whole differences added, for those too rare to be seen."""
     z2 = _z(alpha) ** 2
     if count <= z2:
         return math.inf
@@ -83,12 +91,16 @@ def _z(alpha: float) -> float:
 
 
 def t_interval(differences: Floats, clusters: Clusters = ()) -> tuple[float, float] | None:
-    """Student's 95% interval, for differences with no bounds, such as those of tokens."""
-    count, variance = _spread(differences, clusters) if len(differences) else (0, 0)
-    if (freedom := math.floor(count) - 1) < 1:
+    """Return Student's 95% interval, for differences with no bounds, such as those of tokens."""
+    if not len(differences):
+        return None
+    count, variance = _spread(differences, clusters)
+    freedom = math.floor(count) - 1
+    if freedom < 1:
         return None
     z = _z(0.025)
     series = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
     quantile = _T_QUANTILES[freedom - 1] if freedom <= len(_T_QUANTILES) else series
     half = quantile * math.sqrt(variance / (count - 1))
-    return float(differences.mean()) - half, float(differences.mean()) + half
+    mean = float(differences.mean())
+    return mean - half, mean + half

@@ -22,19 +22,22 @@ _LONGEST_DIRECT_CONVOLUTION = 200
 
 
 class Chances(NamedTuple):
+    """The result of one permutation test."""
+
     p: float
-    """That of a sum of new means as low as this one, if nothing changed."""
+    """The chance of a sum of new means as low as this one, if nothing changed."""
     lowest_p: float
     """What `p` would be if the lowest values of every case were its new ones."""
     tie: float = 0
     """The part of `p` that is the chance of exactly this sum."""
 
     def with_half_of_the_tie(self) -> "Chances":
-        """The mid-p value. It keeps no level, but is as often low for a steady suite as for a noisy one."""
+        """Return the mid-p value. It keeps no level, but treats steady and noisy suites alike."""
         return Chances(self.p - self.tie / 2, self.lowest_p / 2)
 
 
 def chances_of_a_drop(pairs: Sequence[Pair]) -> Chances:
+    """Test whether the new values of these cases are lower than the old ones."""
     cases = _on_a_grid([(old, new) for old, new in pairs if len({*old, *new}) > 1])
     if not cases:
         return Chances(1, 1)
@@ -114,7 +117,7 @@ def _on_a_grid(pairs: Sequence[Pair]) -> list[tuple[list[int], list[int]]]:
 
 @lru_cache(maxsize=4096)
 def _sums_of_a_deal(values: tuple[int, ...], taken: int) -> Floats:
-    """The chance of each sum of `taken` of these sorted values, from the lowest possible sum on."""
+    """Return the chance of each sum of `taken` of these sorted values, from the lowest possible sum on."""
     import numpy as np
 
     width = sum(values[-taken:]) + 1
@@ -129,6 +132,7 @@ def _sums_of_a_deal(values: tuple[int, ...], taken: int) -> Floats:
 
 
 def _convolved(distributions: list[Floats]) -> Floats:
+    """Return the distribution of the sum of independent variables with these distributions."""
     import numpy as np
 
     if len(distributions) == 1:

@@ -14,7 +14,8 @@ class Bet:
     """Bets that the mean is below `claim`. If it is not, the chance of ever winning is at most alpha."""
 
     def __init__(self, claim: float, span: float) -> None:
-        self._claim, self._span = claim, span
+        self._claim = claim
+        self._span = span
         self._log_wealth = [0.0] * len(_STAKES)
 
     def add(self, difference: float, times: int = 1) -> None:
@@ -26,7 +27,8 @@ class Bet:
     def has_won(self, alpha: float) -> bool:
         if self._claim >= self._span:
             return True
-        best, needed = max(self._log_wealth), -math.log(alpha)
+        best = max(self._log_wealth)
+        needed = -math.log(alpha)
         if best < needed:  # then so is the mean over the stakes
             return False
         mean = sum(math.exp(wealth - best) for wealth in self._log_wealth) / len(_STAKES)
@@ -34,17 +36,22 @@ class Bet:
 
 
 def sequential_bounds(differences: Floats, span: float, alpha: float) -> tuple[float, float]:
-    """A lower and an upper bound, each one-sided at `alpha`."""
+    """Return a lower and an upper bound on the mean difference, each one-sided at `alpha`."""
     return -_upper(-differences, span, alpha), _upper(differences, span, alpha)
 
 
 def _upper(differences: Floats, span: float, alpha: float) -> float:
+    """Find, by bisection, the lowest claim against which a bet on these differences wins."""
     low = -span
     high = span
     counts = Counter(differences.tolist())
     for _ in range(50):
-        bet = Bet(middle := (low + high) / 2, span)
+        middle = (low + high) / 2
+        bet = Bet(middle, span)
         for difference, times in counts.items():
             bet.add(difference, times)
-        low, high = (low, middle) if bet.has_won(alpha) else (middle, high)
+        if bet.has_won(alpha):
+            high = middle
+        else:
+            low = middle
     return high

@@ -8,18 +8,21 @@ from bisect import bisect_left
 from functools import lru_cache
 
 _RATES = 4001
+"""How many true pass rates are tried, in even steps from 0 to 1."""
 
 
 @lru_cache(maxsize=256)
 def failures_needed(rollouts: int, level: float, most: int) -> dict[int, int]:
-    """By how many of its rollouts a case passed in the baseline. A count that needs over `most` is absent.
+    """Return the streak that shows a break, by how many of its rollouts the case passed in the baseline.
 
     The best count comes first, and each gets the shortest streak that the ones before leave room for.
+    A count that needs a streak of over `most` is absent.
     """
     import numpy as np
 
     rates = np.linspace(0, 1, _RATES)[1:-1]
-    spent, needed = np.zeros_like(rates), {}
+    spent = np.zeros_like(rates)  # the chance of a false alarm so far, at each true pass rate
+    needed = {}
     for passed in range(rollouts, rollouts // 2, -1):
         ways = math.log(math.comb(rollouts, passed))
         failed = rollouts - passed
@@ -36,12 +39,12 @@ def failures_needed(rollouts: int, level: float, most: int) -> dict[int, int]:
 
 @lru_cache(maxsize=256)
 def low_scores_needed(rollouts: int, level: float, most: int) -> int | None:
-    """How many scores must all lie under the baseline's lowest. Without a change, any order is as likely."""
+    """Return how many scores must all be under the baseline's lowest. By chance, any order is as likely."""
     return next((n for n in range(1, most + 1) if math.comb(rollouts + n, n) * level >= 1), None)
 
 
 def rollouts_needed(level: float, most: int) -> int:
-    """The smallest baseline in which a case that always passed can be confirmed within `most` failures."""
+    """Return the smallest baseline in which `most` failures confirm a case that always passed."""
 
     def is_enough(rollouts: int) -> bool:
         worst = rollouts / (rollouts + most)

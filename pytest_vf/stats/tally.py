@@ -2,20 +2,27 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean, median
 from typing import Any, Self
 
 from pytest_vf.config.secrets import redact
-from pytest_vf.records.episode import TEST_HARNESS, Cell, Episode, tags_of, usage_under_test
+from pytest_vf.records.episode import Cell, Episode, tags_of, usage_under_test
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import FORMAT, CacheUse, CellSummary, Range, TaskScores, TaskUsage
-from pytest_vf.records.trace import Usage
+from pytest_vf.records.trace import Trace, Usage
 from pytest_vf.stats.bootstrap import intervals
-from pytest_vf.stats.classification import Pair, confusion_of, figures_for
-from pytest_vf.stats.figures import figures_of, means_by_name
+from pytest_vf.stats.figures import (
+    Pair,
+    confusion_of,
+    figures_for,
+    figures_of,
+    mean_if_known,
+    means_by_name,
+    p95,
+)
 from pytest_vf.text import clip
 
 _CARRIED = {"reward_inputs", "omitted", "defined_in", "marks", "reward_ranges", "solved_at"}
@@ -29,10 +36,12 @@ class _TaskTally:
 
     description: dict[str, Any]
     """The fields of its `TaskScores` that do not depend on the results."""
+    function: tuple[str, ...] | None = None
+    """An eval test's function. Only a test has one, and only a test can fail before it records a reward."""
     xfail: bool = False
     rewards: dict[int, float | None] = field(default_factory=dict)
     named: dict[str, dict[int, float]] = field(default_factory=dict)
-    """By reward and by rollout."""
+    """Each score, by reward and by rollout."""
     named_when_solved: dict[str, int] = field(default_factory=dict)
     metrics: dict[str, list[float]] = field(default_factory=dict)
     solved: int = 0
@@ -41,40 +50,43 @@ class _TaskTally:
     @classmethod
     def of(cls, episode: Episode, hash_format: int) -> Self:
         task = episode.task
-        description = {"hash": task.hash, "hash_format": hash_format, "cluster": task.cluster}
-        if episode.harness == TEST_HARNESS:
-            description |= {name: task.data[name] for name in ("file", "marks") if name in task.data}
-        return cls(description | {"tags": tags_of(episode)})
+        tags = tags_of(episode)
+        description = {"hash": task.hash, "hash_format": hash_format, "cluster": task.cluster, "tags": tags}
+        if not episode.is_eval_test:
+            return cls(description)
+        description |= {name: task.data[name] for name in ("file", "marks") if name in task.data}
+        return cls(description, function=tuple(tags[:1]))  # the first tag names it
 
     @property
     def scored(self) -> list[float]:
         return [reward for reward in self.rewards.values() if reward is not None]
 
-    @property
-    def function(self) -> tuple[str, ...]:
-        """Of an eval test, whose first tag names it."""
-        return tuple(self.description["tags"][:1])
-
     def add(self, episode: Episode) -> None:
         self.rewards[episode.rollout] = episode.reward
         self.solved += episode.status == "solved"
         self.xfail |= episode.xfail
-        for name, part in episode.rewards.items() if episode.reward is not None else ():
+        if episode.reward is None:
+            return
+        for name, part in episode.rewards.items():
             self.named.setdefault(name, {})[episode.rollout] = part.score
-            if episode.harness == TEST_HARNESS and episode.status == "solved":
+            if self.function is not None and episode.status == "solved":
                 self.named_when_solved[name] = self.named_when_solved.get(name, 0) + 1
 
     def failed_without(self, name: str) -> bool:
+        """Whether it is an eval test that failed in some rollout before it recorded this reward."""
+        if self.function is None:
+            return False
         given_when_unsolved = len(self.named.get(name, ())) - self.named_when_solved.get(name, 0)
         return given_when_unsolved < len(self.scored) - self.solved
 
-    def scores(self, owed: Iterable[str] = ()) -> TaskScores:
-        """A failed test may not have reached a `score` that it `owed`, which then counts as 0."""
+    def scores(self, expected: Iterable[str] = ()) -> TaskScores:
+        """Return its scores. An `expected` reward counts as 0 in a rollout that failed before it."""
         means = {name: fmean(values.values()) for name, values in self.named.items()}
         unsolved = len(self.scored) - self.solved
-        for name in owed if unsolved else ():
-            owing = self.named_when_solved.get(name, 0) + unsolved
-            means[name] = math.fsum(self.named.get(name, {}).values()) / owing
+        if unsolved:
+            for name in expected:
+                counted = self.named_when_solved.get(name, 0) + unsolved
+                means[name] = math.fsum(self.named.get(name, {}).values()) / counted
         rollouts = sorted(self.rewards)
         return TaskScores(
             **self.description,
@@ -94,14 +106,14 @@ class _UsageTally:
     tokens: list[int | None] = field(default_factory=list)
     costs: list[float | None] = field(default_factory=list)
     models: list[str] = field(default_factory=list)
-    """Each once for every episode in which it answered."""
+    """Each model, once for every episode in which it answered."""
     judges: tuple[str, ...] = ()
     cached: bool = True
 
     def add(self, episode: Episode) -> None:
         self.seconds[episode.rollout] = episode.timing.run + episode.timing.cached
         usage = usage_under_test(episode)
-        self.tokens.append(usage.input_tokens + usage.output_tokens if usage else None)
+        self.tokens.append(usage.total_tokens if usage else None)
         self.costs.append(usage.cost if usage else None)
         calls = [(trace, call) for trace in episode.traces for call in trace.calls]
         self.models += {call.model for trace, call in calls if call.model and trace.under_test}
@@ -112,8 +124,8 @@ class _UsageTally:
 
     def usage(self) -> TaskUsage:
         return TaskUsage(
-            tokens=_mean_if_known(self.tokens, digits=1),
-            cost=_mean_if_known(self.costs, digits=8),
+            tokens=_rounded(mean_if_known(self.tokens), 1),
+            cost=_rounded(mean_if_known(self.costs), 8),
             seconds=[round(self.seconds[n], 3) for n in sorted(self.seconds)],
             models=dict(sorted(Counter(self.models).items())),
             judges=list(self.judges),
@@ -121,14 +133,18 @@ class _UsageTally:
         )
 
 
-def _mean_if_known(values: Sequence[float | None], digits: int) -> float | None:
-    known = [value for value in values if value is not None]
-    return round(fmean(known), digits) if len(known) == len(values) else None
+def _rounded(value: float | None, digits: int) -> float | None:
+    return None if value is None else round(value, digits)
+
+
+def _commonest_first(counts: Counter[str]) -> list[tuple[str, int]]:
+    """Sort counts so that the order in which they arrived plays no part."""
+    return sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
 
 
 @dataclass
 class Tally:
-    """One cell. Its summary does not depend on the order in which episodes are added."""
+    """The running totals of one cell. Its summary does not depend on the order of the episodes."""
 
     cell: Cell
     selected: int
@@ -147,7 +163,7 @@ class Tally:
     _penalties: set[str] = field(default_factory=set)
     _confirming_usage: list[Usage | None] = field(default_factory=list)
     _usage: dict[str | None, Usage | None] = field(default_factory=dict)
-    """By role; None stands for the model under test."""
+    """What each role used. None stands for the model under test."""
     _latencies: list[float] = field(default_factory=list)
     _labels: dict[str, Counter[str]] = field(default_factory=dict)
     _counts: Counter[str] = field(default_factory=Counter)
@@ -177,11 +193,7 @@ class Tally:
         )
 
     def add(self, episode: Episode) -> None:
-        tasks = self._tasks
-        if episode.confirming:
-            tasks = self._fresh if episode.fresh else self._confirming
-        if (task := tasks.get(episode.task.id)) is None:
-            task = tasks[episode.task.id] = _TaskTally.of(episode, self.hash_format)
+        task = self._tally_of(episode)
         task.add(episode)
         if episode.reward is not None:
             self._task_usage[episode.task.id].add(episode)
@@ -193,26 +205,47 @@ class Tally:
             line = redact(error.message).strip().partition("\n")[0]
             self._causes[f"{error.kind} error: {clip(line, _CAUSE_LENGTH)}"] += 1
         self._count_the_cache(episode)
-        for trace in filter(lambda trace: trace.calls or trace.unrecorded_calls, episode.traces):
-            for place in trace.unrecorded_calls:
-                self._unrecorded[place] += 1
-            for call in trace.calls if trace.under_test else ():
+        for trace in episode.traces:
+            if trace.calls or trace.unrecorded_calls:
+                self._add_calls(trace)
+        if episode.reward is not None:
+            self._add_scored(episode, task)
+            self._add_named(episode, task)
+
+    def _tally_of(self, episode: Episode) -> _TaskTally:
+        tasks = self._tasks
+        if episode.confirming:
+            tasks = self._fresh if episode.fresh else self._confirming
+        if episode.task.id not in tasks:
+            tasks[episode.task.id] = _TaskTally.of(episode, self.hash_format)
+        return tasks[episode.task.id]
+
+    def _add_calls(self, trace: Trace) -> None:
+        for place in trace.unrecorded_calls:
+            self._unrecorded[place] += 1
+        self._tool_errors += trace.tool_errors
+        if trace.under_test:
+            for call in trace.calls:
                 if call.requested_model and call.model and call.requested_model != call.model:
                     self._answered_by.setdefault(call.requested_model, set()).add(call.model)
-            role = None if trace.under_test else trace.agent
-            usage = trace.usage if trace.usage and trace.usage.is_credible else None  # in an older record
-            self._usage[role] = Usage.total([self._usage[role], usage]) if role in self._usage else usage
-            self._tool_errors += trace.tool_errors
-        if episode.reward is not None:
-            if self.cell.variant and (usage := usage_under_test(episode)):
-                task.tokens.append(usage.input_tokens + usage.output_tokens)
-            self._without_calls += not any(t.under_test and (t.calls or t.nodes) for t in episode.traces)
-            self._latencies.append(episode.timing.run + episode.timing.cached)
-            self._truncated += any(trace.truncated and trace.under_test for trace in episode.traces)
-            self._unanswered += any(
-                t.stop_condition == "context_length" and not t.calls for t in episode.traces
-            )
-            self._add_named(episode, task)
+        role = None if trace.under_test else trace.agent
+        usage = trace.usage if trace.usage and trace.usage.is_credible else None
+        if role in self._usage:
+            usage = Usage.total([self._usage[role], usage])
+        self._usage[role] = usage
+
+    def _add_scored(self, episode: Episode, task: _TaskTally) -> None:
+        usage = usage_under_test(episode) if self.cell.variant else None
+        if usage:
+            task.tokens.append(usage.total_tokens)
+        self._latencies.append(episode.timing.run + episode.timing.cached)
+        under_test = [trace for trace in episode.traces if trace.under_test]
+        if not any(trace.calls or trace.nodes for trace in under_test):
+            self._without_calls += 1
+        if any(trace.truncated for trace in under_test):
+            self._truncated += 1
+        if any(trace.stop_condition == "context_length" and not trace.calls for trace in episode.traces):
+            self._unanswered += 1
 
     def _add_named(self, episode: Episode, task: _TaskTally) -> None:
         self._grading_rules = self._grading_rules or episode.grading_rules
@@ -231,7 +264,7 @@ class Tally:
                 self._pairs.setdefault(name, []).append((episode.task.id, episode.task.cluster, pair))
 
     def so_far(self, task: str) -> list[TaskScores | None]:
-        """The scores of a task's own episodes, of its confirming ones and of its fresh ones."""
+        """Return the scores of a task's own episodes, of its confirming ones and of its fresh ones."""
         kinds = (self._tasks, self._confirming, self._fresh)
         return [tasks[task].scores() if task in tasks else None for tasks in kinds]
 
@@ -243,21 +276,21 @@ class Tally:
         hits = [call for call in calls if call.cached]
         for call in hits:
             use.saved = Usage.total([use.saved, call.usage]) if use.hits else call.usage
-            use.hits, use.seconds_saved = use.hits + 1, round(use.seconds_saved + call.seconds, 4)
+            use.hits += 1
+            use.seconds_saved = round(use.seconds_saved + call.seconds, 4)
         use.calls += made
-        use.episodes_all_hits += 0 < made == len(hits)
+        if hits and len(hits) == made:
+            use.episodes_all_hits += 1
 
     def summary(self) -> CellSummary:
         tasks = dict(sorted(self._tasks.items()))
         scores = self._scores(tasks)
-        latencies = sorted(self._latencies)
+        latencies = self._latencies
         figures = figures_of(scores, self.reward_range)
         return CellSummary(
             **self.cell._asdict(),
             **figures,
-            error_causes=dict(
-                sorted(self._causes.items(), key=lambda pair: (-pair[1], pair[0]))[:_MOST_CAUSES]
-            ),
+            error_causes=dict(_commonest_first(self._causes)[:_MOST_CAUSES]),
             penalties=sorted(self._penalties),
             missing=self.selected - figures["episodes"],
             truncated=self._truncated,
@@ -265,10 +298,7 @@ class Tally:
             chosen=self.chosen,
             reward_range=self.reward_range,
             metrics=self._metrics(),
-            labels={
-                name: dict(sorted(found.items(), key=lambda pair: (-pair[1], pair[0])))
-                for name, found in sorted(self._labels.items())
-            },
+            labels={name: dict(_commonest_first(found)) for name, found in sorted(self._labels.items())},
             counts={name: n for name, n in sorted(self._counts.items()) if n < len(latencies)},
             grading_rules=self._grading_rules,
             **self._of_classifiers(scores),
@@ -282,7 +312,7 @@ class Tally:
             cache=self._cache if self._has_cache else None,
             stale=self._stale,
             latency=round(median(latencies), 4) if latencies else None,
-            p95_latency=round(latencies[math.ceil(len(latencies) * 95 / 100) - 1], 4) if latencies else None,
+            p95_latency=round(p95(latencies), 4) if latencies else None,
             scorer=self.scorer,
             **self.carried,
             task_tokens={name: fmean(task.tokens) for name, task in tasks.items() if task.tokens},
@@ -293,21 +323,23 @@ class Tally:
         )
 
     def _scores(self, tasks: dict[str, _TaskTally]) -> dict[str, TaskScores]:
-        """An eval test owes each reward that a case of its function has."""
-        owed: dict[tuple[str, ...], set[str]] = defaultdict(set)
-        for task in tasks.values() if self.cell.harness == TEST_HARNESS else ():
-            owed[task.function].update(task.named)
-        return {name: task.scores(owed.get(task.function, ())) for name, task in tasks.items()}
+        """Return each task's scores. An eval test is expected to have every reward that its function has."""
+        expected: dict[tuple[str, ...] | None, set[str]] = defaultdict(set)
+        for task in tasks.values():
+            if task.function is not None:
+                expected[task.function].update(task.named)
+        return {name: task.scores(expected[task.function]) for name, task in tasks.items()}
 
     def _of_classifiers(self, scores: dict[str, TaskScores]) -> dict[str, Any]:
-        """If a test failed before its `vf.check.label`, the figures would be of the easy cases alone."""
+        """Return the summary's fields for the rewards that come from `vf.check.label`."""
         found: dict[str, Any] = {"aggregates": {}, "aggregate_intervals": {}, "confusion": {}}
         for name, items in sorted(self._pairs.items()):
             pairs = [pair for _, _, pair in items]
             found["confusion"][name] = confusion_of(pairs)
             figures = figures_for(name, pairs)
-            owing = (self._tasks[task] for task, own in scores.items() if name in own.named_rewards)
-            if self.cell.harness == TEST_HARNESS and any(task.failed_without(name) for task in owing):
+            with_reward = (self._tasks[task] for task, own in scores.items() if name in own.named_rewards)
+            if any(task.failed_without(name) for task in with_reward):
+                # The figures would be those of the easy cases alone, so they are unknown.
                 found["aggregates"] |= dict.fromkeys(figures)
             else:
                 found["aggregates"] |= figures

@@ -1,4 +1,8 @@
-"""A time limit that can be paused."""
+"""A time limit that can be paused.
+
+A clock counts while nothing holds it. A new clock has one hold, `running()` lifts one, and `paused()` adds
+one. So a hook with a limit of 10 s that works for 3 s and then waits 60 s inside `paused()` has used 3 s.
+"""
 
 import asyncio
 import time
@@ -13,9 +17,9 @@ from pytest_vf.timing.stalls import steady_timer
 T = TypeVar("T")
 _RESOLUTION = 0.001
 HOOK_CLOCK: "ContextVar[Clock | None]" = ContextVar("vf_hook_clock", default=None)
-"""Of the hook that is running. It stops while the hook waits for something with a limit of its own."""
+"""The clock of the running hook. It stops while the hook waits for something with a limit of its own."""
 EPISODE_CLOCK: "ContextVar[Clock | None]" = ContextVar("vf_episode_clock", default=None)
-"""Of the whole episode. It stops while a model call waits for a rate limit."""
+"""The clock of the whole episode. It stops while a model call waits for a rate limit."""
 
 
 def _do_nothing() -> None:
@@ -26,14 +30,20 @@ class Clock:
     """Counts while it is running, is not paused, and the event loop is not stalled."""
 
     def __init__(self, seconds: float | None, on_expiry: Callable[[], None] = _do_nothing) -> None:
-        self._limit, self._on_expiry = seconds, on_expiry
-        self._now, self.has_run = steady_timer(), False
-        self._holds, self._counted, self._since = 1, 0.0, 0.0
+        self._limit = seconds
+        self._on_expiry = on_expiry
+        self._now = steady_timer()
+        self.has_run = False
+        self._holds = 1
+        self._counted = 0.0
+        self._since = 0.0
         self._alarm: asyncio.TimerHandle | None = None
 
     @property
     def used(self) -> float:
-        return self._counted + (0 if self._holds else self._now() - self._since)
+        if self._holds:
+            return self._counted
+        return self._counted + (self._now() - self._since)
 
     def running(self) -> "_Held":
         self.has_run = True
@@ -45,7 +55,10 @@ class Clock:
     @coroutine
     def charging(self, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
         """Await `work`. A stall that `work` itself causes does count."""
-        steady, resume, value = self._now, work.send, None
+        # This does what `await` does, but switches to real time for each step that `work` takes.
+        steady = self._now
+        resume = work.send
+        value = None
         while True:
             self._count_by(time.monotonic)
             try:
@@ -58,19 +71,22 @@ class Clock:
                 if self._limit is not None and self._counted >= self._limit:
                     self._ring()
             try:
-                resume, value = work.send, (yield awaited)
+                value = yield awaited
+                resume = work.send
             except BaseException as error:
-                resume, value = work.throw, error
+                value = error
+                resume = work.throw
 
     def stop(self) -> None:
-        self._limit, self._on_expiry = None, _do_nothing
+        self._limit = None
+        self._on_expiry = _do_nothing
         self.hold(+1)
         if self._alarm:
             self._alarm.cancel()
             self._alarm = None
 
     def hold(self, change: int) -> None:
-        """It counts while it has no hold. A new clock has one."""
+        """Add a hold with +1, or lift one with -1. The clock counts while it has none."""
         now = self._now()
         if not self._holds:
             self._counted += now - self._since
@@ -81,8 +97,10 @@ class Clock:
             self._alarm = asyncio.get_running_loop().call_later(self._limit - self._counted, self._ring)
 
     def _count_by(self, timer: Callable[[], float]) -> None:
+        """Go on counting with another source of time."""
         if not self._holds:
-            self._counted, self._since = self.used, timer()
+            self._counted = self.used
+            self._since = timer()
         self._now = timer
 
     def _ring(self) -> None:
@@ -98,6 +116,8 @@ class Clock:
 
 
 class _Held(NamedTuple):
+    """A context in which a clock has one hold more, or one less."""
+
     clock: Clock
     change: int
 
@@ -112,7 +132,8 @@ class TimeLimit:
     """Like `asyncio.timeout`, but on a `Clock`, which `paused(scope)` can stop from inside the block."""
 
     def __init__(self, seconds: float | None, scope: ContextVar[Clock | None] | None = None) -> None:
-        timer = self._timer = asyncio.timeout(None)
+        timer = asyncio.timeout(None)
+        self._timer = timer
         self._clock = Clock(seconds, lambda: timer.reschedule(0))
         self._scope = scope
 
@@ -129,4 +150,6 @@ class TimeLimit:
 
 
 def paused(scope: ContextVar[Clock | None]) -> AbstractContextManager[None]:
-    return clock.paused() if (clock := scope.get()) else nullcontext()
+    """Pause the clock of this scope for the length of a `with` block, if there is one."""
+    clock = scope.get()
+    return clock.paused() if clock else nullcontext()

@@ -23,11 +23,12 @@ class Heartbeat:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
-        self._last, self._steady = time.monotonic(), 0.0
+        self._last = time.monotonic()
+        self._steady = 0.0
         self._beat()
 
     def steady_time(self) -> float:
-        """Seconds that do not pass during a stall."""
+        """Return the time in seconds, by a clock that stands still during a stall."""
         return self._steady + min(time.monotonic() - self._last, _LONGEST_BEAT)
 
     @property
@@ -35,7 +36,7 @@ class Heartbeat:
         return max(0, time.monotonic() - self._last - _LONGEST_BEAT)
 
     def blocker(self) -> FrameType | None:
-        """From another thread: the function that we called and that the loop is now inside."""
+        """Find the user's async function that is blocking the loop. Call this from another thread."""
         found = None
         for frame, _ in traceback.walk_stack(sys._current_frames().get(self._thread)):
             if frame.f_globals.get("__name__", "").partition(".")[0] not in _PLUMBING:
@@ -54,5 +55,6 @@ class Heartbeat:
 
 
 def steady_timer() -> Callable[[], float]:
+    """Return a source of time that skips stalls, or plain time if the loop has no heartbeat."""
     heartbeat = HEARTBEAT.get()
     return heartbeat.steady_time if heartbeat else time.monotonic

@@ -18,9 +18,11 @@ _DESCRIPTION = ("tags", "cluster", "file", "marks")
 
 
 def unfinished_work(cells: Sequence[GatedCell], ledger: Ledger) -> list[str]:
-    """Why a run under `--vf-accept` cannot update its baseline, although it had no error."""
-    if gap := next(filter(None, (gated.gap("accept") for gated in cells if gated.cell.stale)), None):
-        return [gap]
+    """Say why a run under `--vf-accept` cannot update its baseline, although it had no error."""
+    for gated in cells:
+        gap = gated.gap("accept") if gated.cell.stale else None
+        if gap:
+            return [gap]
     if lacking := [task for _, task in for_the_suites(cells, ledger)]:
         cause = f"The baseline needs more rollouts of {named(lacking)}, and they could not be played."
         return [f"{cause} To accept only those that were, run vf accept."]
@@ -28,7 +30,7 @@ def unfinished_work(cells: Sequence[GatedCell], ledger: Ledger) -> list[str]:
 
 
 def chosen_by_the_gates(gated: GatedCell, ledger: Ledger) -> Taken:
-    """What `pytest --vf-accept` takes: the cases that it played afresh, and those that were outdated."""
+    """Choose what `pytest --vf-accept` takes: the cases played afresh, and the outdated ones."""
     taken = {}
     for task in gated.cell.scores:
         played = Played.of(gated, task)
@@ -40,7 +42,7 @@ def chosen_by_the_gates(gated: GatedCell, ledger: Ledger) -> Taken:
 
 
 def as_played(gated: GatedCell, only: Collection[str] | None) -> Taken:
-    """What `vf accept` takes of a run: the tasks that `only` names, or else all that lose no rollouts by it.
+    """Choose what `vf accept` takes: the tasks that `only` names, or else all that lose no rollouts by it.
 
     A task with fewer rollouts than the baseline's is taken only if it is new, edited or confirmed to differ.
     """
@@ -87,6 +89,7 @@ def _is_confirmed(gated: GatedCell, task: str) -> bool:
 
 
 def _merged(gated: GatedCell, taken: Taken, only: Collection[str] | None) -> ScoredCell:
+    """Make a baseline's new cell from the tasks that are taken and the old ones that stay."""
     new = gated.cell
     old = gated.old or new.model_copy(update={"scores": {}})
     gone = {task for task in (*(gated.removed or ()), *new.skipped) if only is None or task in only}
@@ -99,15 +102,13 @@ def _merged(gated: GatedCell, taken: Taken, only: Collection[str] | None) -> Sco
         )
     sources = dict.fromkeys(kept, old) | dict.fromkeys(taken, new)
     for task in kept.keys() & new.scores.keys():
-        kept[task] = kept[task].model_copy(
-            update={name: getattr(new.scores[task], name) for name in _DESCRIPTION}
-        )
+        description = {name: getattr(new.scores[task], name) for name in _DESCRIPTION}
+        kept[task] = kept[task].model_copy(update=description)
     head = old if kept else new
     fields = {name: getattr(head, name) for name in ScoredCell.model_fields}
-    fields["scores"] = kept | taken
-    fields["task_usage"] = {
-        task: _usage_of(task, source, old, kept | taken) for task, source in sources.items()
-    }
+    merged = kept | taken
+    fields["scores"] = merged
+    fields["task_usage"] = {task: _usage_of(task, source, old, merged) for task, source in sources.items()}
     fields["reward_inputs"] = _inputs_of(sources)
     if kept.keys() <= new.scores.keys():  # the run knows where all of its tasks are
         fields |= {"defined_in": new.defined_in, "marks": new.marks}
@@ -115,7 +116,7 @@ def _merged(gated: GatedCell, taken: Taken, only: Collection[str] | None) -> Sco
 
 
 def _usage_of(task: str, source: ScoredCell, old: ScoredCell, scores: Taken) -> TaskUsage:
-    """The usage to store. The old one stays if only its seconds would change the task's line."""
+    """Choose the usage to store. The old one stays if only its seconds would change the task's line."""
     usage = source.task_usage.get(task, TaskUsage())
     before = old.task_usage.get(task)
     if before is None or task not in old.scores:
@@ -124,12 +125,12 @@ def _usage_of(task: str, source: ScoredCell, old: ScoredCell, scores: Taken) -> 
 
 
 def _line(scores: TaskScores, usage: TaskUsage) -> object:
-    """What a task's line holds, apart from its seconds."""
+    """Return what a task's line holds, apart from its seconds."""
     return scores.model_dump(exclude={"named_rewards"}), usage.model_dump(exclude={"seconds", "cached"})
 
 
 def _inputs_of(sources: Mapping[str, ScoredCell]) -> RewardInputs:
-    """Each task keeps the digests of the run that scored it."""
+    """Merge the digests of what rewards read. Each task keeps those of the run that scored it."""
     merged: RewardInputs = {}
     for task, source in sources.items():
         for reward, names in source.inputs_of(task).items():

@@ -16,14 +16,13 @@ Parts = Iterator[tuple[str | None, Pairing | str]]
 
 
 def by_parts(gated: GatedCell) -> Iterator[Gate]:
-    """Call this only for a cell that can be judged against its baseline."""
+    """Yield a gate for each reward or tag. The cell must be one that can be judged against its baseline."""
     assert gated.old
     assert gated.pairing
-    parts = [
-        (f"by_{what}", name, found)
-        for what in dict.fromkeys(gated.rules.gate.by)
-        for name, found in (_rewards if what == "reward" else _tags)(gated.old, gated.cell, gated.pairing)
-    ]
+    parts = []
+    for what in dict.fromkeys(gated.rules.gate.by):
+        split = _rewards if what == "reward" else _tags
+        parts += [(f"by_{what}", name, found) for name, found in split(gated.old, gated.cell, gated.pairing)]
     samples = [found.sample for _, _, found in parts if isinstance(found, Pairing)]
     levels = iter(holm_levels(samples, gated.level))
     is_repeated = bool(parts) and all(map(gated.repeats_the_baseline, gated.cell.scores))
@@ -39,7 +38,7 @@ def by_parts(gated: GatedCell) -> Iterator[Gate]:
 
 
 def _rewards(old: ScoredCell, new: ScoredCell, pairing: Pairing) -> Parts:
-    """A task that lacks a reward on one side counts there as 0, and an error at the reward's worst."""
+    """Split a pairing by reward. A reward that a task lacks on one side is 0, and an error is its worst."""
     if not any(scores.named_rewards for scores in old.scores.values()):
         yield None, f"The baseline does not hold its tasks' named rewards. {_MAKE_ANOTHER}"
         return
@@ -48,16 +47,18 @@ def _rewards(old: ScoredCell, new: ScoredCell, pairing: Pairing) -> Parts:
         for name in {*old.scores[task].named_rewards, *new.scores[task].named_rewards}:
             holders[name].append(task)
     for name in sorted(holders):
-        ranges = [side.reward_ranges.get(name, (0, 1)) for side in (old, new)]
-        sign = -1 if name in new.penalties else 1
-        worst = ranges[1][sign < 0]
+        low, high = new.range_of(name)
+        is_penalty = name in new.penalties
+        sign = -1 if is_penalty else 1
+        worst = high if is_penalty else low
+        span = span_of(old.range_of(name), new.range_of(name))
         before = {task: sign * old.scores[task].named_rewards.get(name, 0) for task in holders[name]}
         by_task = {task: sign * named_score(new.scores[task], name, worst) - before[task] for task in before}
-        yield name, replace(pairing, by_task=by_task, before=before, span=span_of(*ranges))
+        yield name, replace(pairing, by_task=by_task, before=before, span=span)
 
 
 def _tags(old: ScoredCell, new: ScoredCell, pairing: Pairing) -> Parts:
-    """A task counts under its old tags too, so that removing one hides no drop."""
+    """Split a pairing by tag. A task counts under its old tags too, so that removing one hides no drop."""
     if not any(scores.tags for scores in old.scores.values()):
         advice = "Tag the tasks, or set gate.by only for tasksets with tags."
         if any(scores.tags for scores in new.scores.values()):

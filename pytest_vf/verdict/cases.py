@@ -8,11 +8,12 @@ from pytest_vf.verdict.snapshot import unaccepted
 
 
 def on_cases(gated: GatedCell) -> Gate:
+    """Make the `cases` gate of a cell."""
     findings = gated.findings
     broken = [task for task, finding in findings.items() if finding.state == "broken"]
     flaky = [task for task, finding in findings.items() if finding.state == "flaky"]
     unconfirmed = [task for task, finding in findings.items() if finding.state == "unconfirmed"]
-    short = unaccepted(gated)
+    shortfall = unaccepted(gated)
     obstacle = obstacle_of(gated)
 
     causes = []
@@ -23,7 +24,7 @@ def on_cases(gated: GatedCell) -> Gate:
             f"{count(len(unconfirmed), 'case')} did worse than in the baseline: {named(unconfirmed)}."
         )
         causes.append(findings[unconfirmed[0]].doubt)
-    causes += short.sentences(gated)
+    causes += shortfall.sentences(gated)
 
     verdict: Verdict
     if gated.other_judges:  # then no score says anything about the app
@@ -34,7 +35,7 @@ def on_cases(gated: GatedCell) -> Gate:
         verdict = "regressed"
     elif obstacle:
         verdict = "incomplete"
-        causes = [obstacle, *short.sentences(gated)]
+        causes = [obstacle, *shortfall.sentences(gated)]
     elif causes:
         verdict = "failed"
     else:
@@ -43,5 +44,5 @@ def on_cases(gated: GatedCell) -> Gate:
     gate = gated.gate("cases", verdict, " ".join(causes), **differences_of(gated))
     gate.broken_tasks = broken
     gate.flaky_tasks = flaky
-    gate.failed_tasks = unconfirmed + short.new_and_failing
+    gate.failed_tasks = unconfirmed + shortfall.new_and_failing
     return gate

@@ -1,4 +1,4 @@
-"""A cell of a run beside its baseline, which is what each gate judges."""
+"""A cell of a run together with its baseline's cell, which is what each gate judges."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -9,17 +9,15 @@ from typing import Any
 
 from pytest_vf.config.rules import Rules
 from pytest_vf.records.baseline import Baseline
-from pytest_vf.records.episode import TEST_HARNESS
 from pytest_vf.records.ledger import CellLedger, Ledger
 from pytest_vf.records.migrate import with_todays_ids
 from pytest_vf.records.scope import BY_COUNT, BY_PATH, Scope
 from pytest_vf.records.stored import scoring_change
 from pytest_vf.records.summary import CellSummary, Gate, ScoredCell, TaskUsage, Verdict
-from pytest_vf.records.tolerance import reaches
+from pytest_vf.stats.sequential import EARLY_SHARE
 from pytest_vf.text import count, listed
-from pytest_vf.verdict.alpha import early_alpha, share_of_alpha
 from pytest_vf.verdict.coverage import outside_the_paths, removed_tasks
-from pytest_vf.verdict.missing import HIDDEN_BY, HOW_TO_CHOOSE, is_excused
+from pytest_vf.verdict.missing import HIDDEN_BY, HOW_TO_CHOOSE, is_excused, left_out_by
 from pytest_vf.verdict.pairing import Pairing, baseline_for, digest_of, task_score
 from pytest_vf.verdict.rollouts import joined, series_of
 from pytest_vf.verdict.suspects import Finding, Suspects
@@ -27,6 +25,8 @@ from pytest_vf.verdict.suspects import Finding, Suspects
 
 @dataclass(frozen=True, eq=False)
 class GatedCell:
+    """A cell with its rules, its baseline and its share of alpha, and what follows from those."""
+
     cell: CellSummary
     ledger: CellLedger
     scope: Scope
@@ -38,6 +38,7 @@ class GatedCell:
     case_level: float = 0
     """The chance of a false alarm that each of its cases may have."""
     early_level: float = 0
+    """The chance of a false alarm that its early test may have."""
 
     @property
     def rules(self) -> Rules:
@@ -45,7 +46,7 @@ class GatedCell:
 
     @property
     def is_of_tests(self) -> bool:
-        return self.cell.harness == TEST_HARNESS
+        return self.cell.is_eval_test
 
     @property
     def confirms(self) -> bool:
@@ -71,10 +72,12 @@ class GatedCell:
 
     @property
     def paired(self) -> Collection[str]:
+        """The tasks that are compared with the baseline's."""
         return self.pairing.by_task.keys() if self.pairing else ()
 
     @cached_property
     def findings(self) -> dict[str, Finding]:
+        """By each task that pairs, whether it is fine, flaky, broken or still in doubt."""
         suspects = self.suspects()
         scores = self.cell.scores
         return {
@@ -97,9 +100,7 @@ class GatedCell:
             return None
         if self.ledger.removed is not None and self._had_this_baseline:
             absent: list[str] | None = self.ledger.removed
-        elif cell.unfinished or (
-            cell.partial and not cell.omitted
-        ):  # an old run does not say what it left out
+        elif cell.unfinished or cell.omits_unknown_tasks:
             return None
         else:
             absent = removed_tasks(self.old.scores, [*cell.scores, *cell.skipped], cell.omitted)
@@ -108,35 +109,40 @@ class GatedCell:
     @cached_property
     def other_judges(self) -> dict[str, list[str]]:
         """By eval test, the models that judge it now and did not judge it in the baseline."""
-        if self.old is None or not self.is_of_tests or self.rules.gate.allow_other_scorer:
+        if self.old is None or not self.cell.is_eval_test or self.rules.gate.allow_other_scorer:
             return {}
         found = {}
         for task in self.paired:
             before = self.old.task_usage.get(task, TaskUsage()).judges
             now = self.cell.task_usage.get(task, TaskUsage()).judges
-            if before and (others := [model for model in now if model not in before]):
+            others = [model for model in now if model not in before]
+            if before and others:
                 found[task] = others
         return found
 
     def scoring_change(self, tasks: Collection[str]) -> str | None:
-        """Why the baseline's scores of these tasks are of another kind than the run's, if they are."""
+        """Say why the baseline's scores of these tasks are of another kind than the run's, if they are."""
         if self.old is None or self.rules.gate.allow_other_scorer:
             return None
         return scoring_change(self.old, self.cell, tasks)
 
     @property
     def tolerates_errors(self) -> bool:
-        return reaches(self.rules.gate.max_error_rate * self.cell.episodes, self.cell.errors)
+        return self.cell.has_tolerable_errors(self.rules)
 
     def gap(self, kind: str) -> str | None:
-        """Why this kind of gate cannot judge the cell, if it cannot."""
+        """Say why this kind of gate cannot judge the cell, if it cannot."""
         cell = self.cell
         if not self.tolerates_errors:
             allowed = f"gate.max_error_rate is {self.rules.gate.max_error_rate:g}"
             return f"{cell.errors:,} of {count(cell.episodes, 'episode')} ended in an error, and {allowed}."
-        stale = cell.stale or (self.old.stale if self.old and kind == "baseline" else 0)
+        stale = cell.stale
+        side = "this run"
+        if not stale and self.old and kind == "baseline":
+            stale = self.old.stale
+            side = "the baseline"
         if stale and not self.rules.gate.allow_stale:
-            which = f"{count(stale, 'call')} of {'this run' if cell.stale else 'the baseline'}"
+            which = f"{count(stale, 'call')} of {side}"
             advice = (
                 "Run it on a model. If the difference cannot matter, see cache_ignore and gate.allow_stale."
             )
@@ -158,10 +164,10 @@ class GatedCell:
         return task in self.paired and all(before[: len(now)] == now for before, now in series.values())
 
     def unchosen(self, kind: str) -> str | None:
-        """Why the part that ran cannot stand for the whole, before this kind of gate."""
+        """Say why the part that ran cannot stand for the whole before this kind of gate, if it cannot."""
         cell = self.cell
         hidden = [tasks for by, tasks in cell.omitted.items() if not is_excused(by, kind)]
-        is_unexplained = cell.partial and not cell.chosen and not cell.omitted
+        is_unexplained = cell.omits_unknown_tasks and not cell.chosen
         if not hidden and (kind == "strict" or not is_unexplained):
             return None
         tasks = [task for tasks in hidden for task in tasks]
@@ -169,7 +175,7 @@ class GatedCell:
         return f"Only a part of the taskset ran, because of {HIDDEN_BY}{which}. {HOW_TO_CHOOSE}"
 
     def answered_for(self, tasks: Collection[str]) -> set[str]:
-        """Those of these eval tests for which a gate answers, so that a wrong answer does not fail them."""
+        """Return those of these eval tests that a gate judges, so that a wrong answer does not fail them."""
         rules = self.rules
         if rules.strict or (self.cell.partial and not self.cell.chosen):
             return set()
@@ -183,7 +189,7 @@ class GatedCell:
         return covered - set(self.ledger.strict_tasks)
 
     def part(self, chosen: Collection[str], episodes: int) -> "GatedCell":
-        """Cut it down to these tasks, for a floor or for `strict`. `episodes` of them were selected."""
+        """Cut the cell down to these tasks, for a floor or `strict`. `episodes` of them were selected."""
         cell = self.cell
         tasks = set(chosen)
         scores = {task: found for task, found in cell.scores.items() if task in tasks}
@@ -205,6 +211,7 @@ class GatedCell:
         return GatedCell(cell.model_copy(update=figures), self.ledger, self.scope)
 
     def gate(self, kind: str, verdict: Verdict, reason: str, **figures: Any) -> Gate:
+        """Make the record of one gate's verdict on this cell."""
         fails = verdict != "pass" and (verdict != "inconclusive" or self.rules.gate.inconclusive == "fail")
         figures = {"excused": self._excuses(kind)} | figures | self.cell.cell._asdict()
         return Gate(kind=kind, verdict=verdict, fails=fails, reason=reason, **figures)
@@ -216,17 +223,16 @@ class GatedCell:
     @cached_property
     def _out_of_scope(self) -> dict[str, str]:
         """By each absent eval test of the baseline, the selection that would have left it out."""
-        if self.old is None or not self.is_of_tests:
+        if self.old is None or not self.cell.is_eval_test:
             return {}
         cell = self.cell
         collected = {*cell.scores, *cell.skipped}.union(*cell.omitted.values())
-        reasons = self.ledger.ruled_out | dict.fromkeys(
-            outside_the_paths(self.old, cell, self.scope), BY_PATH
-        )
+        outside = outside_the_paths(self.old, cell, self.scope)
+        reasons = self.ledger.ruled_out | dict.fromkeys(outside, BY_PATH)
         return {task: by for task, by in reasons.items() if task in self.old.scores and task not in collected}
 
     def _excuses(self, kind: str) -> list[str]:
-        """A sentence for each selection that left a part of the cell out on purpose."""
+        """Return a sentence for each selection that left a part of the cell out on purpose."""
         cell = self.cell
         left_out = {by: list(tasks) for by, tasks in cell.omitted.items() if is_excused(by, kind)}
         if self.old and kind in ("baseline", "cases"):
@@ -237,7 +243,7 @@ class GatedCell:
                 left_out[BY_COUNT] += [task for task in self.old.scores if task not in known]
         sentences = []
         for by, tasks in left_out.items():
-            what = f"left out by {'the paths given' if by == BY_PATH else by}"
+            what = left_out_by(by)
             sentences.append(listed(tasks, what) if tasks else f"the other tasks were {what}")
         return sentences
 
@@ -245,7 +251,7 @@ class GatedCell:
 def gated_cells(
     cells: Sequence[CellSummary], ledger: Ledger, baselines: Mapping[str, Baseline]
 ) -> list[GatedCell]:
-    """Set each cell beside its baseline's, and share alpha out. `baselines` are by the names in the rules."""
+    """Pair each cell with its baseline's, and share alpha out. `baselines` are by the names in the rules."""
     entries = {entry.cell: entry for entry in ledger.cells}
     compared = {cell.cell: entries[cell.cell] for cell in cells if entries[cell.cell].rules.baseline}
     olds = {}
@@ -256,17 +262,19 @@ def gated_cells(
         old = baseline_for(place, list(entries), baselines[entry.rules.baseline or ""])
         if old:
             olds[place] = with_todays_ids(old, entry.renamed)
-        shares[place] = share_of_alpha(entry.rules, len(compared))
+        shares[place] = _share_of_alpha(entry.rules, len(compared))
         if entry.rules.confirm:
-            suite_levels[place[1:]] += shares[place]
-            suite_sizes[place[1:]] += max(
-                len(old.scores) if old else 0, entry.tasks if ledger.accepting else 0
-            )
+            size = len(old.scores) if old else 0
+            if ledger.accepting:
+                size = max(size, entry.tasks)
+            suite_levels[place.suite] += shares[place]
+            suite_sizes[place.suite] += size
 
     gated = []
     for cell in cells:
-        entry = entries[cell.cell]
-        if cell.cell not in compared:
+        place = cell.cell
+        entry = entries[place]
+        if place not in compared:
             gated.append(GatedCell(cell, entry, ledger.scope))
             continue
         tasksets = {other.taskset for other in baselines[entry.rules.baseline or ""].cells}
@@ -275,11 +283,28 @@ def gated_cells(
                 cell,
                 entry,
                 ledger.scope,
-                old=olds.get(cell.cell),
-                is_a_new_file=cell.harness == TEST_HARNESS and cell.taskset not in tasksets,
-                level=shares[cell.cell],
-                case_level=suite_levels[cell.cell[1:]] / max(1, suite_sizes[cell.cell[1:]]),
+                old=olds.get(place),
+                is_a_new_file=cell.is_eval_test and cell.taskset not in tasksets,
+                level=shares[place],
+                case_level=suite_levels[place.suite] / max(1, suite_sizes[place.suite]),
                 early_level=early_alpha(entry.rules, len(compared)),
             )
         )
     return gated
+
+
+def early_alpha(rules: Rules, cells: int) -> float:
+    """Return the level of one cell's early test. `cells` counts the run's cells with a baseline."""
+    return rules.gate.alpha * EARLY_SHARE / cells
+
+
+def _share_of_alpha(rules: Rules, cells: int) -> float:
+    """Return the level that one cell brings to each kind of test.
+
+    The kinds are the test on the mean or the suite, the tests on single cases, and those of `gate.by`.
+    """
+    kinds = 1 + bool(rules.confirm) + bool(rules.gate.by)
+    alpha = rules.gate.alpha
+    if rules.early_stop:
+        alpha *= 1 - EARLY_SHARE
+    return alpha / kinds / cells

@@ -7,7 +7,7 @@ from pytest_vf.records.summary import ScoredCell
 
 
 def removed_tasks(old: Collection[str], selected: Collection[str], omitted: Omitted) -> list[str] | None:
-    """Those that the taskset no longer loads, or None if it was not loaded far enough to tell."""
+    """Return the old tasks that the taskset no longer loads, or None if too little was loaded to tell."""
     absent = set(old).difference(selected, *omitted.values())
     if absent and any(omitted.get(by) == [] for by in (BY_COUNT, BY_NODE_ID)):
         return None
@@ -15,7 +15,7 @@ def removed_tasks(old: Collection[str], selected: Collection[str], omitted: Omit
 
 
 def outside_the_paths(old: ScoredCell, new: ScoredCell, scope: Scope) -> list[str]:
-    """The baseline's eval tests that the paths do not reach. A file is where its other tests are now."""
+    """Return the baseline's eval tests that the paths do not reach. A file is where its tests are now."""
     moved = {scores.file: new.scores[task].file for task, scores in old.scores.items() if task in new.scores}
     outside = []
     for task, scores in old.scores.items():
@@ -27,13 +27,16 @@ def outside_the_paths(old: ScoredCell, new: ScoredCell, scope: Scope) -> list[st
 
 
 def tasks_owed(old: Collection[str], selected: Collection[str], removed: Collection[str] | None) -> float:
-    """A selected part answers for its share of the removed tasks.
+    """Return how many of the baseline's tasks a selection stands for, which `gate.min_coverage` divides by.
 
-    It answers for more if it has new tasks, since a task whose id comes from its prompt is removed and new
-    at once when someone rewords it.
+    That is the tasks that it shares with the baseline, and its part of the removed ones. The part is larger
+    if it has new tasks, since a task whose id comes from its prompt is both removed and new once someone
+    rewords it.
     """
     shared = len(set(old).intersection(selected))
     new = len(selected) - shared
     if removed is None:
         return shared + min(new, len(old) - shared)
-    return shared + max(len(removed) * shared / max(1, len(old) - len(removed)), min(len(removed), new))
+    in_proportion = len(removed) * shared / max(1, len(old) - len(removed))
+    perhaps_reworded = min(len(removed), new)
+    return shared + max(in_proportion, perhaps_reworded)

@@ -3,20 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_vf.records.baseline import Baseline
-from pytest_vf.records.episode import TEST_HARNESS
 from pytest_vf.records.ledger import Ledger
-from pytest_vf.records.summary import CellSummary, Gate, Summary
-from pytest_vf.text import count
+from pytest_vf.records.summary import CellSummary, Gate, Summary, error_problems
 from pytest_vf.verdict.accepting import unfinished_work
 from pytest_vf.verdict.by import by_parts
 from pytest_vf.verdict.cases import on_cases
 from pytest_vf.verdict.cell import GatedCell, gated_cells
 from pytest_vf.verdict.differences import obstacle_of
-from pytest_vf.verdict.gain import against_control
-from pytest_vf.verdict.limits import against_limits
+from pytest_vf.verdict.limits import against_control, against_limits
 from pytest_vf.verdict.mean import on_means
 from pytest_vf.verdict.missing import missing_from
-from pytest_vf.verdict.suite import Suite, suites_of
+from pytest_vf.verdict.suite import Suite, can_be_tested, suites_of
 
 
 def decide(cells: Sequence[CellSummary], ledger: Ledger, baselines: Mapping[str, Baseline]) -> Summary:
@@ -25,12 +22,10 @@ def decide(cells: Sequence[CellSummary], ledger: Ledger, baselines: Mapping[str,
     summary = Summary(
         complete=not any(cell.missing for cell in cells),
         cells=list(cells),
-        problems=list(ledger.problems),
+        problems=ledger.problems + error_problems(cells, ledger),
         scope=ledger.scope,
         ledger=ledger,
     )
-    if errors := sum(one.cell.errors for one in gated if not one.tolerates_errors):
-        summary.problems.append(f"{count(errors, 'episode')} ended in an error.")
     if ledger.accepting:
         summary.problems = summary.problems or unfinished_work(gated, ledger)
         return summary
@@ -42,9 +37,10 @@ def decide(cells: Sequence[CellSummary], ledger: Ledger, baselines: Mapping[str,
     summary.cells = [
         one.cell.model_copy(update={"failed_tests": _failed_tests(one, summary.gates)}) for one in gated
     ]
-    if (stray := _unpaired_tests(gated)) and not any(gate.fails for gate in summary.gates):
+    unpaired = _unpaired_tests(gated)
+    if unpaired and not any(gate.fails for gate in summary.gates):
         reason = "No case pairs with one of the baseline, so nothing was compared."
-        summary.gates.append(stray.gate("baseline", "incomplete", reason, excused=[]))
+        summary.gates.append(unpaired.gate("baseline", "incomplete", reason, excused=[]))
     return summary
 
 
@@ -67,20 +63,19 @@ def _gates_of_cells(cells: Sequence[GatedCell]) -> Iterator[Gate]:
 def _gates_of_suites(cells: Sequence[GatedCell]) -> Iterator[Gate]:
     for members in suites_of(cells):
         # Any other suite is red already, by a gate of one of its cells.
-        is_whole = not any(obstacle_of(one) or one.counted_early is not None for one in members)
-        if is_whole and any(one.paired for one in members):
+        if can_be_tested(members) and any(one.paired for one in members):
             yield Suite(members).gate()
 
 
 def _unpaired_tests(cells: Sequence[GatedCell]) -> GatedCell | None:
-    """A cell of eval tests with a baseline, if there is one and not a single such test pairs."""
-    tests = [gated for gated in cells if gated.is_of_tests and gated.rules.baseline]
+    """Return a cell of eval tests that has a baseline, if not a single such test of the run pairs."""
+    tests = [gated for gated in cells if gated.cell.is_eval_test and gated.rules.baseline]
     return tests[0] if tests and not any(gated.paired for gated in tests) else None
 
 
 def _failed_tests(gated: GatedCell, gates: Sequence[Gate]) -> list[str]:
-    """The eval tests that failed, and that no gate answers for or names."""
-    if gated.cell.harness != TEST_HARNESS:
+    """Return the eval tests that failed, and that no gate answers for or names."""
+    if not gated.cell.is_eval_test:
         return []
     named = {task for gate in gates if gate.cell == gated.cell.cell for task in gate.failed_tasks or ()}
     answered = gated.answered_for(gated.cell.scores)

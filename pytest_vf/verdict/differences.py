@@ -4,8 +4,8 @@ from collections import defaultdict
 from statistics import fmean
 from typing import Any
 
-from pytest_vf.records.episode import PASSED
-from pytest_vf.records.summary import Range, ScoredCell
+from pytest_vf.records.migrate import grading_rules_of
+from pytest_vf.records.summary import Range, ScoredCell, TaskScores
 from pytest_vf.records.tolerance import reaches
 from pytest_vf.text import count, named
 from pytest_vf.verdict.cell import GatedCell
@@ -17,7 +17,7 @@ _HOW_TO_ACCEPT = "If tasks were changed or removed on purpose, make a new baseli
 
 
 def obstacle_of(gated: GatedCell) -> str | None:
-    """Why the cell cannot be judged against its baseline, if it cannot."""
+    """Say why the cell cannot be judged against its baseline, if it cannot."""
     if gap := gated.gap("baseline") or gated.unchosen("baseline"):
         return gap
     if gated.old is None:
@@ -30,7 +30,7 @@ def obstacle_of(gated: GatedCell) -> str | None:
             "Make a new baseline with --vf-accept. "
             "If the change cannot affect a score, add --vf-set=gate.allow_other_scorer=true."
         )
-    if gated.is_of_tests:  # each case that does not pair is judged by itself
+    if gated.cell.is_eval_test:  # each case that does not pair is judged by itself
         return None
     if not gated.paired:
         return f"No task pairs with one of the baseline. {_HOW_TO_ACCEPT}"
@@ -44,7 +44,7 @@ def obstacle_of(gated: GatedCell) -> str | None:
 
 
 def differences_of(gated: GatedCell) -> dict[str, Any]:
-    """The fields of a gate that say what differs. Every old figure covers the same tasks as its new one."""
+    """Return the fields of a gate that say what differs. Old and new figures cover the same tasks."""
     old = gated.old
     cell = gated.cell
     new = {
@@ -55,34 +55,28 @@ def differences_of(gated: GatedCell) -> dict[str, Any]:
     fields: dict[str, Any] = {"paired": len(gated.paired), "new_tasks": list(new), "new_results": new}
     if old is None or gated.pairing is None:
         return fields
-    short = unaccepted(gated)
-    lost = gated.pairing.lost
-    gained = gated.pairing.gained
+    shortfall = unaccepted(gated)
+    fields |= gated.pairing.gate_fields()
     return fields | {
-        "lost": len(lost),
-        "gained": len(gained),
-        "lost_tasks": lost,
-        "gained_tasks": gained,
         "changed_tasks": gated.pairing.changed,
         "removed_tasks": gated.removed,
-        "skipped_tasks": short.skipped,
-        "xfail_tasks": short.xfail,
-        "means": gated.pairing.means,
+        "skipped_tasks": shortfall.skipped,
+        "xfail_tasks": shortfall.xfail,
         "reward_changes": reward_changes(old, cell, list(gated.paired)),
         "models": models_changed(old, cell, gated.paired),
-        "by_total_only": gated.confirms and any(_hides_its_rewards(old, task) for task in gated.paired),
-        "other_rules": cell.grading_rules is not None and (old.grading_rules or 1) != cell.grading_rules,
+        "by_total_only": gated.confirms and any(_has_only_means(old.scores[task]) for task in gated.paired),
+        "other_rules": cell.grading_rules is not None and grading_rules_of(old) != cell.grading_rules,
         "baseline_digest": digest_of(old),
     }
 
 
 def reward_changes(old: ScoredCell, new: ScoredCell, tasks: list[str]) -> dict[str, Range]:
-    """Each reward's old and new mean, over those of these tasks that have it on either side."""
+    """Return each reward's old and new mean, over those of these tasks that have it on either side."""
     pairs = defaultdict(list)
     for task in tasks:
         before = old.scores[task].named_rewards
         after = new.scores[task].named_rewards
-        if before and after:  # the oldest baselines have none, and an error has none
+        if before and after:  # a task with no named rewards on one side says nothing about them
             for name in {*before, *after}:
                 pairs[name].append((before.get(name, 0), after.get(name, 0)))
     return {
@@ -91,7 +85,6 @@ def reward_changes(old: ScoredCell, new: ScoredCell, tasks: list[str]) -> dict[s
     }
 
 
-def _hides_its_rewards(old: ScoredCell, task: str) -> bool:
-    scores = old.scores[task]
-    has_several = len(scores.named_rewards) > 1 and scores.named_rewards.keys() != {PASSED}
-    return scores.named_rollouts is None and has_several
+def _has_only_means(scores: TaskScores) -> bool:
+    """Whether a task has several named rewards, and lacks their scores in each rollout."""
+    return scores.named_rollouts is None and len(scores.named_rewards) > 1

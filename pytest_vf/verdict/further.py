@@ -11,9 +11,8 @@ from pytest_vf.records.episode import Cell
 from pytest_vf.records.ledger import Ledger
 from pytest_vf.records.summary import TaskScores
 from pytest_vf.verdict.cell import GatedCell
-from pytest_vf.verdict.differences import obstacle_of
 from pytest_vf.verdict.pairing import is_changed, models_changed
-from pytest_vf.verdict.suite import Suite, suites_of
+from pytest_vf.verdict.suite import Suite, can_be_tested, suites_of
 
 
 class Played(NamedTuple):
@@ -29,7 +28,7 @@ class Played(NamedTuple):
         return cls(cell.scores[task], cell.confirming.get(task), cell.fresh.get(task))
 
     def count(self, fresh: bool) -> int:
-        """How many of its fresh episodes have a score, or how many of its others."""
+        """Count its fresh episodes that have a score, or else its others that have one."""
         parts = [self.fresh] if fresh else [self.own, self.confirming]
         return sum(len(part.scored) for part in parts if part)
 
@@ -46,7 +45,7 @@ class Order(NamedTuple):
 
 
 def for_a_case(gated: GatedCell, task: str, played: Played, ledger: Ledger) -> Order | None:
-    """What one case calls for by itself. Unless the run is accepting, the case must pair."""
+    """Return the rollouts that one case calls for by itself. Unless the run is accepting, it must pair."""
     if not played.own.scored:
         return None
     directions = [False]
@@ -65,7 +64,7 @@ def for_a_case(gated: GatedCell, task: str, played: Played, ledger: Ledger) -> O
 
 
 def for_the_suites(cells: Sequence[GatedCell], ledger: Ledger) -> dict[tuple[Cell, str], Order]:
-    """What the suites call for, by case. Orders that are met already are left out."""
+    """Return the rollouts that the suites call for, by case. Orders that are met already are left out."""
     orders = {}
     for members in suites_of(cells):
         wanted = _to_accept(members, ledger) if ledger.accepting else _to_decide(members)
@@ -83,8 +82,8 @@ def is_outdated(gated: GatedCell, task: str, own: TaskScores, ledger: Ledger) ->
     old = gated.old.scores[task]
     has_other_rules = gated.old.grading_rules not in (None, RULES)
     is_too_small = len(old.scored) < gated.suspects().rollouts_needed(old)
-    is_of_format_1 = old.named_rollouts is None or old.hash_format != own.hash_format
-    return gated.old.cell != gated.cell.cell or has_other_rules or is_too_small or is_of_format_1
+    lacks_facts = old.named_rollouts is None or not old.has_comparable_hash(own)
+    return gated.old.cell != gated.cell.cell or has_other_rules or is_too_small or lacks_facts
 
 
 def is_edited(gated: GatedCell, task: str, own: TaskScores) -> bool:
@@ -96,14 +95,15 @@ def is_edited(gated: GatedCell, task: str, own: TaskScores) -> bool:
 
 
 def rollouts_to_store(gated: GatedCell, played: Played) -> int:
-    """As many as the gates need, and never fewer than the run plays of each case."""
+    """Return how many rollouts go into the baseline: what the gates need, or the run's own if more."""
     needed = gated.suspects().rollouts_needed
     return max(len(played.own.rewards), *(needed(part) for part in played if part))
 
 
 def _to_decide(members: list[GatedCell]) -> dict[tuple[GatedCell, str], Order]:
+    """Order the rollouts for a suite's next look, if it is in doubt."""
     suite = Suite(members)
-    if suite.has_a_broken_case or any(obstacle_of(one) or one.counted_early is not None for one in members):
+    if suite.has_a_broken_case or not can_be_tested(members):
         return {}
     wanted = suite.examine().wanted
     if wanted is None or not suite.may_play(wanted):
@@ -115,6 +115,7 @@ def _to_decide(members: list[GatedCell]) -> dict[tuple[GatedCell, str], Order]:
 
 
 def _to_accept(members: list[GatedCell], ledger: Ledger) -> dict[tuple[GatedCell, str], Order]:
+    """Order the rollouts that `--vf-accept` needs of a suite: first for single cases, then for all."""
     if any(one.cell.unfinished or not one.tolerates_errors for one in members):
         return {}
     played = {(one, task): Played.of(one, task) for one in members for task in one.cell.scores}
@@ -136,4 +137,6 @@ def _to_accept(members: list[GatedCell], ledger: Ledger) -> dict[tuple[GatedCell
     if any(look.state == "changed" for look in looks):
         return afresh(kept)
     wanted = min((look.wanted for look in looks if look.wanted), default=None)
-    return dict.fromkeys(suite.cases, Order(wanted)) if wanted and suite.may_play(wanted) else {}
+    if wanted and suite.may_play(wanted):
+        return dict.fromkeys(suite.cases, Order(wanted))
+    return {}

@@ -15,6 +15,7 @@ NO_CHANGE = {"delta": 0, "lost": 0, "gained": 0, "lost_tasks": [], "gained_tasks
 
 
 def on_means(cells: list[GatedCell]) -> dict[GatedCell, Gate]:
+    """Make the `baseline` gate of each of these cells."""
     levels = _levels(cells)
     return {gated: _on_the_mean(gated, levels.get(gated, gated.early_level)) for gated in cells}
 
@@ -44,11 +45,14 @@ def _on_the_mean(gated: GatedCell, level: float) -> Gate:
         if gated.counted_early is not None:
             pairing = pairing.of_only(gated.counted_early)
         gate = on_differences(gated, "baseline", pairing, level, obstacle, **fields)
-    short = unaccepted(gated)
-    if causes := list(short.sentences(gated)):
-        gate.failed_tasks = short.new_and_failing
-        gate.reason = " ".join([gate.reason, *causes] if gate.fails else causes)
-        gate.verdict = gate.verdict if gate.fails else "failed"
+    shortfall = unaccepted(gated)
+    if causes := list(shortfall.sentences(gated)):
+        if gate.fails:
+            causes.insert(0, gate.reason)
+        else:
+            gate.verdict = "failed"
+        gate.reason = " ".join(causes)
+        gate.failed_tasks = shortfall.new_and_failing
         gate.fails = True
     return gate
 
@@ -81,24 +85,17 @@ def on_differences(
         reason = "The run stopped early, and what it had played does not decide this."
     else:
         needed = tasks_to_decide(differences, span, level, margin, clusters)
-        advice = (
-            f"About {needed:,} tasks like these would decide it." if needed else "A larger gate.margin would."
-        )
+        advice = "A larger gate.margin would."
+        if needed:
+            advice = f"About {needed:,} tasks like these would decide it."
         verdict = "inconclusive"
         reason = f"This run can neither show a drop nor rule one out. {advice}"
-    lost = pairing.lost
-    gained = pairing.gained
-    figures = {
-        "means": pairing.means,
+    figures = pairing.gate_fields() | {
         "delta": float(differences.mean()),
         "ci": (low, high),
         "alpha": level,
         "paired": len(differences),
         "stopped_early": is_early,
         "detectable": detectable,
-        "lost": len(lost),
-        "gained": len(gained),
-        "lost_tasks": lost,
-        "gained_tasks": gained,
     }
     return gated.gate(kind, verdict, reason, **more | figures)

@@ -14,6 +14,8 @@ ANY_SCORE = "(any score)"
 
 
 class Series(NamedTuple):
+    """One reward's scores in the baseline's rollouts of a case, and in the run's."""
+
     old: list[float]
     new: list[float]
 
@@ -28,9 +30,10 @@ class Series(NamedTuple):
 def series_of(
     old: TaskScores, new: TaskScores, penalties: Collection[str], errors_at: float | None = None
 ) -> dict[str, Series]:
-    """The total and each named reward, turned so that lower is worse. A reward that an episode lacks is 0.
+    """Return the series of the total and of each named reward, turned so that lower is worse.
 
-    The baseline's errors are left out. So are the run's, unless `errors_at` gives them a total.
+    A reward that an episode lacks is 0. The baseline's errors are left out. So are the run's, unless
+    `errors_at` gives them a total.
     """
     old_kept = [at for at, reward in enumerate(old.rewards) if reward is not None]
     filled = [errors_at if reward is None else reward for reward in new.rewards]
@@ -48,7 +51,7 @@ def series_of(
 
 
 def joined(first: TaskScores, more: TaskScores | None) -> TaskScores:
-    """A case's own rollouts, followed by those further ones that have a score."""
+    """Return a case's own rollouts, followed by those further ones that have a score."""
     if more is None:
         return first
     kept = [at for at, reward in enumerate(more.rewards) if reward is not None]

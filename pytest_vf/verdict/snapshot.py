@@ -31,7 +31,7 @@ class Unaccepted(NamedTuple):
 
 
 def unaccepted(gated: GatedCell) -> Unaccepted:
-    if not gated.is_of_tests:
+    if not gated.cell.is_eval_test:
         return Unaccepted([], [], [], [])
     old = gated.old.scores if gated.old else {}
     now = gated.cell.scores
@@ -45,7 +45,7 @@ def unaccepted(gated: GatedCell) -> Unaccepted:
 
 
 def _advice_on_ids(gone: list[str], gated: GatedCell) -> Iterator[str]:
-    """An edit of a parameter makes a case look gone and new at once, if its id comes from its values."""
+    """Advise `ids=` where a case looks both gone and new, as it does after an edit of a parameter."""
     old = gated.old.scores if gated.old else {}
     lost_a_case = {task.partition("[")[0] for task in gone}
     gained_a_case = {task.partition("[")[0] for task in gated.cell.scores if task not in old}

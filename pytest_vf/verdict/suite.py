@@ -13,6 +13,7 @@ from pytest_vf.records.summary import Gate, Range, Verdict
 from pytest_vf.stats.permutation import chances_of_a_drop, detectable_drop, holm
 from pytest_vf.text import count, named
 from pytest_vf.verdict.cell import GatedCell
+from pytest_vf.verdict.differences import obstacle_of
 from pytest_vf.verdict.rollouts import ANY_SCORE, TOTAL, Series, joined, series_of
 
 _LATER_LOOKS = {2: 0.3, 4: 0.3}
@@ -30,7 +31,7 @@ class Look(NamedTuple):
     rollouts: int
     p_value: float
     rewards: list[str]
-    """Those that changed, or are in doubt."""
+    """The rewards that changed, or are in doubt."""
     means: dict[str, Range]
     """The old and the new mean of the total and of each reward."""
     wanted: int | None = None
@@ -38,8 +39,10 @@ class Look(NamedTuple):
 
 
 class Suite:
+    """Tests whether the cases of these cells, taken together, score lower than in the baseline."""
+
     def __init__(self, cells: Sequence[GatedCell], without: Collection[tuple[GatedCell, str]] = ()) -> None:
-        """`without` has cases to leave out. Those that are expected to fail take no part either."""
+        """Take the cases that pair, except those in `without` and those that are expected to fail."""
         self.cells = cells
         self.cases = [
             (gated, task)
@@ -84,9 +87,8 @@ class Suite:
 
     def gate(self) -> Gate:
         tasksets = {gated.cell.taskset for gated in self.cells}
-        cell = self.cells[0].cell.cell._replace(
-            taskset=tasksets.pop() if len(tasksets) == 1 else _WHOLE_SUITE
-        )
+        name = tasksets.pop() if len(tasksets) == 1 else _WHOLE_SUITE
+        cell = self.cells[0].cell.cell._replace(taskset=name)
         gate = Gate(**cell._asdict(), kind="suite", verdict="pass", fails=False, reason="", alpha=self._level)
         gate.paired = len(self.cases)
         if self.repeats_the_baseline:
@@ -133,13 +135,13 @@ class Suite:
         return "inconclusive", f"The suite may have got worse: {what}. {rest}"
 
     def _looks(self) -> list[tuple[int, float]]:
-        """Each look's number of rollouts, and its level."""
+        """Return each look's number of rollouts, and its level."""
         later = {n: share for n, share in _LATER_LOOKS.items() if n > self._own_rollouts}
         shares = {self._own_rollouts: 1 - sum(later.values()), **later}
         return [(rollouts, self._level * share) for rollouts, share in shares.items()]
 
     def _series(self) -> list[dict[str, Series]]:
-        """For each case, all that the run has of it. Tolerated errors count at their worst."""
+        """Return all the rollouts that the run has of each case. Tolerated errors count at their worst."""
         found = []
         for gated, task in self.cases:
             assert gated.old
@@ -150,6 +152,7 @@ class Suite:
         return found
 
     def _look(self, series: list[dict[str, Series]], rollouts: int, level: float, upwards: bool) -> Look:
+        """Test the total and each reward, on this many rollouts of each case."""
         by_name: dict[str, list[Series]] = defaultdict(list)
         for (gated, task), case in zip(self.cases, series, strict=True):
             # A suspect's further plays are left out until every case has as many, or they would weigh more.
@@ -192,8 +195,13 @@ def suites_of(cells: Iterable[GatedCell]) -> list[list[GatedCell]]:
     groups = defaultdict(list)
     for gated in cells:
         if gated.confirms:
-            groups[gated.cell.cell[1:]].append(gated)
+            groups[gated.cell.cell.suite].append(gated)
     return list(groups.values())
+
+
+def can_be_tested(members: Iterable[GatedCell]) -> bool:
+    """Whether every cell of a suite was played to its end, and can be compared with its baseline."""
+    return not any(obstacle_of(gated) or gated.counted_early is not None for gated in members)
 
 
 def _mean_drop(cases: list[Series]) -> float:

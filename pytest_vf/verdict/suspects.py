@@ -33,6 +33,8 @@ _DOUBT = "Telling a broken case from a flaky one needs"
 
 
 class Finding(NamedTuple):
+    """What is known so far about whether one case has changed."""
+
     state: Literal["fine", "flaky", "broken", "unconfirmed"]
     wants_more: bool = False
     """Whether it is to be played again."""
@@ -48,12 +50,14 @@ class Finding(NamedTuple):
 
 
 class Suspects:
-    """Examines the cases of one cell. With `upwards`, it looks for cases that got better, in the same way."""
+    """Examines the cases of one cell. With `upwards`, it looks in the same way for cases that got better.
+
+    `level` is the chance of a false alarm that one case may have.
+    """
 
     def __init__(
         self, old: ScoredCell, new: ScoredCell, settings: GateSettings, level: float, upwards: bool = False
     ) -> None:
-        """`level` is the chance of a false alarm that one case may have."""
         self._old = old
         self._new = new
         self._settings = settings
@@ -61,7 +65,7 @@ class Suspects:
         self._upwards = upwards
 
     def examine(self, task: str, own: TaskScores, confirming: TaskScores | None) -> Finding:
-        """The task must pair with the baseline's."""
+        """Judge one case by its own rollouts and its confirming ones. It must pair with the baseline's."""
         if own.xfail or not own.scored:
             return Finding("fine")
         old = self._old.scores[task]
@@ -69,8 +73,9 @@ class Suspects:
         plays = len(seen.scored)
         first = self._series(old, own)
         rate_level = self._rate_level(len(old.scored), len(own.scored), len(first))
-        if rate_level and (rarer := self._significantly_lower(first, rate_level / len(first))):
-            return Finding("broken", fallen=_named(rarer))
+        lower = self._significantly_lower(first, rate_level / len(first)) if rate_level else []
+        if lower:
+            return Finding("broken", fallen=_named(lower))
 
         most = len(own.scored) + self._settings.max_confirmations
         old_passes = self._passes(old)
@@ -99,7 +104,7 @@ class Suspects:
         return Finding("flaky" if is_mixed or self._always_low(first) else "fine")
 
     def rollouts_needed(self, scores: TaskScores) -> int:
-        """How many rollouts a baseline needs, to confirm that a case like this one broke."""
+        """Return how many rollouts a baseline needs, to confirm that a case like this one broke."""
         most = 1 + self._settings.max_confirmations
         needed = rollouts_needed(self._level * (1 - _FOR_LOW_SCORES), most)
         series = len(self._series(scores, scores))
@@ -110,7 +115,7 @@ class Suspects:
         return min(max(needed, FEWEST_ROLLOUTS), _MOST_ROLLOUTS)
 
     def _beyond_proof(self, old: TaskScores, further_plays: int, fallen: tuple[str, ...]) -> Finding:
-        """The finding on a suspect that no streak could confirm against this baseline."""
+        """Return the finding on a suspect that no streak could confirm against this baseline."""
         had = len(old.scored)
         enough = self.rollouts_needed(old)
         plays = self._settings.max_confirmations
@@ -133,10 +138,11 @@ class Suspects:
         return found
 
     def _always_low(self, series: dict[str, Series]) -> list[str]:
+        """Return the series whose new scores all lie far under the baseline's lowest."""
         return [name for name, (old, new) in series.items() if reaches(min(old) - max(new), self._fall(name))]
 
     def _rate_level(self, old_rollouts: int, new_rollouts: int, series: int) -> float:
-        """The level of the test on a run's own rollouts, or 0 if they are too few for it to show anything."""
+        """Return the level of the test on a run's own rollouts, or 0 if they are too few to show anything."""
         level = self._level * _FOR_RATES
         return level if math.comb(old_rollouts + new_rollouts, new_rollouts) * level >= series else 0
 
@@ -145,15 +151,15 @@ class Suspects:
         return [name for name in fallen if chances_of_a_drop([series[name]]).p <= level]
 
     def _fall(self, name: str) -> float:
-        """The smallest fall of this reward that can break a case."""
+        """Return the smallest fall of this reward that can break a case."""
         if name == TOTAL:
             span = span_of(self._old.reward_range, self._new.reward_range)
         else:
-            span = span_of(*(cell.reward_ranges.get(name, (0, 1)) for cell in (self._old, self._new)))
+            span = span_of(self._old.range_of(name), self._new.range_of(name))
         return max(self._settings.margin, _SMALLEST_FALL * span) or math.inf
 
     def _passes(self, scores: TaskScores) -> int:
-        """How many rollouts are solved, or with `upwards` how many are not."""
+        """Count the rollouts that are solved, or with `upwards` those that are not."""
         solved = scores.solved
         if solved is None:
             solved_at = self._old.reward_range[1] if self._new.solved_at is None else self._new.solved_at

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from pytest_vf.config.rules import Rules
-from pytest_vf.verdict.alpha import early_alpha
+from pytest_vf.verdict.cell import early_alpha
 from pytest_vf.verdict.early import EarlyTest
 from pytest_vf.verdict.pairing import comparable
 from support.cells import cell_of, judged

@@ -88,10 +88,6 @@ function callsTable({ calls }) {
   return (calls.length > 1 || isMixed) && aside("Calls", table, isMixed && calls.length <= 8);
 }
 
-// An older record has no title, but a rubric's prompt names its criterion.
-const titleOf = (trace) =>
-  trace.title ?? (trace.grades && trace.nodes.flatMap((node) => textOf(node.message)).join("").match(/<criterion>\n([^]*)\n<\/criterion>/)?.[1]);
-
 function traceView(trace, isOpen, other) {
   const [branches, theirs] = [branchesOf(trace), other ? branchesOf(other) : []];
   const calls = new Map(trace.calls.map((call) => [call.node, call]));
@@ -111,7 +107,7 @@ function traceView(trace, isOpen, other) {
   const tokens = trace.usage && counted(trace.usage.input_tokens + trace.usage.output_tokens, "token");
   const hits = trace.calls.filter((call) => call.cached).length;
   const ending = trace.stop_condition !== "done" && trace.stop_condition && `ended by ${trace.stop_condition}`;
-  const title = titleOf(trace);
+  const title = trace.title;
   const facts = [title && head(title, 300), trace.grades && `for ${trace.grades}`, trace.model, counted(trace.calls.length, "call")];
   const given = (name, value, theirOwn) =>
     value !== null && h(".message.assistant", h("p.role", name), value.trim() ? text(value, ".text", { other: theirOwn }) : h("p.soft", "This is empty."));

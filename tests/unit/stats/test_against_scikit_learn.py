@@ -6,7 +6,7 @@ from sklearn import metrics
 
 from pytest_vf.stats.bootstrap import intervals
 from pytest_vf.stats.calibration import kappa
-from pytest_vf.stats.classification import MEASURES, confusion_of, figures_for
+from pytest_vf.stats.figures import MEASURES, confusion_of, figures_for
 from support.calibration import coverage
 
 

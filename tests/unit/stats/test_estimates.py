@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pytest_vf.stats.figures import pass_all, pass_at
 from pytest_vf.stats.intervals import mean_interval
-from pytest_vf.stats.passk import pass_all, pass_at
 
 
 @pytest.mark.parametrize(("right", "expected"), [(10, (0.7225, 1)), (8, (0.4902, 0.9433)), (0, (0, 0.2775))])

@@ -1,80 +1,103 @@
-"""A judged reward of one cell, beside the labels."""
+"""How well one cell's judged reward agrees with the labels, as figures and in words."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.messages import Json
 from pytest_vf.records.summary import Range
 from pytest_vf.records.tolerance import reaches
 from pytest_vf.report.exports import reply_of
-from pytest_vf.report.labels import Key
+from pytest_vf.report.labels import Key, key_of
 from pytest_vf.stats.calibration import Judged, corrected_mean, kappa
 from pytest_vf.stats.figures import means_by_name
 from pytest_vf.stats.intervals import mean_interval
 from pytest_vf.text import clip, count, one_line
 
-_SHOWN, _LENGTH, _FEW_LABELS = 20, 300, 30
+_SHOWN = 20
+_LENGTH = 300
+_FEW_LABELS = 30
+
+
+class _Labelled(NamedTuple):
+    episode: Episode
+    unit: str
+    """Its cluster, or else its task."""
+    passed: bool
+    """What the judge says."""
+    is_right: bool
+    """What the label says."""
 
 
 def calibration(
     episodes: Sequence[Episode], labels: Mapping[Key, float], name: str, ends: Range, pass_at: float
 ) -> Json:
-    """The episodes all have the reward `name`, whose range is `ends`. At least one has a label."""
-    (low, high), judged = ends, []
-    for e in episodes:
-        score = (e.rewards[name].score - low) / (high - low)
-        unit = f"in {e.task.cluster}" if e.task.cluster else f"of {e.task.id}"
-        judged.append(Judged(e.task.id, unit, score, labels.get((e.cell, e.task.id, e.rollout))))
-    rows = [
-        (episode, one.unit, reaches(episode.rewards[name].score, pass_at), one.label >= 0.5)
-        for episode, one in zip(episodes, judged, strict=True)
-        if one.label is not None
-    ]
+    """Compare the reward `name`, whose range is `ends`, with the labels.
+
+    Every episode has that reward, and at least one has a label.
+    """
+    low, high = ends
+    judged = []
+    rows = []
+    for episode in episodes:
+        task = episode.task
+        score = episode.rewards[name].score
+        unit = f"in {task.cluster}" if task.cluster else f"of {task.id}"
+        label = labels.get(key_of(episode))
+        judged.append(Judged(task.id, unit, (score - low) / (high - low), label))
+        if label is not None:
+            rows.append(_Labelled(episode, unit, reaches(score, pass_at), label >= 0.5))
     mean = fmean(means_by_name((one.task, one.score) for one in judged).values())
     estimate, interval = corrected_mean(judged, mean)
+    # A random sample's mean score lies within three standard errors of the whole's.
     shift = fmean(one.score for one in judged if one.label is not None) - mean
+    standard_error = math.sqrt(mean * (1 - mean) / len(rows))
+    disagreements = [row for row in rows if row.passed != row.is_right]
+    disagreements.sort(key=lambda row: (row.is_right, row.episode.task.id, row.episode.rollout))
     return {
         **episodes[0].cell._asdict(),
         "reward": name,
         "episodes": len(episodes),
         "labelled": len(rows),
-        "agreement": _rate([(unit, passed == right) for _, unit, passed, right in rows]),
-        "kappa": kappa([row[2] for row in rows], [row[3] for row in rows]),
-        "false_passes": _rate([(unit, passed) for _, unit, passed, right in rows if not right]),
-        "false_fails": _rate([(unit, not passed) for _, unit, passed, right in rows if right]),
+        "agreement": _rate([(row.unit, row.passed == row.is_right) for row in rows]),
+        "kappa": kappa([row.passed for row in rows], [row.is_right for row in rows]),
+        "false_passes": _rate([(row.unit, row.passed) for row in rows if not row.is_right]),
+        "false_fails": _rate([(row.unit, not row.passed) for row in rows if row.is_right]),
         "mean": low + mean * (high - low),
         "corrected_mean": low + estimate * (high - low),
         "corrected_ci": [low + end * (high - low) for end in interval],
-        "looks_random": abs(shift) <= 3 * math.sqrt(mean * (1 - mean) / len(rows)) + 1e-9,
-        "disagreements": [
-            {
-                "task": episode.task.id,
-                "rollout": episode.rollout,
-                "kind": "false pass" if passed else "false fail",
-                "reply": clip(reply_of(episode), _LENGTH),
-                "reason": clip(episode.rewards[name].reason or "", _LENGTH),
-            }
-            for episode, _, passed, right in sorted(
-                rows, key=lambda row: (row[3], row[0].task.id, row[0].rollout)
-            )
-            if passed != right
-        ],
+        "looks_random": abs(shift) <= 3 * standard_error + 1e-9,
+        "disagreements": [_disagreement(row, name) for row in disagreements],
+    }
+
+
+def _disagreement(row: _Labelled, name: str) -> Json:
+    return {
+        "task": row.episode.task.id,
+        "rollout": row.episode.rollout,
+        "kind": "false pass" if row.passed else "false fail",
+        "reply": clip(reply_of(row.episode), _LENGTH),
+        "reason": clip(row.episode.rewards[name].reason or "", _LENGTH),
     }
 
 
 def in_words(found: Json) -> Iterator[str]:
+    """Yield the lines that show what `calibration` found."""
+
     def rate(key: str, whose: str) -> str:
-        if (one := found[key]) is None:
+        one = found[key]
+        if one is None:
             return f"unknown, since there are no {whose}"
         low, high = one["ci"]
         return f"{one['rate']:.1%} ({low:.1%} to {high:.1%}), {one['count']:,} of {one['of']:,} {whose}"
 
-    (low, high) = found["corrected_ci"]
+    low, high = found["corrected_ci"]
     disagreements = found["disagreements"]
+    shown_kappa = "unknown" if found["kappa"] is None else f"{found['kappa']:.3f}"
     yield f"  agreement       {rate('agreement', 'labelled episodes')}"
-    yield f"  kappa           {'unknown' if found['kappa'] is None else format(found['kappa'], '.3f')}"
+    yield f"  kappa           {shown_kappa}"
     yield f"  false passes    {rate('false_passes', 'wrong answers')}"
     yield f"  false fails     {rate('false_fails', 'right answers')}"
     yield f"  judge's mean    {found['mean']:.3f} over {count(found['episodes'], 'episode')}"
@@ -92,6 +115,7 @@ def in_words(found: Json) -> Iterator[str]:
 
 
 def _rate(events: Sequence[tuple[str, bool]]) -> Json | None:
+    """Return how often something happened, with an interval. Each event comes after its cluster or task."""
     if not events:
         return None
     units, happened = zip(*events, strict=True)
