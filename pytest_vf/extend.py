@@ -11,7 +11,7 @@ from pytest_vf.config.secrets import public_url
 from pytest_vf.interception.toolbox import LocalTool
 from pytest_vf.notices import notices
 from pytest_vf.records.messages import split_data_url
-from pytest_vf.sandbox.files import check_size
+from pytest_vf.sandbox.files import check_size, make_once
 from pytest_vf.sandbox.lines import JsonLines
 from pytest_vf.sandbox.process import Stream
 from pytest_vf.sandbox.settings import Service
@@ -29,6 +29,7 @@ __all__ = [
     "check_size",
     "clip",
     "in_thread",
+    "make_once",
     "notices",
     "once",
     "public_url",
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        """`Format` loads all that tasks need, which a harness or a runtime can do without."""
+        """Import `Format` on first use. It loads all that tasks need, which other parts can do without."""
         if name != "Format":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from pytest_vf.formats.base import Format

@@ -17,8 +17,11 @@ _DROPPED_HEADERS = ("host:", "connection:", "proxy-")
 
 
 class Egress:
+    """The proxy of one sandbox. `on_attempt` gets each `host:port` asked for, and whether it was allowed."""
+
     def __init__(self, policy: Network, on_attempt: Callable[[str, bool], None]) -> None:
-        self._policy, self._on_attempt = policy, on_attempt
+        self._policy = policy
+        self._on_attempt = on_attempt
         self._connections: set[asyncio.Task[None]] = set()
         self._server: asyncio.Server | None = None
 
@@ -27,10 +30,11 @@ class Egress:
         return int(self._server.sockets[0].getsockname()[1])
 
     def switch(self, policy: Network) -> None:
-        """What was opened under the old policy is cut."""
-        before, self._policy = self._policy, policy
-        for connection in self._connections if policy != before else ():
-            connection.cancel()
+        """Change the policy, and cut the connections that were opened under another one."""
+        if policy != self._policy:
+            for connection in self._connections:
+                connection.cancel()
+        self._policy = policy
 
     def close(self) -> None:
         self.switch("none")
@@ -38,7 +42,8 @@ class Egress:
             self._server.close()
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._connections.add(task := asyncio.create_task(self._serve(reader, writer)))
+        task = asyncio.create_task(self._serve(reader, writer))
+        self._connections.add(task)
         task.add_done_callback(self._connections.discard)
         task.add_done_callback(lambda _: writer.close())
 
@@ -68,16 +73,17 @@ class Egress:
             their_writer.close()
 
     async def _allowed_addresses(self, host: str, port: int) -> list[str]:
-        """A refused name is not even looked up, since a lookup can carry data out."""
+        """Return the addresses of a host that the policy allows, and report the attempt."""
         listed = [] if isinstance(self._policy, str) else self._policy
         addresses: list[str] = []
         allowed = self._policy == "open" or is_listed(host, port, listed)
         try:
-            if allowed:
+            if allowed:  # a refused name is not even looked up, since a lookup can carry data out
                 found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+                addresses = [str(socket_address[0]) for *_, socket_address in found]
                 # This machine and its metadata service are reached only if they are named outright.
-                outright = is_listed(host, port, [entry for entry in listed if "*" not in entry])
-                addresses = [str(info[4][0]) for info in found if outright or not _is_own(str(info[4][0]))]
+                if not is_listed(host, port, [entry for entry in listed if "*" not in entry]):
+                    addresses = [address for address in addresses if not _is_local(address)]
                 allowed = bool(addresses)
         finally:
             self._on_attempt(f"{host}:{port}", allowed)
@@ -85,38 +91,37 @@ class Egress:
 
 
 def is_listed(host: str, port: int, entries: Sequence[str]) -> bool:
-    for name, _, own_port in (entry.partition(":") for entry in entries):
-        if fnmatchcase(host, name) and str(port) in ([own_port] if own_port else _WEB_PORTS):
+    for entry in entries:
+        pattern, _, listed_port = entry.partition(":")
+        ports = [listed_port] if listed_port else _WEB_PORTS
+        if fnmatchcase(host, pattern) and str(port) in ports:
             return True
     return False
 
 
-def _is_own(text: str) -> bool:
+def _is_local(text: str) -> bool:
     address = ipaddress.ip_address(text)
     address = getattr(address, "ipv4_mapped", None) or address
     return address.is_loopback or address.is_link_local or address.is_unspecified
 
 
 def _read_request(head: bytes) -> tuple[str, int, bytes | None]:
-    """The host, the port, and what to send there first unless it is a tunnel."""
+    """Return a request's host and port, and the head to send there. A tunnel has no head."""
     first, *headers = head.decode("latin-1").rstrip("\r\n").split("\r\n")
     method, target, version = first.split(" ")
-    url = urlsplit(f"//{target}" if method == "CONNECT" else target)
-    if not url.hostname or url.scheme != ("" if method == "CONNECT" else "http"):
+    is_tunnel = method == "CONNECT"
+    url = urlsplit(f"//{target}" if is_tunnel else target)
+    if not url.hostname or not (is_tunnel or url.scheme == "http"):
         raise ValueError(target)
     host = url.hostname.rstrip(".")[:253]
-    port = url.port or (443 if method == "CONNECT" else 80)
-    if method == "CONNECT":
-        return host, port, None
-    path = (url.path or "/") + (f"?{url.query}" if url.query else "")
-    kept = [header for header in headers if not header.lower().startswith(_DROPPED_HEADERS)]
-    lines = [
-        f"{method} {path} {version}",
-        f"Host: {url.netloc.rpartition('@')[2]}",
-        "Connection: close",
-        *kept,
-    ]
-    return host, port, "\r\n".join([*lines, "", ""]).encode("latin-1")
+    if is_tunnel:
+        return host, url.port or 443, None
+    path = url.path or "/"
+    if url.query:
+        path += f"?{url.query}"
+    lines = [f"{method} {path} {version}", f"Host: {url.netloc.rpartition('@')[2]}", "Connection: close"]
+    lines += [header for header in headers if not header.lower().startswith(_DROPPED_HEADERS)]
+    return host, url.port or 80, "\r\n".join([*lines, "", ""]).encode("latin-1")
 
 
 async def _connect(addresses: list[str], port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:

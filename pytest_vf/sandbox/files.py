@@ -1,10 +1,9 @@
 """Files on their way into or out of a runtime."""
 
 import errno
-import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Self
@@ -29,7 +28,7 @@ class Entry:
 
     @classmethod
     def of_host(cls, source: Path, target: PurePosixPath, *, follow_link: bool = True) -> Iterator[Self]:
-        """A file or folder of the host, named as it will be at `target`. Devices and pipes are left out."""
+        """Yield a file or folder of the host, named as it will be at `target`, without devices and pipes."""
         mode = source.stat(follow_symlinks=follow_link).st_mode
         if stat.S_ISLNK(mode):
             yield cls(target, link=str(source.readlink()))
@@ -42,7 +41,7 @@ class Entry:
 
     @staticmethod
     def write_all(entries: Iterable["Entry"], root: Path) -> None:
-        """Create them on the host, under `root`, replacing what is there."""
+        """Create the entries on the host, under `root`, replacing what is there."""
         for entry in entries:
             path = root / entry.path
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -74,5 +73,30 @@ def check_size(path: PurePosixPath, size: int, entries: int) -> None:
         raise OSError(errno.EFBIG, f"Over the limit of {limit} read from a runtime", str(path))
 
 
-def not_found(path: PurePosixPath) -> OSError:
-    return OSError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+def make_once(target: Path, make: Callable[[Path], object]) -> Path:
+    """Return a file or folder of the host, which `make` creates if it is missing.
+
+    `make` gets the path of a draft, so `target` never exists half made. Processes take turns.
+    """
+    if target.exists():
+        return target
+    from filelock import FileLock
+
+    draft = target.with_name(f"{target.name}.part")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{target}.lock"):
+        if not target.exists():
+            _remove(draft)  # a killed process may have left one
+            try:
+                make(draft)
+                draft.rename(target)
+            finally:
+                _remove(draft)  # it may be what filled the disk
+    return target
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

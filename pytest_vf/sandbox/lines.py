@@ -30,18 +30,24 @@ class JsonLines:
     async def receive(self) -> Json | None:
         """Return the next message, or None once the process has ended. Other lines are skipped."""
         while True:
-            while end := self._pending.find(b"\n") + 1:
+            while b"\n" in self._pending:
+                end = self._pending.index(b"\n") + 1
                 line = self._pending[:end]
                 del self._pending[:end]
                 with suppress(ValueError, RecursionError):
-                    if isinstance(message := json.loads(line), dict):
+                    message = json.loads(line)
+                    if isinstance(message, dict):
                         return message
-            if len(self._pending) > _LONGEST_LINE or (piece := await self._process.read()) is None:
+            if len(self._pending) > _LONGEST_LINE:
                 return None
-            if piece[0] == "stdout":
-                self._pending += piece[1]
+            piece = await self._process.read()
+            if piece is None:
+                return None
+            stream, data = piece
+            if stream == "stdout":
+                self._pending += data
             else:
-                self._stderr = (self._stderr + piece[1])[-_KEPT_STDERR:]
+                self._stderr = (self._stderr + data)[-_KEPT_STDERR:]
 
     async def close(self) -> None:
         """Close the process's stdin, which asks it to end."""

@@ -11,7 +11,8 @@ KEPT_BYTES = 4 << 20
 """How much of each stream is kept: half from its start and half from its end."""
 FATAL_BYTES = 256 << 20
 """A command that prints more than this is killed."""
-_TIMED_OUT, _KILLED = 124, 137  # as timeout(1) and a shell report them
+_TIMED_OUT = 124  # as timeout(1) reports it
+_KILLED = 137  # as a shell reports it
 
 
 class Process(ABC):
@@ -19,7 +20,7 @@ class Process(ABC):
 
     @abstractmethod
     async def read(self) -> tuple[Stream, bytes] | None:
-        """The next piece of output, or None once the process has ended."""
+        """Return the next piece of output, or None once the process has ended."""
 
     @abstractmethod
     async def write(self, data: bytes) -> None:
@@ -31,7 +32,7 @@ class Process(ABC):
 
     @abstractmethod
     async def wait(self) -> int:
-        """Its exit code, 128 + N after signal N. Read the output first, or it may block."""
+        """Return its exit code, which is 128 + N after signal N. Read the output first, or it may block."""
 
     @abstractmethod
     async def kill(self) -> None:
@@ -39,11 +40,36 @@ class Process(ABC):
 
     async def communicate(self, timeout: float | None = None) -> "Result":
         """Close its stdin and collect its output until it ends. At the timeout it is killed."""
-        return await gather(self, timeout)
+        outputs = {"stdout": _Output(), "stderr": _Output()}
+        exit_code = None
+        try:
+            async with TimeLimit(timeout) as timer:
+                await self.close_stdin()
+                while piece := await self.read():
+                    stream, data = piece
+                    outputs[stream].add(data)
+                    if outputs[stream].total > FATAL_BYTES:
+                        break
+                else:
+                    exit_code = await self.wait()
+        except TimeoutError:
+            if not timer.expired():
+                raise
+        finally:
+            if exit_code is None:
+                await self.kill()
+        if exit_code is None:
+            exit_code = _TIMED_OUT if timer.expired() else _KILLED
+        truncated = any(output.total > KEPT_BYTES for output in outputs.values())
+        return Result(
+            exit_code, outputs["stdout"].text(), outputs["stderr"].text(), timer.expired(), truncated
+        )
 
 
 @dataclass(frozen=True)
 class Result:
+    """How a command ended, and what it printed."""
+
     exit_code: int
     stdout: str
     stderr: str
@@ -51,7 +77,9 @@ class Result:
     truncated: bool = False
 
 
-class _Kept:
+class _Output:
+    """The start and the end of one stream."""
+
     def __init__(self) -> None:
         self.head = bytearray()
         self.tail = bytearray()
@@ -65,29 +93,7 @@ class _Kept:
         self.total += len(data)
 
     def text(self) -> str:
-        gap = f"\n[output truncated: {self.total - KEPT_BYTES} bytes left out]\n" * (self.total > KEPT_BYTES)
+        gap = ""
+        if self.total > KEPT_BYTES:
+            gap = f"\n[output truncated: {self.total - KEPT_BYTES} bytes left out]\n"
         return (self.head + gap.encode() + self.tail).decode(errors="replace")
-
-
-async def gather(process: Process, timeout: float | None) -> Result:
-    kept = {"stdout": _Kept(), "stderr": _Kept()}
-    exit_code = None
-    try:
-        async with TimeLimit(timeout) as timer:
-            await process.close_stdin()
-            while piece := await process.read():
-                kept[piece[0]].add(piece[1])
-                if kept[piece[0]].total > FATAL_BYTES:
-                    break
-            else:
-                exit_code = await process.wait()
-    except TimeoutError:
-        if not timer.expired():
-            raise
-    finally:
-        if exit_code is None:
-            await process.kill()
-    if exit_code is None:
-        exit_code = _TIMED_OUT if timer.expired() else _KILLED
-    truncated = any(stream.total > KEPT_BYTES for stream in kept.values())
-    return Result(exit_code, kept["stdout"].text(), kept["stderr"].text(), timer.expired(), truncated)

@@ -1,8 +1,9 @@
-"""Where commands run."""
+"""The base class of runtimes, which are where an episode's commands run."""
 
 import asyncio
 import errno
 import logging
+import os
 import platform
 import posixpath
 import sys
@@ -12,16 +13,17 @@ from contextlib import ExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from secrets import token_hex
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 from pytest_vf.errors import Fault, describe
 from pytest_vf.sandbox.egress import Egress
-from pytest_vf.sandbox.files import Entry, not_found
-from pytest_vf.sandbox.process import Process, Result, gather
+from pytest_vf.sandbox.files import Entry
+from pytest_vf.sandbox.process import Process, Result
 from pytest_vf.sandbox.settings import Network, Sandbox
 from pytest_vf.threads import in_thread
 from pytest_vf.timing.clock import EPISODE_CLOCK, HOOK_CLOCK, paused
 
+T = TypeVar("T")
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one over 128 KiB
 
 
@@ -60,6 +62,8 @@ class Runtime(ABC):
     """False if commands reach the host. Such a runtime is used for them only when the user names it."""
     remote: ClassVar[bool] = False
     """True if it runs on other machines. This one's cores and memory then set no limit on how many run."""
+    lacks: ClassVar[tuple[str, ...]] = ()
+    """The settings of a sandbox that it cannot honour, such as `"dockerfile"`."""
 
     run_name = ""
     """The name of the run's folder, for labels."""
@@ -68,7 +72,7 @@ class Runtime(ABC):
     """A folder outside the working folder, for a harness's own files."""
     image_workdir: str | None = None
     image_entrypoint: Sequence[str] = ()
-    """What the image says. The entrypoint is not run."""
+    """The entrypoint that the image names. It is not run."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
@@ -80,6 +84,9 @@ class Runtime(ABC):
     @classmethod
     def cannot_provide(cls, sandbox: Sandbox) -> str | None:
         """Return why it cannot give this sandbox, or None if it can. Such tasks are skipped."""
+        for name in cls.lacks:
+            if getattr(sandbox, name):
+                return f"cannot give the task its {name}"
         return None
 
     def diagnose(self) -> str:
@@ -87,7 +94,7 @@ class Runtime(ABC):
         return "installed" if self.isolated else "ready; it is no sandbox"
 
     def clean(self, everything: bool = False) -> list[str]:
-        """For `vf clean`: remove the sandboxes that runs have left. Give a line for each one found."""
+        """Remove the sandboxes that runs have left, for `vf clean`. Return a line for each one found."""
         return []
 
     @abstractmethod
@@ -96,11 +103,11 @@ class Runtime(ABC):
 
     @abstractmethod
     async def start(self, programs: Sequence[Path] = ()) -> list[str]:
-        """Set `workdir` and `scratch`. Offer the host's `programs`, and give their paths inside."""
+        """Start the sandbox, set `workdir` and `scratch`, and return the paths inside of `programs`."""
 
     @abstractmethod
     async def stop(self) -> None:
-        """Leave nothing behind. Called even if `start` failed or was cancelled."""
+        """Remove the sandbox, leaving nothing behind. Called even if `start` failed or was cancelled."""
 
     @abstractmethod
     async def start_process(self, argv: Sequence[str], env: Mapping[str, str]) -> Process:
@@ -112,7 +119,7 @@ class Runtime(ABC):
 
     @abstractmethod
     async def get(self, path: PurePosixPath) -> list[Entry]:
-        """The file or folder at an absolute path, named from `.`, without the links inside it."""
+        """Return the file or folder at an absolute path, named from `.`, without the links inside it."""
 
     @abstractmethod
     async def reach(self, port: int) -> int:
@@ -127,8 +134,9 @@ class Runtime(ABC):
         return
 
     def as_user(self, user: str | None) -> Self:
-        """This runtime, with commands run as another user. None is the image's own."""
-        if user != self.sandbox.user and (self.sandbox.user or user not in ("0", "root")):
+        """Return this runtime with its commands run as another user. None stands for the image's own."""
+        stays_root = not self.sandbox.user and user in ("0", "root")
+        if user != self.sandbox.user and not stays_root:
             raise Fault("runtime", f"{type(self).__name__} cannot change the user of a running sandbox.")
         return self
 
@@ -147,21 +155,24 @@ class Runtime(ABC):
         if not isinstance(command, str):
             argv = list(map(str, command))
         elif len(command.encode(errors="replace")) > _LONGEST_ARGUMENT:
-            argv = ["sh", script := f"{self.scratch}/command-{token_hex(4)}.sh"]
+            script = f"{self.scratch}/command-{token_hex(4)}.sh"
             await self.write(script, command)
+            argv = ["sh", script]
         else:
             argv = ["sh", "-c", command]
         if any("\0" in word for word in argv):
             return Result(126, "", "a command cannot hold a NUL character\n")
         argv = [word.encode(errors="replace").decode() for word in argv]
+        # A command with a timeout of its own does not count against the hook's.
         with nullcontext() if timeout is None else paused(HOOK_CLOCK):
-            return await gather(await self.spawn(argv, env=env), timeout)
+            process = await self.spawn(argv, env=env)
+            return await process.communicate(timeout)
 
     async def read(self, path: str | PurePosixPath) -> bytes:
         """Return the bytes of a file. A missing file raises `FileNotFoundError`."""
         entries = await self.get(self._absolute(path))
         if not entries:
-            raise not_found(self._absolute(path))
+            raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), str(self._absolute(path)))
         if not isinstance(entries[0].data, bytes):
             raise OSError(errno.EISDIR, "Is a directory", str(path))
         return entries[0].data
@@ -187,7 +198,7 @@ class Runtime(ABC):
 
     @asynccontextmanager
     async def fresh(self, *paths: str | PurePosixPath, sandbox: Sandbox | None = None) -> AsyncIterator[Self]:
-        """A new runtime like this one, with copies of these files or folders and nothing else of it.
+        """Start a runtime like this one, with copies of these files or folders and nothing else of it.
 
         A path that does not exist is left out, as are the links inside a folder.
         """
@@ -195,11 +206,13 @@ class Runtime(ABC):
         async def same_programs(platform: Platform) -> list[Path]:
             return list(self.programs)
 
-        own = self.sandbox
-        if sandbox is not None:  # with nothing of this one's but what is particular to the kind of runtime
-            own = own.model_copy(update={name: getattr(sandbox, name) for name in Sandbox.model_fields})
-        other = type(self)(own)
-        other.on_connection, other.run_name = self.on_connection, self.run_name
+        settings = self.sandbox
+        if sandbox is not None:  # only the settings that are particular to this kind of runtime stay
+            given = {name: getattr(sandbox, name) for name in Sandbox.model_fields}
+            settings = settings.model_copy(update=given)
+        other = type(self)(settings)
+        other.on_connection = self.on_connection
+        other.run_name = self.run_name
         async with other.running(same_programs):
             await other.end_setup()
             for path in paths:
@@ -218,13 +231,7 @@ class Runtime(ABC):
         """Internal: start the runtime for one episode, and stop it when the block ends."""
         try:
             try:
-                with paused(HOOK_CLOCK):
-                    programs = await install(await self._prepare_in_time())
-                with ExitStack() as queueing:  # a platform may keep us waiting for our turn
-                    for clock in (HOOK_CLOCK, EPISODE_CLOCK) if self.remote else ():
-                        queueing.enter_context(paused(clock))
-                    self.programs = dict(zip(programs, await self.start(programs), strict=True))
-                await self.set_network(self.sandbox.setup_network or self.sandbox.network or "none")
+                await self._prepare_and_start(install)
             except Fault:
                 raise
             except Exception as error:
@@ -251,18 +258,31 @@ class Runtime(ABC):
             self._egress.switch(policy)
         elif self.isolated and not self.sandbox.is_wired and policy != "none":
             self._egress = Egress(policy, lambda host, allowed: self.on_connection(host, allowed))
-            url = f"http://127.0.0.1:{await self.reach(await self._egress.listen())}"
-            own = ["127.0.0.1", "localhost", *(self.sandbox.services or ())]
-            variables = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(own)}
+            host_port = await self._egress.listen()
+            url = f"http://127.0.0.1:{await self.reach(host_port)}"
+            local = ["127.0.0.1", "localhost", *(self.sandbox.services or ())]
+            variables = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(local)}
             self._proxy_variables = variables | {name.upper(): value for name, value in variables.items()}
 
-    async def _prepare_in_time(self) -> Platform:
+    async def _prepare_and_start(self, install: Callable[[Platform], Awaitable[Sequence[Path]]]) -> None:
+        with paused(HOOK_CLOCK):
+            target = await self._within_prepare_timeout(self.prepare())
+            programs = await install(target)
+        with ExitStack() as clocks:
+            if self.remote:  # a platform may keep us waiting for our turn
+                clocks.enter_context(paused(HOOK_CLOCK))
+                clocks.enter_context(paused(EPISODE_CLOCK))
+            paths = await self.start(programs)
+        self.programs = dict(zip(programs, paths, strict=True))
+        await self.set_network(self.sandbox.setup_network or self.sandbox.network or "none")
+
+    async def _within_prepare_timeout(self, work: Awaitable[T]) -> T:
+        seconds = self.sandbox.prepare_timeout
         try:
-            return await asyncio.wait_for(self.prepare(), seconds := self.sandbox.prepare_timeout)
+            return await asyncio.wait_for(work, seconds)
         except TimeoutError:
-            raise Fault(
-                "runtime", f"The image was not ready in {seconds} s. The limit is prepare_timeout."
-            ) from None
+            problem = f"The image was not ready in {seconds} s. The limit is prepare_timeout."
+            raise Fault("runtime", problem) from None
 
     async def _stop_even_if_cancelled(self) -> None:
         stopping = asyncio.ensure_future(self.stop())

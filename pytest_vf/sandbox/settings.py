@@ -13,7 +13,7 @@ _HOST = re.compile(r"(\*\.)?[\w-]+(\.[\w-]+)*(:\d{1,5})?", re.ASCII)
 
 
 class Service(Settings):
-    """A container beside the sandbox, which reaches it by its name. They share one set of ports."""
+    """A further container, which the sandbox reaches by its name. The two share one set of ports."""
 
     image: str | None = None
     dockerfile: Path | None = None
@@ -52,10 +52,10 @@ class Sandbox(Settings):
     max_processes: Count | None = None
     network: Network | None = None
     setup_network: Network | None = None
-    """Holds until `setup` ends. By default, `network`."""
+    """The policy until `setup` ends. By default it is `network`."""
     services: dict[str, Service] | None = None
     prepare_timeout: Seconds | None = None
-    """For pulling and building."""
+    """The time limit for pulling and building the image."""
     env: dict[str, str] = {}
 
     @field_validator("network", "setup_network", mode="before")
@@ -80,13 +80,15 @@ class Sandbox(Settings):
         return self
 
     def with_task(self, task: "Sandbox", folder: Path) -> Self:
-        """These settings under a task's own, whose relative paths start at `folder`."""
-        own = task.model_dump(exclude_none=True) | {"env": self.env | task.env}
+        """Return these settings overridden by a task's own, whose relative paths start at `folder`."""
+        update = task.model_dump(exclude_none=True)
+        update["env"] = self.env | task.env
         if task.services:
-            own["services"] = {
+            update["services"] = {
                 name: one.model_copy(update={"dockerfile": one.dockerfile and folder / one.dockerfile})
                 for name, one in task.services.items()
             }
-        if task.image or task.dockerfile:
-            own |= {"image": task.image, "dockerfile": task.dockerfile and folder / task.dockerfile}
-        return self.model_copy(update=own)
+        if task.image or task.dockerfile:  # either one replaces both of ours
+            update["image"] = task.image
+            update["dockerfile"] = task.dockerfile and folder / task.dockerfile
+        return self.model_copy(update=update)

@@ -1,38 +1,37 @@
 """A container for each episode, from Apptainer, as clusters have it."""
 
-import hashlib
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 import pytest_vf as vf
-from pytest_vf.extend import in_thread, notices, once
+from pytest_vf.extend import in_thread, make_once, notices, once
 from pytest_vf_runtimes import cleanup
-from pytest_vf_runtimes.stdio import StdioRuntime, refusal_of
+from pytest_vf_runtimes.conventions import DEFAULT_IMAGE, short_hash
+from pytest_vf_runtimes.stdio import StdioRuntime
 
-DEFAULT_IMAGE = "python:3.12-slim"
+_LOCAL_SOURCES = ("docker-archive:", "docker-daemon:", "oci:", "oci-archive:")
+"""The sources that Apptainer names without `://`."""
 _PASSED_ON = ("APPTAINERENV_", "SINGULARITYENV_", "APPTAINER_BIND", "SINGULARITY_BIND", "APPTAINER_MOUNT")
 
 
 class Apptainer(StdioRuntime):
     launcher = "apptainer"
     scratch = "/tmp/.vf"
+    lacks = ("dockerfile", "user", "services")
     _image: Path
     _folder: Path | None = None
-
-    @classmethod
-    def cannot_provide(cls, sandbox: vf.Sandbox) -> str | None:
-        return refusal_of(sandbox, "dockerfile", "user", "services")
 
     async def prepare(self) -> vf.Platform:
         self._image = await once(_image_for, self.sandbox.image or DEFAULT_IMAGE)
         return await super().prepare()
 
     def host_env(self) -> Mapping[str, str]:
-        """Even with --cleanenv it passes on proxy settings, which may hold a password."""
-        env = super().host_env().items()
+        # Even with --cleanenv, Apptainer passes on proxy settings, which may hold a password.
         return {
-            name: value for name, value in env if not (name.startswith(_PASSED_ON) or "proxy" in name.lower())
+            name: value
+            for name, value in super().host_env().items()
+            if not name.startswith(_PASSED_ON) and "proxy" not in name.lower()
         }
 
     def command(self, mounts: Mapping[str, Path]) -> list[str]:
@@ -42,30 +41,21 @@ class Apptainer(StdioRuntime):
         self._folder = Path(tempfile.mkdtemp(prefix=cleanup.FOLDER_PREFIX))
         for name in ("work", "home"):
             (self._folder / name).mkdir()
-        argv = [
-            "apptainer",
-            "--silent",
-            "exec",
-            "--containall",
-            "--no-init",
-            "--no-privs",
-            "--writable-tmpfs",
-        ]
-        argv += ["--no-mount=cwd,hostfs,bind-paths", "--pwd=/", f"--workdir={self._folder}"]
-        argv += [f"--home={self._folder / 'home'}:/home/agent"]
-        argv += [] if sandbox.workdir else [f"--bind={self._folder / 'work'}:{self.workdir}"]
-        argv += [] if sandbox.is_wired else ["--net", "--network=none"]
+        argv = ["apptainer", "--silent", "exec", "--containall", "--no-init", "--no-privs"]
+        argv += ["--writable-tmpfs", "--no-mount=cwd,hostfs,bind-paths", "--pwd=/"]
+        argv += [f"--workdir={self._folder}", f"--home={self._folder / 'home'}:/home/agent"]
+        if not sandbox.workdir:
+            argv.append(f"--bind={self._folder / 'work'}:{self.workdir}")
+        if not sandbox.is_wired:
+            argv += ["--net", "--network=none"]
         limits = {
             "cpus": sandbox.cpus,
             "memory": sandbox.memory_mb and f"{sandbox.memory_mb}M",
             "pids-limit": sandbox.max_processes,
         }
         argv += [f"--{name}={value}" for name, value in limits.items() if value]
-        return [
-            *argv,
-            *(f"--bind={source}:{inside}:ro" for inside, source in mounts.items()),
-            str(self._image),
-        ]
+        argv += [f"--bind={source}:{inside}:ro" for inside, source in mounts.items()]
+        return [*argv, str(self._image)]
 
     async def stop(self) -> None:
         await super().stop()
@@ -74,18 +64,22 @@ class Apptainer(StdioRuntime):
 
 
 def _image_for(name: str) -> Path:
-    """A SIF file or a folder, or else a name to pull, by default from a Docker registry."""
-    from filelock import FileLock
+    """Return the SIF file or the folder that `name` names, or else pull that image into the cache."""
     from platformdirs import user_cache_path
 
+    def pull(draft: Path) -> None:
+        notices.info("pulling %s", name)
+        Apptainer.call("build", "--force", draft, source_of_image(name))
+
     Apptainer.call("--version")
-    if (own := Path(name).expanduser()).exists() or name.endswith(".sif"):
-        return own.resolve()
-    cached = user_cache_path("pytest-vf") / "images" / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.sif"
-    with FileLock(f"{cached}.lock"):
-        if not cached.exists():
-            notices.info("pulling %s", name)
-            source = name if "://" in name or name.startswith(("docker-", "oci")) else f"docker://{name}"
-            Apptainer.call("build", "--force", draft := cached.with_suffix(".part"), source)
-            draft.rename(cached)
-    return cached
+    path = Path(name).expanduser()
+    if path.exists() or name.endswith(".sif"):
+        return path.resolve()
+    return make_once(user_cache_path("pytest-vf") / "images" / f"{short_hash(name)}.sif", pull)
+
+
+def source_of_image(name: str) -> str:
+    """Return what Apptainer is to build from. A name that gives no source is in a Docker registry."""
+    if "://" in name or name.startswith(_LOCAL_SOURCES):
+        return name
+    return f"docker://{name}"

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest_vf as vf
 from pytest_vf.extend import once
-from pytest_vf_runtimes.stdio import StdioRuntime, refusal_of
+from pytest_vf_runtimes.stdio import StdioRuntime
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 # Not all of /etc, which holds secrets.
-_OF_ETC = (
+_FILES_IN_ETC = (
     "alternatives",
     "ld.so.cache",
     "localtime",
@@ -26,16 +26,12 @@ _OWN_PYTHON = Path(sys.base_prefix).resolve()
 
 class Bubblewrap(StdioRuntime):
     launcher = "bwrap"
+    lacks = ("image", "dockerfile", "user", "cpus", "memory_mb", "max_processes", "services")
     python = str(_OWN_PYTHON / "bin" / f"python3.{sys.version_info.minor}")
 
-    @classmethod
-    def cannot_provide(cls, sandbox: vf.Sandbox) -> str | None:
-        return refusal_of(
-            sandbox, "image", "dockerfile", "user", "cpus", "memory_mb", "max_processes", "services"
-        )
-
     def diagnose(self) -> str:
-        self.call(*self.command({})[1:], "true")
+        _, *options = self.command({})
+        self.call(*options, "true")  # bwrap may be installed where namespaces are forbidden
         return super().diagnose()
 
     async def prepare(self) -> vf.Platform:
@@ -47,19 +43,9 @@ class Bubblewrap(StdioRuntime):
 
     def command(self, mounts: Mapping[str, Path]) -> list[str]:
         argv = ["bwrap", "--unshare-all", "--as-pid-1", "--new-session", "--cap-drop", "ALL", "--clearenv"]
-        argv += [
-            "--proc",
-            "/proc",
-            "--dev",
-            "/dev",
-            "--tmpfs",
-            "/tmp",
-            "--dir",
-            "/home/agent",
-            "--chdir",
-            "/",
-        ]
-        shown = [*_SYSTEM, *(f"/etc/{name}" for name in (*_OF_ETC, *_CERTIFICATES))]
+        argv += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+        argv += ["--dir", "/home/agent", "--chdir", "/"]
+        shown = [*_SYSTEM, *(f"/etc/{name}" for name in (*_FILES_IN_ETC, *_CERTIFICATES))]
         shown += [str(_OWN_PYTHON / name) for name in ("bin", "lib", "lib64")]
         if self.sandbox.is_wired:
             argv.append("--share-net")

@@ -1,6 +1,7 @@
 """Removes the processes, folders and sandboxes that episodes leave, even when pytest is killed.
 
-Run as a program, it waits for its stdin to close, which happens however its parent ends.
+Run as a program, it waits for its stdin to close, which happens however its parent ends. Until then it is
+sent a line whenever a sandbox is made or removed: how many are left, and the call that would remove them.
 """
 
 import json
@@ -24,7 +25,8 @@ OWNER = token_hex(6)
 FOLDER_PREFIX = f".vf-{OWNER}-"  # pytest does not collect a folder whose name starts with a dot
 _lock = threading.RLock()
 _process: subprocess.Popen[bytes] | None = None
-_made: Counter[bytes] = Counter()
+_sandboxes: Counter[bytes] = Counter()
+"""How many sandboxes exist, by the JSON of the call that removes them."""
 
 
 def ensure_process() -> subprocess.Popen[bytes]:
@@ -41,24 +43,24 @@ def ensure_process() -> subprocess.Popen[bytes]:
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
-            for place, number in _made.items():
-                _send(_process, b"%d %s\n" % (number, place))
+            for call in _sandboxes:
+                _send_count(_process, call)
         return _process
 
 
 def count(remove: Callable[..., None], *settings: object, made: bool) -> None:
     """Count a sandbox as made or removed. If any is left at the end, `remove(OWNER, *settings)` is called."""
-    place = [remove.__module__, remove.__name__, *settings]
+    call = json.dumps([remove.__module__, remove.__name__, *settings]).encode()
     with _lock:
-        process, key = ensure_process(), json.dumps(place).encode()
-        _made[key] += 1 if made else -1
-        _send(process, b"%d %s\n" % (_made[key], key))
+        process = ensure_process()
+        _sandboxes[call] += 1 if made else -1
+        _send_count(process, call)
 
 
-def _send(process: subprocess.Popen[bytes], data: bytes) -> None:
+def _send_count(process: subprocess.Popen[bytes], call: bytes) -> None:
     assert process.stdin
     with suppress(OSError):
-        os.write(process.stdin.fileno(), data)
+        os.write(process.stdin.fileno(), b"%d %s\n" % (_sandboxes[call], call))
 
 
 def kill_tagged(tag: str, groups: Set[int] = frozenset()) -> None:
@@ -76,15 +78,20 @@ def remove_folder(folder: Path) -> None:
 
 
 def main(owner: str, temp: str) -> None:
-    counts = {place: int(number) for number, _, place in (line.partition(" ") for line in sys.stdin)}
+    counts = {}
+    for line in sys.stdin:
+        number, _, call = line.partition(" ")
+        counts[call] = int(number)
     kill_tagged(owner)
     for folder in Path(temp).glob(f".vf-{owner}-*"):
         remove_folder(folder)
-    places = [json.loads(place) for place, number in counts.items() if number > 0]
-    for pause in (0, 2, 10) if places else ():  # one may have been in the making
+    calls = [json.loads(call) for call, number in counts.items() if number > 0]
+    if not calls:
+        return
+    for pause in (0, 2, 10):  # a sandbox may still have been in the making
         time.sleep(pause)
-        for module, remove, *settings in places:
-            with suppress(Exception):  # which must not keep those of another place alive
+        for module, remove, *settings in calls:
+            with suppress(Exception):  # one platform's error must not keep another's sandboxes alive
                 getattr(import_module(module), remove)(owner, *settings)
 
 

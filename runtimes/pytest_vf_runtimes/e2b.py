@@ -13,9 +13,10 @@ from pydantic import Field
 
 import pytest_vf as vf
 from pytest_vf.extend import Count, notices
-from pytest_vf_runtimes.remote import DEFAULT_IMAGE, Remedy, RemoteRuntime, RemoteSettings
-from pytest_vf_runtimes.remote.archives import UNPACK_UPLOADED, UPLOADED, digest
-from pytest_vf_runtimes.remote.labels import MARK, Listed
+from pytest_vf_runtimes.conventions import DEFAULT_IMAGE, short_hash
+from pytest_vf_runtimes.remote import Remedy, RemoteRuntime, RemoteSettings
+from pytest_vf_runtimes.remote.archives import UNPACK_UPLOADED, UPLOADED
+from pytest_vf_runtimes.remote.ownership import MARK, Listed
 from pytest_vf_runtimes.remote.streams import SdkStreams
 
 
@@ -48,17 +49,16 @@ class E2b(RemoteRuntime):
             name = await self._build(e2b.AsyncTemplate().from_image(image), image)
         if archive:
             template = e2b.AsyncTemplate(archive.parent).from_template(name)
-            template = template.copy(archive.name, UPLOADED, user="root").run_cmd(
-                UNPACK_UPLOADED, user="root"
-            )
+            template = template.copy(archive.name, UPLOADED, user="root")
+            template = template.run_cmd(UNPACK_UPLOADED, user="root")
             name = await self._build(template, name + archive.name)
         return name
 
     async def _build(self, template: Any, identity: str) -> str:
-        """A template holds its resources. E2B caches the layers, so building one again is quick."""
+        """Build a template and return its name. E2B caches the layers, so a second build is quick."""
         cpus = int(self.sandbox.cpus) if self.sandbox.cpus else None
         memory = self.sandbox.memory_mb
-        name = f"pytest-vf-{digest(f'{identity} {cpus} {memory}')}"
+        name = "pytest-vf-" + short_hash(f"{identity} {cpus} {memory}")  # a template fixes its resources
         with FileLock(user_cache_path("pytest-vf") / "locks" / name):  # workers take turns with one name
             await e2b.AsyncTemplate.build(template, name, cpu_count=cpus, memory_mb=memory)
         return name
@@ -75,7 +75,7 @@ class E2b(RemoteRuntime):
 
     async def attach(self, sandbox_id: str, argv: Sequence[str]) -> SdkStreams:
         streams = SdkStreams(lambda data: self.retry_while_busy(lambda: command.send_stdin(data)))
-        self.held.push_async_callback(streams.close)
+        self.resources.push_async_callback(streams.close)
         command = await self._sandbox.commands.run(
             f"exec {shlex.join(argv)}",
             shell=["/bin/sh", "-c"],  # a login shell would reset the image's PATH
@@ -87,7 +87,7 @@ class E2b(RemoteRuntime):
             on_stdout=streams.add_base64,
             on_stderr=lambda text: streams.add("stderr", text.encode()),
         )
-        self.held.push_async_callback(command.disconnect)
+        self.resources.push_async_callback(command.disconnect)
         streams.end_with(command.wait())
         return streams
 
@@ -109,8 +109,9 @@ class E2b(RemoteRuntime):
 
 
 def _contents_of(folder: Path) -> str:
-    """Two branches of one project must not share a template's name."""
-    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
-    return repr(
-        [(str(path.relative_to(folder)), hashlib.sha256(path.read_bytes()).hexdigest()) for path in files]
-    )
+    """List a folder's files with their hashes, so that two branches of a project share no template."""
+    files = [path for path in sorted(folder.rglob("*")) if path.is_file()]
+    hashes = [
+        (str(path.relative_to(folder)), hashlib.sha256(path.read_bytes()).hexdigest()) for path in files
+    ]
+    return repr(hashes)

@@ -9,9 +9,10 @@ import modal
 from modal import exception
 
 from pytest_vf.extend import notices
-from pytest_vf_runtimes.remote import DEFAULT_IMAGE, Remedy, RemoteRuntime
+from pytest_vf_runtimes.conventions import DEFAULT_IMAGE
+from pytest_vf_runtimes.remote import Remedy, RemoteRuntime
 from pytest_vf_runtimes.remote.archives import UNPACK_UPLOADED, UPLOADED
-from pytest_vf_runtimes.remote.labels import MARK, Listed
+from pytest_vf_runtimes.remote.ownership import MARK, Listed
 from pytest_vf_runtimes.remote.streams import SdkStreams
 
 _APP = "pytest-vf"
@@ -37,7 +38,9 @@ class Modal(RemoteRuntime):
         return app, await image.build.aio(app)
 
     async def create(self, built: Any, labels: dict[str, str]) -> str:
-        (app, image), cpus, memory = built, self.sandbox.cpus, self.sandbox.memory_mb
+        app, image = built
+        cpus = self.sandbox.cpus
+        memory = self.sandbox.memory_mb
         self._sandbox = await modal.Sandbox.create.aio(
             *_IDLE,
             app=app,
@@ -51,7 +54,7 @@ class Modal(RemoteRuntime):
         return str(self._sandbox.object_id)
 
     async def attach(self, sandbox_id: str, argv: Sequence[str]) -> SdkStreams:
-        self.held.push_async_callback(self._sandbox.detach.aio)
+        self.resources.push_async_callback(self._sandbox.detach.aio)
         process = await self._sandbox.exec.aio("sh", "-c", 'exec "$@"', "sh", *argv, text=False)
 
         async def send(data: bytes) -> None:
@@ -59,7 +62,7 @@ class Modal(RemoteRuntime):
             await self.retry_while_busy(process.stdin.drain.aio)
 
         streams = SdkStreams(send)
-        self.held.push_async_callback(streams.close)
+        self.resources.push_async_callback(streams.close)
         streams.follow(process.stdout, process.stderr)
         return streams
 
@@ -78,9 +81,7 @@ class Modal(RemoteRuntime):
     def remedy(self, error: Exception) -> Remedy:
         if isinstance(error, exception.ResourceExhaustedError):
             return "wait"
-        lasting = (exception.AuthError, exception.PermissionDeniedError, exception.InvalidError)
-        return (
-            "stop"
-            if isinstance(error, lasting) and not isinstance(error, exception.ConflictError)
-            else "retry"
-        )
+        if isinstance(error, exception.ConflictError):  # it is a kind of InvalidError, but it passes
+            return "retry"
+        permanent = (exception.AuthError, exception.PermissionDeniedError, exception.InvalidError)
+        return "stop" if isinstance(error, permanent) else "retry"

@@ -8,25 +8,23 @@ from typing import Any
 
 import pytest_vf as vf
 from pytest_vf.extend import notices, once
-from pytest_vf_runtimes.stdio import StdioRuntime, refusal_of
-
-DEFAULT_IMAGE = "docker.io/library/python:3.12-slim"
+from pytest_vf_runtimes.conventions import DEFAULT_IMAGE, DEFAULT_WORKDIR
+from pytest_vf_runtimes.stdio import StdioRuntime
 
 
 class Podman(StdioRuntime):
     launcher = "podman"
     scratch = "/tmp/.vf"
+    lacks = ("services",)
     _image: Any
-
-    @classmethod
-    def cannot_provide(cls, sandbox: vf.Sandbox) -> str | None:
-        return refusal_of(sandbox, "services")
+    """What `podman image inspect` says of it."""
 
     async def prepare(self) -> vf.Platform:
         sandbox = self.sandbox
-        self._image = await (
-            once(_build, sandbox.dockerfile) if sandbox.dockerfile else once(_pull, sandbox.image)
-        )
+        if sandbox.dockerfile:
+            self._image = await once(_build, sandbox.dockerfile)
+        else:  # Podman assumes no registry
+            self._image = await once(_pull, sandbox.image or f"docker.io/library/{DEFAULT_IMAGE}")
         self.image_workdir = self._image["Config"].get("WorkingDir")
         self.image_entrypoint = self._image["Config"].get("Entrypoint") or ()
         self.workdir = sandbox.workdir or self.image_workdir or self.workdir
@@ -43,20 +41,17 @@ class Podman(StdioRuntime):
             "memory-swap": memory,
             "pids-limit": sandbox.max_processes,
         }
-        if (sandbox.user or self._image["Config"].get("User")) and self.workdir == "/workspace":
-            options["mount"] = "type=volume,dst=/workspace,U=true"  # which that user could not make
+        user = sandbox.user or self._image["Config"].get("User")
+        if user and self.workdir == DEFAULT_WORKDIR:  # that user could not make the folder
+            options["mount"] = f"type=volume,dst={DEFAULT_WORKDIR},U=true"
         argv = ["podman", "run", "--interactive", "--rm", "--entrypoint=", "--workdir=/", "--log-driver=none"]
         argv += ["--no-healthcheck", "--http-proxy=false", "--init=false", "--label=pytest-vf"]
         argv += [f"--{name}={value}" for name, value in options.items() if value]
-        return [
-            *argv,
-            *(f"--volume={source}:{inside}:ro" for inside, source in mounts.items()),
-            self._image["Id"],
-        ]
+        argv += [f"--volume={source}:{inside}:ro" for inside, source in mounts.items()]
+        return [*argv, self._image["Id"]]
 
 
-def _pull(name: str | None) -> Any:
-    name = name or DEFAULT_IMAGE
+def _pull(name: str) -> Any:
     with suppress(vf.Fault):
         return _inspect(name)
     notices.info("pulling %s", name)
@@ -65,9 +60,8 @@ def _pull(name: str | None) -> Any:
 
 def _build(dockerfile: Path) -> Any:
     notices.info("building %s", dockerfile)
-    return _inspect(
-        Podman.call("build", "--quiet", "--layers", "--file", dockerfile, dockerfile.parent).split()[-1]
-    )
+    output = Podman.call("build", "--quiet", "--layers", "--file", dockerfile, dockerfile.parent)
+    return _inspect(output.split()[-1])
 
 
 def _inspect(name: str) -> Any:

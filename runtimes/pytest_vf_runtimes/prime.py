@@ -13,8 +13,9 @@ from typing import Any
 import prime_sandboxes as prime
 
 from pytest_vf.extend import notices
-from pytest_vf_runtimes.remote import DEFAULT_IMAGE, Remedy, RemoteRuntime
-from pytest_vf_runtimes.remote.labels import MARK, Listed
+from pytest_vf_runtimes.conventions import DEFAULT_IMAGE
+from pytest_vf_runtimes.remote import Remedy, RemoteRuntime
+from pytest_vf_runtimes.remote.ownership import MARK, Listed
 from pytest_vf_runtimes.remote.streams import SdkStreams
 
 _CHECKPOINT_SECONDS = 24 * 3600
@@ -28,7 +29,7 @@ class Prime(RemoteRuntime):
     default_folders = ("/", "/root")
 
     async def build(self, archive: Path | None) -> dict[str, str]:
-        """With programs, sandboxes start from a checkpoint of one that has them."""
+        """Return the image, or else the checkpoint of a sandbox into which the programs were copied."""
         image = {"docker_image": self.sandbox.image or DEFAULT_IMAGE}
         if archive is None:
             return image
@@ -63,12 +64,12 @@ class Prime(RemoteRuntime):
             return str((await client.create(request)).id)
 
     async def attach(self, sandbox_id: str, argv: Sequence[str]) -> SdkStreams:
-        client = await self.held.enter_async_context(_client())
+        client = await self.resources.enter_async_context(_client())
         await client.wait_for_creation(sandbox_id)
         process = await client.open_process(sandbox_id, f"exec {shlex.join(argv)}", user="root")
-        self.held.push_async_callback(process.detach)
+        self.resources.push_async_callback(process.detach)
         streams = SdkStreams(lambda data: self.retry_while_busy(lambda: process.write_stdin(data)))
-        self.held.push_async_callback(streams.close)
+        self.resources.push_async_callback(streams.close)
         streams.follow(process.stdout, process.stderr)
         return streams
 
@@ -81,34 +82,39 @@ class Prime(RemoteRuntime):
                     raise
 
     async def listed(self) -> list[Listed]:
-        found, cursor = [], None
+        found = []
+        cursor = None
         async with _client() as client:
             while True:
                 page = await client.list(labels=_as_list(MARK), exclude_terminated=True, cursor=cursor)
-                found += [
-                    Listed(one.id, dict(label.partition("=")[::2] for label in one.labels))
-                    for one in page.sandboxes
-                ]
-                if not (page.has_next and (cursor := page.next_cursor)):
+                found += [Listed(one.id, _as_dict(one.labels)) for one in page.sandboxes]
+                if not (page.has_next and page.next_cursor):
                     return found
+                cursor = page.next_cursor
 
     def remedy(self, error: Exception) -> Remedy:
         text = str(error)  # the SDK's errors hold a status nowhere else
         if text.startswith("HTTP 429") or "RPC failed (resource_exhausted)" in text:
             return "wait"
-        lasting = (prime.UnauthorizedError, prime.PaymentRequiredError, prime.SandboxImagePullError)
+        permanent = (prime.UnauthorizedError, prime.PaymentRequiredError, prime.SandboxImagePullError)
         is_refused = text.startswith(("HTTP 400", "HTTP 403", "HTTP 422", "No API key"))
-        return "stop" if is_refused or isinstance(error, lasting) else "retry"
+        return "stop" if is_refused or isinstance(error, permanent) else "retry"
 
 
 def _as_list(labels: dict[str, str]) -> list[str]:
     return [f"{name}={value}" for name, value in labels.items()]
 
 
+def _as_dict(labels: list[str]) -> dict[str, str]:
+    parts = [label.partition("=") for label in labels]
+    return {name: value for name, _, value in parts}
+
+
 @asynccontextmanager
 async def _client() -> AsyncIterator[Any]:
-    """One for all the sandboxes of a loop, since it gathers their questions into few requests."""
-    if (loop := asyncio.get_running_loop()) not in _clients:
+    """Lend the client that all sandboxes of this loop share, since it batches their requests."""
+    loop = asyncio.get_running_loop()
+    if loop not in _clients:
         _clients[loop] = prime.AsyncSandboxClient()
     _users[loop] += 1
     try:

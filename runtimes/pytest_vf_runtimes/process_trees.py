@@ -32,17 +32,20 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def _family(variable: str, tag: str, groups: Set[int]) -> set[psutil.Process]:
-    sessions, children = {}, defaultdict(list)
-    ours = set(groups)  # each command leads a session of the same number as its group
+    """Return the processes in the sessions of the tagged ones and of these groups, with their descendants."""
+    sessions: dict[psutil.Process, int] = {}
+    children: dict[int, list[psutil.Process]] = defaultdict(list)
+    our_sessions = set(groups)  # each command leads a session of the same number as its group
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             sessions[process] = os.getsid(pid)
             children[process.ppid()].append(process)
-            if f"{process.environ().get(variable)}.".startswith(f"{tag}."):
-                ours.add(sessions[process])
-    ours.discard(os.getsid(0))
-    family = [process for process, session in sessions.items() if session in ours]
-    for process in family:
+            its_tag = process.environ().get(variable, "")
+            if its_tag == tag or its_tag.startswith(f"{tag}."):
+                our_sessions.add(sessions[process])
+    our_sessions.discard(os.getsid(0))
+    family = [process for process, session in sessions.items() if session in our_sessions]
+    for process in family:  # the list grows as it is walked
         family += children.pop(process.pid, [])
     return set(family)

@@ -6,6 +6,7 @@ from typing import Any
 
 
 async def readable(descriptors: Sequence[int], or_when: asyncio.Future[Any] | None = None) -> None:
+    """Wait until one of the descriptors can be read, or the future is done."""
     loop = asyncio.get_running_loop()
     ready = asyncio.Event()
 

@@ -18,6 +18,7 @@ _INHERITED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ")
 
 class Subprocess(vf.Runtime):
     isolated = False
+    lacks = ("image", "dockerfile", "user", "workdir", "services")
 
     def __init__(self, sandbox: vf.Sandbox) -> None:
         super().__init__(sandbox)
@@ -27,11 +28,11 @@ class Subprocess(vf.Runtime):
 
     @classmethod
     def cannot_provide(cls, sandbox: vf.Sandbox) -> str | None:
-        for name in ("image", "dockerfile", "user", "workdir", "services"):
-            if getattr(sandbox, name):
-                return f"cannot give the task its {name}"
-        is_limited = {str(sandbox.network), str(sandbox.setup_network)} - {"None", "open"}
-        return "cannot limit the network" if is_limited else None
+        if refusal := super().cannot_provide(sandbox):
+            return refusal
+        if any(policy not in (None, "open") for policy in (sandbox.network, sandbox.setup_network)):
+            return "cannot limit the network"
+        return None
 
     async def prepare(self) -> vf.Platform:
         return vf.Platform.of_host()
@@ -41,12 +42,14 @@ class Subprocess(vf.Runtime):
         self._root = Path(os.path.realpath(tempfile.mkdtemp(prefix=cleanup.FOLDER_PREFIX)))  # noqa: ASYNC240
         for name in ("work", "scratch", "home", "tmp"):
             (self._root / name).mkdir()
-        self.workdir, self.scratch = str(self._root / "work"), str(self._root / "scratch")
+        self.workdir = str(self._root / "work")
+        self.scratch = str(self._root / "scratch")
         return list(map(str, programs))
 
     async def stop(self) -> None:
         if self._processes:
-            groups = {group for process in self._processes if (group := process.group)}
+            # Each is read once, since another thread may clear it.
+            groups = set(filter(None, (process.group for process in self._processes)))
             await in_thread(cleanup.kill_tagged, self._tag, groups)
             await asyncio.gather(*(process.close() for process in self._processes))
         if self._root:
@@ -57,8 +60,9 @@ class Subprocess(vf.Runtime):
         inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         own = {"HOME": str(self._root / "home"), "TMPDIR": str(self._root / "tmp")}
         variables = {**inherited, **own, **self.sandbox.env, **env}
-        self._processes.append(HostProcess(argv, self.workdir, variables, f"{self._tag}.{token_hex(4)}"))
-        return self._processes[-1]
+        process = HostProcess(argv, self.workdir, variables, f"{self._tag}.{token_hex(4)}")
+        self._processes.append(process)
+        return process
 
     async def put(self, entries: Sequence[vf.Entry]) -> None:
         await in_thread(vf.Entry.write_all, entries, Path("/"))
@@ -77,10 +81,11 @@ def _fetch(path: PurePosixPath) -> list[vf.Entry]:
     entries: list[vf.Entry] = []
     size = 0
     for entry in vf.Entry.of_host(Path(path), PurePosixPath()):
-        size += entry.data.stat().st_size if isinstance(entry.data, Path) else 0
+        if isinstance(entry.data, Path):
+            size += entry.data.stat().st_size
         check_size(path, size, len(entries))
-        if entry.link is None:
-            entries.append(
-                replace(entry, data=entry.data.read_bytes()) if isinstance(entry.data, Path) else entry
-            )
+        if isinstance(entry.data, Path):
+            entries.append(replace(entry, data=entry.data.read_bytes()))
+        elif entry.link is None:
+            entries.append(entry)
     return entries

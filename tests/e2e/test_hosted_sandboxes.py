@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from pytest_vf_runtimes.remote.labels import MARK
+from pytest_vf_runtimes.remote.ownership import MARK
 from support.hosted.client import KEY_VARIABLES, SDKS, StandIns
 from support.hosted.platform import KEY
 from support.model_server import ModelServer

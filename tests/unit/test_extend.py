@@ -3,6 +3,9 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
 
 from pytest_vf import extend
 from support.project import REPO
@@ -22,3 +25,17 @@ def test_importing_it_loads_nothing_slow():
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "pytest_vf.extend" in loaded
     assert not loaded & {"numpy", "aiohttp", "openai", "mcp", "docker", "pytest", "pytest_vf.formats"}
+
+
+@pytest.mark.parametrize("create", [Path.touch, Path.mkdir], ids=["file", "folder"])
+def test_make_once_leaves_no_draft_of_a_failure_and_keeps_a_success(tmp_path, create):
+    def fail(draft):
+        create(draft)
+        raise OSError("full")
+
+    target = tmp_path / "cache" / "agent-1.0"
+    with pytest.raises(OSError, match="full"):
+        extend.make_once(target, fail)
+    assert {path.suffix for path in target.parent.iterdir()} <= {".lock"}
+    assert extend.make_once(target, create) == target
+    assert extend.make_once(target, fail).exists()

@@ -9,20 +9,18 @@ from typing import Self
 
 import pytest_vf as vf
 from pytest_vf.extend import Service, once
-from pytest_vf_runtimes.docker import archives, engine, images, volumes
-from pytest_vf_runtimes.docker.container import Container
+from pytest_vf_runtimes.conventions import DEFAULT_IMAGE, DEFAULT_WORKDIR, program_paths
+from pytest_vf_runtimes.docker import engine, images, tar_streams, volumes
+from pytest_vf_runtimes.docker.containers import SandboxContainer, ServiceContainer
 from pytest_vf_runtimes.docker.processes import DockerProcess
-from pytest_vf_runtimes.docker.services import Sidecar
-from pytest_vf_runtimes.relay import Relay
+from pytest_vf_runtimes.relay.ports import Relay
 
-DEFAULT_IMAGE = "python:3.12-slim"
-_DEFAULT_WORKDIR = "/workspace"
 _DEFAULT_MAX_PROCESSES = 4096
 
 
 class DockerSettings(vf.Sandbox):
     relay_image: str = DEFAULT_IMAGE
-    """Lends its Python to the relay of an image that has none."""
+    """The image in which the relay runs if the task's image has no Python."""
 
 
 class Docker(vf.Runtime):
@@ -33,9 +31,11 @@ class Docker(vf.Runtime):
 
     def __init__(self, sandbox: vf.Sandbox) -> None:
         super().__init__(sandbox)
-        self._main, self._helper = Container(), Container()
+        self._main = SandboxContainer()
+        self._helper = SandboxContainer()
+        """Runs the relay in the main container's network. It is started only if that has no Python."""
         self._relay: Relay | None = None
-        self._sidecars: list[Sidecar] = []
+        self._services: list[ServiceContainer] = []
         self._user = ""
         self._starting_relay = asyncio.Lock()
 
@@ -53,9 +53,11 @@ class Docker(vf.Runtime):
 
     async def prepare(self) -> vf.Platform:
         self._image = await _image_of(self.sandbox)
-        self.image_workdir, self.image_entrypoint = self._image.workdir, self._image.entrypoint
+        self.image_workdir = self._image.workdir
+        self.image_entrypoint = self._image.entrypoint
         for name, service in (self.sandbox.services or {}).items():
-            self._sidecars.append(Sidecar(name, service, (await _image_of(service)).id))
+            image = await _image_of(service)
+            self._services.append(ServiceContainer(name, service, image.id))
         return self._image.platform
 
     def as_user(self, user: str | None) -> Self:
@@ -65,37 +67,37 @@ class Docker(vf.Runtime):
 
     async def start(self, programs: Sequence[Path] = ()) -> list[str]:
         sandbox = self.sandbox
-        self.workdir = str(PurePosixPath(sandbox.workdir or self._image.workdir or _DEFAULT_WORKDIR))
-        mounts = {volumes.MOUNT / str(number): program for number, program in enumerate(programs)}
-        binds = [
-            f"{await volumes.holding(program, self._image.id)}:{at}:ro" for at, program in mounts.items()
-        ]
+        self.workdir = str(PurePosixPath(sandbox.workdir or self._image.workdir or DEFAULT_WORKDIR))
+        paths = program_paths(programs)
+        binds = []
+        for path, program in paths.items():
+            volume = await volumes.holding(program, self._image.id)
+            binds.append(f"{volume}:{PurePosixPath(path).parent}:ro")
         memory = sandbox.memory_mb and sandbox.memory_mb << 20
-        limits = {
+        host_config: dict[str, object] = {
             "network_mode": "default" if sandbox.is_wired else "none",
             "nano_cpus": sandbox.cpus and int(sandbox.cpus * 1e9),
             "mem_limit": memory,
             "memswap_limit": memory,
             "pids_limit": sandbox.max_processes or _DEFAULT_MAX_PROCESSES,
             "binds": binds,
-            "extra_hosts": dict.fromkeys(["main", *sandbox.services], "127.0.0.1")
-            if sandbox.services
-            else None,
         }
+        if sandbox.services:
+            host_config["extra_hosts"] = dict.fromkeys(["main", *sandbox.services], "127.0.0.1")
         options = {"user": sandbox.user, "working_dir": self.workdir, "environment": sandbox.env}
-        await self._main.start(self._image.id, self.scratch, limits, options)
+        await self._main.start(self._image.id, self.scratch, host_config, options)
         if self._main.unwritable:
             folders = [vf.Entry(PurePosixPath(folder)) for folder in self._main.unwritable]
-            await engine.call(archives.put, self._main.name, folders, self._main.owner)
-        for sidecar in self._sidecars:
-            await sidecar.start(beside=self._main.name)
-        return [str(at / program.name) for at, program in mounts.items()]
+            await engine.call(tar_streams.put, self._main.name, folders, self._main.owner)
+        for service in self._services:
+            await service.start(network_of=self._main)
+        return list(paths)
 
     async def stop(self) -> None:
         if self._relay:
             await self._relay.close()
         try:
-            await asyncio.gather(self._helper.remove(), *(sidecar.remove() for sidecar in self._sidecars))
+            await asyncio.gather(self._helper.remove(), *(service.remove() for service in self._services))
         finally:
             await self._main.remove()
 
@@ -103,26 +105,30 @@ class Docker(vf.Runtime):
         return await DockerProcess.start(self._main, self.workdir, argv, env, self._user)
 
     async def put(self, entries: Sequence[vf.Entry]) -> None:
-        owner = (0, 0) if self._user in ("0", "root") else self._main.owner
-        own = [PurePosixPath(self.workdir), PurePosixPath(self.scratch)] if owner[0] else []
-        await engine.call(archives.put, self._main.name, archives.with_folders(entries, own), owner)
+        uid, gid = (0, 0) if self._user in ("0", "root") else self._main.owner
+        owned = [PurePosixPath(self.workdir), PurePosixPath(self.scratch)] if uid else []
+        entries = tar_streams.with_folders(entries, owned)
+        await engine.call(tar_streams.put, self._main.name, entries, (uid, gid))
 
     async def get(self, path: PurePosixPath) -> list[vf.Entry]:
-        return await engine.call(archives.get, self._main.name, path)
+        return await engine.call(tar_streams.get, self._main.name, path)
 
     async def reach(self, port: int) -> int:
-        return await (await self._started_relay()).listen_for(port)
+        relay = await self._started_relay()
+        return await relay.listen_for(port)
 
     async def expose(self, port: int) -> int:
-        return await (await self._started_relay()).expose(port)
+        relay = await self._started_relay()
+        return await relay.expose(port)
 
     async def _started_relay(self) -> Relay:
         async with self._starting_relay:
             if self._relay is None:
-                self._relay = Relay((await self._relay_host()).stdio)
+                container = await self._container_with_relay()
+                self._relay = Relay(container.stdio)
         return self._relay
 
-    async def _relay_host(self) -> Container:
+    async def _container_with_relay(self) -> SandboxContainer:
         if self._main.has_relay:
             return self._main
         image = await once(images.pull, self.sandbox.relay_image)

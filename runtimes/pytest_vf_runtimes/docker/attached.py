@@ -10,14 +10,15 @@ from typing import Any
 from pytest_vf.extend import Stream
 from pytest_vf_runtimes.readiness import readable
 
-_HEADER = struct.Struct("!BxxxI")
-_NOT_NOW = (BlockingIOError, TimeoutError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+_HEADER = struct.Struct("!BxxxI")  # the engine's own: 1 for stdout or 2 for stderr, and the length
+_WOULD_BLOCK = (BlockingIOError, TimeoutError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _CHUNK = 1 << 18
 
 
 class Attached:
+    """Wraps a connection as the SDK gives it: a plain or TLS socket, maybe inside a file object."""
+
     def __init__(self, connection: Any) -> None:
-        """`connection` is what the SDK gives: a plain or TLS socket, maybe inside a file object."""
         self._connection = connection
         self._socket = getattr(connection, "_sock", connection)
         self._socket.setblocking(False)
@@ -25,29 +26,32 @@ class Attached:
         self._writing = asyncio.Lock()
         self.closed = False
         self.ended = False
-        """The other side has stopped sending."""
+        """Whether the engine stopped sending before we closed the connection."""
         self.was_reset = False
 
     async def read(self) -> tuple[Stream, bytes] | None:
         if not await self._fill(_HEADER.size):
             return None
         stream, size = _HEADER.unpack_from(self._buffer)
-        if not await self._fill(end := _HEADER.size + size):
+        end = _HEADER.size + size
+        if not await self._fill(end):
             return None
         data = bytes(self._buffer[_HEADER.size : end])
         del self._buffer[:end]
         return "stdout" if stream == 1 else "stderr", data
 
     async def _fill(self, size: int) -> bool:
+        """Receive until the buffer holds this many bytes. Return False if the connection ends first."""
         while len(self._buffer) < size:
             await asyncio.sleep(0)  # endless output must not keep the loop, and its timeouts, from running
             try:
                 data = self._socket.recv(_CHUNK)
-            except _NOT_NOW:
+            except _WOULD_BLOCK:
                 await readable([self._socket.fileno()])
                 continue
             except OSError:
-                data, self.was_reset = b"", not self.closed
+                data = b""
+                self.was_reset = not self.closed
             if not data:
                 self.ended = not self.closed
                 return False
@@ -58,8 +62,9 @@ class Attached:
         async with self._writing:
             while data:
                 try:
-                    data = data[self._socket.send(data[:_CHUNK]) :]
-                except _NOT_NOW:
+                    sent = self._socket.send(data[:_CHUNK])
+                    data = data[sent:]
+                except _WOULD_BLOCK:
                     await asyncio.sleep(0.002)
                 except OSError:
                     return

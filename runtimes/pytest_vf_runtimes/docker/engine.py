@@ -22,6 +22,7 @@ _connecting = threading.Lock()
 
 
 def api() -> Any:
+    """Return the SDK's low-level client, which all threads share."""
     with _connecting:
         return _connect()
 
@@ -48,12 +49,14 @@ def _connect() -> Any:
 
 
 async def call(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    """Make a blocking call to the engine on a thread. The SDK's errors become a `Fault`."""
     with faults("Docker failed"):
         return await in_thread(function, *args, **kwargs)
 
 
 @contextmanager
 def faults(what: str, *, fatal: bool = False) -> Iterator[None]:
+    """Turn the SDK's errors into a `Fault` whose message starts with `what`."""
     from docker.errors import APIError, DockerException
     from requests import RequestException
 
@@ -66,6 +69,7 @@ def faults(what: str, *, fatal: bool = False) -> Iterator[None]:
 
 
 def across_workers(name: str) -> "BaseFileLock":
+    """Return a lock of this name that all processes of this user share."""
     from filelock import FileLock
     from platformdirs import user_cache_path
 
@@ -85,7 +89,10 @@ def remove_container(name: str) -> None:
 
 
 def count_container(*, made: bool) -> None:
-    """A running container removes itself when we die, but one that is not yet started would stay."""
+    """Tell the cleanup process of a container that we make or have removed.
+
+    A running sandbox removes itself when we die, but a service, or a container not yet started, would stay.
+    """
     cleanup.count(remove_containers_of, made=made)
 
 

@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 import pytest_vf as vf
 from pytest_vf.extend import notices
+from pytest_vf_runtimes.conventions import short_hash
 from pytest_vf_runtimes.docker.engine import across_workers, api, faults
 
-_SECONDS_BETWEEN_NOTES, _LINES_SHOWN = 5, 30
+_SECONDS_BETWEEN_NOTES = 5
+_LINES_SHOWN = 30
 _PLATFORM_VARIABLE = "DOCKER_DEFAULT_PLATFORM"
 _COMMONEST_PLATFORM = "linux/amd64"
 _ONLY_IN_BUILDKIT = re.compile(
@@ -37,27 +39,36 @@ class Image(NamedTuple):
 
 
 def pull(name: str) -> Image:
-    """For `DOCKER_DEFAULT_PLATFORM`, as Docker's own command does, or else for the engine's."""
+    """Return an image, pulling it if need be: for `DOCKER_DEFAULT_PLATFORM`, or else for the engine's."""
     platform = os.environ.get(_PLATFORM_VARIABLE) or None
-    with faults(f"Cannot pull the image {name}", fatal=True), across_workers(_short_hash(name.encode())):
+    with faults(f"Cannot pull the image {name}", fatal=True), across_workers(short_hash(name)):
         found = inspect(name)
-        if found and (not platform or found.platform == vf.Platform.named(*f"{platform}/".split("/")[:2])):
+        if found and (not platform or found.platform == _platform_named(platform)):
             return found
         notices.info("pulling %s", name)
         problem = _pull(name, platform)
         if problem and not platform and _FOR_OTHER_MACHINES.search(problem):
             notices.info("%s is not made for this engine, so it is tried as %s", name, _COMMONEST_PLATFORM)
-            problem = _pull(name, _COMMONEST_PLATFORM) and problem
+            if not _pull(name, _COMMONEST_PLATFORM):  # if this fails too, the first error says more
+                problem = None
         if problem:
             raise vf.Fault("runtime", f"Cannot pull the image {name}: {problem}", fatal=True)
         return _existing(name)
 
 
+def _platform_named(text: str) -> vf.Platform:
+    """Read a platform as Docker writes it, such as `linux/arm64/v8`."""
+    system, _, rest = text.partition("/")
+    machine, _, _ = rest.partition("/")
+    return vf.Platform.named(system, machine)
+
+
 def _pull(name: str, platform: str | None) -> str | None:
-    """What went wrong, if anything."""
+    """Pull an image, and return what went wrong, if anything."""
     from docker.errors import APIError
 
-    received, noted = dict[str, int](), time.monotonic()
+    received: dict[str, int] = {}
+    noted = time.monotonic()
     try:
         for event in api().pull(name, stream=True, decode=True, platform=platform):
             if "error" in event:
@@ -73,7 +84,7 @@ def _pull(name: str, platform: str | None) -> str | None:
 
 
 def build(dockerfile: Path) -> Image:
-    """The tag is a hash of the Dockerfile's folder, so an image is built again only when that changes."""
+    """Return the image of a Dockerfile. Its tag is a hash of the folder, so only a change builds it again."""
     if not dockerfile.is_file():
         raise vf.Fault("runtime", f"There is no Dockerfile at {dockerfile}.", fatal=True)
     digest = _context_hash(dockerfile)
@@ -82,15 +93,18 @@ def build(dockerfile: Path) -> Image:
         if found := inspect(tag):
             return found
         notices.info("building %s", dockerfile)
-        if output := (_with_buildkit if _takes_buildkit(dockerfile) else _with_the_sdk)(
-            dockerfile.parent.resolve() / dockerfile.name, tag
-        ):
-            raise vf.Fault("runtime", f"Cannot build {dockerfile}: {output}")
+        builder = _build_with_buildkit if _takes_buildkit(dockerfile) else _build_with_the_sdk
+        problem = builder(dockerfile.parent.resolve() / dockerfile.name, tag)
+        if problem:
+            raise vf.Fault("runtime", f"Cannot build {dockerfile}: {problem}")
         return _existing(tag)
 
 
 def _takes_buildkit(dockerfile: Path) -> bool:
-    """Only where it is needed, since the SDK's old builder works with more engines, and with no command."""
+    """Whether the Dockerfile has syntax that only BuildKit knows, and BuildKit is installed.
+
+    Any other goes to the SDK's builder, which works with more engines and needs no `docker` command.
+    """
     is_needed = _ONLY_IN_BUILDKIT.search(dockerfile.read_bytes())
     return bool(is_needed and shutil.which("docker") and not _docker_build("--help").returncode)
 
@@ -105,13 +119,17 @@ def _docker_build(*arguments: str | Path) -> "subprocess.CompletedProcess[str]":
     )
 
 
-def _with_buildkit(dockerfile: Path, tag: str) -> str | None:
+def _build_with_buildkit(dockerfile: Path, tag: str) -> str | None:
+    """Build an image with the `docker` command, and return what went wrong, if anything."""
     network = "default" if api().networks(names=["bridge"]) else "none"
     done = _docker_build(f"--network={network}", "--tag", tag, "--file", dockerfile, dockerfile.parent)
-    return "\n".join(["", *done.stderr.splitlines()[-_LINES_SHOWN:], ""]) if done.returncode else None
+    if done.returncode:
+        return "\n".join(["", *done.stderr.splitlines()[-_LINES_SHOWN:], ""])
+    return None
 
 
-def _with_the_sdk(dockerfile: Path, tag: str) -> str | None:
+def _build_with_the_sdk(dockerfile: Path, tag: str) -> str | None:
+    """Build an image with the engine's classic builder, and return what went wrong, if anything."""
     from docker.errors import APIError
 
     output: deque[str] = deque(maxlen=_LINES_SHOWN)
@@ -138,15 +156,19 @@ def _context_hash(dockerfile: Path) -> str:
     ignore = dockerfile.with_name(".dockerignore")
     lines = ignore.read_text(encoding="utf-8-sig").splitlines() if ignore.exists() else []
     patterns = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
-    pieces = [dockerfile.name, *filter(None, [os.environ.get(_PLATFORM_VARIABLE)])]
+    pieces = [dockerfile.name]
+    if platform := os.environ.get(_PLATFORM_VARIABLE):
+        pieces.append(platform)
     for name in sorted(exclude_paths(str(folder), [*patterns, "**/__pycache__", "vf-runs"], dockerfile.name)):
-        if (path := folder / name).is_file():
+        path = folder / name
+        if path.is_file():
             with path.open("rb") as file:
                 pieces += [name, oct(path.stat().st_mode), hashlib.file_digest(file, "sha256").hexdigest()]
-    return _short_hash(repr(pieces).encode())
+    return short_hash(repr(pieces))
 
 
 def inspect(name: str) -> Image | None:
+    """Return the image of this name, or None if the engine does not have it."""
     from docker.errors import NotFound
 
     try:
@@ -166,7 +188,3 @@ def _existing(name: str) -> Image:
         config.get("User") or "0",
         config.get("Entrypoint") or [],
     )
-
-
-def _short_hash(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]

@@ -9,30 +9,31 @@ from typing import Any, Self
 import pytest_vf as vf
 from pytest_vf.extend import Stream
 from pytest_vf_runtimes import cleanup
+from pytest_vf_runtimes.conventions import IN_FOLDER, KILL_SECONDS, kill_command
 from pytest_vf_runtimes.docker import engine
 from pytest_vf_runtimes.docker.attached import Attached
-from pytest_vf_runtimes.docker.container import Container
-from pytest_vf_runtimes.killing import KILL_SECONDS, KILL_TAGGED
+from pytest_vf_runtimes.docker.containers import SandboxContainer
 
 # The SDK loses output that arrives with the HTTP headers, so the command waits for our first line.
-# It changes folder itself, so that an agent which deletes its workspace gets an exit code and no fault.
-_LAUNCH = 'read -r _ && cd "$0" && exec "$@"'
+_LAUNCH = f"read -r _ && {IN_FOLDER}"
 _KILLED = 137
 
 
 class DockerProcess(vf.Process):
-    def __init__(self, container: Container, exec_id: str, streams: Attached, tag: str, user: str) -> None:
+    def __init__(
+        self, container: SandboxContainer, exec_id: str, streams: Attached, tag: str, user: str
+    ) -> None:
         self._container = container
         self._id = exec_id
         self._streams = streams
         self._tag = tag
         self._user = user
         self._first_output: bytes | None = None
-        self._was_fed = False
+        self._got_input = False
 
     @classmethod
     async def start(
-        cls, container: Container, folder: str, argv: Sequence[str], env: Mapping[str, str], user: str
+        cls, container: SandboxContainer, folder: str, argv: Sequence[str], env: Mapping[str, str], user: str
     ) -> Self:
         tag = token_hex(8)
 
@@ -43,8 +44,7 @@ class DockerProcess(vf.Process):
             return exec_id, engine.api().exec_start(exec_id, socket=True)
 
         exec_id, connection = await engine.call(begin)
-        streams = Attached(connection)
-        container.commands[:] = [*(other for other in container.commands if not other.closed), streams]
+        streams = container.adopt(connection)
         await streams.write(b"\n")
         return cls(container, exec_id, streams, tag, user)
 
@@ -55,7 +55,7 @@ class DockerProcess(vf.Process):
         return piece
 
     async def write(self, data: bytes) -> None:
-        self._was_fed = True
+        self._got_input = True
         await self._streams.write(data)
 
     async def close_stdin(self) -> None:
@@ -64,13 +64,13 @@ class DockerProcess(vf.Process):
     async def wait(self) -> int:
         code = await self._exit_code()
         # The engine reports a killed container later than the commands that died with it.
-        if code == _KILLED and await self._run_script(":"):
+        if code == _KILLED and await self._run(["sh", "-c", ":"]):
             raise vf.Fault("runtime", "The container was killed from outside.")
         return code
 
     async def kill(self) -> None:
         self._streams.close()  # while its output waits to be read, the engine reports no other command's end
-        await self._run_script(KILL_TAGGED, self._tag)
+        await self._run(kill_command(self._tag))
 
     async def _exit_code(self) -> int:
         for attempt in count():
@@ -81,19 +81,18 @@ class DockerProcess(vf.Process):
                 raise _cut_off()
             await asyncio.sleep(min(0.01 * attempt, 0.5))
         self._streams.close()
-        if state["ExitCode"] and not state["Pid"]:  # which must not pass for the command's own exit code
+        if state["ExitCode"] and not state["Pid"]:  # the code is the engine's, and not the command's
             reason = (self._first_output or b"").decode(errors="replace").strip()
             raise vf.Fault("runtime", f"The engine could not start a command. {reason}".strip())
-        if self._streams.was_reset and not self._was_fed:  # unread input resets a sound connection too
+        if self._streams.was_reset and not self._got_input:  # unread input resets a sound connection too
             raise _cut_off()
         return int(state["ExitCode"])
 
-    async def _run_script(self, script: str, *args: str) -> int:
+    async def _run(self, argv: list[str]) -> int:
+        """Run a short command of our own in the same container, and return its exit code."""
         try:
             async with asyncio.timeout(KILL_SECONDS):
-                process = await self.start(
-                    self._container, "/", ["sh", "-c", script, "sh", *args], {}, self._user
-                )
+                process = await self.start(self._container, "/", argv, {}, self._user)
                 while await process.read():
                     pass
                 return await process._exit_code()

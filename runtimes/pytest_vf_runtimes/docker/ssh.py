@@ -22,9 +22,13 @@ _tunnels: list["subprocess.Popen[str]"] = []
 
 
 def forwarded(address: str) -> str:
-    """A local address for that engine. It lasts as long as this process, whose end closes `ssh`'s input."""
+    """Return a local address for an engine. It lasts as long as this process, whose end stops `ssh`."""
     url = urlsplit(address)
-    target = [*(["-l", url.username] if url.username else []), *(["-p", str(url.port)] if url.port else [])]
+    target = []
+    if url.username:
+        target += ["-l", url.username]
+    if url.port:
+        target += ["-p", str(url.port)]
     target += ["--", url.hostname or ""]
     remote = url.path.rstrip("/") or _socket_of(target)
     folder = tempfile.mkdtemp(prefix="vf-")
@@ -48,6 +52,7 @@ def forwarded(address: str) -> str:
 
 
 def _socket_of(target: list[str]) -> str:
+    """Return the path of the engine's socket on the other machine."""
     command = [*_SSH, *target, _ASK_FOR_THE_SOCKET]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:

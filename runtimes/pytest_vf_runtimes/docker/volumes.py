@@ -1,12 +1,12 @@
 """Copies an agent's program into a named volume, once, since the engine may not share our disk."""
 
-import hashlib
 from pathlib import Path, PurePosixPath
 
 import pytest_vf as vf
 from pytest_vf.extend import notices, once
 from pytest_vf_runtimes import cleanup
-from pytest_vf_runtimes.docker import archives
+from pytest_vf_runtimes.conventions import PROGRAMS, short_hash
+from pytest_vf_runtimes.docker import tar_streams
 from pytest_vf_runtimes.docker.engine import (
     OWNER_LABEL,
     across_workers,
@@ -16,13 +16,16 @@ from pytest_vf_runtimes.docker.engine import (
     remove_container,
 )
 
-MOUNT = PurePosixPath("/opt/vf")
-_COMPLETE = MOUNT / ".complete"
+_MOUNT = PurePosixPath(PROGRAMS)
+_COMPLETE = _MOUNT / ".complete"
 _filled: dict[Path, str] = {}
 
 
 async def holding(program: Path, image: str) -> str:
-    """The name of a volume with this program. Only a container can be copied into, and any image will do."""
+    """Return the name of a volume that holds this program.
+
+    Files can be copied only into a container, so this needs an image. Any will do.
+    """
     cleanup.ensure_process()
     if program not in _filled:  # an image that fails must not be tried for the episodes of another
         _filled[program] = await once(_fill, program, image)
@@ -30,22 +33,22 @@ async def holding(program: Path, image: str) -> str:
 
 
 def _fill(program: Path, image: str) -> str:
-    entries = list(vf.Entry.of_host(program, MOUNT / program.name))
+    entries = list(vf.Entry.of_host(program, _MOUNT / program.name))
     files = [(entry.path, entry.data.stat()) for entry in entries if isinstance(entry.data, Path)]
     identity = repr([(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in files])
-    volume = f"vf-program-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+    volume = f"vf-program-{short_hash(identity)}"
     with faults(f"Cannot copy {program.name} to the engine", fatal=True), across_workers(volume):
         api().create_volume(volume, labels={"pytest-vf.program": program.name})
-        mounts = api().create_host_config(binds=[f"{volume}:{MOUNT}"], network_mode="none")
+        mounts = api().create_host_config(binds=[f"{volume}:{_MOUNT}"], network_mode="none")
         count_container(made=True)
         holder = api().create_container(
             image, ["true"], host_config=mounts, labels={OWNER_LABEL: cleanup.OWNER}
         )
         try:
-            archives.get(holder["Id"], _COMPLETE)
+            tar_streams.get(holder["Id"], _COMPLETE)
         except FileNotFoundError:
             notices.info("copying %s to the engine", program.name)
-            archives.put(holder["Id"], [*entries, vf.Entry(_COMPLETE, b"")], (0, 0))
+            tar_streams.put(holder["Id"], [*entries, vf.Entry(_COMPLETE, b"")], (0, 0))
         finally:
             remove_container(holder["Id"])
             count_container(made=False)

@@ -11,20 +11,23 @@ from typing import NamedTuple, Self
 
 import pytest_vf as vf
 from pytest_vf.extend import notices, once
+from pytest_vf_runtimes.conventions import PROGRAMS
 from pytest_vf_runtimes.host_process import HostProcess
 from pytest_vf_runtimes.kubernetes import network, pods
 from pytest_vf_runtimes.kubernetes.kubectl import Kubectl, KubectlError
 from pytest_vf_runtimes.kubernetes.pods import KubernetesSettings, Programs
 from pytest_vf_runtimes.remote import Remedy, RemoteRuntime
-from pytest_vf_runtimes.remote.archives import PROGRAMS
-from pytest_vf_runtimes.remote.labels import MARK, Listed, labels_for
+from pytest_vf_runtimes.remote.ownership import MARK, Listed, labels_for
 
 
 class Built(NamedTuple):
+    """What a pod is made from."""
+
     programs: Programs = Programs()
     to_send: Path | None = None
     """The archive that each pod must be sent, where there is no volume for it."""
     network: str | None = None
+    """The value of a helper pod's network label. An episode's pod has it from the sandbox's settings."""
 
 
 class Kubernetes(RemoteRuntime):
@@ -47,7 +50,7 @@ class Kubernetes(RemoteRuntime):
         claim = {"persistentVolumeClaim": {"claimName": self.sandbox.volume_claim}}
         final = f"{PROGRAMS}/{archive.stem}"
         draft = f"{PROGRAMS}/.{token_hex(8)}"
-        async with self._helping(Built(Programs(claim), network="none")) as pod:
+        async with self._helper_pod(Built(Programs(claim), network="none")) as pod:
             if (await pod.run(["test", "-d", final])).exit_code:
                 notices.info("copying the agent's program into the volume %s", self.sandbox.volume_claim)
                 await pod.unpack(archive, draft)
@@ -55,9 +58,11 @@ class Kubernetes(RemoteRuntime):
         return Built(Programs(claim, {"subPath": archive.stem, "readOnly": True}))
 
     async def start_from(self, built: Built) -> None:
-        delay = 0 if self.sandbox.is_wired or built.network else await self._policy_delay()
+        delay = 0.0
+        if not (self.sandbox.is_wired or built.network):
+            delay = await self._policy_delay()
         await super().start_from(built)
-        await asyncio.sleep(2 * delay)
+        await asyncio.sleep(2 * delay)  # so that the policy holds before the first command runs
         if built.to_send:
             notices.info(
                 "sending the agent's program to each pod; runtimes.kubernetes.volume_claim avoids that"
@@ -70,26 +75,27 @@ class Kubernetes(RemoteRuntime):
         return await self.kubectl("create", "--filename=-", "--output=jsonpath={.metadata.name}", given=pod)
 
     async def attach(self, sandbox_id: str, argv: Sequence[str]) -> HostProcess:
-        await pods.wait_until_running(
-            self.kubectl, sandbox_id, self.sandbox.prepare_timeout or self.sandbox.lifetime
-        )
+        seconds = self.sandbox.prepare_timeout or self.sandbox.lifetime
+        await pods.wait_until_running(self.kubectl, sandbox_id, seconds)
         command = [*self.kubectl.command, "exec", "--stdin", "--container=main", sandbox_id, "--"]
         process = HostProcess([*command, *pods.HOLD_THE_POD, *argv], "/", os.environ, token_hex(8))
-        self.held.push_async_callback(process.close)
-        self.held.push_async_callback(process.communicate, 10)
+        self.resources.push_async_callback(process.close)
+        self.resources.push_async_callback(process.communicate, 10)
         return process
 
     async def remove(self, sandbox_id: str) -> None:
         await self.kubectl("delete", "pod", sandbox_id, "--ignore-not-found", "--wait=false")
 
     async def listed(self) -> list[Listed]:
-        selector = ",".join(map("=".join, MARK.items()))
-        found = (await self.kubectl.json("get", "pods", f"--selector={selector}"))["items"]
-        return [
-            Listed(about["name"], about["labels"], pod["status"]["phase"] in ("Succeeded", "Failed"))
-            for pod in found
-            if "deletionTimestamp" not in (about := pod["metadata"])
-        ]
+        selector = ",".join(f"{name}={value}" for name, value in MARK.items())
+        listing = await self.kubectl.json("get", "pods", f"--selector={selector}")
+        found = []
+        for pod in listing["items"]:
+            metadata = pod["metadata"]
+            if "deletionTimestamp" not in metadata:
+                has_ended = pod["status"]["phase"] in ("Succeeded", "Failed")
+                found.append(Listed(metadata["name"], metadata["labels"], has_ended))
+        return found
 
     def remedy(self, error: Exception) -> Remedy:
         if isinstance(error, vf.Fault):
@@ -101,6 +107,7 @@ class Kubernetes(RemoteRuntime):
         return chosen or await once(_architecture_of, self.kubectl)
 
     async def _policy_delay(self) -> float:
+        """Return how long the cluster takes to close a new pod's network. It is measured once."""
         key = self.sandbox.model_dump_json(include={"context", "namespace", "pod"})
         try:
             delay = await self.shared(key, Kubernetes._close_network)
@@ -113,11 +120,11 @@ class Kubernetes(RemoteRuntime):
     async def _close_network(self) -> float | str:
         labels = labels_for(self.run_name) | {network.LABEL: "none"}
         return await network.close_network(
-            self.kubectl, lambda name: self._helping(Built(network=name)), labels
+            self.kubectl, lambda name: self._helper_pod(Built(network=name)), labels
         )
 
     @asynccontextmanager
-    async def _helping(self, built: Built) -> AsyncIterator[Self]:
+    async def _helper_pod(self, built: Built) -> AsyncIterator[Self]:
         pod = self.helper(cpus=None, memory_mb=None)
         try:
             await pod.start_from(built)
@@ -127,7 +134,7 @@ class Kubernetes(RemoteRuntime):
 
 
 def _architecture_of(kubectl: Kubectl) -> str:
-    """That of the control plane, since most users may not list the nodes."""
+    """Return the architecture of the control plane, since most users may not list the nodes."""
     try:
         version = json.loads(kubectl.run("version", "--output=json"))
     except KubectlError as error:

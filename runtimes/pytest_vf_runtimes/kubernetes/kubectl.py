@@ -13,16 +13,19 @@ import pytest_vf as vf
 from pytest_vf.extend import in_thread
 from pytest_vf_runtimes.remote import ANSWER_SECONDS, Remedy
 
+# kubectl gives the API server's reason only in its text.
+_BUSY = re.compile(r"exceeded quota|\(TooManyRequests\)")
+_PERMANENT = re.compile(
+    r"\((Forbidden|Unauthorized|BadRequest)\)|must be logged in| is invalid|namespaces .* not found"
+)
+
 
 class KubectlError(Exception):
     @property
     def remedy(self) -> Remedy:
-        if re.search(r"exceeded quota|\(TooManyRequests\)", str(self)):
+        if _BUSY.search(str(self)):
             return "wait"
-        lasting = (
-            r"\((Forbidden|Unauthorized|BadRequest)\)|must be logged in| is invalid|namespaces .* not found"
-        )
-        return "stop" if re.search(lasting, str(self)) else "retry"
+        return "stop" if _PERMANENT.search(str(self)) else "retry"
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Kubectl:
         return ["kubectl", *(f"--{name}={value}" for name, value in options.items() if value)]
 
     async def __call__(self, *arguments: str, given: object = None) -> str:
-        """`given` is an object for `--filename=-`."""
+        """Run kubectl and return its output. `given` goes to its stdin as JSON, for `--filename=-`."""
         return await in_thread(self.run, *arguments, given=given)
 
     async def json(self, *arguments: str) -> Any:
@@ -59,7 +62,10 @@ def _run(argv: list[str], text: str = "") -> subprocess.CompletedProcess[str]:
 
 @cache
 def _require_a_cluster(context: str | None, config_files: str | None) -> None:
-    """With no cluster, kubectl would try port 8080 of this machine."""
+    """Raise a `Fault` if kubectl has no cluster, since it would then try port 8080 of this machine.
+
+    `config_files` is only a part of the cache's key.
+    """
     if shutil.which("kubectl") is None:
         raise vf.Fault("runtime", "kubectl is not on the PATH. Install it.", fatal=True)
     is_in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ

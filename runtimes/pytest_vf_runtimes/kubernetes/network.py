@@ -12,7 +12,7 @@ from typing import Any
 from pytest_vf.extend import notices
 from pytest_vf_runtimes.kubernetes.kubectl import Kubectl, KubectlError
 from pytest_vf_runtimes.remote import RemoteRuntime
-from pytest_vf_runtimes.remote.labels import MARK
+from pytest_vf_runtimes.remote.ownership import MARK
 
 LABEL = "pytest-vf-network"
 LONGEST_WAIT = 20
@@ -21,9 +21,7 @@ _LISTEN = f"import socket\ns = socket.create_server(('', {_PORT}))\nprint(flush=
 _CONNECT = (
     f"import socket, sys\ns = socket.socket()\ns.settimeout(2)\nprint(s.connect_ex((sys.argv[1], {_PORT})))"
 )
-_OTHERWISE = (
-    'Use a cluster that enforces NetworkPolicy, or allow all with runtimes.kubernetes.network="open".'
-)
+_ADVICE = 'Use a cluster that enforces NetworkPolicy, or allow all with runtimes.kubernetes.network="open".'
 _PROBES = {"podSelector": {"matchLabels": {LABEL: "probe"}}}
 _RULES = {
     "none": {},
@@ -35,8 +33,9 @@ _RULES = {
 async def close_network(
     kubectl: Kubectl, start_pod: Callable[[str], Any], labels: Mapping[str, str]
 ) -> float | str:
-    """Gives the seconds for which a new pod could still connect, or why its network cannot be trusted.
+    """Install the network policies, and test them with pods.
 
+    Return the seconds for which a new pod could still connect, or else why its network cannot be trusted.
     `start_pod` takes a value of `LABEL`.
     """
     notices.info("checking that the cluster enforces network policies")
@@ -48,24 +47,24 @@ async def close_network(
             return f"{problem} Set runtimes.kubernetes.namespace to another one."
     async with AsyncExitStack() as pods:
         server = await pods.enter_async_context(start_pod("probe"))
-        await (await server.spawn(["python3", "-c", _LISTEN])).read()
+        listener = await server.spawn(["python3", "-c", _LISTEN])
+        await listener.read()  # it prints a line once it listens
         address = (await kubectl.json("get", "pod", server.sandbox_id))["status"]["podIP"]
         async with start_pod("probe") as control:
             if await _seconds_until(control, address, connects=True) is None:
                 problem = "Two pods that may reach each other did not, so no network policy can be checked."
-                return f"{problem} {_OTHERWISE}"
-        delay = await _seconds_until(
-            await pods.enter_async_context(start_pod("none")), address, connects=False
-        )
+                return f"{problem} {_ADVICE}"
+        closed = await pods.enter_async_context(start_pod("none"))
+        delay = await _seconds_until(closed, address, connects=False)
         await server.confirm_alive()
     if delay is None:
         problem = "This cluster does not enforce network policies: a closed pod reached another one."
-        return f"{problem} {_OTHERWISE}"
+        return f"{problem} {_ADVICE}"
     return delay
 
 
 async def _ensure_policy(kubectl: Kubectl, name: str, rules: Mapping[str, object]) -> None:
-    """An administrator may have made it, for users who may not."""
+    """Create a policy unless it exists. An administrator may have made it, for users who may not."""
     spec = {"podSelector": {"matchLabels": {LABEL: name}}, "policyTypes": ["Ingress", "Egress"], **rules}
     metadata = {"name": f"pytest-vf-{name}", "labels": MARK}
     if not await kubectl("get", "networkpolicy", f"pytest-vf-{name}", "--ignore-not-found"):
@@ -83,10 +82,13 @@ async def _ensure_policy(kubectl: Kubectl, name: str, rules: Mapping[str, object
 
 
 async def _seconds_until(pod: RemoteRuntime, address: str, *, connects: bool) -> float | None:
-    start, waited = time.monotonic(), 0.0
+    """Return how long it takes until the pod does, or does not, reach the address. None means never."""
+    start = time.monotonic()
+    waited = 0.0
     while waited < LONGEST_WAIT:
-        code = int((await pod.run(["python3", "-c", _CONNECT, address])).stdout)
-        if (code == 0) == connects:
+        result = await pod.run(["python3", "-c", _CONNECT, address])
+        has_connected = int(result.stdout) == 0
+        if has_connected == connects:
             return waited
         await asyncio.sleep(0.5)
         waited = time.monotonic() - start
@@ -94,6 +96,8 @@ async def _seconds_until(pod: RemoteRuntime, address: str, *, connects: bool) ->
 
 
 def selects(selector: Mapping[str, Any], labels: Mapping[str, str]) -> bool:
+    """Whether a label selector of Kubernetes matches these labels."""
+
     def holds(key: str, operator: str, values: tuple[str, ...] = ()) -> bool:
         found = labels.get(key) in values if operator.endswith("In") else key in labels
         return found == (operator in ("In", "Exists"))

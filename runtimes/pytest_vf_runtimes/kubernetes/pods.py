@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import pytest_vf as vf
 from pytest_vf.extend import notices
+from pytest_vf_runtimes.conventions import DEFAULT_IMAGE, PROGRAMS
 from pytest_vf_runtimes.kubernetes.kubectl import Kubectl
-from pytest_vf_runtimes.remote import DEFAULT_IMAGE, RemoteSettings
-from pytest_vf_runtimes.remote.archives import PROGRAMS
+from pytest_vf_runtimes.remote import RemoteSettings
 
 ARCHITECTURE = "kubernetes.io/arch"
 # The pod ends when the server lets go of this pipe, as it does when kubectl's connection closes.
 _PIPE = "/dev/shm/vf-alive"
 _KEEP = f"mkfifo {_PIPE} && read -r _ < {_PIPE}; exit 0"
 HOLD_THE_POD = ("sh", "-c", f'until [ -p {_PIPE} ]; do sleep 0.1; done; exec "$@" 9> {_PIPE}', "sh")
-_SMALL = {"cpu": "100m", "memory": "256Mi"}  # with no request, every pod would fit on one node
-_LASTING = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+_DEFAULT_REQUESTS = {"cpu": "100m", "memory": "256Mi"}  # with no request, every pod would fit on one node
+_PERMANENT = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 
 
 class KubernetesSettings(RemoteSettings):
@@ -30,7 +30,7 @@ class KubernetesSettings(RemoteSettings):
 
 
 class Programs(NamedTuple):
-    """What a pod has at `PROGRAMS`."""
+    """The volume that a pod has at `PROGRAMS`, and the options of its mount."""
 
     volume: Mapping[str, object] = {"emptyDir": {}}
     mount: Mapping[str, object] = {}
@@ -39,32 +39,34 @@ class Programs(NamedTuple):
 def pod_of(
     sandbox: KubernetesSettings, labels: Mapping[str, str], programs: Programs, architecture: str
 ) -> object:
+    """Return the manifest of a sandbox's pod."""
     limits = {"cpu": sandbox.cpus, "memory": sandbox.memory_mb and f"{sandbox.memory_mb}Mi"}
     limits = {name: str(value) for name, value in limits.items() if value}
-    more = sandbox.pod
-    [own] = sandbox.pod.get("containers", [{}])[:1]
+    user_spec = sandbox.pod
+    [user_container] = sandbox.pod.get("containers", [{}])[:1]
     container: dict[str, Any] = {
         "imagePullPolicy": "IfNotPresent",
-        "resources": {"requests": _SMALL | limits, "limits": limits},
+        "resources": {"requests": _DEFAULT_REQUESTS | limits, "limits": limits},
     }
-    container |= {"securityContext": {"runAsUser": 0}} if sandbox.user else {}  # commands then change user
-    container |= own | {
+    if sandbox.user:  # the relay must be root to start commands as that user
+        container["securityContext"] = {"runAsUser": 0}
+    container |= user_container | {
         "name": "main",
         "image": sandbox.image or DEFAULT_IMAGE,
         "command": ["sh", "-c", _KEEP],
     }
     container["volumeMounts"] = [
-        *own.get("volumeMounts", ()),
+        *user_container.get("volumeMounts", ()),
         {"name": "vf", "mountPath": PROGRAMS, **programs.mount},
     ]
     spec = {
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "terminationGracePeriodSeconds": 1,
-        **more,
+        **user_spec,
         "containers": [container],
-        "volumes": [*more.get("volumes", ()), {"name": "vf", **programs.volume}],
-        "nodeSelector": {ARCHITECTURE: architecture, **more.get("nodeSelector", {})},
+        "volumes": [*user_spec.get("volumes", ()), {"name": "vf", **programs.volume}],
+        "nodeSelector": {ARCHITECTURE: architecture, **user_spec.get("nodeSelector", {})},
         "restartPolicy": "Never",
         "activeDeadlineSeconds": sandbox.lifetime,
     }
@@ -77,17 +79,29 @@ def pod_of(
 
 
 async def wait_until_running(kubectl: Kubectl, name: str, seconds: float) -> None:
-    """A pod for which no node has room is waited for, like a quota."""
-    deadline, pause = time.monotonic() + seconds, 0.3
-    while (status := (await kubectl.json("get", "pod", name))["status"])["phase"] != "Running":
-        states = (state for one in status.get("containerStatuses", ()) for state in one["state"].values())
-        for state in (status, *status.get("conditions", ()), *states):
-            reason = state.get("reason")
-            message = state.get("message", "")
-            if reason in (*_LASTING, "ImagePullBackOff", "StartError"):
-                raise vf.Fault("runtime", f"{reason}: {message}", fatal=reason in _LASTING)
-            if reason == "Unschedulable":
-                notices.info("waiting for a node of the cluster to have room for a pod")
+    """Wait until a pod runs. That includes waiting for a node to have room for it."""
+    deadline = time.monotonic() + seconds
+    pause = 0.3
+    while True:
+        pod = await kubectl.json("get", "pod", name)
+        status = pod["status"]
+        if status["phase"] == "Running":
+            return
+        _check_reasons(status)
         if status["phase"] != "Pending" or time.monotonic() > deadline:
             raise vf.Fault("runtime", f"The pod is {status['phase']}. {status.get('message', '')}".strip())
-        await asyncio.sleep(pause := min(1.3 * pause, 5))
+        pause = min(1.3 * pause, 5)
+        await asyncio.sleep(pause)
+
+
+def _check_reasons(status: Mapping[str, Any]) -> None:
+    """Raise a `Fault` if a pod's status gives a reason for which it will not start."""
+    states = [status, *status.get("conditions", ())]
+    for container in status.get("containerStatuses", ()):
+        states += container["state"].values()
+    for state in states:
+        reason = state.get("reason")
+        if reason in (*_PERMANENT, "ImagePullBackOff", "StartError"):
+            raise vf.Fault("runtime", f"{reason}: {state.get('message', '')}", fatal=reason in _PERMANENT)
+        if reason == "Unschedulable":
+            notices.info("waiting for a node of the cluster to have room for a pod")

@@ -1,7 +1,7 @@
 """Sandboxes on another machine, which are driven through the stdin and stdout of one process there."""
 
 import asyncio
-import re
+import json
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
@@ -16,21 +16,20 @@ from pydantic import Field
 import pytest_vf as vf
 from pytest_vf.extend import Count, in_thread, notices, once, public_url
 from pytest_vf_runtimes import cleanup
-from pytest_vf_runtimes.relay import Stdio
+from pytest_vf_runtimes.conventions import PROGRAMS, program_paths
+from pytest_vf_runtimes.relay.ports import Stdio
+from pytest_vf_runtimes.relay.relayed_runtime import RelayedRuntime
+from pytest_vf_runtimes.relay.remote_client import SERVER, RemoteClient
+from pytest_vf_runtimes.relay.remote_inside import UNFIT_IMAGE
 from pytest_vf_runtimes.remote import retrying
-from pytest_vf_runtimes.remote.archives import PROGRAMS, archive_of, names_in_archive
-from pytest_vf_runtimes.remote.client import SERVER, RemoteClient
+from pytest_vf_runtimes.remote.archives import archive_of
 from pytest_vf_runtimes.remote.dockerfiles import start_settings
-from pytest_vf_runtimes.remote.labels import OWNER, Listed, labels_for
-from pytest_vf_runtimes.stdio import refusal_of
-from pytest_vf_runtimes.stdio.served import ServedRuntime
+from pytest_vf_runtimes.remote.ownership import OWNER, Listed, labels_for
 
 T = TypeVar("T")
 Remedy = Literal["wait", "retry", "stop"]
-DEFAULT_IMAGE = "python:3.12-slim"
 ANSWER_SECONDS = 120
 _TRIES = 3
-_UNFIT_IMAGE = re.compile(r"python3: not found|has no user|does not start as root")
 
 
 class RemoteSettings(vf.Sandbox):
@@ -38,25 +37,28 @@ class RemoteSettings(vf.Sandbox):
     """The seconds after which the platform ends a sandbox, whatever has become of its runner."""
 
 
-class RemoteRuntime(ServedRuntime):
-    """A subclass makes the platform's calls. Waits, retries, labels and clean-up are here."""
+class RemoteRuntime(RelayedRuntime):
+    """A runtime on a hosted platform or a cluster.
+
+    A subclass makes the platform's calls. This class does the waits, retries, labels and clean-up.
+    """
 
     Settings: ClassVar[type[RemoteSettings]] = RemoteSettings
     remote = True
+    lacks: ClassVar[tuple[str, ...]] = ("services", "max_processes")
     scratch = "/tmp/.vf"
     sandbox: RemoteSettings
     _command_client: RemoteClient
 
     platform_name: ClassVar[str]
-    lacks: ClassVar[tuple[str, ...]] = ("services", "max_processes")
-    """The settings of a sandbox that it cannot honour."""
     default_folders: ClassVar[tuple[str, ...]] = ("/",)
-    """Where its processes start if it knows of no working folder in the image."""
+    """Where the platform starts a process if it knows of no working folder in the image."""
     stdout_is_text: ClassVar[bool] = False
+    """Whether the platform carries only text, so that the relay must send base64."""
 
     def __init__(self, sandbox: vf.Sandbox) -> None:
         super().__init__(sandbox)
-        self.held = AsyncExitStack()
+        self.resources = AsyncExitStack()
         """What a subclass puts here is closed before the sandbox is removed."""
         self._creating: asyncio.Task[str] | None = None
         self._image_user: str | None = None
@@ -76,19 +78,18 @@ class RemoteRuntime(ServedRuntime):
 
     @abstractmethod
     async def remove(self, sandbox_id: str) -> None:
-        """It may be gone already."""
+        """Remove a sandbox, which may be gone already."""
 
     @abstractmethod
     async def listed(self) -> list[Listed]:
-        """The sandboxes that have the labels of `labels.MARK`."""
+        """Return the sandboxes that have the labels of `ownership.MARK`."""
 
     @abstractmethod
     def remedy(self, error: Exception) -> Remedy:
-        """`wait` for a quota or a rate limit, `stop` for what every other try would meet too."""
+        """Say what to do about an error of the platform.
 
-    @classmethod
-    def cannot_provide(cls, sandbox: vf.Sandbox) -> str | None:
-        return refusal_of(sandbox, *cls.lacks)
+        `wait` is for a quota or a rate limit, `stop` for what every try would meet, and `retry` for the rest.
+        """
 
     async def prepare(self) -> vf.Platform:
         if refusal := self.cannot_provide(self.sandbox):  # as for a sandbox that `fresh` was given
@@ -99,22 +100,20 @@ class RemoteRuntime(ServedRuntime):
 
     async def start(self, programs: Sequence[Path] = ()) -> list[str]:
         archive = await once(archive_of, tuple(programs)) if programs else None
-        key = self.sandbox.model_dump_json(exclude={"env", "network", "setup_network", "user", "workdir"})
-        building = self.shared(f"{key} {archive} {self.edition()}", lambda helper: helper.build(archive))
-        try:
-            built = await asyncio.wait_for(building, seconds := self.sandbox.prepare_timeout)
-        except TimeoutError:
-            raise vf.Fault(
-                "runtime", f"The image was not ready in {seconds} s. The limit is prepare_timeout."
-            ) from None
+        settings = self.sandbox.model_dump_json(
+            exclude={"env", "network", "setup_network", "user", "workdir"}
+        )
+        key = f"{settings} {archive} {self.edition()}"
+        built = await self._within_prepare_timeout(self.shared(key, lambda helper: helper.build(archive)))
         await self.start_from(built)
-        return [f"{PROGRAMS}/{name}" for name in names_in_archive(programs)]
+        return list(program_paths(programs))
 
     def edition(self) -> str:
-        """What was built is used for as long as this stays the same."""
+        """Return a text that changes when what `build` gave is too old to be used."""
         return ""
 
     async def start_from(self, built: Any) -> None:
+        """Start a sandbox from what `build` gave, trying again if that may help."""
         for attempt in range(1, _TRIES + 1):
             try:
                 await self._try_to_start(built)
@@ -128,12 +127,12 @@ class RemoteRuntime(ServedRuntime):
             await asyncio.sleep(attempt * retrying.FIRST_PAUSE)
 
     async def shared(self, key: str, work: Callable[[Self], Awaitable[T]]) -> T:
-        """All the runtimes of this kind that pass this key share one call of `work`, which gets a helper."""
-        result: T = await once(_do, _SharedWork(type(self), key, self.helper(), work))
+        """Call `work` with a helper, once for all the runtimes of this kind that pass this key."""
+        result: T = await once(_run_shared, _SharedWork(type(self), key, self.helper(), work))
         return result
 
     def helper(self, **settings: object) -> Self:
-        """A sandbox for our own use, which needs `start_from` and `stop`."""
+        """Return another runtime of this kind, for our own use. It needs `start_from` and `stop`."""
         other = type(self)(self.sandbox.model_copy(update={"user": None, "workdir": None, **settings}))
         other.run_name = self.run_name
         return other
@@ -145,7 +144,8 @@ class RemoteRuntime(ServedRuntime):
         with archive.open("rb") as file:
             while data := await in_thread(file.read, 1 << 20):
                 await tar.write(data)
-        if (result := await tar.communicate()).exit_code:
+        result = await tar.communicate()
+        if result.exit_code:
             raise vf.Fault("runtime", f"Cannot unpack the agent's program in the sandbox: {result.stderr}")
 
     def as_user(self, user: str | None) -> Self:
@@ -162,71 +162,80 @@ class RemoteRuntime(ServedRuntime):
             raise vf.Fault("runtime", f"The sandbox on {self.platform_name} has stopped answering.") from None
 
     async def stop(self) -> None:
-        creating, self._creating = self._creating, None
+        creating = self._creating
+        self._creating = None
         try:
-            await self.held.aclose()
+            await self.resources.aclose()
         finally:
-            if creating:  # one that takes longer is left to the cleanup process
-                await asyncio.wait([creating], timeout=10)
-            if creating and not creating.cancel() and not creating.exception():
-                await self.retry_while_busy(lambda: self.remove(creating.result()), ANSWER_SECONDS)
-                self._count_for_cleanup(made=False)
+            if creating:
+                await self._remove_once_created(creating)
 
     async def retry_while_busy(self, call: Callable[[], Awaitable[T]], seconds: float | None = None) -> T:
-        """Call again for as long as the platform says to wait. Within a lifetime, every sandbox has ended."""
-        means_wait = lambda error: self.remedy(error) == "wait"  # noqa: E731
+        """Call again for as long as the platform says to wait.
+
+        By default it gives up after `lifetime`, by when every sandbox that filled a quota has ended.
+        """
         return await retrying.retry_while_busy(
-            call, means_wait, self.platform_name, seconds or self.sandbox.lifetime
+            call,
+            lambda error: self.remedy(error) == "wait",
+            self.platform_name,
+            seconds or self.sandbox.lifetime,
         )
 
     def diagnose(self) -> str:
         found = asyncio.run(self._ours())
-        advice = ["`vf clean` removes those that are left over."] if found else []
-        return "\n".join(
-            [f"signed in, with {len(found) or 'no'} sandboxes of ours", *map(str, found), *advice]
-        )
+        lines = [f"signed in, with {len(found) or 'no'} sandboxes of ours", *map(str, found)]
+        if found:
+            lines.append("`vf clean` removes those that are left over.")
+        return "\n".join(lines)
 
     def clean(self, everything: bool = False) -> list[str]:
         return asyncio.run(self._remove_all(lambda one: everything or one.is_left_over))
 
     def remove_those_of(self, owner: str) -> None:
-        """For the cleanup process."""
+        """Remove the sandboxes that one process made. The cleanup process calls this."""
         asyncio.run(self._remove_all(lambda one: one.labels.get(OWNER) == owner))
 
     async def _try_to_start(self, built: Any) -> None:
         sandbox = self.sandbox
         sandbox_id = await self.retry_while_busy(lambda: self._create(built))
-        self.sandbox_id, self._user = sandbox_id, sandbox.user or self._image_user
-        client = self._command_client = RemoteClient(
-            await self.retry_while_busy(lambda: self.attach(sandbox_id, SERVER))
-        )
-        self.held.push_async_callback(client.close)
-        order = {"user": self._user, "workdir": sandbox.workdir, "scratch": self.scratch}
-        starting = client.start_server(
-            **order, default_folders=self.default_folders, as_text=self.stdout_is_text
-        )
-        try:
-            state = await asyncio.wait_for(starting, ANSWER_SECONDS)
-        except vf.Fault:
-            if _UNFIT_IMAGE.search(said := client.last_output):
-                raise vf.Fault(
-                    "runtime", f"An image needs sh, python3 and its user. {said}", fatal=True
-                ) from None
-            raise
-        client.ending = (
+        self.sandbox_id = sandbox_id
+        self._user = sandbox.user or self._image_user
+        stdio = await self.retry_while_busy(lambda: self.attach(sandbox_id, SERVER))
+        state = await self._start_relay(stdio)
+        self._command_client.end_message = (
             f"The sandbox {sandbox_id} on {self.platform_name} was lost. It was ended or cut off, ran out of "
             f"memory, or reached its `lifetime` of {sandbox.lifetime} s."
         )
         self.workdir = state["workdir"]
         self.image_workdir = state["image_workdir"]
         self._uid = state["uid"]
-        if sandbox.image and not (sandbox.workdir or self.image_workdir) and self.default_folders != ("/",):
+        has_own_folders = self.default_folders != ("/",)
+        if has_own_folders and sandbox.image and not (sandbox.workdir or self.image_workdir):
             notices.info(
                 "%s ignores the WORKDIR of an image. If a task needs it, set workdir", self.platform_name
             )
 
+    async def _start_relay(self, stdio: Stdio) -> Any:
+        """Start the sandbox's end of the relay, and return what it reports of the sandbox."""
+        client = self._command_client = RemoteClient(stdio)
+        self.resources.push_async_callback(client.close)
+        settings = {
+            "user": self._user,
+            "workdir": self.sandbox.workdir,
+            "scratch": self.scratch,
+            "default_folders": self.default_folders,
+            "as_text": self.stdout_is_text,
+        }
+        try:
+            return json.loads(await asyncio.wait_for(client.start_server(settings), ANSWER_SECONDS))
+        except vf.Fault:
+            if UNFIT_IMAGE in client.last_output:
+                raise vf.Fault("runtime", client.last_output, fatal=True) from None
+            raise
+
     async def _create(self, built: Any) -> str:
-        """If we are cancelled, the request goes on, so that `stop` learns what to remove."""
+        """Ask for a sandbox. If we are cancelled the request goes on, so `stop` learns what to remove."""
         self._count_for_cleanup(made=True)
         self._creating = asyncio.create_task(self.create(built, labels_for(self.run_name)))
         try:
@@ -235,6 +244,14 @@ class RemoteRuntime(ServedRuntime):
             if self.remedy(error) != "retry":  # after any other failure, the sandbox may exist
                 self._count_for_cleanup(made=False)
             raise
+
+    async def _remove_once_created(self, creating: asyncio.Task[str]) -> None:
+        await asyncio.wait([creating], timeout=10)
+        if not creating.done():  # the cleanup process removes what may yet come of it
+            creating.cancel()
+        elif not creating.exception():
+            await self.retry_while_busy(lambda: self.remove(creating.result()), ANSWER_SECONDS)
+            self._count_for_cleanup(made=False)
 
     def _count_for_cleanup(self, made: bool) -> None:
         settings = self.sandbox.model_dump(mode="json", exclude=set(vf.Sandbox.model_fields))
@@ -258,27 +275,29 @@ class RemoteRuntime(ServedRuntime):
             return f"removed {one}"
 
         results = await asyncio.gather(*map(remove, await self._ours()), return_exceptions=True)
-        for error in (result for result in results if isinstance(result, Exception)):
-            raise self._fault("did not remove a sandbox", error)
+        for result in results:
+            if isinstance(result, Exception):
+                raise self._fault("did not remove a sandbox", result)
         return list(map(str, results))
 
     def _fault(self, what: str, error: Exception, fatal: bool = False) -> vf.Fault:
         cause = str(error) if isinstance(error, vf.Fault) else f"{type(error).__name__}: {error}"
-        return vf.Fault(
-            "runtime", public_url(f"{self.platform_name} {what}. {cause.strip(': ')}"), fatal=fatal
-        )
+        message = public_url(f"{self.platform_name} {what}. {cause.strip(': ')}")
+        return vf.Fault("runtime", message, fatal=fatal)
 
 
 @dataclass(frozen=True)
 class _SharedWork:
+    """An argument for `once`. Two are equal if their kind and key are, whichever episode made them."""
+
     kind: type
     key: str
     helper: RemoteRuntime = field(compare=False)
     work: Callable[[Any], Awaitable[Any]] = field(compare=False)
 
 
-def _do(shared: _SharedWork) -> Any:
-    """On a thread and a loop of its own, so that it outlives the episode that asked first."""
+def _run_shared(shared: _SharedWork) -> Any:
+    """Do shared work on a loop of its own, so that it outlives the episode that asked first."""
     helper = shared.helper
     try:
         return asyncio.run(helper.retry_while_busy(lambda: shared.work(helper)))

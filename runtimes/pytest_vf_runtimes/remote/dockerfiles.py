@@ -17,13 +17,16 @@ class StartSettings(NamedTuple):
 
 
 def start_settings(dockerfile: Path) -> StartSettings:
-    """Of the last stage, with what it takes over from an earlier one."""
-    text = re.sub(r"(?m)^\s*#.*\n", "", dockerfile.read_text(encoding="utf-8-sig"))
-    text = _HERE_DOCUMENT.sub(r"\1", re.sub(r"\\[ \t]*\n", "", text))
+    """Return the USER and ENTRYPOINT of the last stage, which may have them from an earlier one."""
+    text = dockerfile.read_text(encoding="utf-8-sig")
+    text = re.sub(r"(?m)^\s*#.*\n", "", text)  # drop comments
+    text = re.sub(r"\\[ \t]*\n", "", text)  # join continued lines
+    text = _HERE_DOCUMENT.sub(r"\1", text)  # their lines are no instructions
     stages: dict[str, dict[str, str]] = {}
     last: dict[str, str] = {}
     for word, value in re.findall(r"(?im)^\s*(from|user|entrypoint)[ \t]+(\S.*?)\s*$", text):
         if word.lower() == "from":
+            # FROM [--flags] BASE [AS NAME]
             names = [name for name in value.lower().split() if not name.startswith("--")]
             last = dict(stages.get(names[0], {}))
             stages |= dict.fromkeys(names[2:], last)
@@ -34,6 +37,7 @@ def start_settings(dockerfile: Path) -> StartSettings:
 
 def _argv(value: str) -> list[str]:
     with suppress(ValueError):
-        if isinstance(words := json.loads(value), list):
+        words = json.loads(value)
+        if isinstance(words, list):
             return words
     return ["/bin/sh", "-c", value]

@@ -9,7 +9,8 @@ from typing import TypeVar
 from pytest_vf.extend import notices
 
 T = TypeVar("T")
-FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
+FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 15.0
 _jitter = random.Random()  # tasks may seed the global generator
 _last_success: dict[str, float] = {}
 
@@ -17,16 +18,18 @@ _last_success: dict[str, float] = {}
 async def retry_while_busy(
     call: Callable[[], Awaitable[T]], means_wait: Callable[[Exception], bool], platform: str, seconds: float
 ) -> T:
-    """Gives up when no such call has succeeded for this long, so a long queue that moves is waited for."""
-    pause, start = FIRST_PAUSE, time.monotonic()
+    """Make a call, and make it again after each error that `means_wait`.
+
+    It gives up when no call to the platform has succeeded for `seconds`, so a queue that moves is waited for.
+    """
+    pause = FIRST_PAUSE
+    start = time.monotonic()
     while True:
         try:
             result = await call()
         except Exception as error:
-            if (
-                not means_wait(error)
-                or time.monotonic() - max(start, _last_success.get(platform, 0)) > seconds
-            ):
+            last_progress = max(start, _last_success.get(platform, 0))
+            if not means_wait(error) or time.monotonic() - last_progress > seconds:
                 raise
             if pause == FIRST_PAUSE:
                 notices.info("waiting for %s, which is at a quota or a rate limit", platform)

@@ -1,4 +1,4 @@
-"""A process's streams, as a platform's SDK offers them."""
+"""Turns the ways in which platforms' SDKs give a process's streams into the relay's `Stdio`."""
 
 import asyncio
 import base64
@@ -11,12 +11,16 @@ _LONGEST_SEND = 512 << 10
 
 
 class SdkStreams:
-    """Each send is a request to the platform, so what is written meanwhile goes together in the next."""
+    """The streams of a process on a platform.
+
+    Each send is a request to the platform, so what is written meanwhile goes together in the next.
+    """
 
     def __init__(self, send: Callable[[bytes], Awaitable[object]]) -> None:
         self._send = send
         self._pieces: asyncio.Queue[tuple[Stream, bytes] | None] = asyncio.Queue()
-        self._unsent, self._partial_line = bytearray(), ""
+        self._unsent = bytearray()
+        self._partial_line = ""
         self._has_data = asyncio.Event()
         self._has_room = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
@@ -27,11 +31,13 @@ class SdkStreams:
         self._pieces.put_nowait((stream, data))
 
     def add_base64(self, text: str) -> None:
-        """For stdout that comes as lines of base64, cut at any place."""
+        """Add stdout that comes as lines of base64, which may be cut at any place."""
         *lines, self._partial_line = (self._partial_line + text).split("\n")
         self.add("stdout", b"".join(map(base64.b64decode, lines)))
 
     def follow(self, stdout: AsyncIterable[bytes], stderr: AsyncIterable[bytes]) -> None:
+        """Add all the output that these two yield, and end with them."""
+
         async def copy(stream: Stream, source: AsyncIterable[bytes]) -> None:
             async for data in source:
                 self.add(stream, data)
@@ -44,9 +50,9 @@ class SdkStreams:
         self.end_with(both())
 
     def end_with(self, work: Coroutine[Any, Any, object]) -> None:
-        """The streams end when this does. Its error counts as the process's last output."""
+        """Run `work`, and end the streams when it ends. Its error counts as the process's last output."""
 
-        async def watch() -> None:
+        async def run() -> None:
             try:
                 await work
             except Exception as error:
@@ -57,7 +63,8 @@ class SdkStreams:
                 self._has_room.set()
                 self._pieces.put_nowait(None)
 
-        self._tasks.append(task := asyncio.create_task(watch()))
+        task = asyncio.create_task(run())
+        self._tasks.append(task)
         task.add_done_callback(lambda _: work.close())  # it may be cancelled before it starts
 
     async def read(self) -> tuple[Stream, bytes] | None:

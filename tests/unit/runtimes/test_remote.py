@@ -1,6 +1,8 @@
 import asyncio
 import base64
 import re
+import shutil
+import sys
 import tarfile
 from contextlib import aclosing, suppress
 
@@ -8,10 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import pytest_vf as vf
+from pytest_vf_runtimes.host_process import HostProcess
 from pytest_vf_runtimes.kubernetes.network import selects
-from pytest_vf_runtimes.remote import archives, retrying
+from pytest_vf_runtimes.remote import RemoteRuntime, archives, retrying
 from pytest_vf_runtimes.remote.dockerfiles import start_settings
-from pytest_vf_runtimes.remote.labels import Listed, labels_for
+from pytest_vf_runtimes.remote.ownership import Listed, labels_for
 from pytest_vf_runtimes.remote.streams import SdkStreams
 
 
@@ -132,3 +136,57 @@ async def test_a_quota_that_never_lifts_is_given_up(monkeypatch):
     with pytest.raises(OSError, match="full"):
         await retrying.retry_while_busy(refused, lambda error: True, "test", 0.2)
     assert len(tries) > 1
+
+
+class OnThisMachine(RemoteRuntime):
+    """A platform whose sandbox is a process of the host, with the variables of `env`."""
+
+    platform_name = "Here"
+    starts = 0
+
+    async def build(self, archive):
+        return None
+
+    async def create(self, built, labels):
+        self.starts += 1
+        return "box"
+
+    async def attach(self, sandbox_id, argv):
+        process = HostProcess(argv, "/", self.sandbox.env, "vf-test")
+        self.resources.push_async_callback(process.close)
+        self.resources.push_async_callback(process.close_stdin)
+        return process
+
+    async def remove(self, sandbox_id):
+        return None
+
+    async def listed(self):
+        return []
+
+    def remedy(self, error):
+        return "retry"
+
+    def _count_for_cleanup(self, made):
+        return None
+
+
+@pytest.mark.parametrize(
+    ("python", "user", "reason", "starts"),
+    [
+        (None, None, "It has no python3", 1),
+        (f'exec {sys.executable} "$@"', "no-such-user", "has no user no-such-user", 1),
+        ("echo 'the registry has no user of that name' >&2", None, "the registry has no user", 3),
+    ],
+)
+async def test_only_an_unfit_image_stops_the_run_at_once(tmp_path, monkeypatch, python, user, reason, starts):
+    monkeypatch.setattr(retrying, "FIRST_PAUSE", 0)
+    (tmp_path / "sh").symlink_to(shutil.which("sh"))
+    if python:
+        (tmp_path / "python3").write_text(f"#!/bin/sh\n{python}\n")
+        (tmp_path / "python3").chmod(0o755)
+    runtime = OnThisMachine(OnThisMachine.Settings(user=user, env={"PATH": str(tmp_path)}))
+    runtime.scratch = str(tmp_path / "scratch")
+    with pytest.raises(vf.Fault, match=reason) as caught:
+        await runtime.start()
+    await runtime.stop()
+    assert (runtime.starts, caught.value.fatal) == (starts, starts == 1)

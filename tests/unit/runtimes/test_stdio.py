@@ -1,11 +1,15 @@
 """`StdioRuntime` with no sandbox around it, as a process of the host."""
 
+import ast
+import inspect
 import subprocess
 import sys
 
 import pytest
 
 import pytest_vf as vf
+from pytest_vf_runtimes.apptainer import source_of_image
+from pytest_vf_runtimes.relay import commands_inside, files_inside, ports_inside, remote_inside
 from pytest_vf_runtimes.stdio import StdioRuntime
 from support import sandboxes
 
@@ -36,10 +40,29 @@ async def test_a_first_process_that_dies_is_quoted(tmp_path):
             await runtime.run("true", env={"NO_TEXT": None})
 
 
-def test_it_can_be_imported_as_stewarded():
-    from pytest_vf_runtimes.stewarded import Stewarded
+@pytest.mark.parametrize(
+    ("module", "minor"), [(ports_inside, 7), (commands_inside, 8), (files_inside, 8), (remote_inside, 8)]
+)
+def test_what_runs_in_a_sandbox_has_the_syntax_of_its_oldest_python(module, minor):
+    assert f"from 3.{minor} on" in module.__doc__
+    ast.parse(inspect.getsource(module), feature_version=(3, minor))
 
-    assert Stewarded is StdioRuntime
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("python:3.12", "docker://python:3.12"),
+        ("ocicorp/tool:1", "docker://ocicorp/tool:1"),
+        ("docker-images.example/tool", "docker://docker-images.example/tool"),
+        ("docker-archive:/tmp/a.tar", "docker-archive:/tmp/a.tar"),
+        ("docker-daemon:tool:1", "docker-daemon:tool:1"),
+        ("oci:/tmp/a", "oci:/tmp/a"),
+        ("oci-archive:/tmp/a.tar", "oci-archive:/tmp/a.tar"),
+        ("oras://images.example/tool", "oras://images.example/tool"),
+    ],
+)
+def test_apptainer_pulls_from_a_docker_registry_unless_the_name_gives_a_source(name, source):
+    assert source_of_image(name) == source
 
 
 @pytest.fixture

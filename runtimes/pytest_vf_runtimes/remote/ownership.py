@@ -1,4 +1,4 @@
-"""The labels of a sandbox elsewhere, which say whose it is and whether its runner is still there."""
+"""The labels of a remote sandbox, which say whose it is and whether its runner is still there."""
 
 import hashlib
 import os
@@ -16,11 +16,12 @@ from pytest_vf_runtimes import cleanup
 
 MARK = {"made-by": "pytest-vf"}
 OWNER = "pytest-vf-owner"
-_RUN, _RUNNER = "pytest-vf-run", "pytest-vf-runner"
+_RUN = "pytest-vf-run"
+_RUNNER = "pytest-vf-runner"
 
 
 def labels_for(run_name: str) -> dict[str, str]:
-    """The values keep to Kubernetes' rules, which are the strictest."""
+    """Return the labels of a new sandbox. The values keep to Kubernetes' rules, the strictest."""
     run = re.sub(r"[^A-Za-z0-9._-]+", "-", run_name)[-63:].strip("._-") or "unnamed"
     return MARK | {_RUN: run, OWNER: cleanup.OWNER, _RUNNER: f"{_machine()}-{os.getpid()}"}
 
@@ -39,9 +40,11 @@ class Listed:
 
     @property
     def is_left_over(self) -> bool:
-        """Only a runner on this machine can be known to be gone."""
+        """Whether it has ended or its runner is gone. We can know that only of a runner on this machine."""
+        if self.has_ended:
+            return True
         machine, _, pid = self.labels.get(_RUNNER, "").partition("-")
-        return self.has_ended or (machine == _machine() and pid.isdigit() and not _is_running(int(pid)))
+        return machine == _machine() and pid.isdigit() and not _is_running(int(pid))
 
     def __str__(self) -> str:
         state = "left over" if self.is_left_over else "in use, or left by another machine"
@@ -56,7 +59,7 @@ def _is_running(pid: int) -> bool:
 
 @cache
 def _machine() -> str:
-    """Names the place where a process id has its meaning. CI machines often share a host name."""
+    """Return a name for the place where our process ids hold. CI machines often share a host name."""
     parts = [platform.node()]
     with suppress(OSError):
         parts += [

@@ -16,9 +16,10 @@ _CHUNK = 1 << 20
 
 
 def with_folders(entries: Sequence[vf.Entry], owned: Sequence[PurePosixPath]) -> list[vf.Entry]:
-    """A folder in an archive takes the owner and mode given there, so name only those that must be named.
+    """Return the entries with just those folders that an archive must name.
 
-    These are the empty ones, and those below `owned`, which the engine would otherwise make for root.
+    A named folder takes the archive's owner and mode, which must not happen to one such as `/usr`. So we name
+    only the empty ones, and those below `owned`, which the engine would otherwise make for root.
     """
     parents = {parent for entry in entries for parent in entry.path.parents}
     folders = [vf.Entry(path) for path in sorted(parents) if any(root in path.parents for root in owned)]
@@ -30,20 +31,26 @@ def put(container: str, entries: Iterable[vf.Entry], owner: tuple[int, int]) -> 
 
 
 def _tar(entries: Iterable[vf.Entry], owner: tuple[int, int]) -> Iterator[bytes]:
+    """Yield a tar archive in pieces, so that a large program is never in memory as a whole."""
     for entry in entries:
         info = tarfile.TarInfo(str(entry.path).lstrip("/") or ".")
-        (info.uid, info.gid) = owner
+        info.uid, info.gid = owner
         info.mode = entry.mode
         info.mtime = int(time.time())
         if entry.link is not None:
-            info.type, info.linkname = tarfile.SYMTYPE, entry.link
+            info.type = tarfile.SYMTYPE
+            info.linkname = entry.link
         elif entry.data is None:
             info.type = tarfile.DIRTYPE
+        elif isinstance(entry.data, Path):
+            info.size = entry.data.stat().st_size
         else:
-            info.size = entry.data.stat().st_size if isinstance(entry.data, Path) else len(entry.data)
+            info.size = len(entry.data)
         yield info.tobuf()
-        with entry.data.open("rb") if isinstance(entry.data, Path) else io.BytesIO(entry.data or b"") as file:
-            yield from iter(lambda: file.read(_CHUNK), b"")
+        file = entry.data.open("rb") if isinstance(entry.data, Path) else io.BytesIO(entry.data or b"")
+        with file:
+            while chunk := file.read(_CHUNK):
+                yield chunk
         if padding := -info.size % tarfile.BLOCKSIZE:
             yield bytes(padding)
     yield bytes(2 * tarfile.BLOCKSIZE)
@@ -87,8 +94,11 @@ def _entries(archive: io.BytesIO, path: PurePosixPath) -> list[vf.Entry]:
                 continue
             if member.isdir():
                 entries.append(vf.Entry(name))
-            elif (member.isfile() or member.islnk()) and (file := tar.extractfile(member)):
-                entries.append(vf.Entry(name, data := file.read(), executable=bool(member.mode & 0o100)))
-                size += len(data)
+            elif member.isfile() or member.islnk():
+                file = tar.extractfile(member)
+                if file:
+                    data = file.read()
+                    entries.append(vf.Entry(name, data, executable=bool(member.mode & 0o100)))
+                    size += len(data)
             check_size(path, size, len(entries))
     return entries

@@ -1,4 +1,7 @@
-"""Moves files in and out, run inside a sandbox. Each entry is a line of JSON, and then its bytes."""
+"""Moves files into or out of a sandbox, as a command in it. Each entry is a line of JSON, then its bytes.
+
+It runs on the image's own Python, from 3.8 on. Its exit code is an `errno`.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,11 @@ from pathlib import Path
 
 
 def put() -> None:
+    """Create the entries that come on stdin, as `Entry.write_all` does on the host."""
     for line in sys.stdin.buffer:
         name, size, mode, link = json.loads(line)
-        path, is_folder = Path(name), size is None and link is None
+        path = Path(name)
+        is_folder = size is None and link is None
         path.parent.mkdir(parents=True, exist_ok=True)
         if is_folder and path.is_dir():
             continue
@@ -32,19 +37,24 @@ def put() -> None:
 
 
 def get(path: Path, name: Path, status: os.stat_result) -> None:
-    is_file = stat.S_ISREG(status.st_mode)
-    if is_file or stat.S_ISDIR(status.st_mode):
-        print(json.dumps([str(name), status.st_size if is_file else None, status.st_mode]), flush=True)
-    if is_file:
+    """Write a file, or a folder and all that is in it, to stdout. Links, pipes and devices are left out."""
+    if stat.S_ISREG(status.st_mode):
+        print(json.dumps([str(name), status.st_size, status.st_mode]), flush=True)
         with path.open("rb") as file:
+            # The host expects exactly that many bytes, even if the file changes meanwhile.
             sys.stdout.buffer.write(file.read(status.st_size).ljust(status.st_size, b"\0"))
     elif stat.S_ISDIR(status.st_mode):
+        print(json.dumps([str(name), None, status.st_mode]), flush=True)
         for child in sorted(path.iterdir()):
             get(child, name / child.name, child.lstat())
 
 
 if __name__ == "__main__":
     try:
-        get(source := Path(sys.argv[1]), Path(), source.stat()) if sys.argv[1:] else put()
+        if sys.argv[1:]:
+            source = Path(sys.argv[1])
+            get(source, Path(), source.stat())
+        else:
+            put()
     except OSError as error:
         sys.exit(errno.ENOENT if error.errno in (errno.ENOTDIR, errno.ELOOP) else error.errno)

@@ -16,7 +16,12 @@ LISTEN, OPEN, DATA, CLOSE, CONNECT = range(5)
 CHUNK = 1 << 16
 
 
-class Inside:
+class PortServer:
+    """One loop that waits on stdin and on every socket.
+
+    Each is registered with a pair: the method to call when it is ready, and that method's first argument.
+    """
+
     def __init__(self) -> None:
         # Moved aside, since programs write their logs to /proc/1/fd/1.
         self.input = os.dup(0)
@@ -27,20 +32,23 @@ class Inside:
         self.selector.register(self.input, selectors.EVENT_READ, (self.from_host, 0))
         self.received = bytearray()
         self.connections: dict[int, tuple[socket.socket, bytearray]] = {}
+        """By number: the socket, and the host's data that it has yet to take."""
         self.closing: set[int] = set()
+        """The connections that the host has closed. Each ends once it has taken all its data."""
         self.opened = 0
 
     def run(self) -> None:
         while True:
             for key, events in self.selector.select():
-                handle, subject = key.data
-                handle(subject, events)
+                callback, subject = key.data
+                callback(subject, events)
 
     def send(self, kind: int, number: int, data: bytes = b"") -> None:
         self.output.write(HEADER.pack(kind, number, len(data)) + data)
         self.output.flush()
 
     def from_host(self, _: int, events: int) -> None:
+        """Read from stdin, and handle the frames that are complete. Exit if the host is gone."""
         data = os.read(self.input, CHUNK)
         if not data:
             os._exit(0)
@@ -50,10 +58,11 @@ class Inside:
             end = HEADER.size + size
             if len(self.received) < end:
                 return
-            self.obey(kind, number, bytes(self.received[HEADER.size : end]))
+            self.handle(kind, number, bytes(self.received[HEADER.size : end]))
             del self.received[:end]
 
-    def obey(self, kind: int, number: int, data: bytes) -> None:
+    def handle(self, kind: int, number: int, data: bytes) -> None:
+        """Act on one frame from the host."""
         if kind == LISTEN:
             listener = socket.socket()
             listener.bind(("127.0.0.1", 0))
@@ -68,17 +77,18 @@ class Inside:
             if kind == CLOSE:
                 self.closing.add(number)
             self.selector.modify(
-                connection, selectors.EVENT_READ | selectors.EVENT_WRITE, (self.serve, number)
+                connection, selectors.EVENT_READ | selectors.EVENT_WRITE, (self.transfer, number)
             )
 
     def accept(self, subject: tuple[socket.socket, int], events: int) -> None:
+        listener, host_port = subject
         try:
-            connection = subject[0].accept()[0]
+            connection, _ = listener.accept()
         except OSError:
             return
         self.opened += 1
         self.adopt(self.opened, connection)
-        self.send(OPEN, self.opened, str(subject[1]).encode())
+        self.send(OPEN, self.opened, str(host_port).encode())
 
     def connect(self, number: int, port: int) -> None:
         try:
@@ -90,15 +100,16 @@ class Inside:
         connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.connections[number] = (connection, bytearray())
-        self.selector.register(connection, selectors.EVENT_READ, (self.serve, number))
+        self.selector.register(connection, selectors.EVENT_READ, (self.transfer, number))
 
-    def serve(self, number: int, events: int) -> None:
+    def transfer(self, number: int, events: int) -> None:
+        """Move what a connection is ready to take or give, and close it if either side has ended."""
         connection, unsent = self.connections[number]
         try:
             if events & selectors.EVENT_WRITE:
                 del unsent[: connection.send(unsent[:CHUNK])]
                 if not unsent:
-                    self.selector.modify(connection, selectors.EVENT_READ, (self.serve, number))
+                    self.selector.modify(connection, selectors.EVENT_READ, (self.transfer, number))
             if events & selectors.EVENT_READ:
                 data = connection.recv(CHUNK)
                 if not data:
@@ -120,4 +131,4 @@ class Inside:
 if __name__ == "__main__":
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # as process 1 it inherits every orphan
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    Inside().run()
+    PortServer().run()
