@@ -1,17 +1,15 @@
 """An episode's own copy of its task, what it changed there, and how a rescore gets that back."""
 
 import ast
-import inspect
 import time
 from contextlib import suppress
-from functools import cache
-from types import CodeType
 from typing import Any
 
 from pytest_vf.episode.job import Job
 from pytest_vf.errors import Fault
 from pytest_vf.records.episode import Episode, TaskRecord, Timing
 from pytest_vf.records.messages import Json
+from pytest_vf.tasks.fingerprint import attributes_read
 from pytest_vf.tasks.identity import SCALARS, to_json_value
 from pytest_vf.tasks.task import Task, cluster_of
 
@@ -69,26 +67,12 @@ def restore_state(task: Task, episode: Episode) -> None:
 
 
 def lost_to_a_rescore(episode: Episode, job: Job) -> list[str]:
-    """What the record could not hold, and a reward or a metric reads by that name."""
+    """Name the attributes that the record could not hold, and that a reward or a metric reads."""
     if not episode.unrecorded:
         return []
-    hooks = (hook for hook in job.hooks.all if hook.grades and not job.needs_runtime(hook))
-    read = _names_in(job.hooks.owner, tuple(hook.function for hook in hooks))
-    return [name for name in episode.unrecorded if name in read]
-
-
-@cache
-def _names_in(cls: type, functions: tuple[Any, ...]) -> set[str]:
-    """With those in the methods that they call."""
-    names = set[str]()
-    pending = [getattr(inspect.unwrap(one), "__code__", None) for one in functions]
-    while pending:
-        if isinstance(code := pending.pop(), CodeType):
-            members = (inspect.getattr_static(cls, name, None) for name in set(code.co_names) - names)
-            pending += [getattr(getattr(one, "fget", one), "__code__", None) for one in members]
-            pending += code.co_consts
-            names.update(code.co_names)
-    return names
+    rescored = [hook for hook in job.hooks.all if hook.grades and not job.needs_runtime(hook)]
+    read = [attributes_read(job.hooks, hook) for hook in rescored]
+    return [name for name in episode.unrecorded if any(name in names for names in read)]
 
 
 def _literal(value: Any) -> str | None:

@@ -53,6 +53,7 @@ class ScoredWhilePlayed(SelfDrivenTask):
     parts: dict[str, float | None] = {}
 
     @marks.reward
+    @marks.versioned("scored while played 1", reads=("total", "reason", "graders"))
     def reward(self) -> Any:
         return self.total, self.reason
 
@@ -92,6 +93,7 @@ def with_range(cls: type[T], weights: tuple[float, ...]) -> type[T]:
     high = sum(max(weight, 0) for weight in weights)
     given = getattr(cls, REWARD)
 
+    @marks.versioned("weighted sum 1", reads=("total", "reason", "graders"))
     def reward(self: T) -> Any:
         return given(self)
 

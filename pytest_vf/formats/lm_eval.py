@@ -50,6 +50,7 @@ class Document(ForeignTask):
         request.options = {"seed": _SEED, **rest}
 
     @marks.reward
+    @marks.versioned("lm_eval 1", reads=("replies", "scores", "graders"))
     def reward(self) -> Any:
         if (key := self.graders[0]) not in (found := self.scores()):
             raise Fault(

@@ -112,6 +112,7 @@ class Game(Task):
         return self.session.is_done
 
     @marks.reward
+    @marks.versioned("openenv 1", reads=("session.rewards",))
     def reward(self) -> float:
         return sum(self.session.rewards)
 

@@ -18,6 +18,7 @@ class Puzzle(ForeignTask):
         return f"<answer>{self.answer}</answer>"
 
     @marks.reward
+    @marks.versioned("reasoning_gym 1", reads=("graders",))
     def reward(self, trace: Trace) -> float:
         from reasoning_gym.utils import extract_answer
 

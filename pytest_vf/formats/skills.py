@@ -80,6 +80,7 @@ class Case(Task):
             await runtime.upload(source, name)
 
     @marks.reward
+    @marks.versioned("skills 1", reads=("prompt", "expected_output", "assertions"))
     async def assertions_met(self, trace: Trace, judge: Agent) -> float:
         question = f"{self.prompt}\n\nWhat a good result looks like: {self.expected_output}"
         criteria = self.assertions or [self.expected_output]

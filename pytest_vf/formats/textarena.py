@@ -54,6 +54,7 @@ class Game(Task):
         await self._play(agent, agent)
 
     @marks.reward(range=(-1, 1))
+    @marks.versioned("textarena 1", reads=("result", "ending"))
     def reward(self) -> tuple[float, str | None]:
         return self.result, self.ending.get("reason")
 

@@ -1,58 +1,53 @@
 """Describes one cell for the plan: its settings, and the fingerprints of its tasks and graders."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.episode.validation import can_judge
 from pytest_vf.grading.score import RULES
 from pytest_vf.models.providers import split_name
-from pytest_vf.records.episode import PASSED, TEST_HARNESS
+from pytest_vf.records.episode import PASSED
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.scope import ON_PURPOSE, Omitted
-from pytest_vf.records.summary import Range
+from pytest_vf.records.stored import CURRENT, IGNORED, TERMS, StoredCell
+from pytest_vf.records.summary import OTHER_TASKS, Range, RewardInputs
 from pytest_vf.run.axes import Offer
 from pytest_vf.run.plan import PlannedCell, content_of, selection_of, settings_of
 from pytest_vf.run.rescore import Rescore
 from pytest_vf.tasks.eval_cases import Case, Cases
-from pytest_vf.tasks.fingerprint import reward_code, scorer_of
+from pytest_vf.tasks.fingerprint import reward_inputs, terms_of
 from pytest_vf.tasks.foreign import SelfDrivenTask
-from pytest_vf.tasks.hooks import JUDGE_ROLE, MAIN_ROLE
+from pytest_vf.tasks.former.reward_inputs import FormerReader
+from pytest_vf.tasks.former.scorer import reward_code, scorer_of
+from pytest_vf.tasks.hooks import JUDGE_ROLE, MAIN_ROLE, Hooks
 from pytest_vf.tasks.identity import digest
-from pytest_vf.tasks.inputs import reward_inputs
-from pytest_vf.tasks.task import cluster_of
+from pytest_vf.tasks.task import Task, cluster_of
 from pytest_vf.tasks.taskset import aggregates_of
 
 
 def plan_cell(offered: Offer, jobs: list[Job], omitted: Omitted, rescore: Rescore | None) -> PlannedCell:
     resolved = offered.resolved
     lows, highs = zip(*{job.hooks.reward_range for job in jobs}, strict=True)
-    code = reward_code(offered.hooks) | (rescore.kept_code(resolved.cell, jobs) if rescore else {})
-    inputs = reward_inputs((job.task, job.hooks) for job in jobs)
-    inputs |= rescore.kept_inputs(resolved.cell, jobs) if rescore else {}
-    roles = [
-        resolved.role(name) for name in sorted({MAIN_ROLE}.union(*(hooks.roles for hooks in offered.hooks)))
-    ]
-    prints = {role.name: _fingerprint(role) for role in roles if not role.under_test}
-    prints |= _recorded_roles(resolved, {job.hooks: job for job in jobs}.values(), prints, rescore)
-    cell = PlannedCell(
+    names = {MAIN_ROLE}.union(*(hooks.roles for hooks in offered.hooks))
+    roles = [resolved.role(name) for name in sorted(names)]
+    role_digests = {role.name: _digest_of_role(role) for role in roles if not role.under_test}
+    role_digests |= _recorded_roles(resolved, jobs, role_digests, rescore)
+    if isinstance(resolved.taskset, Cases):
+        grading = _fields_of_tests(resolved.taskset, offered, jobs, role_digests)
+    else:
+        grading = _fingerprints(offered, jobs, role_digests, rescore)
+    return PlannedCell(
         **resolved.cell._asdict(),
+        **grading,
         settings=settings_of(resolved, roles),
         selection=selection_of(jobs),
         content=content_of(jobs),
-        reward_code=code,
-        reward_inputs=inputs,
-        roles=prints,
-        scorer=scorer_of(offered.hooks, code, prints),
-        live_models=[
-            model
-            for role in roles
-            for model in (role.model, *role.model_map.values())
-            if model and not (rescore and role.under_test)
-            if not resolved.config.validating or can_judge(role)
-        ],
+        roles=role_digests,
+        live_models=_live_models(resolved, roles, rescore),
         nodeid=offered.owner,
         rules=offered.rules,
         reward_range=(min(lows), max(highs)),
@@ -67,40 +62,75 @@ def plan_cell(offered: Offer, jobs: list[Job], omitted: Omitted, rescore: Rescor
         chosen=bool(omitted) and all(by in ON_PURPOSE for by in omitted),
         omitted=omitted,
     )
-    return _of_tests(cell, offered, jobs) if cell.harness == TEST_HARNESS else cell
 
 
-def _reward_ranges(offered: Offer) -> dict[str, Range]:
-    ends: dict[str, list[float]] = defaultdict(list)
-    for hook in (hook for hooks in offered.hooks for hook in hooks.all_rewards):
-        ends[hook.name] += hook.range
-    return {name: (min(ends[name]), max(ends[name])) for name in sorted(ends)}
+def inputs_to_store(
+    tasks: list[tuple[Task, Hooks]], kinds: list[Hooks], roles: dict[str, str], ignored: Collection[str]
+) -> RewardInputs:
+    """Make a cell's `reward_inputs`: its fingerprint, and the digests by which format 1 can be compared."""
+    inputs = reward_inputs(tasks, ignored, FormerReader)
+    for reward, digests in reward_inputs(tasks, ignored).items():
+        inputs[reward + CURRENT] = digests
+    inputs[CURRENT] = {TERMS: {OTHER_TASKS: digest([terms_of(kinds), roles])}}
+    if ignored:
+        inputs[IGNORED] = {name: {} for name in sorted(ignored)}
+    return inputs
 
 
-def _of_tests(cell: PlannedCell, offered: Offer, jobs: list[Job]) -> PlannedCell:
-    """Add what is particular to eval tests. The judge counts only for the tests that ask for it."""
+def _fingerprints(
+    offered: Offer, jobs: list[Job], roles: dict[str, str], rescore: Rescore | None
+) -> dict[str, Any]:
+    """Make the fields that say how a taskset's cell is graded."""
+    tasks = [(job.task, job.hooks) for job in jobs]
+    inputs = inputs_to_store(tasks, offered.hooks, roles, offered.resolved.taskset.ignored_inputs)
+    code = reward_code(offered.hooks)
+    if rescore:
+        code |= rescore.kept_code(offered.resolved.cell, jobs)
+        rescore.keep_inputs(offered.resolved.cell, jobs, inputs)
+    return {"scorer": scorer_of(offered.hooks, code, roles), "reward_code": code, "reward_inputs": inputs}
+
+
+def _fields_of_tests(
+    taskset: Cases, offered: Offer, jobs: list[Job], roles: dict[str, str]
+) -> dict[str, Any]:
+    """Make the fields that are particular to eval tests. The judge counts only where a test asks for it."""
+    judged = {job.task.id: roles.get(JUDGE_ROLE, "") for job in jobs if job.hooks.roles}
     episodes = Counter(job.task.id for job in jobs)
-    judge = cell.roles.get(JUDGE_ROLE, "")
-    judged = {job.task.id: judge for job in jobs if job.hooks.roles}
-    taskset = offered.resolved.taskset
-    assert isinstance(taskset, Cases)
+    floors = [
+        floor.model_copy(update={"episodes": sum(episodes[task] for task in floor.tasks)})
+        for floor in offered.floors
+    ]
     cases = list(taskset.load())
-    own = {
+    return {
         "hash_format": cases[0].hash_format,
         "ids_from_values": sorted({case.id.partition("[")[0] for case in cases if case.has_id_from_values}),
         "former_ids": {case.id: case._former_id for case in cases if case._former_id},
         "scorer": "eval tests",
         "reward_code": {},
         "reward_inputs": {PASSED: {"the judge": judged}} if judged else {},
-        "floors": [
-            f.model_copy(update={"episodes": sum(episodes[t] for t in f.tasks)}) for f in offered.floors
-        ],
+        "floors": floors,
     }
-    return cell.model_copy(update=own)
 
 
-def _fingerprint(role: Role) -> str:
-    """Of what was set, so that a new key with a default changes no scorer."""
+def _live_models(resolved: ResolvedCell, roles: list[Role], rescore: Rescore | None) -> list[str]:
+    """List the models that the run may call."""
+    if rescore:
+        roles = [role for role in roles if not role.under_test]
+    if resolved.config.validating:
+        roles = [role for role in roles if can_judge(role)]
+    return [model for role in roles for model in (role.model, *role.model_map.values()) if model]
+
+
+def _reward_ranges(offered: Offer) -> dict[str, Range]:
+    ends: dict[str, list[float]] = defaultdict(list)
+    for hooks in offered.hooks:
+        for hook in hooks.all_rewards:
+            ends[hook.name] += hook.range
+    return {name: (min(ends[name]), max(ends[name])) for name in sorted(ends)}
+
+
+def _digest_of_role(role: Role) -> str:
+    """Digest only the keys that were set, so that a new key with a default changes no fingerprint."""
     keys = role.config.model_dump(
         include={"system_prompt", "prompt_template", "sampling"}, exclude_defaults=True
     )
@@ -108,27 +138,30 @@ def _fingerprint(role: Role) -> str:
 
 
 def _recorded_roles(
-    resolved: ResolvedCell, jobs: Iterable[Job], prints: dict[str, str], rescore: Rescore | None
+    resolved: ResolvedCell, jobs: Iterable[Job], names: Iterable[str], rescore: Rescore | None
 ) -> dict[str, str]:
-    """A role whose replies come from an earlier run is the one of that run, whatever config says now."""
-    scheme, source = split_name(resolved.cell.model)
-    if rescore:
-        cells = [cell for cell in rescore.cells.values() if cell.cell == resolved.cell]
-    elif scheme == "replay" and (folder := Path(source).expanduser()).joinpath("config.json").is_file():
-        cells = [cell for cell in RunFolder(folder).cells().values() if cell.taskset == resolved.cell.taskset]
-        cells.sort(key=lambda cell: cell.cell[2:] != resolved.cell[2:])
-    else:
+    """Return an earlier run's digest of each role whose replies come from it, whatever config says now."""
+    earlier = _earlier_cell(resolved, rescore)
+    if earlier is None:
         return {}
-    hooks = ((job, hook) for job in jobs for hook in job.hooks.all)
-    fixed = {
-        n
-        for job, hook in hooks
-        if not hook.grades or (rescore and job.needs_runtime(hook))
-        for n in hook.roles
-    }
-    old = cells[0].roles if cells else {}
-    return {
-        name: old[name]
-        for name in prints.keys() & old.keys()
-        if name in fixed or not resolved.role(name).model
-    }
+    recorded = {name for name in names if not resolved.role(name).model}
+    for job in {job.hooks: job for job in jobs}.values():
+        for hook in job.hooks.all:
+            if not hook.grades or (rescore and job.needs_runtime(hook)):
+                recorded.update(hook.roles)
+    return {name: earlier.roles[name] for name in names if name in recorded and name in earlier.roles}
+
+
+def _earlier_cell(resolved: ResolvedCell, rescore: Rescore | None) -> StoredCell | None:
+    """Find the cell that is rescored, or whose episodes are replayed."""
+    if rescore:
+        return rescore.cells.get(resolved.cell)
+    scheme, source = split_name(resolved.cell.model)
+    if scheme != "replay":
+        return None
+    folder = Path(source).expanduser()
+    if not (folder / "config.json").is_file():
+        return None
+    cells = [cell for cell in RunFolder(folder).cells().values() if cell.taskset == resolved.cell.taskset]
+    # Prefer the cell of the same harness, runtime and variant.
+    return min(cells, key=lambda cell: cell.cell[2:] != resolved.cell[2:], default=None)

@@ -8,6 +8,7 @@ from pytest_vf.errors import ConfigError
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.scope import ON_PURPOSE, Scope
+from pytest_vf.records.stored import CURRENT
 from pytest_vf.records.summary import RewardInputs
 from pytest_vf.report.table import label
 from pytest_vf.tasks.identity import digest
@@ -55,14 +56,19 @@ class Rescore:
         return list(map(self.folder.episode_at, self._offsets[job]))
 
     def kept_code(self, cell: Cell, jobs: Iterable[Job]) -> dict[str, str]:
-        """For each reward that keeps its old score, the fingerprint of the code that gave that score."""
+        """For each reward that keeps its old score, return the digest of the code that gave that score."""
         old = self.cells[cell].reward_code if cell in self.cells else {}
         names = (hook.name for job in jobs for hook in job.hooks.rewards if job.needs_runtime(hook))
         return {name: old.get(name, "") for name in names}
 
-    def kept_inputs(self, cell: Cell, jobs: Iterable[Job]) -> RewardInputs:
-        old = self.cells[cell].reward_inputs if cell in self.cells else {}
-        return {name: old.get(name, {}) for name in self.kept_code(cell, jobs)}
+    def keep_inputs(self, cell: Cell, jobs: Iterable[Job], inputs: RewardInputs) -> None:
+        """Give each reward that keeps its old score the inputs under which it got that score."""
+        old_inputs = self.cells[cell].reward_inputs if cell in self.cells else {}
+        for name in self.kept_code(cell, jobs):
+            inputs[name] = old_inputs.get(name, {})
+            inputs[name + CURRENT] = old_inputs.get(name + CURRENT, {})
+            if not inputs[name + CURRENT]:  # so the cell can be compared only as one of format 1
+                inputs.pop(CURRENT, None)
 
     def _find(self, job: Job, rollout: int, present: set[str]) -> int | None:
         cell, task = job.resolved.cell, job.task

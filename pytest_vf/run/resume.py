@@ -82,6 +82,8 @@ def _differences(plan: Plan, stored: dict[Cell, StoredCell]) -> Iterator[str]:
 
 
 def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[str]:
+    if key == "taskset.ignored_inputs":  # a refusal may have told the user to change it
+        return
     if isinstance(old, dict) and isinstance(new, dict):
         # A key that only one side has may be one that an upgrade added.
         free_form = key.endswith((".extra", ".env", ".renderer", "model_map"))

@@ -8,7 +8,7 @@ from pydantic import Field, PrivateAttr, SkipValidation
 from pytest_vf.agents.agent import Agent
 from pytest_vf.records.messages import Json
 from pytest_vf.records.summary import FORMAT
-from pytest_vf.tasks.former_identity import FormerIdentity
+from pytest_vf.tasks.former.case_hash import FormerIdentity
 from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.marks import reward
 from pytest_vf.tasks.task import Task

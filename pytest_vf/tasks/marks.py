@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 from pytest_vf.errors import DataError
 
@@ -132,6 +132,32 @@ def intercept(function: Any = None, /) -> Any:
             response.message.content = response.message.text.replace("**", "")
     """
     return _marking(function, Mark("intercept"))
+
+
+class Version(NamedTuple):
+    """What one of our own rewards declares in place of its source, which can then be edited freely."""
+
+    name: str
+    """Give it the next number when the reward would score some episode otherwise."""
+    reads: tuple[str, ...]
+    """The attributes of the task that decide its score, such as `script.reward_key`."""
+
+
+_versions: dict[Callable[..., Any], Version] = {}
+
+
+def versioned(name: str, *, reads: tuple[str, ...]) -> Callable[[F], F]:
+    """Declare the version of one of our own rewards."""
+
+    def decorate(function: F) -> F:
+        _versions[function] = Version(name, reads)
+        return function
+
+    return decorate
+
+
+def version_of(function: Callable[..., Any]) -> Version | None:
+    return _versions.get(function) if inspect.isfunction(function) else None
 
 
 def weighted(kind: str, weight: float, range: tuple[float, float]) -> Mark:

@@ -40,6 +40,11 @@ class Taskset(BaseModel):
     """The reward that counts as solved. By default, the highest possible."""
     default_recording: str | None = None
     """Replayed when no model is named: a key of `recordings()`, or a path from this class's file."""
+    ignored_inputs: Names = []
+    """Names of values that a reward reads and that cannot affect a score, such as a server's address.
+
+    A gate or a resume is refused if anything else that a reward's code reaches has changed.
+    """
 
     endless: ClassVar[int | None] = None
     """For a `load` that never ends: how many tasks to take unless `--vf-tasks` says."""

@@ -63,3 +63,39 @@ def test_a_task_that_holds_a_grader_object_can_be_rescored(project, model):
     old = project.run(*model.flags)
     assert old.episodes[0]["unrecorded"] == ["_spoilt"]
     assert project.run(f"--vf-rescore={old.folder}").cell["mean"] == 2
+
+
+def test_a_gold_field_counts_whatever_its_name(project):
+    task = """
+    expected_endpoint: str = "/refunds"
+    @vf.reward
+    def routed(self): return self.expected_endpoint == "/orders"
+    """
+    project.echoes(task=task)
+    flag = project.answers("a", range(4), 4)
+    project.vf("accept", project.run(flag).folder)
+    project.edit("taskset.py", "/refunds", "/orders")
+    refused = project.run(flag, "--vf-baseline=baseline.json", code=4)
+    assert "what a reward reads has changed: Echo.expected_endpoint" in refused.out
+
+
+def test_the_line_that_a_refusal_prints_lets_a_gate_and_a_resume_go_on(project):
+    task = """
+    server: str = __import__("os").environ["GRADER_ADDRESS"]
+    key: object = __import__("pydantic").SecretStr(__import__("os").environ["GRADER"])
+    @vf.reward
+    def reachable(self): return bool(self.server and self.key.get_secret_value())
+    """
+    project.echoes(task=task)
+    flag = project.answers("a", range(4), 4)
+    here = os.environ | {"GRADER_ADDRESS": "here", "GRADER": "the-first-credential"}
+    there = os.environ | {"GRADER_ADDRESS": "there", "GRADER": "the-second-credential"}
+    old = project.run(flag, "--vf-out=old", env=here)
+    project.vf("accept", "old")
+    stored = [*old.folder.iterdir(), project.path / "baseline.json"]
+    assert not any(b"credential" in file.read_bytes() for file in stored if file.is_file())
+    line = project.run(flag, "--vf-baseline=baseline.json", env=there, code=4).out.split("`")[1]
+    assert line == 'ignored_inputs: list[str] = ["server"]'
+    project.echoes(task=task, taskset=line)
+    assert project.run(flag, "--vf-baseline=baseline.json", env=there).gate["paired"] == 4
+    project.run("--vf-resume=old", env=there)

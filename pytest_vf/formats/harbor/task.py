@@ -89,6 +89,7 @@ class HarborTask(Task):
                 return
 
     @marks.reward
+    @marks.versioned("harbor 1", reads=("verdicts", "tampered", "verifier", "script.reward_key"))
     def reward(self) -> float:
         found = self.verifier()
         key = self.script.reward_key or (next(iter(found)) if len(found) == 1 else "reward")

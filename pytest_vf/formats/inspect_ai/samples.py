@@ -83,6 +83,7 @@ class ReducedSample(Sample):
     """Its task joins a sample's epochs by something other than their mean, such as their maximum."""
 
     @marks.group_reward
+    @marks.versioned("inspect epochs 1", reads=("graders",))
     def reward(self, episodes: list[Episode]) -> list[float]:  # type: ignore[override]
         scores = [Score(value=episode.state.get("total", 0)) for episode in episodes]
         return [self.source[0].epochs_reducer[0](scores).value] * len(episodes)

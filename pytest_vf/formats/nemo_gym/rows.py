@@ -46,6 +46,7 @@ class Row(Task):
         self.verdict["reward"] = answer.get("reward")
 
     @marks.reward
+    @marks.versioned("nemo_gym 1", reads=("verdict",))
     def reward(self) -> Any:
         return self.verdict["reward"]
 

@@ -25,7 +25,7 @@ from pytest_vf.records.ledger import Floor
 from pytest_vf.run.axes import Axes
 from pytest_vf.tasks.case_identity import Parameter, digest_of_body
 from pytest_vf.tasks.eval_cases import Case, Cases, JudgedCase
-from pytest_vf.tasks.former_identity import Code, FormerIdentity
+from pytest_vf.tasks.former.case_hash import Code, FormerIdentity
 from pytest_vf.tasks.hooks import JUDGE_ROLE
 
 

@@ -1,11 +1,15 @@
-"""A baseline holds a fingerprint of each reward's code. Editing a format's reward would refuse them all."""
+"""The rewards of the formats declare a version, so their source can be edited without refusing a baseline."""
 
 from importlib import import_module
 
 import pytest
 
-from pytest_vf.tasks.fingerprint import reward_code
+import pytest_vf as vf
+from pytest_vf.formats.frameworks import ScoredWhilePlayed, with_range
+from pytest_vf.tasks.fingerprint import reward_inputs
+from pytest_vf.tasks.former.scorer import reward_code
 from pytest_vf.tasks.hooks import hooks_of
+from pytest_vf.tasks.marks import versioned
 
 
 @pytest.mark.parametrize(
@@ -21,6 +25,28 @@ from pytest_vf.tasks.hooks import hooks_of
         ("textarena", "Game", {"reward": "69b55d724bb5ffec"}),
     ],
 )
-def test_the_rewards_of_a_format_keep_their_fingerprints(module, name, stored):
+def test_the_first_version_of_a_formats_reward_matches_what_format_1_stored(module, name, stored):
     task = getattr(import_module(f"pytest_vf.formats.{module}"), name)
     assert reward_code([hooks_of(task)]) == stored
+
+
+def test_so_does_that_of_a_weighted_sum():
+    assert reward_code([hooks_of(with_range(ScoredWhilePlayed, (1, 2)))]) == {"reward": "fa8fb557815090ce"}
+
+
+def fingerprints(version, function, **fields):
+    class Graded(vf.Task):
+        key: str = fields.get("key", "a")
+        label: str = fields.get("label", "a")
+        reward = vf.reward(versioned(version, reads=("key",))(function))
+
+    return reward_inputs([(Graded(id="t"), hooks_of(Graded))]), reward_code([hooks_of(Graded)])
+
+
+def test_a_version_and_what_it_says_it_reads_count_in_place_of_the_source():
+    first = fingerprints("harbor 1", lambda self: 0)
+    assert fingerprints("harbor 1", lambda self: self.label, label="b") == first
+    assert fingerprints("harbor 1", lambda self: 0, key="b")[0] != first[0]
+    second = fingerprints("harbor 2", lambda self: 0)
+    assert second[0] != first[0]
+    assert second[1] != first[1]

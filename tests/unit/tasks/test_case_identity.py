@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from pytest_vf.config.imports import run_as_module
 from pytest_vf.tasks.case_identity import Parameter, digest_of_body
-from pytest_vf.tasks.former_identity import Code
+from pytest_vf.tasks.former.case_hash import Code
 
 
 @dataclasses.dataclass

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import json
 import os
 import re
 import sys
@@ -12,11 +13,14 @@ import pytest
 from pytest_vf.config.imports import run_as_module
 from pytest_vf.config.settings import RewardSettings
 from pytest_vf.records.stored import scoring_change
-from pytest_vf.tasks.fingerprint import reward_code
+from pytest_vf.run.planned_cells import inputs_to_store
+from pytest_vf.tasks.former.scorer import reward_code, scorer_of
 from pytest_vf.tasks.hooks import hooks_of
-from pytest_vf.tasks.inputs import reward_inputs
 from pytest_vf.tasks.source import line_of
+from support.project import REPO
 
+STORED = REPO / "tests/stored/format_1_digests.json"
+"""For each case before its edit, what 1c0ced9 stored, and whether it refused the edit."""
 FILE = """
 import collections, dataclasses, datetime, enum, functools, logging, operator, os, re, threading, time, uuid
 from dataclasses import dataclass
@@ -26,7 +30,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
 import numpy as np
-from pydantic import BaseModel, Field, PrivateAttr
+from pydantic import BaseModel, Field, PrivateAttr, SecretStr
 import pytest_vf as vf
 {top}
 class Problem({base}):
@@ -100,6 +104,19 @@ CHANGES = {
     "partial's code": constant("functools.partial(near)", NEAR.replace("<", "<<<|>=>>")),
     "closure": constant("make(Decimal(<<1|2>>))", "def make(t): return lambda: t"),
     "lru_cache": constant("functools.lru_cache(lambda: <<1|2>>)"),
+    "value that becomes code": constant("<<None|lambda: 0>>"),
+    "function that becomes a partial": constant("<<near|functools.partial(near, b=1)>>", NEAR),
+    "graders that swap": constant("[G(<<1|2>>), G(<<2|1>>)]", GRADER, "[g.check() for g in X]"),
+    "decorator's argument": case("f()", top="@functools.lru_cache(<<1|2>>)\ndef f(): return 1"),
+    "decorator's constant": case("f()", top="N = <<1|2>>\n@functools.lru_cache(N)\ndef f(): return 1"),
+    "field's constraint": case("M(x=1)", top="N = <<1|2>>\nclass M(BaseModel):\n x: int = Field(le=N)"),
+    "method that a library calls": case(
+        "D(a=1)['b']", top="N = <<1|2>>\nclass D(logging.Filter):\n def filter(self, record): return N"
+    ),
+    "class in a function": case("f()", top="N = <<1|2>>\ndef f():\n class C: n = N\n return C.n"),
+    "shadowed builtin": case("round(1)", top="<<other|round>> = lambda x: x"),
+    "constant that the reward changes": constant("{'a': <<1|2>>}", reads="X.setdefault('b', 1)"),
+    "end of a long table": constant("[[n] for n in range(10_100)] + [[<<1|2>>]]"),
     "cycle": constant("[<<1|2>>]\nX += [X] * 50"),
     **{
         value: constant(value)
@@ -149,25 +166,47 @@ NO_CHANGES = {
     "neighbouring lambda": constant("[lambda: 0, lambda: <<1|2>>][0]"),
     "what the hash covers": case("self.m.y", "m: M", "class M(BaseModel):\n y: int", given="m=M(y=<<1|2>>)"),
     "system prompt": case("self.system_prompt", given="system_prompt='<<a|b>>'"),
-    "state": constant("G()", STATEFUL, "X.check()"),
     "client": constant(
         "G(OpenAI(api_key='<<a|b>>', base_url='http://127.0.0.1:<<1|2>>'))",
         f"from openai import OpenAI\n{GRADER}",
         "X.check()",
     ),
-    "key and address": constant(
-        "SimpleNamespace(api_key='<<a|b>>', url='<<a|b>>')", reads="X.api_key, X.url"
-    ),
-    "environment": case(body="x: str = os.environ['PLACE']"),
-    "environment in a grader": constant("G(os.environ['PLACE_KEY'])", GRADER, "X.check()"),
-    "fleeting default": case(body="x: str = Field(default_factory=lambda: uuid.uuid4().hex)"),
-    "fleeting factory": case(body="x: Any = Field(default_factory=f)", top="def f(): return time.time()"),
-    "folder": constant(
-        "[Path(__file__), Path(__file__).parent, str(Path(__file__).parent / 'a'), Path.home()]"
-    ),
+    "secret": case(body="x: SecretStr = SecretStr(os.environ['PLACE_KEY'])"),
+    "secret in a grader": constant("G(SecretStr(os.environ['PLACE_KEY']))", GRADER, "X.check()"),
+    "folder": constant("[Path(__file__), Path(__file__).parent, str(Path(__file__).parent / 'a')]"),
     "address in memory": constant("[object(), {G(1), G(2)}, iter([1])]", GRADER),
     "order of a table": constant("{<<'a': len, 'b': max|'b': max, 'a': len>>}"),
 }
+# What counts until it is ignored, with the names to ignore. Format 1 left most of these out by their look.
+IGNORABLE = {
+    **{
+        name: (case(f"self.{name}", f"{name}: str = '<<a|b>>'"), [name])
+        for name in ("expected_route", "expected_endpoint", "api_key", "base_url")
+    },
+    "gold that looks like a key": (case(body="x: str = 'sk-<<a|b>>'"), ["x"]),
+    "gold on localhost": (case(body="x: str = 'http://localhost/<<a|b>>'"), ["x"]),
+    "state": (constant("G()", STATEFUL, "X.check()"), ["cache", "calls", "seen", "started"]),
+    "key and address": (
+        constant("SimpleNamespace(api_key='<<a|b>>', url='<<a|b>>')", reads="X.api_key, X.url"),
+        ["api_key", "url"],
+    ),
+    "environment": (case(body="x: str = os.environ['PLACE']"), ["x"]),
+    "environment in a constant": (constant("os.environ['PLACE']"), ["X"]),
+    "environment in a grader": (constant("G(os.environ['PLACE_KEY'])", GRADER, "X.check()"), ["x"]),
+    "environment in listed graders": (
+        constant("[G(os.environ['PLACE_KEY'])]", GRADER, "X[0].check()"),
+        ["x"],
+    ),
+    "environment in a default argument": (
+        case("f()", top="def f(url=os.environ['PLACE']): return url"),
+        ["url"],
+    ),
+    "header": (constant("{'Authorization': os.environ['PLACE'], 'check': len}"), ["X"]),
+    "random default": (case(body="x: str = Field(default_factory=lambda: uuid.uuid4().hex)"), ["x"]),
+    "clock": (case(body="x: Any = Field(default_factory=f)", top="def f(): return time.time()"), ["x"]),
+    "folder outside the project": (constant("Path.home()"), ["X"]),
+}
+CASES = CHANGES | NO_CHANGES | {name: text for name, (text, _) in IGNORABLE.items()}
 
 
 @pytest.fixture
@@ -187,10 +226,15 @@ def edited(tmp_path, monkeypatch):
     return modules
 
 
-def cell(tasks, hooks=None):
-    inputs = reward_inputs((task, hooks or hooks_of(type(task))) for task in tasks)
-    assert reward_code([hooks or hooks_of(type(tasks[0]))])  # collection gets that far
-    return SimpleNamespace(scorer="", reward_inputs=inputs, ids={task.id for task in tasks})
+def cell(tasks, hooks=None, ignored=()):
+    hooks = hooks or hooks_of(type(tasks[0]))
+    inputs = inputs_to_store([(task, hooks) for task in tasks], [hooks], {}, ignored)
+    scorer = scorer_of([hooks], reward_code([hooks]), {})
+    return SimpleNamespace(scorer=scorer, reward_inputs=inputs, ids={task.id for task in tasks})
+
+
+def unedited(text):
+    return re.sub(r"<<(.*?)\|.*?>>", r"\1", text)
 
 
 def change(old, new):
@@ -204,19 +248,75 @@ def test_an_edit_to_what_a_reward_reads_is_noticed(edited, name):
 
 @pytest.mark.parametrize("name", CHANGES)
 def test_another_checkout_has_the_same_digests(edited, name):
-    old, new = (cell(module.load()) for module in edited(re.sub(r"<<(.*?)\|.*?>>", r"\1", CHANGES[name])))
+    old, new = (cell(module.load()) for module in edited(unedited(CHANGES[name])))
     assert old == new
 
 
 @pytest.mark.parametrize("name", NO_CHANGES)
 def test_what_cannot_change_a_score_is_ignored(edited, name):
     old, new = (cell(module.load()) for module in edited(NO_CHANGES[name]))
-    assert old == new
+    assert old.reward_inputs == new.reward_inputs
+    assert change(old, new) is None
+
+
+@pytest.mark.parametrize("name", IGNORABLE)
+def test_an_input_counts_whatever_its_name_until_the_printed_line_is_added(edited, name):
+    text, names = IGNORABLE[name]
+    before, after = (module.load() for module in edited(text))
+    assert f"`ignored_inputs: list[str] = {json.dumps(names)}`" in change(cell(before), cell(after))
+    assert change(cell(before), cell(after, ignored=names)) is None
+    assert change(cell(before, ignored=names), cell(after, ignored=names)) is None
+
+
+def test_the_rest_of_a_grader_counts_when_a_part_is_ignored(edited):
+    text = constant("SimpleNamespace(url='<<a|b>>', limit=<<1|2>>)", reads="X.url, X.limit")
+    refusal = change(*(cell(module.load(), ignored=["url"]) for module in edited(text)))
+    assert "has changed: X > limit. " in refusal
+    assert '= ["limit", "url"]`' in refusal
+
+
+@pytest.mark.parametrize(("limit", "is_refused"), [("1", False), ("<<1|2>>", True)])
+def test_a_key_of_a_dict_can_be_ignored_and_is_never_recorded(edited, limit, is_refused):
+    text = constant(f"{{'url': '<<a|b>>', 'limit': {limit}}}")
+    old, new = (cell(module.load(), ignored=["url"]) for module in edited(text))
+    assert bool(change(old, new)) == is_refused
+    assert "limit" not in str(old.reward_inputs)
+
+
+def test_no_line_is_offered_for_code_and_a_reward_cannot_ignore_itself(edited):
+    old, new = (cell(module.load(), ignored=["correct"]) for module in edited(case("<<1|2>>")))
+    assert change(old, new) == "a reward's code has changed: Problem.correct()"
+
+
+def test_no_line_is_offered_for_a_whole_grader_of_format_1(edited):
+    stored = SimpleNamespace(**json.loads(STORED.read_text())["grader's code"])
+    _, new = (cell(module.load()) for module in edited(CHANGES["grader's code"]))
+    assert scoring_change(stored, new, new.ids) == "what a reward reads has changed: X"
+
+
+def test_a_path_above_the_tasks_folder_is_the_same_in_another_checkout(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    cells = []
+    for checkout, data in (("one", "gold"), ("two", "gold"), ("three", "silver")):
+        path = tmp_path / checkout / "evals/graded.py"
+        path.parent.mkdir(parents=True)
+        (tmp_path / checkout / "pyproject.toml").touch()
+        path.write_text(constant(f"Path(__file__).parents[1] / '{data}'"))
+        cells.append(cell(run_as_module(path, "graded").load()))
+    assert [bool(change(cells[0], other)) for other in cells[1:]] == [False, True]
+
+
+@pytest.mark.parametrize("name", json.loads(STORED.read_text()))
+def test_what_format_1_stored_matches_until_an_edit_that_it_refused(edited, name):
+    stored = SimpleNamespace(**json.loads(STORED.read_text())[name])
+    before, after = (cell(module.load()) for module in edited(CASES[name]))
+    assert scoring_change(stored, before, before.ids) is None
+    assert bool(scoring_change(stored, after, after.ids)) == stored.refused
 
 
 def test_the_change_is_named_and_no_value_is_kept(edited):
     old, new = (cell(module.load()) for module in edited(case(body="x: str = '<<plain|other>>'")))
-    assert change(old, new) == "what a reward reads has changed: Problem.x"
+    assert change(old, new).startswith("what a reward reads has changed: Problem.x. ")
     assert "plain" not in str(old.reward_inputs)
     old.reward_inputs = {}
     assert change(old, new) is None

@@ -2,7 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 import pytest_vf as vf
-from pytest_vf.tasks.fingerprint import reward_code
+from pytest_vf.tasks.former.scorer import reward_code
 from pytest_vf.tasks.hooks import hooks_of
 from pytest_vf.tasks.loader import select
 from pytest_vf.tasks.task import cluster_of
