@@ -1,4 +1,4 @@
-"""`vf cache`"""
+"""`vf cache`, which shows what a cache holds, and removes what a run did not use."""
 
 from argparse import Namespace
 from collections import defaultdict
@@ -12,6 +12,7 @@ from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.interception.cache import files
 from pytest_vf.records.folder import RunFolder, read_summary
 from pytest_vf.records.runs import find_run
+from pytest_vf.records.summary import Summary
 from pytest_vf.report import table
 from pytest_vf.text import count, one_line
 
@@ -21,14 +22,16 @@ def main(arguments: Namespace) -> None:
         case ["prune", run]:
             folder = find_run(run)
             _prune(folder, arguments.cache or folder.config()["config"].get("cache"))
-        case [] | [_] if arguments.words != ["prune"]:
-            _show(_existing(arguments.cache or next(iter(arguments.words), None) or _configured()))
+        case []:
+            _show(_existing(arguments.cache or _configured()))
+        case [name] if name != "prune":
+            _show(_existing(arguments.cache or name))
         case _:
             raise ConfigError("Use `vf cache [DIR]` or `vf cache prune RUN`.")
 
 
 def _configured() -> str | None:
-    """By config, or else by the latest run."""
+    """Give the cache that config names, or else the one that the latest run used."""
     found = layers_here({}).resolve().cache
     with suppress(DataError):
         return found or find_run(None).config()["config"].get("cache")
@@ -38,7 +41,8 @@ def _configured() -> str | None:
 def _existing(name: str | None) -> Path:
     if not name:
         raise ConfigError("No cache is configured. Name its folder: vf cache DIR")
-    if not (path := Path(name).expanduser()).is_dir():
+    path = Path(name).expanduser()
+    if not path.is_dir():
         raise ConfigError(f"There is no cache at {path}. A run with --vf-cache=DIR makes one.")
     return path
 
@@ -51,19 +55,19 @@ def _show(cache: Path) -> None:
         size += path.stat().st_size
         if file := files.read(path):
             for entry in file.calls:
-                tasks[key := (file.taskset, entry.model)].add(file.task)
-                costs[key].append(entry.cost)
+                tasks[file.taskset, entry.model].add(file.task)
+                costs[file.taskset, entry.model].append(entry.cost)
     calls = sum(map(len, costs.values()))
     print(f"{cache} holds {count(calls, 'stored call')} in {size / 1000:,.0f} KB.")
     rows = [
         {
-            "taskset": one_line(key[0]),
-            "model": one_line(key[1]),
-            "tasks": f"{len(tasks[key]):,}",
-            "calls": f"{len(costs[key]):,}",
-            "cost": "-" if None in costs[key] else f"${sum(filter(None, costs[key])):,.4f}",
+            "taskset": one_line(taskset),
+            "model": one_line(model),
+            "tasks": f"{len(tasks[taskset, model]):,}",
+            "calls": f"{len(by_call):,}",
+            "cost": "-" if None in by_call else f"${sum(filter(None, by_call)):,.4f}",
         }
-        for key in sorted(costs)
+        for (taskset, model), by_call in sorted(costs.items())
     ]
     if rows:
         print("\n".join(["", *table.aligned(rows, names=("taskset", "model"))]))
@@ -76,35 +80,50 @@ def _prune(folder: RunFolder, name: str | None) -> None:
         raise ConfigError(
             f"{folder.path} used no cache, so it cannot say what to keep. Name a run that had --vf-cache."
         )
-    cache, scope = _existing(name), summary.scope
-    is_part = any(cell.partial or cell.unfinished or cell.errors for cell in summary.cells)
-    if is_part or config.get("rescore") or not scope or scope.left_out or any("::" in p for p in scope.paths):
+    cache = _existing(name)
+    scope = summary.scope
+    has_gaps = any(cell.partial or cell.unfinished or cell.errors for cell in summary.cells)
+    selects_all = scope and not scope.left_out and not any("::" in path for path in scope.paths)
+    if has_gaps or config.get("rescore") or not (scope and selects_all):
         raise ConfigError(
             f"{folder.path} is not a complete run: it is a part, a rescore or unfinished, or it has errors. "
             "What it did not use may still be needed, so nothing was removed."
         )
-    used: dict[tuple[str, str], set[str | None]] = defaultdict(set)
-    for episode in folder.episodes(with_confirming=True):
-        used[episode.taskset, episode.task.id] |= {c.cache_entry for t in episode.traces for c in t.calls}
-        used[episode.taskset, episode.task.id] |= set(episode.cache_entries)
-    for entry in summary.ledger.cells if summary.ledger else ():
-        for task, former in entry.former_ids.items():
-            used[entry.taskset, former] |= used[entry.taskset, task]
-    tasksets = {c.taskset for c in summary.cells}
-    skipped = {(c.taskset, t) for c in summary.cells for t in c.skipped}
-    found = [(path, file.taskset, file.task) for path in files.files_in(cache) if (file := files.read(path))]
-    removed, kept = list[files.Entry](), set()
-    for path, taskset, task in found:  # only now that every file has proved readable
+    used = _entries_used(folder, summary)
+    tasksets = {cell.taskset for cell in summary.cells}
+    skipped = {(cell.taskset, task) for cell in summary.cells for task in cell.skipped}
+    # Every file is read first, so that a damaged one stops the command before anything is removed.
+    found = []
+    for path in files.files_in(cache):
+        if file := files.read(path):
+            found.append((path, file.taskset, file.task))
+    removed: list[files.Entry] = []
+    kept = set()
+    for path, taskset, task in found:
         if taskset not in tasksets and "." not in scope.paths:
             kept.add(one_line(taskset))
         elif (taskset, task) not in skipped:
-            keep = partial(_only, used.get((taskset, task), ()), removed)
+            keep = partial(_only, used[taskset, task], removed)
             files.update(path, files.TaskFile(taskset=taskset, task=task), keep)
             with suppress(OSError):  # it still holds a file
                 path.parent.rmdir()
     print(f"Removed {count(len(removed), 'stored call')} from {cache}.")
     if kept:
         print(f"Kept the tasksets that the run's paths may have left out: {', '.join(sorted(kept))}.")
+
+
+def _entries_used(folder: RunFolder, summary: Summary) -> dict[tuple[str, str], set[str | None]]:
+    """Give the ids of the cache entries that a run used, by the taskset and task of their file."""
+    used: dict[tuple[str, str], set[str | None]] = defaultdict(set)
+    for episode in folder.episodes(with_confirming=True):
+        ids = used[episode.taskset, episode.task.id]
+        ids.update(call.cache_entry for trace in episode.traces for call in trace.calls)
+        ids.update(episode.cache_entries)
+    if summary.ledger:
+        for cell in summary.ledger.cells:
+            for task, former in cell.former_ids.items():  # a task also reads the file of its former id
+                used[cell.taskset, former] |= used[cell.taskset, task]
+    return used
 
 
 def _only(

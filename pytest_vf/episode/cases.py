@@ -61,7 +61,6 @@ class CaseEpisode:
         role = job.resolved.role(MAIN_ROLE)
         start = monotonic()
         pipeline, _ = context.open_pipeline(role, None, None)
-        pipeline.imposed_system_prompt = role.config.system_prompt
         self.episode.main_trace = 0
         self.capture = Capture(pipeline, is_alone=self._is_alone)
         self.judge = _Judge(context, self._is_alone, self._judges_faults)

@@ -11,6 +11,7 @@ from weakref import proxy
 
 from pytest_vf.agents.agent import Agent, AgentParts, LazyServer
 from pytest_vf.agents.prompts import to_messages
+from pytest_vf.config.base import Table
 from pytest_vf.config.settings import Limits
 from pytest_vf.dialects.base import Request, Response
 from pytest_vf.episode.job import Job
@@ -20,12 +21,13 @@ from pytest_vf.episode.state import blank_episode
 from pytest_vf.episode.tools import ANSWERS_TOOLS, EpisodeTools, invoke
 from pytest_vf.episode.upstreams import Upstreams
 from pytest_vf.errors import Fault, Stopped, describe
-from pytest_vf.interception.cache.episode import EpisodeCache
+from pytest_vf.interception.cache.episode import EpisodeCache, TraceCache
 from pytest_vf.interception.meter import Abandoned, Meter
-from pytest_vf.interception.pipeline import Pipeline, Routes, Watcher
+from pytest_vf.interception.pipeline import CallHooks, Pipeline, Routes
+from pytest_vf.interception.recorder import Recorder
 from pytest_vf.models.normalizing import Normalizer
 from pytest_vf.models.upstream import Position, Upstream
-from pytest_vf.records.episode import TEST_HARNESS, Connections, Phase
+from pytest_vf.records.episode import Connections, Phase
 from pytest_vf.records.messages import Message, Tool
 from pytest_vf.records.trace import Trace
 from pytest_vf.sandbox.runtime import Runtime
@@ -60,40 +62,46 @@ class Shared:
 
 
 class EpisodeContext:
+    """One episode while it is played. It calls the task's hooks, and opens a pipeline for each trace."""
+
     def __init__(
         self, shared: Shared, job: Job, rollout: int, fixtures: Fixtures, models: Models | None = None
     ) -> None:
-        self.job, self.episode = job, blank_episode(job, rollout)
+        self.job = job
+        self.episode = blank_episode(job, rollout)
         self.task = job.task
-        """Replace it with the episode's own copy before calling a hook."""
+        """The task that the hooks get. Replace it with the episode's own copy before calling one."""
         self.phase: Phase = "setup"
         self.fault: Fault | None = None
         self.tools = EpisodeTools()
         self.runtime: Runtime | None = None
         self.own_runtimes: dict[str, Runtime] = {}
+        """The runtime of each role that does not work in the episode's."""
         self.programs: dict[str, Path] = {}
-        """These two are by role."""
-        self._shared, self._fixtures, self.run_name = shared, fixtures, shared.run_name
+        """What each role's harness has installed."""
+        self.run_name = shared.run_name
+        self._shared = shared
+        self._fixtures = fixtures
         self._models = models or partial(shared.upstreams.for_role, job, rollout, None)
         self._upstreams: dict[tuple[str, bool], Upstream] = {}
         self._pipelines: list[Pipeline] = []
         self._cache = _open_cache(shared.cache, job, rollout) if shared.cache else None
-        if self._cache:  # where variants name servers, one model's name may stand for two models
-            self._cache.may_borrow = "base_url" not in str(job.resolved.config.variants)
 
     @property
     def runtimes(self) -> list[Runtime]:
         return [runtime for runtime in (self.runtime, *self.own_runtimes.values()) if runtime]
 
     def for_group(self) -> "EpisodeContext":
-        """For the group rewards, whose judges' traces go into this episode."""
+        """Give a context for the group rewards, whose judges' traces go into this episode."""
         context = EpisodeContext(self._shared, self.job, self.episode.rollout, self._fixtures, self._models)
-        context.episode, context._cache = self.episode, self._cache
+        context.episode = self.episode
+        context._cache = self._cache
         return context
 
     async def call(self, hook: Hook, **more: Any) -> Any:
-        """A hook that catches an agent's fault must not turn it into a score."""
-        first, value = len(self._pipelines), None
+        """Invoke a hook, and raise the fault of any agent that it ran, even if the hook has caught that."""
+        first = len(self._pipelines)
+        value = None
         try:
             value = await self.invoke(hook, **more)
         except Stopped:
@@ -105,15 +113,20 @@ class EpisodeContext:
         return value
 
     async def invoke(self, hook: Hook, **more: Any) -> Any:
+        """Run a hook under `hook_timeout`, with the arguments that it names. Its errors become faults."""
         known = {**self._fixtures, "episode": self.episode, "runtime": self.runtime, **more}
         known |= {role: Agent(self.parts_of(role, self._graded_by(role, hook))) for role in hook.roles}
-        known |= {} if hook.is_method else {"task": self.task}
-        function = partial(hook.function, self.task) if hook.is_method else hook.function
+        function = hook.function
+        if hook.is_method:
+            function = partial(function, self.task)
+        else:
+            known["task"] = self.task
         seconds = self.job.resolved.config.hook_timeout
         running = self._shared.running_hooks
         try:
             async with TimeLimit(seconds, HOOK_CLOCK) as timer:
-                running[clock := HOOK_CLOCK.get()] = hook, self.job
+                clock = HOOK_CLOCK.get()
+                running[clock] = hook, self.job
                 try:
                     value = await invoke(function, hook.is_async, {n: known[n] for n in hook.parameters})
                 finally:
@@ -131,36 +144,46 @@ class EpisodeContext:
         return value
 
     def _graded_by(self, role: str, hook: Hook) -> str | None:
+        """Name the reward or metric for which a role runs in this hook, if any."""
         if role == JUDGE_ROLE and isinstance(self.task, SelfDrivenTask):
             return REWARD
         return hook.name if hook.grades else None
 
     def write_cache(self) -> None:
-        """A judge's reply that gave no verdict is left out, or no later run could get past it."""
+        """Store the episode's new replies, and note in its record what the cache saved."""
         if not self._cache:
             return
-        episode, error = self.episode, self.episode.error
+        episode = self.episode
         episode.timing.cached += round(self._cache.seconds_saved, 4)  # a rescore has the old episode's
         episode.cache_entries = self._cache.limits_met
-        graders = [trace.agent for trace in episode.traces if trace.grades and not trace.under_test]
+        left_out = []
+        if episode.error and episode.error.kind == "judge":
+            # If a reply without a verdict were stored, no later run could get past it.
+            left_out = [trace.agent for trace in episode.traces if trace.grades and not trace.under_test]
         try:
-            self._cache.write(graders if error and error.kind == "judge" else ())
+            self._cache.write(left_out)
         except Fault as fault:
             self.fault = self.fault or fault
             fail(episode, self.fault, self.phase)
 
     def note_connection(self, host: str, allowed: bool) -> None:
+        """Count a connection that a sandbox tried to make."""
         known = self.episode.network
-        host = host if len(known) < _MOST_HOSTS or any(entry.host == host for entry in known) else "(others)"
+        if len(known) >= _MOST_HOSTS and all(entry.host != host for entry in known):
+            host = "(others)"
         new = Connections(host=host, phase="setup" if self.phase == "setup" else "run", allowed=allowed)
-        entry = next((e for e in known if (e.host, e.phase, e.allowed) == (host, new.phase, allowed)), None)
-        if entry is None:
-            known.append(entry := new)
-        entry.count += 1
+        for entry in known:
+            if (entry.host, entry.phase, entry.allowed) == (host, new.phase, allowed):
+                entry.count += 1
+                return
+        new.count = 1
+        known.append(new)
 
     def raise_what_broke_a_trace(self, first: int) -> None:
+        """Raise the error that ended one of the pipelines from number `first` on. A limit is no error."""
         for pipeline in self._pipelines[first:]:
-            reason, trace = pipeline.reason, pipeline.trace
+            reason = pipeline.reason
+            trace = pipeline.trace
             if isinstance(reason, Fault) and trace.agent != MAIN_ROLE:
                 kind = "judge" if trace.grades else reason.kind
                 raise Fault(kind, f"{trace.agent}: {reason}", fatal=reason.fatal) from reason.__cause__
@@ -168,6 +191,7 @@ class EpisodeContext:
                 raise reason
 
     def parts_of(self, name: str, grades: str | None) -> AgentParts:
+        """Give what the `Agent` of a role is made from."""
         role = self.job.resolved.role(name)
         return AgentParts(
             task=self.task,
@@ -183,43 +207,62 @@ class EpisodeContext:
         )
 
     def open_pipeline(self, role: Role, grades: str | None, timeout: float | None) -> tuple[Pipeline, int]:
-        """Start a trace, and give its number in the episode."""
-        task, traces, settings = self.job.task, self.episode.traces, role.config
-        if (key := (role.name, bool(grades))) not in self._upstreams:
-            self._upstreams[key] = self._models(role, bool(grades))
-        number = sum(trace.agent == role.name for trace in traces)
-        position = Position(task.id, task.hash, self.episode.rollout, role.name, number)
-        # Through a proxy, since in a cycle the traces would outlive the episode.
-        watcher = _TaskWatcher(proxy(self)) if role.name == MAIN_ROLE else Watcher()
-        limits = settings.limits
-        if timeout is not None:  # the task's own replaces the default, but the user may be stricter
-            is_default = limits.timeout in (None, Limits().timeout)
-            limits = limits.model_copy(
-                update={"timeout": timeout if is_default else min(timeout, limits.timeout or timeout)}
-            )
-        upstream, meter = self._upstreams[key], self._shared.meter
-        pipeline = Pipeline(upstream, position, settings.sampling, limits, watcher, meter)
-        trace = pipeline.trace
-        trace.model = role.model or self.episode.model
-        trace.under_test = role.under_test
-        trace.sampling = settings.sampling.model_dump(exclude_defaults=True)
-        trace.trained, trace.grades = role.trained, grades
+        """Start a trace, and give its pipeline and its number in the episode.
+
+        `grades` names the reward or metric that it runs for. `timeout` is the task's own limit for it.
+        """
+        episode = self.episode
+        settings = role.config
+        is_main = role.name == MAIN_ROLE
+        trace = Trace(
+            agent=role.name,
+            model=role.model or episode.model,
+            sampling=settings.sampling.model_dump(exclude_defaults=True),
+            under_test=role.under_test,
+            trained=role.trained,
+            grades=grades,
+        )
+        number = sum(earlier.agent == role.name for earlier in episode.traces)
+        normalize = self._normalizer_for(role)
+        recorder = Recorder(
+            trace,
+            self._shared.meter,
+            normalize=None if role.harness.is_a_program else normalize,  # its options are never compared
+            keeps_tokens=settings.records_tokens,
+        )
+        # An eval test calls its judge in its own body, so that time is part of its latency.
+        in_run = not grades or episode.is_eval_test
         connect = partial(self._shared.upstreams.connect, self.job.resolved, role)
-        pipeline.routes = Routes(connect, role.model_map, settings.price, settings.concurrency == 1)
-        pipeline.cache = self._cache
-        pipeline.recorder.keeps_options = not role.harness.is_a_program
-        pipeline.is_in_run = not grades or self.episode.harness == TEST_HARNESS
-        if self._cache or settings.cache_ignore:
-            pipeline.recorder.normalize = self._normalizer_for(role)
-        pipeline.captures_tokens = settings.records_tokens
-        traces.append(trace)
+        pipeline = Pipeline(
+            upstream=self._upstream_of(role, grading=bool(grades)),
+            routes=Routes(connect, role.model_map, settings.price, is_alone=settings.concurrency == 1),
+            position=Position(self.job.task.id, self.job.task.hash, episode.rollout, role.name, number),
+            settings=settings,
+            timeout=_timeout_of(settings.limits, timeout),
+            recorder=recorder,
+            # Through a proxy, since in a cycle the traces would outlive the episode.
+            hooks=_TaskHooks(proxy(self)) if is_main else CallHooks(),
+            cache=TraceCache(self._cache, role.name, normalize, in_run) if self._cache else None,
+            # An eval test has no harness that could pass the system prompt to its app.
+            system_prompt=settings.system_prompt if is_main and episode.is_eval_test else None,
+        )
+        episode.traces.append(trace)
         self._pipelines.append(pipeline)
-        return pipeline, len(traces)
+        return pipeline, len(episode.traces)
+
+    def _upstream_of(self, role: Role, grading: bool) -> Upstream:
+        """Give a role the same upstream for all of its traces, since a recorded reply is used only once."""
+        if (role.name, grading) not in self._upstreams:
+            self._upstreams[role.name, grading] = self._models(role, grading)
+        return self._upstreams[role.name, grading]
 
     def _normalizer_for(self, role: Role) -> Normalizer:
-        """On the host, each episode has folders of its own, which an agent names in its requests."""
+        if not (self._cache or role.config.cache_ignore):
+            return Normalizer()
         patterns = [*role.harness.cache_ignore, *role.config.cache_ignore]
-        if (runtime := self.own_runtimes.get(role.name, self.runtime)) and not runtime.isolated:
+        runtime = self.own_runtimes.get(role.name, self.runtime)
+        if runtime and not runtime.isolated:
+            # On the host, each episode has folders of its own, which an agent names in its requests.
             patterns += [re.escape(str(folder)) for folder in (runtime.workdir, runtime.scratch)]
         return Normalizer(patterns, of_a_program=role.harness.is_a_program)
 
@@ -230,14 +273,32 @@ def _open_cache(folder: Path, job: Job, rollout: int) -> EpisodeCache:
         # These become the baseline's rollouts, so a later run must get their replies from its rollout 0 on.
         mode = "refresh"
         rollout -= job.first_fresh
-    return EpisodeCache(folder, mode, job.resolved.cell, job.task.id, rollout, job.task._former_id)
+    task_ids = [task_id for task_id in (job.task.id, job.task._former_id) if task_id]
+    # If a variant has a server of its own, one model's name may stand for two models.
+    may_borrow = not any(map(_sets_base_url, job.resolved.config.variants.values()))
+    return EpisodeCache(folder, mode, job.resolved.cell, task_ids, rollout, may_borrow=may_borrow)
 
 
-class _TaskWatcher(Watcher):
+def _sets_base_url(table: Table) -> bool:
+    """Whether this table of settings, or one inside it such as a role's, has the key `base_url`."""
+    return "base_url" in table or any(_sets_base_url(one) for one in table.values() if isinstance(one, dict))
+
+
+def _timeout_of(limits: Limits, of_task: float | None) -> float | None:
+    """Give a trace's time limit. The task's own replaces the default, but the user may be stricter."""
+    if of_task is None:
+        return limits.timeout
+    if not limits.timeout or limits.timeout == Limits().timeout:
+        return of_task
+    return min(of_task, limits.timeout)
+
+
+class _TaskHooks(CallHooks):
     """A task's stops and intercepts, as the pipeline calls them."""
 
     def __init__(self, context: EpisodeContext) -> None:
-        self._context, self._hooks = context, context.job.hooks
+        self._context = context
+        self._hooks = context.job.hooks
         task = context.task
         self._ends_at_a_call = bool(declared_tools(task)) and not hasattr(task, ANSWERS_TOOLS)
         self.rewrites = bool(self._hooks.intercepts)
@@ -269,10 +330,10 @@ class _TaskWatcher(Watcher):
 
 
 def _checked(hook: Hook, request: Request) -> Request:
-    """An intercept may write tools and messages as dicts."""
+    """Validate the tools and messages that an intercept left in a request. It may write them as dicts."""
     try:
         request.tools = [Tool.model_validate(tool) for tool in request.tools or ()]
-        request.messages = [m if isinstance(m, Message) else to_messages([m])[0] for m in request.messages]
+        request.messages = list(map(_as_message, request.messages))
     except (TypeError, ValueError) as error:
         problem = " ".join(str(error).split()[:40])
         raise Fault(
@@ -281,7 +342,12 @@ def _checked(hook: Hook, request: Request) -> Request:
     return request
 
 
+def _as_message(message: Any) -> Message:
+    return message if isinstance(message, Message) else to_messages([message])[0]
+
+
 def _or_else(hook: Hook, given: object, passed: T) -> T:
+    """Give what an intercept returned, or else the object that it was passed and may have changed."""
     if given is None:
         return passed
     if isinstance(given, type(passed)):

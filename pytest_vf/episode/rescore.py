@@ -15,6 +15,7 @@ from pytest_vf.tasks.hooks import Hook
 
 
 async def rescore_job(shared: Shared, job: Job, fixtures: Fixtures, olds: Sequence[Episode]) -> Outcome:
+    """Score the recorded rollouts of one job again."""
     contexts: list[EpisodeContext] = []
     with writing_the_cache(contexts):
         for old in olds:
@@ -26,11 +27,14 @@ async def rescore_job(shared: Shared, job: Job, fixtures: Fixtures, olds: Sequen
 
 
 async def _rescore(context: EpisodeContext, old: Episode) -> None:
-    job, episode = context.job, context.episode
+    job = context.job
+    episode = context.episode
+    # The runtime is gone, so a hook that needs it keeps its old result.
     kept = [hook for hook in job.hooks.rewards + job.hooks.metrics if job.needs_runtime(hook)]
     for name in ("state", "state_literals", "unrecorded", "timing", "network", "main_trace", "redacted"):
         setattr(episode, name, getattr(old, name))
-    episode.traces = [trace for trace in old.traces if trace.grades in (None, *(hook.name for hook in kept))]
+    kept_names = {hook.name for hook in kept}
+    episode.traces = [trace for trace in old.traces if trace.grades is None or trace.grades in kept_names]
     episode.previous = Previous(reward=old.reward)
     if old.error and old.error.phase != "scoring":
         episode.error = old.error
@@ -44,13 +48,16 @@ async def _rescore(context: EpisodeContext, old: Episode) -> None:
                 _keep(hook, episode, old)
             await score(context, left_out=kept)
         except Fault as fault:
-            if lost := [name for name in old.unrecorded if f"no attribute {name!r}" in str(fault)]:
-                fault.args = (f"The record could not hold {lost[0]!r}, so play the episode again. {fault}",)
+            if old.unrecorded and fault.kind == "task":
+                names = ", ".join(map(repr, old.unrecorded))
+                advice = f"The record could not hold {names}. If scoring needs that, play the episode again."
+                fault.args = (f"{advice} {fault}",)
             context.fault = fault
             fail(episode, fault, "scoring")
 
 
 def _keep(hook: Hook, episode: Episode, old: Episode) -> None:
+    """Copy a hook's old result into the episode. A reward gets today's weight."""
     part = old.rewards.get(hook.name)
     if hook.kind == "metric":
         episode.metrics |= {n: value for n, value in old.metrics.items() if n.partition(".")[0] == hook.name}
@@ -65,7 +72,7 @@ def _keep(hook: Hook, episode: Episode, old: Episode) -> None:
 
 
 def _mismatch(job: Job, new: Episode, old: Episode) -> str | None:
-    """A corrected answer can be applied to an old reply. A new question cannot."""
+    """Say why an old episode cannot be scored for today's task. A new answer is fine, a new question not."""
     if old.redacted and any(hook.grades and not job.needs_runtime(hook) for hook in job.hooks.all):
         return f"The record {WHY_NOT_AGAIN}"
     if new.task.hash == old.task.hash:

@@ -10,14 +10,21 @@ from pytest_vf.records.messages import Message
 
 
 class KeyFilter:
+    """Hides keys in the replies of one trace, and puts them back where the agent repeats a reply."""
+
     def __init__(self) -> None:
         self._originals: dict[tuple[str, ...], Message] = {}
         self._last_keys: list[str] = []
 
     def hide(self, request: Request, response: Response) -> Response:
-        """A key that a tool gave to the agent stays: a task may pass one in, for the agent to use."""
-        said, native = response.message, response.native
-        if not (keys := keys_in(_text_of(said) + (repr(native.body) if native else ""))):
+        """Hide the keys in a reply. One that a tool gave stays, since a task may pass it in to be used."""
+        said = response.message
+        native = response.native
+        text = _text_of(said)
+        if native:
+            text += repr(native.body)
+        keys = keys_in(text)
+        if not keys:
             return response
         results = "\n".join(message.text for message in request.messages if message.role == "tool")
         keys = [key for key in keys if key not in results]
@@ -25,24 +32,29 @@ class KeyFilter:
         if shown != said:
             self._originals[_as_echoed(shown)] = said
             self._last_keys = sorted({key for key in keys if key in said.text}, key=said.text.find)
-        hidden = native and replace(native, body=redact_values(native.body, keys))
-        return replace(response, message=shown, native=hidden)
+        if native:
+            native = replace(native, body=redact_values(native.body, keys))
+        return replace(response, message=shown, native=native)
 
     def restore_history(self, request: Request) -> Request:
+        """Give the model back its earlier replies as it wrote them."""
         if not self._originals:
             return request
-        messages = [
-            self._originals.get(_as_echoed(m), m) if m.role == "assistant" else m for m in request.messages
-        ]
-        return replace(request, messages=messages)
+        return replace(request, messages=list(map(self._original_of, request.messages)))
 
     def restore_answer(self, answer: str) -> str:
+        """Put the keys of the last reply that had any back into the agent's answer, which is scored."""
         keys = cycle(self._last_keys or [HIDDEN])
         return re.sub(re.escape(HIDDEN), lambda _: next(keys), answer)
 
+    def _original_of(self, message: Message) -> Message:
+        if message.role != "assistant":
+            return message
+        return self._originals.get(_as_echoed(message), message)
+
 
 def without_foreign_keys(messages: list[Message], task_prompt: object) -> list[Message]:
-    """A key in the task's own prompt is there on purpose."""
+    """Hide the keys in messages, except those in the task's own prompt, which are there on purpose."""
     return [
         _without(message, [key for key in keys_in(_text_of(message)) if key not in str(task_prompt)])
         for message in messages
@@ -59,4 +71,5 @@ def _text_of(message: Message) -> str:
 
 
 def _as_echoed(reply: Message) -> tuple[str, ...]:
+    """Give what is left of a reply when an agent sends it back."""
     return (reply.text.strip(), *(call.id for call in reply.tool_calls))

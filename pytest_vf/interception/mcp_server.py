@@ -19,6 +19,8 @@ _Event = MutableMapping[str, Any]
 async def respond(
     http: web.Request, toolbox: Toolbox, use: Callable[[ToolCall], Awaitable[Message]]
 ) -> web.Response:
+    """Answer an MCP request by listing the tools of `toolbox`, or by passing a call to `use`."""
+
     async def list_tools(*_: Any) -> types.ListToolsResult:
         toolbox.was_listed = True
         tools = [
@@ -50,14 +52,19 @@ async def respond(
 
 
 def _block(part: Json) -> Json:
-    url = part["image_url"]["url"] if part["type"] == "image_url" else None
-    if url and (inline := split_data_url(url)):
-        return {"type": "image", "mimeType": inline[0], "data": inline[1]}
-    return {"type": "text", "text": (url or part["text"]).encode(errors="replace").decode()}
+    """Turn one part of a tool's result into MCP's content block."""
+    if part["type"] == "image_url":
+        text = part["image_url"]["url"]
+        if inline := split_data_url(text):
+            media_type, data = inline
+            return {"type": "image", "mimeType": media_type, "data": data}
+    else:
+        text = part["text"]
+    return {"type": "text", "text": text.encode(errors="replace").decode()}
 
 
 async def _through_asgi(http: web.Request, app: Callable[..., Awaitable[None]]) -> web.Response:
-    """The SDK speaks ASGI, and a second server would need a second way into each sandbox."""
+    """Pass a request to the SDK's ASGI app. A server of its own would need a second way into each sandbox."""
     headers = [(name.lower(), value) for name, value in http.raw_headers]
     scope = {
         "type": "http",

@@ -14,6 +14,8 @@ class Abandoned(BaseException):
 
 @dataclass
 class Meter:
+    """Reports each call to the run, which sets `exhausted` when the budget is spent."""
+
     on_call: Callable[[str, str, int, float | None], None] | None = None
     """Gets the spender, the model's name, the tokens, and the cost if it is known."""
     exhausted: bool = False

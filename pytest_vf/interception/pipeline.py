@@ -1,21 +1,40 @@
-"""Limits, stops, the upstream call and the record: the same for every harness."""
+"""The pipeline that every model call of a trace passes. It applies limits, hooks and the cache, and records.
+
+A call is an `Exchange`, which its front end begins and ends. Say that an agent with `max_turns=2` sends its
+second request, which holds the result of a tool:
+
+    exchange = pipeline.begin(request, ...)   The tool's result goes into the trace. The limits allow the
+                                              turn, the cache is asked, and the agent's clock stops.
+    exchange.is_hit                           It is False, so the front end gets the reply from the model.
+    exchange.end_with_reply(response)         The clock runs again, the budget is charged, and the reply
+                                              goes into the trace and the cache.
+
+For a third request, `begin` raises `Stopped("max_turns")`. Anything that is raised in a pipeline also ends it
+and becomes its `reason`, so an agent that swallows a provider's error is still not scored.
+
+There are two kinds of front end. Harnesses and `server.py` use `call` and `embed`, which apply the task's
+hooks, fetch the reply from an upstream, and do the steps above. `capture/` does those steps itself for a call
+that an app sends with its own client. A call that we cannot read is an exchange without a `request`.
+"""
 
 import asyncio
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from pytest_vf.config.settings import Limits, Price, Sampling
+from pytest_vf.config.settings import AgentSettings, Price, Sampling
 from pytest_vf.dialects.base import Request, Response
 from pytest_vf.errors import Fault, Stopped
-from pytest_vf.interception.cache.episode import EMBEDDINGS, EpisodeCache, Lookup, Sent
+from pytest_vf.interception.cache.episode import Sent, TraceCache
+from pytest_vf.interception.cache.files import EMBEDDINGS
+from pytest_vf.interception.exchange import Exchange
 from pytest_vf.interception.key_filter import KeyFilter
-from pytest_vf.interception.meter import Abandoned, Meter
-from pytest_vf.interception.recorder import Recorder, Route, ending_of
+from pytest_vf.interception.meter import Abandoned
+from pytest_vf.interception.recorder import Recorder, ending_of
 from pytest_vf.models.providers import Endpoint
 from pytest_vf.models.upstream import AppsOwn, Position, Upstream
 from pytest_vf.records.messages import Json, Message
@@ -23,8 +42,9 @@ from pytest_vf.records.trace import Trace
 from pytest_vf.timing.clock import Clock
 
 ENDED_STATUS = 402
-"""For a call after its episode has ended. No SDK retries this status, and most agents stop at it."""
+"""The HTTP status for a call after its episode has ended. No SDK retries it, and most agents stop at it."""
 CUT_SHORT = {"length": "reply_length", "content_filter": "content_filter"}
+"""The stop condition for each finish reason of a reply that the model did not finish."""
 _NO_SAMPLING = Sampling()
 _NO_TOKENS = (
     "did not give an id and a logprob for each token. capture_tokens needs chat completions "
@@ -32,10 +52,11 @@ _NO_TOKENS = (
 )
 
 
-class Watcher:
-    """A task's say in the calls of its main role."""
+class CallHooks:
+    """What a task does at each call of its main role. This base class does nothing."""
 
-    rewrites = stops = False
+    rewrites = False
+    stops = False
 
     async def stop_condition(self, trace: Trace) -> str | None:
         return None
@@ -60,29 +81,30 @@ class Routes(NamedTuple):
 class Pipeline:
     """The model calls of one trace. Its plain methods may be called on any thread."""
 
-    routes: Routes
-
     def __init__(
         self,
+        *,
         upstream: Upstream,
+        routes: Routes,
         position: Position,
-        sampling: Sampling,
-        limits: Limits,
-        watcher: Watcher,
-        meter: Meter,
+        settings: AgentSettings,
+        timeout: float | None,
+        recorder: Recorder,
+        hooks: CallHooks,
+        cache: TraceCache | None = None,
+        system_prompt: str | None = None,
     ) -> None:
-        self.trace = Trace(agent=position.agent)
+        self.trace = recorder.trace
         self.model = upstream.name
-        self.imposed_system_prompt: str | None = None
-        self.captures_tokens = False
+        self.routes = routes
+        self.recorder = recorder
+        self.imposed_system_prompt = system_prompt
+        """Text that goes before the agent's own system prompt. A harness may ask for it at any turn."""
         self.serves_embeddings = False
-        """Over HTTP. Not for a sandbox, which could then spend the user's key on any model."""
-        self.cache: EpisodeCache | None = None
-        self.is_in_run = True
-        """Whether its calls count towards the episode's latency."""
-        self.recorder = Recorder(self.trace, meter)
+        """Whether the server takes requests for embeddings. A sandbox could spend the user's key on them."""
+        self.is_offline = cache is not None and cache.is_offline
         self.key_filter = KeyFilter()
-        self.clock = Clock(limits.timeout, lambda: self.end(Stopped("timeout")))
+        self.clock = Clock(timeout, lambda: self.end(Stopped("timeout")))
         self.loop = asyncio.get_running_loop()
         self.reason: BaseException | None = None
         """Why no more calls are answered."""
@@ -91,78 +113,104 @@ class Pipeline:
         self._lock = threading.RLock()
         self._upstream = upstream
         self._position = position
-        self._sampling = sampling
-        self._limits = limits
-        self._watcher = watcher
-        self._meter = meter
+        self._sampling = _sampling_to_send(settings)
+        self._limits = settings.limits
+        self._needs_tokens = settings.records_tokens
+        self._hooks = hooks
+        self._cache = cache
         self._turns = 0
 
+    def begin(self, request: Request | None, *, requested: str, model: str, sent: Sent | None) -> Exchange:
+        """Admit a call, or raise what forbids it: a limit, the budget, or a miss in an offline run.
+
+        `request` is None if the call is no turn of the conversation, as an embedding is not. The agent asked
+        for the model `requested`, and `model` answers. The cache is asked for `sent`, if that is given.
+        """
+        with self._ending_on_error():
+            path = self.recorder.add_request(request) if request else []
+            return self._begin(request, path, requested, model, sent)
+
     async def call(self, request: Request, upstream: Upstream | None = None) -> Response:
+        """Answer a request from `upstream`, or else from the pipeline's own model."""
+        upstream = upstream or self._upstream
         with self._ending_on_error():
-            return await self._call(request, upstream or self._upstream)
-
-    async def embed(self, body: Json, upstream: Upstream | None) -> Json:
-        """Without `upstream`, the pipeline's own server is asked for the model that the request names."""
-        with self._ending_on_error(), self.clock.paused():
-            self.admit(None)
-            model = upstream.name if upstream else body["model"]
-            start = time.monotonic()
-            sent = body | {"model": model}
-            lookup = self.look_up(Sent(upstream.full_name if upstream else model, EMBEDDINGS, sent))
-            if (route := Route(body["model"], model, lookup)).is_hit:
-                return self.recorder.add_cached_embedding(route)
-            reply, usage = await (upstream or self._upstream).embed(sent)
-            self.recorder.add_embedding(route, reply, usage, len(str(body)), time.monotonic() - start)
-            return reply
-
-    def look_up(self, sent: Sent) -> Lookup | None:
-        if self.cache is None:
-            return None
-        with self._ending_on_error():
-            return self.cache.look_up(self.trace.agent, sent, self.recorder.normalize, in_run=self.is_in_run)
+            if not request.messages:
+                raise Fault("harness", "The agent called the model with no messages.")
+            named = request.native.body.get("model") if request.native else None
+            request = await self._apply_request_hooks(request)
+            # It is recorded first, so that the last tool results are in the trace even if a hook stops it.
+            path = self.recorder.add_request(request)
+            await self._apply_stop_hooks()
+            outgoing = self.recorder.with_provider_state(request, path)
+            if upstream.takes_tokens:
+                outgoing = self.recorder.with_earlier_tokens(outgoing, path)
+            sent = self._as_sent(upstream, outgoing)
+            exchange = self._begin(request, path, str(named or upstream.name), upstream.name, sent)
+            try:
+                response = await self._fetch(exchange, upstream, outgoing)
+            except BaseException as error:
+                exchange.end_without_reply(error)
+                raise
+            shown = response.message
+            try:
+                shown = await self._apply_response_hooks(request, response)
+            finally:  # the call is paid for, even if a hook fails
+                exchange.end_with_reply(response, shown)
+        if shown is response.message:
+            return response
+        return replace(response, message=shown, finish_reason=ending_of(response, shown), native=None)
 
     async def call_hiding_keys(self, request: Request) -> Response:
-        """For an agent that must not get a key, even if the model says one."""
-        return self.key_filter.hide(request, await self.call(self.key_filter.restore_history(request)))
+        """Like `call`, for an agent that must not get an API key even if the model says one."""
+        response = await self.call(self.key_filter.restore_history(request))
+        return self.key_filter.hide(request, response)
+
+    async def embed(self, body: Json, upstream: Upstream | None) -> Json:
+        """Get embeddings from `upstream`. Without one, our model's server is asked for the body's model."""
+        with self._ending_on_error():
+            requested = body["model"]
+            model = upstream.name if upstream else requested
+            full_name = upstream.full_name if upstream else requested
+            sent = Sent(full_name, EMBEDDINGS, body | {"model": model})
+            exchange = self.begin(None, requested=requested, model=model, sent=sent)
+            if exchange.is_hit:
+                return exchange.end_with_cached_embedding()
+            try:
+                reply, usage = await (upstream or self._upstream).embed(sent.body)
+            except BaseException as error:
+                exchange.end_without_reply(error)
+                raise
+            exchange.end_with_embedding(reply, usage, len(str(body)))
+            return reply
 
     def must_serve(self, requested: str, is_embedding: bool) -> bool:
-        """Whether an app's call cannot simply go where the app sent it."""
-        if is_embedding or requested in self.routes.model_map:
-            return requested in self.routes.model_map
-        changes = self.imposed_system_prompt or self._watcher.rewrites or self._asked_sampling != _NO_SAMPLING
-        return bool(changes or self._watcher.stops or not isinstance(self._upstream, AppsOwn))
+        """Whether an app's call must be changed or sent elsewhere, so that the app cannot send it itself."""
+        if requested in self.routes.model_map:
+            return True
+        if is_embedding:
+            return False
+        has_settings = bool(self.imposed_system_prompt) or self._sampling != _NO_SAMPLING
+        has_hooks = self._hooks.rewrites or self._hooks.stops
+        return has_settings or has_hooks or not isinstance(self._upstream, AppsOwn)
 
     def upstream_for(self, requested: str, is_embedding: bool) -> Upstream | None:
-        """What replaces the model that an app asks for, if anything does."""
+        """Give what replaces the model that an app asks for, if anything does."""
         if target := self.routes.model_map.get(requested):
             return self.routes.connect(target)
-        return None if is_embedding or isinstance(self._upstream, AppsOwn) else self._upstream
-
-    def admit(self, request: Request | None) -> list[int]:
-        """For a call that its app sends by itself. Gives what `record` needs."""
-        with self._ending_on_error(), self._lock:
-            path = self.recorder.add_request(request) if request else []
-            self._check_limits(is_a_turn=request is not None)
-            return path
-
-    def record(self, request: Request, path: list[int], response: Response, route: Route) -> None:
-        self.recorder.count(request, response, route.model)
-        self.recorder.add_reply(request, path, response, route, response.message, with_ids=False)
-
-    def pause_clock(self, is_paused: bool) -> None:
-        if self.clock.has_run:
-            self._on_its_loop(self.clock.hold, 1 if is_paused else -1)
+        if is_embedding or isinstance(self._upstream, AppsOwn):
+            return None
+        return self._upstream
 
     def end(self, reason: BaseException) -> None:
-        """The first reason stands: what follows it is its consequence."""
+        """Answer no more calls. The first reason stands, since any later one is its consequence."""
         with self._lock:
             if self.reason is not None:
                 return
             self.reason = reason
             condition = reason.condition if isinstance(reason, Stopped) else "error"
-            calls = self.trace.calls
-            is_cut = condition == "done" and calls and calls[-1].finish_reason in CUT_SHORT
-            self.trace.stop_condition = CUT_SHORT[calls[-1].finish_reason] if is_cut else condition
+            if condition == "done" and self.trace.calls:
+                condition = CUT_SHORT.get(self.trace.calls[-1].finish_reason, condition)
+            self.trace.stop_condition = condition
         self._on_its_loop(self.clock.stop)
         self._on_its_loop(self.ended.set_result, None)
 
@@ -173,6 +221,83 @@ class Pipeline:
     @property
     def is_on_its_loop(self) -> bool:
         return threading.get_ident() == self._thread
+
+    def _begin(
+        self, request: Request | None, path: list[int], requested: str, model: str, sent: Sent | None
+    ) -> Exchange:
+        with self._lock:
+            turn = self._turns
+            if request and (condition := self._limit_reached()):
+                raise Stopped(condition)
+            if self.recorder.meter.exhausted:
+                raise Abandoned
+            if request:
+                self._turns += 1
+        lookup = self._cache.look_up(sent) if self._cache and sent else None
+        return Exchange(
+            self.recorder,
+            requested=requested,
+            model=model,
+            request=request,
+            path=path,
+            turn=turn,
+            lookup=lookup,
+            on_end=self._pause_clock(),
+        )
+
+    def _limit_reached(self) -> str | None:
+        if self._limits.max_turns and self._turns >= self._limits.max_turns:
+            return "max_turns"
+        if self._limits.max_tokens and self.recorder.tokens >= self._limits.max_tokens:
+            return "max_tokens"
+        return None
+
+    def _pause_clock(self) -> Callable[[], None]:
+        """Stop the agent's clock while it waits for a model, and give the function that starts it again."""
+        if not self.clock.has_run:  # an eval test has no clock, and this spares it two trips to the loop
+            return lambda: None
+        self._on_its_loop(self.clock.hold, 1)
+        return partial(self._on_its_loop, self.clock.hold, -1)
+
+    def _as_sent(self, upstream: Upstream, request: Request) -> Sent | None:
+        if self._cache and (parts := upstream.as_sent(request, self._sampling)):
+            return Sent(*parts)
+        return None
+
+    async def _fetch(self, exchange: Exchange, upstream: Upstream, request: Request) -> Response:
+        if exchange.is_hit:
+            response = exchange.cached_reply()
+        else:
+            response = await upstream.complete(request, self._sampling, self._position, exchange.turn)
+        if self._needs_tokens and not _has_tokens(response):
+            self.recorder.count_reply(request, response, upstream.name)  # it is of no use, but it is paid for
+            raise Fault("provider", f"{self.model} {_NO_TOKENS}", fatal=response.tokens is None)
+        return response
+
+    async def _apply_request_hooks(self, request: Request) -> Request:
+        if self.imposed_system_prompt:
+            request = _with_system_prompt(request, self.imposed_system_prompt)
+        if not self._hooks.rewrites:
+            return request
+        copy = replace(request, messages=deepcopy(request.messages), tools=deepcopy(request.tools))
+        changed = await self._hooks.request(self.trace, copy)
+        return request if changed == request else replace(changed, rewritten=True)
+
+    async def _apply_stop_hooks(self) -> None:
+        if not self._hooks.stops:
+            return
+        with self.clock.paused():
+            condition = await self._hooks.stop_condition(self.trace)
+        if condition:
+            raise Stopped(condition)
+
+    async def _apply_response_hooks(self, request: Request, response: Response) -> Message:
+        """Give the message that the agent gets. It is the response's own object unless a hook changed it."""
+        if not self._hooks.rewrites:
+            return response.message
+        copy = replace(response, message=response.message.model_copy(deep=True))
+        changed = await self._hooks.response(self.trace, request, copy)
+        return response.message if changed.message == response.message else changed.message
 
     def _on_its_loop(self, function: Callable[..., None], *args: object) -> None:
         if self.is_on_its_loop:
@@ -192,95 +317,26 @@ class Pipeline:
             self.end(error)
             raise self.reason or error from None
 
-    def _check_limits(self, is_a_turn: bool) -> None:
-        if is_a_turn and (condition := self._limit_reached()):
-            raise Stopped(condition)
-        if self._meter.exhausted:
-            raise Abandoned
-        self._turns += is_a_turn
 
-    async def _call(self, request: Request, upstream: Upstream) -> Response:
-        if not request.messages:
-            raise Fault("harness", "The agent called the model with no messages.")
-        requested = str((request.native and request.native.body.get("model")) or upstream.name)
-        request = await self._rewritten(request)
-        # Recorded first, so that the last tool results are in the trace even if a limit ends it.
-        path = self.recorder.add_request(request)
-        with self.clock.paused():
-            if condition := await self._watcher.stop_condition(self.trace):
-                raise Stopped(condition)
-            with self._lock:
-                turn = self._turns
-                self._check_limits(is_a_turn=True)
-            restored = replace(request, messages=list(map(self._restore, request.messages, path)))
-            if upstream.takes_tokens:
-                restored = self.recorder.with_earlier_tokens(restored, path)
-            response, lookup = await self._complete(upstream, restored, turn)
-        self.recorder.count(request, response, upstream.name)
-        if self.captures_tokens and not (
-            response.tokens and len(response.tokens[1]) == len(response.logprobs or ())
-        ):
-            raise Fault("provider", f"{self.model} {_NO_TOKENS}", fatal=response.tokens is None)
-        shown = response.message
-        route = Route(requested, upstream.name, lookup)
-        try:
-            if self._watcher.rewrites:
-                copy = replace(response, message=shown.model_copy(deep=True))
-                message = (await self._watcher.response(self.trace, request, copy)).message
-                shown = shown if message == shown else message
-        finally:  # the call is paid for, even if the hook fails
-            self.recorder.add_reply(request, path, response, route, shown, self.captures_tokens)
-        if shown is response.message:
-            return response
-        return replace(response, message=shown, finish_reason=ending_of(response, shown), native=None)
+def _sampling_to_send(settings: AgentSettings) -> Sampling:
+    if not settings.records_tokens:
+        return settings.sampling
+    extra = {"return_token_ids": True, "logprobs": True, **settings.sampling.extra}
+    return settings.sampling.model_copy(update={"extra": extra})
 
-    async def _complete(
-        self, upstream: Upstream, request: Request, turn: int
-    ) -> tuple[Response, Lookup | None]:
-        sent = self.cache and upstream.as_sent(request, self._asked_sampling)
-        lookup = self.look_up(Sent(*sent)) if sent else None
-        if lookup and lookup.is_hit:
-            return lookup.response(), lookup
-        try:
-            return await upstream.complete(request, self._asked_sampling, self._position, turn), lookup
-        except BaseException as error:
-            if lookup and isinstance(error, Stopped):
-                lookup.store_limit(error.condition)
-            elif lookup:
-                lookup.give_up()
-            raise
 
-    @property
-    def _asked_sampling(self) -> Sampling:
-        if not self.captures_tokens:
-            return self._sampling
-        return self._sampling.model_copy(
-            update={"extra": {"return_token_ids": True, "logprobs": True, **self._sampling.extra}}
-        )
+def _has_tokens(response: Response) -> bool:
+    """Whether it has an id and a logprob for each token of the reply."""
+    if response.tokens is None:
+        return False
+    _, reply_ids = response.tokens
+    return len(reply_ids) == len(response.logprobs or ())
 
-    async def _rewritten(self, request: Request) -> Request:
-        if text := self.imposed_system_prompt:
-            own = request.messages[:1] if request.messages[0].role == "system" else []
-            system = Message(role="system", content="\n\n".join([text, *(message.text for message in own)]))
-            request = replace(request, messages=[system, *request.messages[len(own) :]], rewritten=True)
-        if not self._watcher.rewrites:
-            return request
-        copy = replace(request, messages=deepcopy(request.messages), tools=deepcopy(request.tools))
-        changed = await self._watcher.request(self.trace, copy)
-        return request if changed == request else replace(changed, rewritten=True)
 
-    def _limit_reached(self) -> str | None:
-        if self._limits.max_turns and self._turns >= self._limits.max_turns:
-            return "max_turns"
-        if self._limits.max_tokens and self.recorder.tokens >= self._limits.max_tokens:
-            return "max_tokens"
-        return None
-
-    def _restore(self, message: Message, index: int) -> Message:
-        """An agent cannot carry another dialect's signed reasoning, but the trace has it."""
-        stored = self.trace.nodes[index].message
-        if stored.provider_state is None or stored is message:
-            return message
-        return message.model_copy(
-            update={"reasoning": stored.reasoning, "provider_state": stored.provider_state}
-        )
+def _with_system_prompt(request: Request, text: str) -> Request:
+    """Put `text` before the request's own system prompt, in one message."""
+    messages = request.messages
+    if messages[0].role == "system":
+        text = f"{text}\n\n{messages[0].text}"
+        messages = messages[1:]
+    return replace(request, messages=[Message(role="system", content=text), *messages], rewritten=True)

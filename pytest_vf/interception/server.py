@@ -2,14 +2,14 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from secrets import token_urlsafe
-from typing import Any
+from typing import Any, TypeVar
 
 from aiohttp import web
 
@@ -24,6 +24,7 @@ from pytest_vf.records.jsonl import parse_shallow
 from pytest_vf.records.messages import Json, Message, ToolCall
 from pytest_vf.threads import once
 
+T = TypeVar("T")
 MAX_REQUEST_BYTES = 64 << 20
 KEEP_ALIVE_SECONDS = 10.0
 _NO_EPISODE = "This key belongs to no running episode."
@@ -34,16 +35,29 @@ _Answer = asyncio.Task[Json | str]
 
 @dataclass
 class _Client:
+    """One conversation that holds a secret of the server."""
+
     pipeline: Pipeline
     toolbox: Toolbox
     context: Context = field(default_factory=copy_context)
-    """The episode's, so that its log, clocks and spending follow its calls."""
+    """The episode's context variables, so that its log, clocks and spending follow its calls."""
     calls: set[asyncio.Task[Any]] = field(default_factory=set)
     last: tuple[bytes, _Answer] | None = None
+    """The body of the latest request, and its answer."""
     undelivered: dict[bytes, _Answer] = field(default_factory=dict)
+    """The answers whose connection broke, by the body of their request."""
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run work in the episode's context. It outlives a broken connection, but not the conversation."""
+        task = asyncio.create_task(work, context=self.context.copy())
+        self.calls.add(task)
+        task.add_done_callback(self.calls.discard)
+        return task
 
 
 class Server:
+    """Serves each dialect's API on loopback. The API key of a request says whose pipeline it goes to."""
+
     def __init__(self) -> None:
         self._clients: dict[str, _Client] = {}
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=4096)
@@ -71,7 +85,8 @@ class Server:
         if toolbox.tools:  # slow enough to stall the loop, and to time an agent out
             await once(import_module, "pytest_vf.interception.mcp_server")
         secret = f"vf-{token_urlsafe(24)}"
-        client = self._clients[secret] = _Client(pipeline, toolbox)
+        client = _Client(pipeline, toolbox)
+        self._clients[secret] = client
         try:
             yield secret
         finally:
@@ -94,7 +109,7 @@ class Server:
         return next((self._clients[key] for key in keys if key in self._clients), None)
 
     async def _count_tokens(self, http: web.Request) -> web.Response:
-        """An estimate, since most models cannot be asked."""
+        """Answer Anthropic's `count_tokens` with an estimate, since most models cannot be asked."""
         dialect = DIALECTS["messages"]
         if self._client_of(http) is None:
             return _refusal(dialect, 401, _NO_EPISODE)
@@ -107,7 +122,8 @@ class Server:
 
     async def _embed(self, http: web.Request) -> web.Response:
         dialect = DIALECTS["chat"]
-        if (client := self._client_of(http)) is None:
+        client = self._client_of(http)
+        if client is None:
             return _refusal(dialect, 401, _NO_EPISODE)
         if not client.pipeline.serves_embeddings:
             return _refusal(
@@ -115,7 +131,8 @@ class Server:
             )
         try:
             with reading("the request"):
-                upstream = client.pipeline.upstream_for(str((body := await http.json())["model"]), True)
+                body = await http.json()
+                upstream = client.pipeline.upstream_for(str(body["model"]), is_embedding=True)
         except WireError as error:
             return _reject(client, dialect, 400, str(error))
         try:
@@ -136,7 +153,8 @@ class Server:
         client = self._client_of(http)
         if client is None:
             return _refusal(dialect, 401, _NO_EPISODE)
-        if (fields := dialect.fields_in(http.rel_url)) is None:
+        fields = dialect.fields_in(http.rel_url)
+        if fields is None:
             return _refusal(dialect, 404, "pytest-vf serves generateContent, and its stream with alt=sse.")
         try:
             if (http.content_length or 0) > MAX_REQUEST_BYTES:
@@ -159,18 +177,26 @@ class Server:
                 return await _stream(dialect, http, answer, request.native.body)
             await asyncio.wait([answer])
             body = _outcome(answer)
-            return _refusal(dialect, ENDED_STATUS, body) if isinstance(body, str) else web.json_response(body)
+            if isinstance(body, str):
+                return _refusal(dialect, ENDED_STATUS, body)
+            return web.json_response(body)
         except (asyncio.CancelledError, ConnectionError):
             client.undelivered[raw] = answer
             raise
 
 
 def _earlier_answer(client: _Client, http: web.Request, raw: bytes) -> _Answer | None:
-    """A resent request is one turn. An agent that samples one prompt twice gets two."""
+    """Give a resent request the answer that it had, so that it is one turn.
+
+    An agent that samples one prompt twice gets two answers, since neither request is a retry.
+    """
     if answer := client.undelivered.pop(raw, None):
         return answer
     is_retry = http.headers.get("x-stainless-retry-count", "0") != "0"
-    return client.last[1] if is_retry and client.last and client.last[0] == raw else None
+    if not (is_retry and client.last):
+        return None
+    last_raw, last_answer = client.last
+    return last_answer if last_raw == raw else None
 
 
 def _start_call(client: _Client, dialect: Dialect, request: Request) -> _Answer:
@@ -186,10 +212,7 @@ def _start_call(client: _Client, dialect: Dialect, request: Request) -> _Answer:
             client.pipeline.end(error)
             return "The episode has ended with an error."  # its details are not for the sandbox
 
-    answer = asyncio.create_task(call(), context=client.context.copy())
-    client.calls.add(answer)
-    answer.add_done_callback(client.calls.discard)
-    return answer
+    return client.start(call())
 
 
 async def _use_tool(client: _Client, call: ToolCall) -> Message:
@@ -203,8 +226,7 @@ async def _use_tool(client: _Client, call: ToolCall) -> Message:
             client.pipeline.end(error)
             return None
 
-    client.calls.add(work := asyncio.create_task(use(), context=client.context.copy()))
-    work.add_done_callback(client.calls.discard)
+    work = client.start(use())
     await asyncio.wait([work])
     result = None if work.cancelled() else work.result()
     return result or Message(role="tool", content="The episode has ended.", is_error=True)
@@ -217,8 +239,9 @@ def _outcome(answer: _Answer) -> Json | str:
 async def _stream(dialect: Dialect, http: web.Request, answer: _Answer, request: Json) -> web.StreamResponse:
     # The status line waits too, so that a quick refusal can still be an HTTP error.
     await asyncio.wait([answer], timeout=KEEP_ALIVE_SECONDS)
-    if answer.done() and isinstance(reason := _outcome(answer), str):
-        return _refusal(dialect, ENDED_STATUS, reason)
+    body = _outcome(answer) if answer.done() else None
+    if isinstance(body, str):
+        return _refusal(dialect, ENDED_STATUS, body)
     stream = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
     await stream.prepare(http)
     while not answer.done():
@@ -235,6 +258,7 @@ async def _stream(dialect: Dialect, http: web.Request, answer: _Answer, request:
 
 
 def _reject(client: _Client, dialect: Dialect, status: int, problem: str) -> web.Response:
+    """Refuse a request that is the agent's mistake, and end its episode as an error."""
     client.pipeline.end(Fault("harness", f"The agent sent a request that cannot be served: {problem}"))
     return _refusal(dialect, status, problem)
 

@@ -47,6 +47,8 @@ class LocalTool:
 
 
 class Toolbox:
+    """The tools that one conversation may call."""
+
     def __init__(self, tools: Sequence[LocalTool]) -> None:
         self.tools = list(tools)
         self.was_listed = False
@@ -61,6 +63,7 @@ class Toolbox:
         return [tool.spec for tool in self.tools]
 
     async def answer(self, call: ToolCall) -> Message:
+        """Run a tool, and give its result. A `ToolError` becomes a result that tells the model why."""
         try:
             if call.name not in self._by_name:
                 known = ", ".join(self._by_name) or "none"

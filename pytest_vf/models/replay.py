@@ -1,167 +1,233 @@
-"""Models that give recorded replies."""
+"""Answers a role's requests with recorded replies, in a replay or a rescore.
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+A `Replay` gives each request the reply that was recorded for it, and passes any other to a second upstream:
+
+    the role is                  a miss goes to
+    playing                      `_NextReply`, which takes the next recorded reply and marks it as stale
+    grading, and has a model     that model
+    grading, and has none        `Unavailable`, which fails
+"""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from copy import copy
-from dataclasses import replace
-from itertools import count, takewhile
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from typing import Any
 
 from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects.base import Request, Response
 from pytest_vf.errors import Fault, Stopped
-from pytest_vf.models.normalizing import Normalizer, options_of
-from pytest_vf.models.recordings import (
-    Asked,
-    RecordedTrace,
-    RecordedTraces,
-    as_compared,
-    read_reply,
-    request_key,
-)
-from pytest_vf.models.upstream import Position, Upstream
+from pytest_vf.models.normalizing import Normalizer, digest, options_of
+from pytest_vf.models.recordings import RecordedTrace, RecordedTraces, as_compared, read_reply
+from pytest_vf.models.reply_store import Key, ReplyStore, Slot
+from pytest_vf.models.upstream import Position, Unavailable, Upstream
 from pytest_vf.records.messages import MCP_PREFIX, Json, Message
 from pytest_vf.records.redaction import WHY_NOT_AGAIN
 
 EARLIER_WORDING: ContextVar[str | None] = ContextVar("earlier_wording", default=None)
 """How a ready-made judge put its question in format 1. Without a live judge, that answer is replayed."""
+_NO_OPTIONS = ""
 
 
-class Comparison(NamedTuple):
-    """How an episode's requests are compared with the recorded ones."""
+@dataclass(frozen=True)
+class Comparison:
+    """What a role is today, as far as that decides whether a recorded reply fits its request."""
 
     normalize: Normalizer
     prompts: list[str | None]
-    is_of_a_program: bool
+    sampling: Json
+    is_program: bool
+    grades: bool
+
+    def key_of(self, request: Request, own_name: str) -> Key:
+        """Give the key of one of today's requests."""
+        model = request.native.body.get("model") if request.native else None
+        if model == own_name:  # the agent only repeats the name that it was told
+            model = None
+        messages = self._normalized(map(as_compared, request.messages))
+        return self._key(messages, model, options_of(request, self.normalize) or _NO_OPTIONS)
+
+    def keyed_replies(self, recorded: RecordedTrace) -> Iterator[tuple[Key, Response]]:
+        """Give each reply whose request is recorded, with the key of that request."""
+        if recorded.asked is None:
+            return
+        messages = self._normalized(recorded.asked.messages)
+        for request, reply in zip(recorded.asked.by_reply, recorded.replies, strict=False):
+            if request.content:
+                key = Key(request.content)
+            else:
+                options = (request.options or _NO_OPTIONS) if request.model is not None else None
+                key = self._key([messages[index] for index in request.messages], request.model, options)
+            yield key, replace(reply, stale=request.was_stale)
+
+    def has_sampling_of(self, recorded: RecordedTrace) -> bool:
+        """A replay need not repeat the run's sampling, but it must not ask for another."""
+        return all(recorded.sampling.get(name) == value for name, value in self.sampling.items())
+
+    def _normalized(self, messages: Iterable[list[Any]]) -> list[list[Any]]:
+        if self.grades:  # the text that `cache_ignore` matches may be the very text that is graded
+            return list(messages)
+        return [[role, self.normalize(content)] for role, content in messages]
+
+    def _key(self, messages: list[list[Any]], model: str | None, options: str | None) -> Key:
+        told = [message for message in messages if message[0] != "assistant"]
+        content = sha256(
+            json.dumps(told).encode()
+        ).hexdigest()  # recordings hold these, so it must not change
+        if self.is_program:  # the rest has ids that are new each time
+            return Key(content)
+        history = [(at, message) for at, message in enumerate(messages) if message[0] == "assistant"]
+        return Key(content, model, digest(history), options)
 
 
 class Replay(Upstream):
+    """One role's recorded replies in one episode. `on_miss` gives the upstream for every other request."""
+
+    def __init__(
+        self,
+        name: str,
+        store: ReplyStore[Response],
+        comparison: Comparison,
+        on_miss: Callable[[], Upstream],
+        full_name: str = "",
+    ) -> None:
+        self.name = name
+        self.full_name = full_name
+        self._store = store
+        self._comparison = comparison
+        self._on_miss = on_miss
+
+    def as_sent(self, request: Request, sampling: Sampling) -> tuple[str, str, Json] | None:
+        if not self.full_name or self._slot_for(request):
+            return None
+        return self._on_miss().as_sent(request, sampling)
+
+    async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
+        slot = self._slot_for(request, position.trace)
+        if slot is None and not self.full_name and (wording := EARLIER_WORDING.get()):
+            earlier = [*request.messages[:1], Message(role="user", content=wording), *request.messages[2:]]
+            slot = self._slot_for(replace(request, messages=earlier))
+        if slot is None or slot.reply is None:
+            return await self._on_miss().complete(request, sampling, position, turn)
+        slot.is_taken = True
+        return _with_tool_names_of(request, slot.reply)
+
+    def _slot_for(self, request: Request, trace: int | None = None) -> Slot[Response] | None:
+        if not self._store:  # which spares a script the cost of a key
+            return None
+        return self._store.next_free(self._comparison.key_of(request, self.name), trace)
+
+
+def for_grading(
+    role: str,
+    name: str,
+    traces: Sequence[RecordedTrace],
+    comparison: Comparison,
+    live: Callable[[], Upstream] | None,
+) -> Upstream:
+    """Give a judge the replies that it gave to the same requests. Any other request goes to `live`."""
+    if any(recorded.redacted for recorded in traces):
+        return Unavailable(name, "judge", f"The recording of {role} {WHY_NOT_AGAIN}")
+    store = ReplyStore[Response]()
+    for recorded in traces:
+        if recorded.grades:
+            for key, reply in comparison.keyed_replies(recorded):
+                store.add(key, reply)
+    if live:
+        return Replay(name, store, comparison, live, full_name=name)
+    problem = f"No reply to this request is recorded. Name a model: agents.{role}.model"
+    return Replay(name, store, comparison, lambda: Unavailable(name, "judge", problem))
+
+
+class Recording:
+    """All that `replay:SOURCE` holds for one cell."""
+
     def __init__(self, source: str, traces: RecordedTraces) -> None:
         self._source = source
         self._traces = traces
-        # As it was named then, so that an agent offers the tools that it offered then.
-        self.name = next((recorded.name for key, recorded in traces.items() if key[2] == "agent"), "replay")
-        self._comparison = Comparison(Normalizer(), [None, None], is_of_a_program=False)
-        self._given: set[tuple[int, int]] = set()
-        """By trace and turn, the replies that this episode's own requests have had."""
-
-    def for_episode(self, comparison: Comparison) -> "Replay":
-        own = copy(self)
-        own._comparison, own._given = comparison, set()
-        return own
+        # The model keeps the name that it had, so that an agent chooses the tools that it chose then.
+        names = (recorded.name for (_, _, role, _), recorded in traces.items() if role == "agent")
+        self._name = next(names, "replay")
 
     def traces_for(self, task: str, rollout: int, role: str) -> list[RecordedTrace]:
-        found = (self._traces.get((task, rollout, role, number)) for number in count())
-        return list(filter(None, takewhile(bool, found)))
+        traces: list[RecordedTrace] = []
+        while recorded := self._traces.get((task, rollout, role, len(traces))):
+            traces.append(recorded)
+        return traces
 
-    async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
-        task, task_hash, rollout, agent, trace = position
-        recorded = self._traces.get((task, rollout, agent, trace))
-        if recorded is None:
-            if (task, 0, agent, 0) not in self._traces:
-                role = "" if agent == "agent" else f" from {agent}. Name its model: agents.{agent}.model"
-                raise self._miss(f"has no replies for task {task}{role}")
-            if (task, rollout, agent, 0) not in self._traces:
-                raise self._miss(f"has too few rollouts: rollout {rollout} of task {task} is missing")
-            raise self._miss(f"has no trace {trace} for task {task}")
-        if recorded.hash not in (None, task_hash):
-            raise self._miss(f"was recorded before task {task} changed")
-        if recorded.redacted:
-            raise self._miss(f"cannot give task {task}: it {WHY_NOT_AGAIN}")
-        if found := self._by_request(request, sampling, position):
-            return _for_tools_of(request, found)
-        if turn < len(recorded.replies):
-            unused = (at for at in (turn, *range(len(recorded.replies))) if (trace, at) not in self._given)
-            at = next(unused, turn)
-            return _for_tools_of(
-                request, replace(recorded.replies[at], stale=self._is_stale(recorded, sampling))
-            )
-        if recorded.limit:
-            raise Stopped(recorded.limit)
-        raise self._miss(f"has no reply {turn + 1} for task {task}; it holds {len(recorded.replies)}")
+    def for_playing(
+        self, task: str, task_hash: str, rollout: int, role: str, comparison: Comparison
+    ) -> Upstream:
+        """Give a role the replies that it got in this episode, by request or else in order."""
+        traces = self.traces_for(task, rollout, role)
+        label = f"replay:{self._source}"
+        if problem := self._problem_with(traces, task, task_hash, rollout, role):
+            return Unavailable(self._name, "provider", f"{label} {problem}")
+        store = ReplyStore[Response]()
+        slots = {}
+        # Calls that run side by side may start in any order, also in different traces of one role.
+        for number, recorded in enumerate(traces):
+            if not (comparison.is_program or recorded.grades) and comparison.has_sampling_of(recorded):
+                for turn, (key, reply) in enumerate(comparison.keyed_replies(recorded)):
+                    slots[number, turn] = store.add(key, reply, owner=number)
+        next_reply = _NextReply(label, traces, slots, comparison)
+        return Replay(self._name, store, comparison, lambda: next_reply)
 
-    def _by_request(self, request: Request, sampling: Sampling, position: Position) -> Response | None:
-        """Calls that run side by side may start in any order, also in different traces of one role."""
-        normalize = self._comparison.normalize
-        traces = self.traces_for(position.task, position.rollout, position.agent)
-        if self._comparison.is_of_a_program or not any(
-            recorded.asked and recorded.asked.by_reply for recorded in traces
-        ):
-            return None
-        now = normalize(list(map(as_compared, request.messages)))
-        options = options_of(request, normalize)
-        model = request.native.body.get("model") if request.native else None
-        for trace, recorded in sorted(enumerate(traces), key=lambda pair: pair[0] != position.trace):
-            asked = recorded.asked or Asked()
-            for at, once in enumerate((asked.by_reply or [])[: len(recorded.replies)]):
-                if (
-                    (trace, at) in self._given
-                    or len(once.messages) != len(now)
-                    or _differs(recorded, sampling)
-                ):
-                    continue
-                is_alike = once.model is None or (
-                    once.options == options and model in (None, once.model, self.name)
-                )
-                if is_alike and all(
-                    normalize(asked.messages[index : index + 1]) == [message]
-                    for index, message in zip(reversed(once.messages), reversed(now), strict=True)
-                ):
-                    self._given.add((trace, at))
-                    return replace(recorded.replies[at], stale=once.was_stale)
+    def _problem_with(
+        self, traces: list[RecordedTrace], task: str, task_hash: str, rollout: int, role: str
+    ) -> str | None:
+        if not traces and self.traces_for(task, 0, role):
+            return f"has too few rollouts: rollout {rollout} of task {task} is missing"
+        if not traces and role != "agent":
+            return f"has no replies for task {task} from {role}. Name its model: agents.{role}.model"
+        if not traces:
+            return f"has no replies for task {task}"
+        if any(recorded.hash not in (None, task_hash) for recorded in traces):
+            return f"was recorded before task {task} changed"
+        if any(recorded.redacted and not recorded.grades for recorded in traces):
+            return f"cannot give task {task}: it {WHY_NOT_AGAIN}"
         return None
 
-    def _is_stale(self, recorded: RecordedTrace, sampling: Sampling) -> bool:
-        """For a reply that is given by position. A script holds no requests, so its replies fit any."""
-        asked, (normalize, prompts, is_of_a_program) = recorded.asked, self._comparison
-        if asked is None:
-            return False
-        if asked.by_reply is not None and (not is_of_a_program or any(o.was_stale for o in asked.by_reply)):
-            return True
-        return _differs(recorded, sampling) or (
-            asked.prompts is not None and normalize(asked.prompts) != normalize(prompts)
-        )
 
-    def _miss(self, problem: str) -> Fault:
-        return Fault("provider", f"replay:{self._source} {problem}")
+@dataclass
+class _NextReply(Upstream):
+    """Gives a call the reply at its position in the recording, whatever that reply was recorded for."""
 
-
-class ReusedReplies(Upstream):
-    """One episode's judge. A recorded reply is used once, and only for the request that it answered."""
-
-    def __init__(
-        self, name: str, traces: Iterable[RecordedTrace], live: Callable[[], Upstream] | None
-    ) -> None:
-        self.name, self._live = name, live
-        self._replies: dict[str, deque[Response]] = defaultdict(deque)
-        self._redacted = False
-        for recorded in traces:
-            self._redacted |= recorded.redacted
-            for key, reply in zip(recorded.requests or [], recorded.replies, strict=False):
-                self._replies[key].append(reply)
-
-    def as_sent(self, request: Request, sampling: Sampling) -> tuple[str, str, Json] | None:
-        if self._live is None or self._redacted or self._replies[request_key(request.messages)]:
-            return None
-        return self._live().as_sent(request, sampling)
+    name: str
+    traces: list[RecordedTrace]
+    slots: dict[tuple[int, int], Slot[Response]]
+    """By trace and turn, the slots of the replies that their own requests can take."""
+    comparison: Comparison
 
     async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
-        if self._redacted:
-            raise Fault("judge", f"The recording of {position.agent} {WHY_NOT_AGAIN}")
-        if recorded := self._replies[request_key(request.messages)]:
-            return recorded.popleft()
-        if self._live is None:
-            earlier = [
-                *request.messages[:1],
-                Message(role="user", content=EARLIER_WORDING.get()),
-                *request.messages[2:],
-            ]
-            if EARLIER_WORDING.get() and (recorded := self._replies[request_key(earlier)]):
-                return recorded.popleft()
-            role = position.agent
-            raise Fault("judge", f"No reply to this request is recorded. Name a model: agents.{role}.model")
-        return await self._live().complete(request, sampling, position, turn)
+        if position.trace >= len(self.traces):
+            raise Fault("provider", f"{self.name} has no trace {position.trace} for task {position.task}")
+        recorded = self.traces[position.trace]
+        held = len(recorded.replies)
+        if turn >= held and recorded.limit:
+            raise Stopped(recorded.limit)
+        if turn >= held:
+            problem = f"has no reply {turn + 1} for task {position.task}; it holds {held}"
+            raise Fault("provider", f"{self.name} {problem}")
+        unused = (at for at in (turn, *range(held)) if not self._is_taken(position.trace, at))
+        reply = recorded.replies[next(unused, turn)]
+        return _with_tool_names_of(request, replace(reply, stale=self._is_stale(recorded)))
+
+    def _is_taken(self, trace: int, turn: int) -> bool:
+        slot = self.slots.get((trace, turn))
+        return slot is not None and slot.is_taken
+
+    def _is_stale(self, recorded: RecordedTrace) -> bool:
+        asked = recorded.asked
+        today = self.comparison
+        if asked is None:  # a script holds no requests, so its replies fit any
+            return False
+        if asked.by_reply and not today.is_program:  # the request was looked up, and is not there
+            return True
+        if any(request.was_stale for request in asked.by_reply) or not today.has_sampling_of(recorded):
+            return True
+        return asked.prompts is not None and today.normalize(asked.prompts) != today.normalize(today.prompts)
 
 
 class Scripted(Upstream):
@@ -170,28 +236,22 @@ class Scripted(Upstream):
     name = "scripted"
 
     def __init__(self, replies: Sequence[str | Json]) -> None:
-        self._replies, self._given = replies, 0
+        self._replies = replies
+        self._given = 0
 
     async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
+        number = self._given
         self._given += 1
-        return read_reply(self._replies[min(self._given, len(self._replies)) - 1], self._given - 1)
+        return read_reply(self._replies[min(number, len(self._replies) - 1)], number)
 
 
-def _differs(recorded: RecordedTrace, sampling: Sampling) -> bool:
-    """A replay need not repeat the run's sampling, but it must not ask for another."""
-    return any(
-        recorded.sampling.get(key) != value
-        for key, value in sampling.model_dump(exclude_defaults=True).items()
-    )
-
-
-def _for_tools_of(request: Request, response: Response) -> Response:
-    """A call of a task's tool replays under any harness, with or without the prefix that MCP adds."""
+def _with_tool_names_of(request: Request, response: Response) -> Response:
+    """Spell a reply's tool calls as the request does, with or without the prefix that MCP adds."""
     if not response.message.tool_calls:
         return response
-    offered = {tool.name.removeprefix(MCP_PREFIX): tool.name for tool in request.tools}
+    names = {tool.name.removeprefix(MCP_PREFIX): tool.name for tool in request.tools}
     calls = [
-        call.model_copy(update={"name": offered.get(call.name.removeprefix(MCP_PREFIX), call.name)})
+        call.model_copy(update={"name": names.get(call.name.removeprefix(MCP_PREFIX), call.name)})
         for call in response.message.tool_calls
     ]
     return replace(response, message=response.message.model_copy(update={"tool_calls": calls}))

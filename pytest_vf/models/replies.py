@@ -16,15 +16,17 @@ _CHAT = DIALECTS["chat"]
 
 
 def embedding_usage(text: str) -> Usage | None:
-    """Only the part that names it is parsed, since the vectors may be megabytes."""
+    """Read the usage in a reply with embeddings. The rest is not parsed, since it may be megabytes."""
     with suppress(ValueError, AttributeError):
-        found, _ = json.JSONDecoder().raw_decode(text[text.rindex('"usage"') :].partition(":")[2].lstrip())
+        after_the_name = text[text.rindex('"usage"') :].partition(":")[2]
+        found, _ = json.JSONDecoder().raw_decode(after_the_name.lstrip())
         usage = Usage(input_tokens=found.get("prompt_tokens") or found.get("total_tokens"), output_tokens=0)
         return usage if usage.is_credible else None
     return None
 
 
 def parse_reply(dialect: Dialect, text: str) -> Response:
+    """Read a reply, which is JSON or a stream of events, or raise the `Failure` that it reports."""
     try:
         with reading("the reply"):
             if text.lstrip().startswith("{"):
@@ -42,15 +44,15 @@ def parse_reply(dialect: Dialect, text: str) -> Response:
 
 
 def failed_generation(text: str) -> Response | None:
-    """Groq reports a tool call or JSON that the model got wrong as an error, with what the model wrote."""
+    """Read an error that holds what the model wrote, as Groq sends for a wrong tool call or wrong JSON."""
     with suppress(WireError), reading("the error"):
         *before, last = sse.read_events(text) or [text]
-        written = json.loads(last)["error"]["failed_generation"]
-        ending = json.dumps({"choices": [{"delta": {"content": written}, "finish_reason": "stop"}]})
-        if json.loads(last)["error"].get("code") == "tool_use_failed" and (call := _call_in(written)):
-            ending = json.dumps(
-                {"choices": [{"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}]}
-            )
+        error = json.loads(last)["error"]
+        written = error["failed_generation"]
+        choice = {"delta": {"content": written}, "finish_reason": "stop"}
+        if error.get("code") == "tool_use_failed" and (call := _call_in(written)):
+            choice = {"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}
+        ending = json.dumps({"choices": [choice]})
         return _CHAT.read_response(_CHAT.read_stream([*before, ending]))
     return None
 
@@ -64,13 +66,16 @@ def _call_in(written: str) -> Json | None:
 
 
 def complaint(text: str) -> str:
+    """Give the message in a provider's error, as one short line."""
     try:
         body = json.loads(text)
     except (ValueError, RecursionError):
         return _brief(text) or "(empty)"
-    return _brief(error_text(body.get("error") or body if isinstance(body, dict) else body))
+    if isinstance(body, dict) and body.get("error"):
+        body = body["error"]
+    return _brief(error_text(body))
 
 
 def _brief(text: str) -> str:
-    """Some servers echo the request's headers."""
+    """Shorten a text to one line and hide its keys, since some servers echo the request's headers."""
     return " ".join(redact_complaint(text)[:10_000].split())[:500]

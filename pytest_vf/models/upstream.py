@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects.base import Request, Response
-from pytest_vf.errors import Fault
+from pytest_vf.errors import Fault, FaultKind
 from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import Usage
 
@@ -26,10 +26,12 @@ class Position(NamedTuple):
 
 
 class Upstream(ABC):
+    """Whatever answers a pipeline's requests: a model behind an API, a recording or a script."""
+
     name: str
     """The model's name as agents are told it. Some choose their tools by it."""
     full_name: str = ""
-    """With its provider, if it has one."""
+    """The model's name with its provider. It is empty if no model is called."""
     takes_tokens = False
     """Whether it extends `Request.earlier_tokens`."""
 
@@ -38,7 +40,7 @@ class Upstream(ABC):
         """Give a whole reply, or raise `Fault`, or `Stopped` if the conversation can go no further."""
 
     def as_sent(self, request: Request, sampling: Sampling) -> tuple[str, str, Json] | None:
-        """The model as the user named it, the dialect and the body. None if it would call no model."""
+        """Give the full name, the dialect and the body that it would send, or None if it calls no model."""
         return None
 
     async def embed(self, body: Json) -> tuple[Json, Usage | None]:
@@ -49,29 +51,22 @@ class Upstream(ABC):
         return None
 
 
-class AppsOwn(Upstream):
+class Unavailable(Upstream):
+    """Stands for a model that is missing. That is a fault only when it is called, which may be never."""
+
+    def __init__(self, name: str, kind: FaultKind, problem: str, *, fatal: bool = False) -> None:
+        self.name = name
+        self._kind = kind
+        self._problem = problem
+        self._fatal = fatal
+
+    async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
+        raise Fault(self._kind, self._problem, fatal=self._fatal)
+
+
+class AppsOwn(Unavailable):
     """Stands for whichever models the app calls by itself."""
 
-    name = APP
-
-    async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
-        key = (
-            "--vf-model=MODEL"
-            if position.agent == "agent"
-            else f"--vf-set=agents.{position.agent}.model=MODEL"
-        )
-        raise Fault("provider", f"This call needs a model. Name one with {key}", fatal=False)
-
-
-class Unnamed(Upstream):
-    """For a role that has no model, since its task may never call it."""
-
-    name = "unnamed"
-
-    async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
-        raise Fault(
-            "provider",
-            f"This task calls a second model. Name one with --vf-set=agents.{position.agent}.model=MODEL. "
-            f"If it should be the model under test, set agents.{position.agent}.self_play=true.",
-            fatal=True,
-        )
+    def __init__(self, role: str) -> None:
+        flag = "--vf-model=MODEL" if role == "agent" else f"--vf-set=agents.{role}.model=MODEL"
+        super().__init__(APP, "provider", f"This call needs a model. Name one with {flag}")

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 
+import openai
 import pytest
 
 import pytest_vf as vf
@@ -358,6 +359,79 @@ def test_calls_side_by_side_get_their_own_replies_in_either_order(project, model
     order.reverse()
     assert evaluate(**keys, cache=None, model=f"replay:{old.path}")
     assert evaluate(**keys, cache_mode="offline")
+
+
+@pytest.mark.parametrize(("key", "calls"), [("base_url", 4), ("system_prompt", 3)])
+def test_cells_share_replies_unless_a_variant_sets_a_server(project, model, evaluate, key, calls):
+    project.echoes(1, task="@vf.metric\nasync def asks(self, judge: vf.Agent): await judge.run('q')")
+    variant = {"agents": {"judge": {key: model.url if key == "base_url" else "Explain base_url."}}}
+    keys = {"variant": ["a", "b"], "variants": {"a": {}, "b": variant}, "agents": {"judge": {"model": "j"}}}
+    evaluate(**keys, concurrency=1)
+    assert len(model.calls) == calls
+
+
+def test_an_app_that_a_limit_stopped_is_stopped_there_offline_too(project, provider, evaluate):
+    project.echoes(1)
+    answer = module_at(project.write("app.py", apps.QUICK["openai"])).answer
+    keys = {"agent": lambda prompt: answer(answer(prompt)), "model": None, "limits": {"max_turns": 1}}
+    for mode in ("auto", "offline"):
+        [episode] = evaluate(**keys, cache_mode=mode)
+        assert (episode.reward, episode.traces[0].stop_condition, len(provider.calls)) == (1, "max_turns", 1)
+
+
+def test_a_named_harness_that_changes_its_request_gets_a_stale_reply(project, model, evaluate):
+    project.echoes(1)
+    old = evaluate(cache=None)
+    for name in ("config.json", "episodes.jsonl", "summary.json"):  # as if a package had recorded it
+        path = old.path / name
+        path.write_text(path.read_text().replace('"null"', '"theirs"'))
+
+    async def agent(prompt, client):
+        await client.chat.completions.create(model="m", messages=[{"role": "user", "content": "Another."}])
+
+    assert evaluate(cache=None, model=f"replay:{old.path}").summary.cells[0].stale == 0
+    assert evaluate(cache=None, model=f"replay:{old.path}", agent=agent).summary.cells[0].stale == 1
+
+
+@pytest.mark.parametrize("change", ["example", "max_tokens", "model"])
+def test_a_judges_reply_is_replayed_only_for_the_same_whole_request(project, provider, evaluate, change):
+    asked = {"example": "yes", "max_tokens": 9, "model": "grader"}
+
+    class Judged(vf.Task):
+        @vf.reward
+        async def graded(self, judge: vf.Agent):
+            turns = [("user", "Is it?"), ("assistant", asked["example"]), ("user", "And this?")]
+            messages = [{"role": role, "content": text} for role, text in turns]
+            async with openai.AsyncOpenAI() as client:
+                with judge.capture():
+                    create = client.chat.completions.create
+                    await create(model=asked["model"], max_tokens=asked["max_tokens"], messages=messages)
+            return 1
+
+    keys = {"taskset": [Judged(prompt="x")], "cache": None}
+    old = evaluate(**keys, agents={"judge": {"model": "j"}})
+    project.write("exported.jsonl", project.vf("export", old.path, "--as=recording"))
+    replays = [f"replay:{source}" for source in (old.path, "exported.jsonl")]
+    assert [episode.reward for name in replays for episode in evaluate(**keys, model=name)] == [1, 1]
+    asked[change] *= 2
+    for name in replays:
+        [episode] = evaluate(**keys, model=name)
+        assert "No reply to this request is recorded" in episode.error.message
+
+
+def test_a_rescore_that_fails_names_what_the_record_could_not_hold(project, model):
+    task = """
+    def setup(self): self._seen = object()
+    _seen: object = None
+    @property
+    def seen(self): return self._seen
+    @vf.reward
+    def graded(self): return self.seen is not None
+    """
+    project.echoes(1, task=task)
+    old = project.run(*model.flags)
+    [episode] = project.run(f"--vf-rescore={old.folder}", code=1).episodes
+    assert episode["error"]["message"].startswith("The record could not hold '_seen'.")
 
 
 def test_two_servers_with_one_models_name_share_nothing(project, model, evaluate):

@@ -5,41 +5,41 @@ from collections.abc import Iterator, Sequence
 from difflib import unified_diff
 from typing import Any
 
-from pytest_vf.interception.cache.files import Entry
+from pytest_vf.interception.cache.files import EMBEDDINGS, Entry
 from pytest_vf.text import count
 
-_MOST_LINES, _CONTEXT, _WIDTH = 16, 60, 200
+_MOST_LINES = 16
+_CONTEXT = 60
+"""How many characters are shown before the change in a long line."""
+_WIDTH = 200
 
 
 def from_the_nearest(wanted: Entry, stored: Sequence[Entry]) -> str:
+    """Say how a request differs from the stored one that is most like it."""
     if not stored:
         return "It holds no reply for this task."
     lines = list(_lines_of(wanted))
 
     def distance(entry: Entry) -> tuple[bool, bool, int, bool, int]:
-        apart = len(set(_lines_of(entry)).symmetric_difference(lines))
-        is_other = entry.api == "embeddings" or wanted.api == "embeddings"
         return (
             entry.role != wanted.role,
-            is_other and entry.api != wanted.api,
-            apart,
+            (entry.api == EMBEDDINGS) != (wanted.api == EMBEDDINGS),
+            len(set(_lines_of(entry)).symmetric_difference(lines)),
             entry.rollout != wanted.rollout,
             -entry.number,
         )
 
     nearest = min(stored, key=distance)
-    changes = [
-        line for line in unified_diff([*_lines_of(nearest)], lines, n=0, lineterm="") if line[:2] != "@@"
-    ][2:]
+    diff = list(unified_diff(list(_lines_of(nearest)), lines, n=0, lineterm=""))
+    changes = [line for line in diff[2:] if not line.startswith("@@")]  # the first two lines name files
+    if not changes and nearest.rollout != wanted.rollout:
+        return f"It holds this request for rollout {nearest.rollout}, and not for rollout {wanted.rollout}."
     if not changes:
-        if nearest.rollout != wanted.rollout:
-            return (
-                f"It holds this request for rollout {nearest.rollout}, and not for rollout {wanted.rollout}."
-            )
         return f"It holds {count(nearest.number + 1, 'answer')} to it, and this episode has asked once more."
-    shown = [f"  {line}" for line in _around_the_change(changes[:_MOST_LINES])]
-    more = [f"  and {count(len(changes) - _MOST_LINES, 'more line')}"] if len(changes) > _MOST_LINES else []
-    return "\n".join(["The difference from the nearest stored request:", *shown, *more])
+    shown = list(_around_the_change(changes[:_MOST_LINES]))
+    if len(changes) > _MOST_LINES:
+        shown.append(f"and {count(len(changes) - _MOST_LINES, 'more line')}")
+    return "\n  ".join(["The difference from the nearest stored request:", *shown])
 
 
 def _lines_of(entry: Entry) -> Iterator[str]:
@@ -48,7 +48,7 @@ def _lines_of(entry: Entry) -> Iterator[str]:
 
 
 def _flattened(value: Any, path: str) -> Iterator[str]:
-    """Without the positions in lists, so that one added message changes only its own lines."""
+    """Give `path: value` lines. A path has no list positions, so an added message changes no other line."""
     if isinstance(value, dict) and value:
         for key, inner in sorted(value.items()):
             yield from _flattened(inner, f"{path}.{key}".lstrip("."))
@@ -56,22 +56,29 @@ def _flattened(value: Any, path: str) -> Iterator[str]:
         for inner in value:
             yield from _flattened(inner, path)
     else:
-        yield from (
-            f"{path}: {line}" for line in (value if isinstance(value, str) else json.dumps(value)).split("\n")
-        )
+        text = value if isinstance(value, str) else json.dumps(value)
+        for line in text.split("\n"):
+            yield f"{path}: {line}"
 
 
 def _around_the_change(changes: list[str]) -> Iterator[str]:
-    """A prompt is often one long line, whose start says nothing."""
+    """Cut each line of a diff down to where it changed, since a prompt is often one long line."""
     for line in changes:
-        others = [other[1:] for other in changes if other[0] != line[0]]
-        same = max((_equal_start(line[1:], other) for other in others), default=0)
-        name = line[1:].partition(": ")[0]
-        start = same - _CONTEXT if same > len(name) + 2 * _CONTEXT else 0
-        text = f"{name}: ...{line[1 + start :]}" if start else line[1:]
-        yield f"{line[0]} {text[:_WIDTH]}{'...' * (len(text) > _WIDTH)}"
+        sign = line[0]
+        text = line[1:]
+        other_side = [other[1:] for other in changes if other[0] != sign]
+        same = max((_equal_start(text, other) for other in other_side), default=0)
+        name = text.partition(": ")[0]
+        if same > len(name) + 2 * _CONTEXT:
+            text = f"{name}: ...{text[same - _CONTEXT :]}"
+        if len(text) > _WIDTH:
+            text = f"{text[:_WIDTH]}..."
+        yield f"{sign} {text}"
 
 
 def _equal_start(one: str, other: str) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
+    """Count the characters at the start of two texts that are the same."""
+    for at, (mine, theirs) in enumerate(zip(one, other, strict=False)):
+        if mine != theirs:
+            return at
+    return min(len(one), len(other))

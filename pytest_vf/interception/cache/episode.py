@@ -2,14 +2,12 @@
 
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pytest_vf.config.secrets import keys_in
 from pytest_vf.config.settings import CacheMode
@@ -19,10 +17,12 @@ from pytest_vf.errors import DataError, Fault, Stopped
 from pytest_vf.interception.cache import files
 from pytest_vf.interception.cache.difference import from_the_nearest
 from pytest_vf.interception.cache.files import Entry, TaskFile
+from pytest_vf.models.normalizing import Normalizer, digest
+from pytest_vf.models.reply_store import Key, ReplyStore, Slot
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.messages import Json
+from pytest_vf.records.trace import Usage
 
-EMBEDDINGS = "embeddings"
 _LIMIT = "ended_by"
 
 
@@ -36,85 +36,93 @@ class Sent(NamedTuple):
 
 @dataclass(eq=False)
 class Lookup:
-    """One call, until its reply is stored or it fails."""
+    """What the cache has for one call. After a miss, `entry` waits for the reply."""
 
     entry: Entry
-    is_hit: bool
-    taken: set[int]
-    """The numbers of the episode's equal requests."""
+    slot: Slot[Entry]
     in_run: bool
-    path: Path
+    """Whether the call counts towards the episode's latency."""
+    response: Response | None = None
+    """The reply of a hit, unless that is a list of embeddings."""
     start: float = field(default_factory=time.monotonic)
-    end: float | None = None
+    stored_at: float | None = None
 
-    def response(self) -> Response:
-        if limit := self.entry.reply.get(_LIMIT):
-            raise Stopped(limit)
-        try:
-            with reading("the reply"):
-                response = DIALECTS[self.entry.reply_api or self.entry.api].read_response(
-                    deepcopy(self.entry.reply)
-                )
-        except WireError as error:
-            raise Fault("provider", f"The cache file {self.path} is damaged: {error}") from None
-        if response.usage:
-            response.usage.cost = self.entry.cost
-        response.seconds, response.replayed = self.entry.seconds, True
-        return response
+    @property
+    def is_hit(self) -> bool:
+        return self.slot.reply is not None
 
-    def store(self, reply: Json, seconds: float, cost: float | None) -> str | None:
-        """Give its entry's id. A reply that holds a key is not kept: hidden, it may score otherwise."""
-        if keys_in(repr(reply)):
-            return None
-        entry, self.end = self.entry, time.monotonic()
-        entry.reply = deepcopy(reply)
-        entry.seconds = round(seconds, 3)
-        entry.cost = cost
-        return entry.id
+    @property
+    def entry_id(self) -> str | None:
+        """The id under which the cache has the reply, or will have it when the episode ends."""
+        return self.entry.id if self.is_hit or self.stored_at else None
+
+    def store(self, reply: Json, seconds: float, usage: Usage | None, dialect: str | None = None) -> None:
+        """Keep the reply to a miss, unless it holds an API key. With that hidden, it may score otherwise."""
+        if self.is_hit or keys_in(repr(reply)):
+            return
+        self.stored_at = time.monotonic()
+        self.entry.reply = deepcopy(reply)
+        self.entry.seconds = round(seconds, 3)
+        self.entry.cost = usage.cost if usage else None
+        if dialect != self.entry.api:
+            self.entry.reply_api = dialect
 
     def store_limit(self, condition: str) -> None:
-        """A full context ends an episode with a score, so it is an answer and not an error."""
+        """Keep a full context as the reply. It ends an episode with a score, so it is not an error."""
         self.store({_LIMIT: condition}, time.monotonic() - self.start, None)
 
     def give_up(self) -> None:
-        """A retry takes its place in the count."""
-        self.taken.discard(self.entry.number)
+        """Free the slot of a call that failed, for its retry."""
+        self.slot.is_taken = False
 
 
 class EpisodeCache:
+    """The cached replies of one rollout of one task in one cell."""
+
     def __init__(
-        self, folder: Path, mode: CacheMode, cell: Cell, task: str, rollout: int, former_id: str | None = None
+        self,
+        folder: Path,
+        mode: CacheMode,
+        cell: Cell,
+        task_ids: Sequence[str],
+        rollout: int,
+        *,
+        may_borrow: bool,
     ) -> None:
-        """The file of the task's `former_id` is read too, and never written."""
-        self.mode, self._rollout, self.may_borrow = mode, rollout, True
+        """It reads the file of each of `task_ids`, and writes only the first.
+
+        With `may_borrow`, it uses another cell's reply to a request for which it has none of its own.
+        """
+        self.mode = mode
+        self._rollout = rollout
+        self._may_borrow = may_borrow
         self._cell = " ".join(filter(None, cell[1:]))
-        self._path = files.path_of(folder, cell.taskset, task)
-        self._sources = [files.path_of(folder, cell.taskset, name) for name in (task, former_id) if name]
-        self._empty = TaskFile(taskset=cell.taskset, task=task)
-        self._taken: dict[str, set[int]] = defaultdict(set)
-        self._by_request: dict[str, dict[str, list[Entry]]] = {}
+        self._sources = [files.path_of(folder, cell.taskset, task) for task in task_ids]
+        self._path = self._sources[0]
+        self._empty = TaskFile(taskset=cell.taskset, task=task_ids[0])
+        self._stores: dict[str, ReplyStore[Entry]] = {}
         self._lookups: list[Lookup] = []
         self._borrowed: list[Entry] = []
         self._lock = threading.Lock()
 
-    def look_up(self, role: str, sent: Sent, normalize: Callable[[Any], Any], in_run: bool) -> Lookup:
-        """`normalize` takes out of a request what changes every time. Offline, a miss is a `Fault`."""
+    def look_up(self, role: str, sent: Sent, normalize: Normalizer, in_run: bool) -> Lookup:
+        """Find the reply to a call. A stored limit raises `Stopped`, and a miss offline a `Fault`."""
         request = normalize(sent.body)
         with self._lock:
-            key = files.digest([sent.model, sent.api, request])
-            taken = self._taken[role + key]
-            taken.add(number := next(n for n in count() if n not in taken))
-            equal = [entry for entry in self._stored(role, normalize).get(key, ()) if entry.number == number]
-            found = self._own_or_borrowed(equal) if self.mode != "refresh" else None
-            where = {"cell": self._cell, "rollout": self._rollout, "role": role, "number": number}
-            asked = {"model": sent.model, "api": sent.api, "request": request}
-            entry = found or Entry.model_validate(
-                where | asked | {"reply": {}, "seconds": 0, "waited": 0, "cost": None}
-            )
-            if found is None and self.mode == "offline":
-                raise Fault("provider", self._explain_miss(entry))
-            self._lookups.append(lookup := Lookup(entry, found is not None, taken, in_run, self._path))
-            return lookup
+            if role not in self._stores:
+                self._stores[role] = self._store_for(role, normalize)
+            slot = self._stores[role].take(_key_of(sent.model, sent.api, request))
+            if slot.reply:
+                entry = self._as_own(slot.reply)
+            else:
+                entry = self._new_entry(role, sent._replace(body=request), slot.number)
+            lookup = Lookup(entry, slot, in_run)
+            self._lookups.append(lookup)
+        if lookup.is_hit:
+            lookup.response = self._response_in(entry)
+        elif self.mode == "offline":
+            raise Fault("provider", self._explain_miss(entry))
+        return lookup
 
     @property
     def seconds_saved(self) -> float:
@@ -122,28 +130,28 @@ class EpisodeCache:
 
     @property
     def limits_met(self) -> list[str]:
-        """The entries that it used and that no call of its traces names."""
+        """The ids of the entries that hold a limit. They were used, although no recorded call names them."""
         return [one.entry.id for one in self._lookups if _LIMIT in one.entry.reply]
 
-    def write(self, roles_left_out: Iterable[str] = ()) -> None:
+    def write(self, roles_left_out: Collection[str] = ()) -> None:
+        """Add the episode's new and borrowed replies to its task's file."""
         new = list(self._borrowed)
         latest = 0.0
-        left_out = set(roles_left_out)
         for lookup in self._lookups:
-            if lookup.end and lookup.entry.role not in left_out:
-                waited = max(0, lookup.end - max(lookup.start, latest))
+            if lookup.stored_at and lookup.entry.role not in roles_left_out:
+                waited = max(0, lookup.stored_at - max(lookup.start, latest))
                 lookup.entry.waited = round(min(waited, lookup.entry.seconds), 3)
-                latest = max(latest, lookup.end)
+                latest = max(latest, lookup.stored_at)
                 new.append(lookup.entry)
-        if new:
-            try:
-                files.update(self._path, self._empty, lambda old: _merged(old, new))
-            except OSError as error:
-                raise Fault(
-                    "runner", f"Cannot write the cache file {self._path}: {error.strerror}.", fatal=True
-                ) from None
-            except DataError as error:
-                raise Fault("provider", str(error)) from None
+        if not new:
+            return
+        try:
+            files.update(self._path, self._empty, lambda old: _merged(old, new))
+        except OSError as error:
+            problem = f"Cannot write the cache file {self._path}: {error.strerror}."
+            raise Fault("runner", problem, fatal=True) from None
+        except DataError as error:
+            raise Fault("provider", str(error)) from None
 
     @cached_property
     def _entries(self) -> list[Entry]:
@@ -152,24 +160,62 @@ class EpisodeCache:
         except DataError as error:
             raise Fault("provider", str(error)) from None
 
-    def _stored(self, role: str, normalize: Callable[[Any], Any]) -> dict[str, list[Entry]]:
-        """Normalized once more, so that a pattern which is new to `cache_ignore` finds older entries."""
-        if role not in self._by_request:
-            found = defaultdict(list)
-            for entry in (e for e in self._entries if (e.role, e.rollout) == (role, self._rollout)):
-                found[files.digest([entry.model, entry.api, normalize(entry.request)])].append(entry)
-            self._by_request[role] = found
-        return self._by_request[role]
+    def _store_for(self, role: str, normalize: Normalizer) -> ReplyStore[Entry]:
+        entries = [entry for entry in self._entries if entry.role == role and entry.rollout == self._rollout]
+        store = ReplyStore[Entry]()
+        if self.mode == "refresh":
+            return store
+        # Two cells that ask at once get two replies. Each prefers its own, so that it scores the same again.
+        usable = [entry for entry in entries if entry.cell == self._cell]
+        if self._may_borrow:
+            usable += [entry for entry in entries if entry.cell != self._cell]
+        for entry in usable:
+            # It is normalized once more, so that a pattern which is new to `cache_ignore` finds it.
+            key = _key_of(entry.model, entry.api, normalize(entry.request))
+            slots = store.slots_for(key)
+            while len(slots) <= entry.number:  # a reply that was not stored leaves its slot empty
+                slots.append(store.add(key, None))
+            if slots[entry.number].reply is None:
+                slots[entry.number].reply = entry
+        return store
 
-    def _own_or_borrowed(self, equal: list[Entry]) -> Entry | None:
-        """Two cells that ask at once get two replies. Each keeps its own, to score the same again."""
-        own = next((entry for entry in equal if entry.cell == self._cell), None)
-        if own or not (equal and self.may_borrow):
-            return own
-        if self.mode == "offline":
-            return equal[0]
-        self._borrowed.append(copy := Entry.model_validate(equal[0].model_dump() | {"cell": self._cell}))
+    def _as_own(self, entry: Entry) -> Entry:
+        """Copy another cell's entry for this one, so that a later change in that cell leaves it alone."""
+        if entry.cell == self._cell or self.mode == "offline":
+            return entry
+        copy = Entry.model_validate(entry.model_dump() | {"cell": self._cell})
+        self._borrowed.append(copy)
         return copy
+
+    def _new_entry(self, role: str, sent: Sent, number: int) -> Entry:
+        return Entry(
+            cell=self._cell,
+            rollout=self._rollout,
+            role=role,
+            model=sent.model,
+            api=sent.api,
+            number=number,
+            request=sent.body,
+            reply={},
+            seconds=0,
+            waited=0,
+            cost=None,
+        )
+
+    def _response_in(self, entry: Entry) -> Response | None:
+        if entry.api not in DIALECTS:
+            return None
+        if _LIMIT in entry.reply:
+            raise Stopped(entry.reply[_LIMIT])
+        try:
+            response = _parsed(entry)
+        except WireError as error:
+            raise Fault("provider", f"The cache file {self._path} is damaged: {error}") from None
+        if response.usage:
+            response.usage.cost = entry.cost
+        response.seconds = entry.seconds
+        response.replayed = True
+        return response
 
     def _explain_miss(self, wanted: Entry) -> str:
         start = f"The cache has no reply to this request to {wanted.model}, and the run is offline."
@@ -177,8 +223,29 @@ class EpisodeCache:
         return f"{start}\n{from_the_nearest(wanted, self._entries)}\n{advice}"
 
 
+class TraceCache(NamedTuple):
+    """An episode's cache, as the pipeline of one trace sees it."""
+
+    episode: EpisodeCache
+    role: str
+    normalize: Normalizer
+    in_run: bool
+    """Whether the trace's calls count towards the episode's latency."""
+
+    @property
+    def is_offline(self) -> bool:
+        return self.episode.mode == "offline"
+
+    def look_up(self, sent: Sent) -> Lookup:
+        return self.episode.look_up(self.role, sent, self.normalize, self.in_run)
+
+
+def _key_of(model: str, api: str, request: Json) -> Key:
+    return Key(digest([api, request]), model)
+
+
 def _merged(old: list[Entry], new: list[Entry]) -> Iterable[Entry]:
-    """A refresh that gets the same answer keeps the old entry, whose ids and times are as good."""
+    """Add new entries to old ones. An old one with the same answer stays, so that the file does too."""
     by_id = {entry.id: entry for entry in old}
     for entry in new:
         if entry.id not in by_id or _answer_of(by_id[entry.id]) != _answer_of(entry):
@@ -187,11 +254,16 @@ def _merged(old: list[Entry], new: list[Entry]) -> Iterable[Entry]:
 
 
 def _answer_of(entry: Entry) -> object:
+    """Give what a reply says, without the ids and times that differ each time."""
     if entry.api not in DIALECTS or _LIMIT in entry.reply:
         return entry.reply.get("data")
     try:
-        with reading("the cached reply"):
-            response = DIALECTS[entry.reply_api or entry.api].read_response(entry.reply)
+        response = _parsed(entry)
     except WireError:
         return None
     return response.message, response.finish_reason, response.usage
+
+
+def _parsed(entry: Entry) -> Response:
+    with reading("the reply"):
+        return DIALECTS[entry.reply_api or entry.api].read_response(deepcopy(entry.reply))

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +13,23 @@ from pytest_vf.config.base import explain
 from pytest_vf.config.files import open_text, write_whole
 from pytest_vf.config.locks import locked
 from pytest_vf.errors import DataError
+from pytest_vf.models.normalizing import digest
 from pytest_vf.records.folder import check_format
 from pytest_vf.records.jsonl import parse_json
 from pytest_vf.records.messages import Json
 
+EMBEDDINGS = "embeddings"
+"""The `api` of an entry that holds embeddings. Any other names a dialect."""
 _CONFLICT = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
-_SAME, _WORTH_SHARING = "$same", 400
+_SAME = "$same"
+_WORTH_SHARING = 400
 _NAME_LENGTH = 60
 _FORMAT = 1
 
 
 class Entry(BaseModel):
+    """One cached call: where it was made, what was asked, and what came back."""
+
     cell: str
     rollout: int
     role: str
@@ -35,7 +40,7 @@ class Entry(BaseModel):
     request: Json
     reply: Json
     reply_api: str | None = Field(default=None, exclude_if=lambda value: not value)
-    """If the server had the request sent in another dialect."""
+    """The reply's dialect, if the server had the request sent again in another one."""
     seconds: float
     waited: float
     """The part of `seconds` in which no earlier call of the episode was still running."""
@@ -47,13 +52,11 @@ class Entry(BaseModel):
 
 
 class TaskFile(BaseModel):
+    """The cached calls of one task, from all of its cells and rollouts."""
+
     taskset: str
     task: str
     calls: list[Entry] = []
-
-
-def digest(value: Any) -> str:
-    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def path_of(folder: Path, taskset: str, task: str) -> Path:
@@ -61,13 +64,14 @@ def path_of(folder: Path, taskset: str, task: str) -> Path:
 
 
 def files_in(folder: Path) -> Iterator[Path]:
-    """Only those named as ours are, since a cache may share its folder."""
+    """Give the cache's files. The folder may hold others too, which lack the digest in their names."""
     ours = re.compile(r".*-[0-9a-f]{8}")
     paths = sorted(folder.glob("*/*.json"))
     return (path for path in paths if ours.fullmatch(path.stem) and ours.fullmatch(path.parent.name))
 
 
 def read(path: Path) -> TaskFile | None:
+    """Read a task's file, if there is one. A damaged file is a `DataError` that says what to do."""
     if not path.exists():
         return None
     with open_text(path) as file:
@@ -95,7 +99,7 @@ def read(path: Path) -> TaskFile | None:
 
 
 def update(path: Path, empty: TaskFile, change: Callable[[list[Entry]], Iterable[Entry]]) -> None:
-    """Other processes may be changing the same file."""
+    """Change a file's entries under a lock, since other processes may be changing it too."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(path.parent, wait=True):
         found = read(path) or empty
@@ -107,33 +111,40 @@ def update(path: Path, empty: TaskFile, change: Callable[[list[Entry]], Iterable
 
 
 def _place_in_file(entry: Entry) -> tuple[Any, ...]:
-    """A conversation's requests grow, so this is mostly the order in which they were made."""
+    """Give a sort key. A conversation's requests grow, so size is mostly the order of the calls."""
     return entry.cell, entry.rollout, entry.role, len(json.dumps(entry.request)), entry.number, entry.id
 
 
 def _as_text(file: TaskFile, calls: list[Entry]) -> str:
     seen: set[str] = set()
-    rows = [
-        {**e.model_dump(), "request": _with_parts(e.request, lambda part: _shared(part, seen))} for e in calls
-    ]
+    rows = []
+    for entry in calls:
+        request = _with_parts(entry.request, lambda part: _shared(part, seen))
+        rows.append(entry.model_dump() | {"request": request})
     return _readable({"format": _FORMAT, "taskset": file.taskset, "task": file.task, "calls": rows}) + "\n"
 
 
 def _with_parts(request: Json, change: Callable[[Any], Any]) -> Json:
-    return {k: list(map(change, v)) if isinstance(v, list) else change(v) for k, v in request.items()}
+    """Change each part of a request: a field's value, or each item of it if it is a list."""
+    changed = {}
+    for name, value in request.items():
+        changed[name] = list(map(change, value)) if isinstance(value, list) else change(value)
+    return changed
 
 
 def _shared(part: Any, seen: set[str]) -> Any:
-    """An agent sends its whole history each time. A long part is written once, and then only named."""
+    """Replace a long part that was written before by its digest. An agent resends its whole history."""
     if len(json.dumps(part)) < _WORTH_SHARING:
         return part
-    if (name := digest(part)) in seen:
+    name = digest(part)
+    if name in seen:
         return {_SAME: name}
     seen.add(name)
     return part
 
 
 def _expanded(part: Any, parts: dict[str, Any]) -> Any:
+    """Undo `_shared`. `parts` collects the long parts that were read so far, by digest."""
     if isinstance(part, dict) and part.keys() == {_SAME}:
         return parts[part[_SAME]]
     if len(json.dumps(part)) >= _WORTH_SHARING:
@@ -142,7 +153,10 @@ def _expanded(part: Any, parts: dict[str, Any]) -> Any:
 
 
 def _readable(value: Any, indent: str = "") -> str:
-    """Indented, except that a vector stays on one line."""
+    """Write indented JSON, but keep a list of plain values on one line.
+
+    These files are committed and reviewed, and `json.dumps(indent=2)` gives each number of a vector a line.
+    """
     inner = indent + "  "
     if isinstance(value, dict) and value:
         rows = (f"{inner}{_readable(key)}: {_readable(item, inner)}" for key, item in value.items())
@@ -153,5 +167,6 @@ def _readable(value: Any, indent: str = "") -> str:
 
 
 def _file_name(text: str) -> str:
-    """The digest keeps apart names that differ only in case, or in characters that a path cannot have."""
-    return f"{re.sub(r'[^A-Za-z0-9_]+', '-', text).strip('-')[:_NAME_LENGTH] or 'task'}-{digest(text)[:8]}"
+    """Make a safe name. Its digest keeps apart texts that differ only in case or in other characters."""
+    readable = re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:_NAME_LENGTH] or "task"
+    return f"{readable}-{digest(text)[:8]}"

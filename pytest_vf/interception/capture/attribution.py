@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 
 class Owner(NamedTuple):
+    """Whom the running code works for."""
+
     capture: Any
     """A `Capture`, or None for code that is known to be no app's."""
     thread: threading.Thread | None = None
-    """Given if this was inherited by a thread, which might go on to work for other episodes."""
+    """The thread that has inherited this owner, if any. It might go on to work for other episodes."""
 
 
 NO_APP = Owner(None)
@@ -24,9 +26,12 @@ Patch = tuple[type, str, Callable[[Any], Any]]
 
 
 def _thread_start(original: Any) -> Any:
+    """Make a new thread inherit the owner of the code that starts it."""
+
     @wraps(original)
     def start(thread: Any) -> None:
-        if (owner := OWNER.get()) and owner.capture:
+        owner = OWNER.get()
+        if owner and owner.capture:
             run = thread.run
 
             def run_for_the_owner() -> None:
@@ -40,9 +45,13 @@ def _thread_start(original: Any) -> Any:
 
 
 def _pool_submit(original: Any) -> Any:
+    """Make each piece of a pool's work belong to the owner of the code that submits it."""
+
     @wraps(original)
     def submit(pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        owner = OWNER.get() or (NO_APP if threading.current_thread() is threading.main_thread() else None)
+        owner = OWNER.get()
+        if owner is None and threading.current_thread() is threading.main_thread():
+            owner = NO_APP
 
         def work() -> Any:
             token = OWNER.set(owner)

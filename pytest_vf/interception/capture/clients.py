@@ -14,13 +14,15 @@ from pytest_vf.interception.capture.observed import Observed
 from pytest_vf.interception.capture.served import Reply, Served
 from pytest_vf.models.upstream import OWN_CALL
 
-Intercept = Callable[[str, Mapping[str, str], Callable[[], bytes]], Observed | Served | dict[str, str] | None]
-
-
+Handling = Observed | Served | Reply | dict[str, str] | None
+"""What becomes of a request. With a dict it is sent with those headers, and with None it is left alone."""
+Intercept = Callable[[str, Mapping[str, str], Callable[[], bytes]], Handling]
+"""Decides that from the request's URL, its headers, and a function that reads its body."""
 LIBRARIES = ("httpx", "httpx2", "requests", "aiohttp")
 
 
 def patches(name: str, library: Any, intercept: Intercept) -> list[Patch]:
+    """Give the patches for one of `LIBRARIES`."""
     if name == "requests":
         return [(library.Session, "send", partial(_requests_send, library, intercept))]
     if name == "aiohttp":
@@ -33,7 +35,7 @@ def patches(name: str, library: Any, intercept: Intercept) -> list[Patch]:
 
 @contextmanager
 def _sending(observed: Observed) -> Iterator[None]:
-    """One library may send through another, as LiteLLM's httpx does through aiohttp. That is one call."""
+    """Capture nothing more while a request is sent. LiteLLM's httpx sends through aiohttp, as one call."""
     token = OWNER.set(NO_APP)
     try:
         with _reading(observed):
@@ -44,6 +46,7 @@ def _sending(observed: Observed) -> Iterator[None]:
 
 @contextmanager
 def _reading(observed: Observed) -> Iterator[None]:
+    """Tell `observed` of an error that the library raises."""
     try:
         yield
     except Exception as error:
@@ -52,25 +55,29 @@ def _reading(observed: Observed) -> Iterator[None]:
 
 
 def _lowered(headers: Any) -> dict[str, str]:
-    return {
-        str(name).lower(): v.decode("latin-1") if isinstance(v, bytes) else str(v)
-        for name, v in headers.items()
-    }
+    lowered = {}
+    for name, value in headers.items():
+        lowered[str(name).lower()] = value.decode("latin-1") if isinstance(value, bytes) else str(value)
+    return lowered
 
 
 def _as_bytes(body: object) -> bytes:
-    """A file or a generator is left unread."""
+    """Give a request's body. A file or a generator is left unread, and counts as empty."""
     if isinstance(body, str):
         return body.encode()
     return bytes(body) if isinstance(body, bytes | bytearray) else b""
 
 
-def _decide(intercept: Intercept, request: Any, read: Callable[[], bytes]) -> Observed | Served | None:
-    found = intercept(str(request.url), _lowered(request.headers), read) if request.method == "POST" else None
-    if isinstance(found, dict):
-        request.headers.update(found)
+def _decide(
+    intercept: Intercept, request: Any, read: Callable[[], bytes]
+) -> Observed | Served | Reply | None:
+    if request.method != "POST":
         return None
-    return found
+    handling = intercept(str(request.url), _lowered(request.headers), read)
+    if isinstance(handling, dict):
+        request.headers.update(handling)
+        return None
+    return handling
 
 
 def _httpx_body(library: Any, request: Any) -> bytes:
@@ -86,25 +93,30 @@ def _httpx_response(library: Any, reply: Reply, request: Any) -> Any:
     return response
 
 
-def _watch_httpx(library: Any, observed: Observed, response: Any) -> Any:
+def _observe_httpx(library: Any, observed: Observed, response: Any) -> Any:
     if response.is_closed:
         observed.begin(response.status_code)
         observed.feed(response.content)
         observed.finish()
     else:
         headers = {"content-encoding": response.headers.get("content-encoding", "identity")}
-        observed.begin(
-            response.status_code, lambda raw: library.Response(200, headers=headers, content=raw).content
-        )
+
+        def decompress(raw: bytes) -> Any:
+            return library.Response(200, headers=headers, content=raw).content
+
+        observed.begin(response.status_code, decompress)
         response.stream = _httpx_tee(library)(observed, response.stream)
     return response
 
 
 @cache
 def _httpx_tee(library: Any) -> type:
+    """Give a stream class that shows us each chunk. It must derive from that library's own classes."""
+
     class Tee(library.SyncByteStream, library.AsyncByteStream):  # type: ignore[misc]
         def __init__(self, observed: Observed, source: Any) -> None:
-            self._observed, self._source = observed, source
+            self._observed = observed
+            self._source = source
 
         def __getattr__(self, name: str) -> Any:
             return getattr(self._source, name)
@@ -133,16 +145,19 @@ def _httpx_tee(library: Any) -> type:
 def _httpx_send(library: Any, intercept: Intercept, original: Any) -> Any:
     @wraps(original)
     def send(client: Any, request: Any, **options: Any) -> Any:
-        exchange = _decide(intercept, request, partial(_httpx_body, library, request))
-        if exchange is None:
+        handling = _decide(intercept, request, partial(_httpx_body, library, request))
+        if handling is None:
             return original(client, request, **options)
-        if isinstance(exchange, Served):
-            response = _httpx_response(library, exchange.reply(), request)
-            options.get("stream") or response.read()
+        if isinstance(handling, Served):
+            handling = handling.reply()
+        if isinstance(handling, Reply):
+            response = _httpx_response(library, handling, request)
+            if not options.get("stream"):
+                response.read()
             return response
-        with _sending(exchange):
+        with _sending(handling):
             response = original(client, request, **options)
-        return _watch_httpx(library, exchange, response)
+        return _observe_httpx(library, handling, response)
 
     return send
 
@@ -150,16 +165,19 @@ def _httpx_send(library: Any, intercept: Intercept, original: Any) -> Any:
 def _httpx_send_later(library: Any, intercept: Intercept, original: Any) -> Any:
     @wraps(original)
     async def send(client: Any, request: Any, **options: Any) -> Any:
-        exchange = _decide(intercept, request, partial(_httpx_body, library, request))
-        if exchange is None:
+        handling = _decide(intercept, request, partial(_httpx_body, library, request))
+        if handling is None:
             return await original(client, request, **options)
-        if isinstance(exchange, Served):
-            response = _httpx_response(library, await exchange.reply_later(), request)
-            options.get("stream") or await response.aread()
+        if isinstance(handling, Served):
+            handling = await handling.reply_later()
+        if isinstance(handling, Reply):
+            response = _httpx_response(library, handling, request)
+            if not options.get("stream"):
+                await response.aread()
             return response
-        with _sending(exchange):
+        with _sending(handling):
             response = await original(client, request, **options)
-        return _watch_httpx(library, exchange, response)
+        return _observe_httpx(library, handling, response)
 
     return send
 
@@ -172,34 +190,41 @@ def _tee(observed: Observed, chunks: Iterable[bytes]) -> Iterator[bytes]:
     observed.finish()
 
 
+def _requests_response(library: Any, reply: Reply, request: Any) -> Any:
+    response = library.Response()
+    response.status_code = reply.status
+    response.raw = io.BytesIO(reply.body)
+    response.encoding = "utf-8"
+    response.url = request.url
+    response.request = request
+    response.headers.update(reply.headers)
+    return response
+
+
 def _requests_send(library: Any, intercept: Intercept, original: Any) -> Any:
     @wraps(original)
     def send(session: Any, request: Any, **options: Any) -> Any:
-        exchange = _decide(intercept, request, lambda: _as_bytes(request.body))
-        if exchange is None:
+        handling = _decide(intercept, request, lambda: _as_bytes(request.body))
+        if handling is None:
             return original(session, request, **options)
-        if isinstance(exchange, Served):
-            reply, response = exchange.reply(), library.Response()
-            response.status_code = reply.status
-            response.raw = io.BytesIO(reply.body)
-            response.encoding = "utf-8"
-            response.url, response.request = request.url, request
-            response.headers.update(reply.headers)
-            return response
-        with _sending(exchange):
+        if isinstance(handling, Served):
+            handling = handling.reply()
+        if isinstance(handling, Reply):
+            return _requests_response(library, handling, request)
+        with _sending(handling):
             response = original(session, request, **options)
-        exchange.begin(response.status_code)
+        handling.begin(response.status_code)
         if not options.get("stream", session.stream):
-            exchange.feed(response.content)
-            exchange.finish()
+            handling.feed(response.content)
+            handling.finish()
             return response
         read = response.iter_content
 
         def iter_content(chunk_size: int | None = 1, decode_unicode: bool = False) -> Any:
-            chunks = _tee(exchange, read(chunk_size))
-            return (
-                library.utils.stream_decode_response_unicode(chunks, response) if decode_unicode else chunks
-            )
+            chunks = _tee(handling, read(chunk_size))
+            if decode_unicode:
+                return library.utils.stream_decode_response_unicode(chunks, response)
+            return chunks
 
         response.iter_content = iter_content
         return response
@@ -214,17 +239,20 @@ def _aiohttp_request(library: Any, intercept: Intercept, original: Any) -> Any:
             return await original(session, method, url, **options)
         headers = _lowered(session.headers) | _lowered(dict(options.get("headers") or {}))
         address = session._build_url(url)
-        exchange = intercept(str(address), headers, partial(_aiohttp_body, session, options))
-        if isinstance(exchange, Served):
+        handling = intercept(str(address), headers, partial(_aiohttp_body, session, options))
+        if isinstance(handling, Served):
+            handling = await handling.reply_later()
+        if isinstance(handling, Reply):
             raises = options.get("raise_for_status", session.raise_for_status)
-            return await _aiohttp_response(library, original, session, await exchange.reply_later(), raises)
-        if not isinstance(exchange, Observed):
-            options |= {"headers": headers | exchange} if exchange else {}
+            return await _aiohttp_response(library, original, session, handling, raises)
+        if not isinstance(handling, Observed):
+            if handling:
+                options["headers"] = headers | handling
             return await original(session, method, url, **options)
-        with _sending(exchange):
+        with _sending(handling):
             response = await original(session, method, url, **options)
-        exchange.begin(response.status)
-        response.content = _AiohttpTee(exchange, response.content)
+        handling.begin(response.status)
+        response.content = _AiohttpTee(handling, response.content)
         return response
 
     return request
@@ -233,11 +261,12 @@ def _aiohttp_request(library: Any, intercept: Intercept, original: Any) -> Any:
 def _aiohttp_body(session: Any, options: Mapping[str, Any]) -> bytes:
     if options.get("json") is None:
         return _as_bytes(options.get("data"))
-    return _as_bytes((getattr(session, "json_serialize", None) or json.dumps)(options["json"]))
+    serialize = getattr(session, "json_serialize", None) or json.dumps
+    return _as_bytes(serialize(options["json"]))
 
 
 async def _aiohttp_response(library: Any, original: Any, session: Any, reply: Reply, raises: Any) -> Any:
-    """aiohttp has no public way to build a response, so this one is read from a socket of its own."""
+    """Make an aiohttp response by reading it from a socket, since there is no public way to build one."""
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         await reader.readuntil(b"\r\n\r\n")
@@ -259,7 +288,8 @@ class _AiohttpTee:
     """Stands in for a response's `StreamReader`."""
 
     def __init__(self, observed: Observed, source: Any) -> None:
-        self._observed, self._source = observed, source
+        self._observed = observed
+        self._source = source
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._source, name)
@@ -287,5 +317,8 @@ class _AiohttpTee:
         return data
 
     async def _each(self, read: Any) -> AsyncIterator[Any]:
-        while (data := await read()) not in (b"", (b"", False)):
+        while True:
+            data = await read()
+            if data in (b"", (b"", False)):  # the second is how `readchunk` says that the stream has ended
+                return
             yield data

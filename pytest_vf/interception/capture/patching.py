@@ -14,7 +14,10 @@ from pytest_vf.interception.capture import attribution, clients
 
 
 class Patches:
-    """Applied while anyone uses it. It is an import finder too, since an app may import a library late."""
+    """Keeps threads and HTTP libraries wrapped, from the first `acquire` to the last `release`.
+
+    It is an import finder too, since an app may import its library in the middle of an episode.
+    """
 
     def __init__(self, intercept: clients.Intercept) -> None:
         self._intercept = intercept
@@ -33,22 +36,23 @@ class Patches:
             self._apply_to(name, import_module(name))  # which waits if another thread is importing it
 
     def release(self) -> None:
-        """A wrapper that someone else has wrapped since must stay. It does nothing between episodes."""
         with self._lock:
             self._users -= 1
             if self._users:
                 return
             sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
             for (cls, name), (original, wrapper) in list(self._applied.items()):
+                # A wrapper that someone else has wrapped since must stay. It does nothing between episodes.
                 if vars(cls)[name] in (wrapper, original):
                     setattr(cls, name, original)
                     del self._applied[cls, name]
 
     def find_spec(self, name: str, path: Any, target: ModuleType | None = None) -> ModuleSpec | None:
-        others = (
-            (finder for finder in sys.meta_path if finder is not self) if name in clients.LIBRARIES else ()
-        )
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        """Find an HTTP library through the other finders, and have it patched as soon as it is loaded."""
+        if name not in clients.LIBRARIES:
+            return None
+        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, specs), None)
         if spec and spec.loader:
             loader: Any = spec.loader
             run = loader.exec_module
@@ -57,8 +61,9 @@ class Patches:
                 run(module)
                 self._apply_to(name, module)
 
-            spec.loader = loader = copy(loader)  # one loader may serve many modules
+            loader = copy(loader)  # one loader may serve many modules
             loader.exec_module = run_and_patch
+            spec.loader = loader
         return spec
 
     def _apply_to(self, name: str, library: ModuleType) -> None:
@@ -67,7 +72,11 @@ class Patches:
 
     def _apply(self, patches: list[attribution.Patch]) -> None:
         with self._lock:
-            for cls, name, wrap in patches if self._users else ():
-                if (cls, name) not in self._applied and inspect.isfunction(original := vars(cls).get(name)):
-                    self._applied[cls, name] = original, (wrapper := wrap(original))
+            if not self._users:  # the last episode ended while the library was being imported
+                return
+            for cls, name, wrap in patches:
+                original = vars(cls).get(name)
+                if (cls, name) not in self._applied and inspect.isfunction(original):
+                    wrapper = wrap(original)
+                    self._applied[cls, name] = original, wrapper
                     setattr(cls, name, wrapper)

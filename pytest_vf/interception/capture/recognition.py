@@ -27,11 +27,11 @@ _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 @dataclass(repr=False)
 class AppCall:
-    """With neither `dialect` nor `is_embedding`, it is of an API that we cannot read."""
+    """A model call that an app is about to send. We can read it if it has a `request` or is an embedding."""
 
     url: str
     headers: Mapping[str, str]
-    """By lower-case name."""
+    """The names are in lower case."""
     raw: bytes
     body: Json = field(default_factory=dict)
     dialect: Dialect | None = None
@@ -44,43 +44,62 @@ class AppCall:
 
     @property
     def full_name(self) -> str:
-        """On Azure, the deployment in the path decides which model answers."""
+        """The model that answers. On Azure, that is the deployment in the path."""
         deployment = urlsplit(self.url).path.partition("/deployments/")[2].partition("/")[0]
         return deployment or self.model
 
     @property
     def place(self) -> str:
-        """Without what may be secret in a URL."""
+        """The host and the path, without the password or the query, which may be secret."""
         parts = urlsplit(self.url)
         return parts.netloc.rpartition("@")[2] + parts.path
 
     @property
     def keys(self) -> list[str]:
+        """The API keys that it carries."""
         sent = [self.headers[name].rpartition(" ")[2] for name in _KEY_HEADERS if name in self.headers]
         return sent + parse_qs(urlsplit(self.url).query).get("key", [])
 
 
 def recognize(url: str, headers: Mapping[str, str], raw: bytes) -> AppCall | None:
-    """For a POST. A route alone is not enough, since chat services have `/messages` too."""
+    """Read a POST request as a model call, or give None if it is other traffic.
+
+    A route alone is not enough to tell, since chat services have `/messages` too.
+    """
     path = urlsplit(url).path.rstrip("/")
-    call = AppCall(url, headers, raw)
     if _OTHER_ROUTES.search(path):
-        if (fields := _GEMINI.fields_in(URL(url))) is not None:
-            with suppress(WireError), reading("the request"):
-                if (request := _GEMINI.read_request(body := parse_shallow(raw) | fields)).messages:
-                    call.body, call.dialect, call.request = body, _GEMINI, request
-        return call
+        return _as_gemini(url, headers, raw) or AppCall(url, headers, raw)
     is_azure = "/openai/deployments/" in path  # which may name the model in the path alone
     if not (is_azure or b'"model"' in raw) or path.endswith(_NO_GENERATION):
         return None
-    with suppress(ValueError, RecursionError):
-        if isinstance(body := parse_shallow(raw), dict):
-            call.body = body
-    if not (call.body.keys() & _INPUTS and (is_azure or isinstance(call.body.get("model"), str))):
+    try:
+        body = parse_shallow(raw)
+    except (ValueError, RecursionError):
         return None
-    call.is_embedding = path.endswith("/embeddings") and "input" in call.body
+    if not isinstance(body, dict) or not body.keys() & _INPUTS:
+        return None
+    if not (is_azure or isinstance(body.get("model"), str)):
+        return None
     for dialect in DIALECTS.values():
-        with suppress(WireError), reading("the request"):
-            if path.endswith(dialect.route) and (request := dialect.read_request(call.body)).messages:
-                call.dialect, call.request = dialect, request
-    return call
+        if path.endswith(dialect.route) and (request := _request_in(body, dialect)):
+            return AppCall(url, headers, raw, body, dialect, request)
+    return AppCall(url, headers, raw, body, is_embedding=path.endswith("/embeddings") and "input" in body)
+
+
+def _as_gemini(url: str, headers: Mapping[str, str], raw: bytes) -> AppCall | None:
+    fields = _GEMINI.fields_in(URL(url))
+    if fields is None:
+        return None
+    with suppress(WireError), reading("the request"):
+        body = parse_shallow(raw) | fields
+        if request := _request_in(body, _GEMINI):
+            return AppCall(url, headers, raw, body, _GEMINI, request)
+    return None
+
+
+def _request_in(body: Json, dialect: Dialect) -> Request | None:
+    with suppress(WireError), reading("the request"):
+        request = dialect.read_request(body)
+        if request.messages:
+            return request
+    return None

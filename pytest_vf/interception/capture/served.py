@@ -1,4 +1,4 @@
-"""A call that we answer: from another model, or from the app's own with a changed request."""
+"""A captured call that we answer: from the cache, from another model, or with a changed request."""
 
 import asyncio
 import json
@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.base import RELAYED_HEADERS, Response
 from pytest_vf.errors import Fault
-from pytest_vf.interception.cache.episode import Lookup
 from pytest_vf.interception.capture.recognition import AppCall
+from pytest_vf.interception.exchange import Exchange
 from pytest_vf.interception.pipeline import ENDED_STATUS, Pipeline
-from pytest_vf.interception.recorder import Route
 from pytest_vf.models.providers import Endpoint
 from pytest_vf.notices import tell
 from pytest_vf.records.messages import Json
 
-_OF_ONE_CONNECTION = (
+_CONNECTION_HEADERS = (
     "host",
     "content-length",
     "content-type",
@@ -27,21 +26,26 @@ _OF_ONE_CONNECTION = (
 
 
 class Reply(NamedTuple):
+    """An HTTP response for the app, which `clients.py` turns into its library's own type."""
+
     status: int
     headers: dict[str, str]
     body: bytes
 
 
 class Served:
+    """A call whose reply the pipeline fetches on its event loop, while the app waits."""
+
     def __init__(self, capture: Any, call: AppCall) -> None:
-        self._capture, self._call = capture, call
+        self._capture = capture
+        self._call = call
         self._pipeline: Pipeline = capture.pipeline
 
     def reply(self) -> Reply:
         if self._pipeline.is_on_its_loop:
             problem = "An async function made a blocking model call, which cannot be sent to another model."
             self._pipeline.end(Fault("harness", f"{problem} Use a plain def, or asyncio.to_thread."))
-            return self._refusal()
+            return refusal(self._call, self._pipeline)
         return self._start().result()
 
     async def reply_later(self) -> Reply:
@@ -51,11 +55,12 @@ class Served:
         self._work.cancel()
 
     def _start(self) -> Future[Reply]:
-        start = self._capture.context.copy().run
-        work: Future[Reply] = start(asyncio.run_coroutine_threadsafe, self._serve(), self._pipeline.loop)
+        context = self._capture.context.copy()
+        loop = self._pipeline.loop
+        work: Future[Reply] = context.run(asyncio.run_coroutine_threadsafe, self._serve(), loop)
         self._work = work
         self._capture.unfinished.add(self)
-        self._work.add_done_callback(lambda _: self._capture.unfinished.discard(self))
+        work.add_done_callback(lambda _: self._capture.unfinished.discard(self))
         return work
 
     async def _serve(self) -> Reply:
@@ -63,66 +68,51 @@ class Served:
             return await self._answer()
         except Fault as fault:
             self._pipeline.end(fault)
-            return self._refusal()
+            return refusal(self._call, self._pipeline)
 
     async def _answer(self) -> Reply:
-        call, pipeline = self._call, self._pipeline
+        call = self._call
+        pipeline = self._pipeline
         pipeline.raise_if_ended()
         upstream = pipeline.upstream_for(call.model, call.is_embedding)
-        if upstream and upstream.name not in (call.model, "replay"):
+        if upstream and upstream.full_name and upstream.name != call.model:
             tell(f"{upstream.name} replaces {call.model}")
         if not (call.dialect and call.request and call.request.native):
             return _json(200, await pipeline.embed(call.body, upstream))
-        dialect, native = call.dialect, call.request.native
-        if upstream:  # which must not get the app's key
-            native.headers = {name: call.headers[name] for name in RELAYED_HEADERS if name in call.headers}
+        if upstream:  # another model must not get the app's key
+            headers = {name: call.headers[name] for name in RELAYED_HEADERS if name in call.headers}
         else:
-            native.headers = {k: v for k, v in call.headers.items() if k not in _OF_ONE_CONNECTION}
-            upstream = pipeline.routes.connect(
-                Endpoint(call.model, call.url, (dialect.name,), full_name=call.full_name)
-            )
-        return self._written(await pipeline.call(call.request, upstream))
-
-    def _written(self, response: Response) -> Reply:
-        call, dialect = self._call, self._call.dialect
-        assert dialect
-        assert call.request
-        body = dialect.body_of(response, call.body)
-        if not call.request.stream:
-            return _json(200, body)
-        return Reply(
-            200, {"content-type": "text/event-stream"}, b"".join(dialect.write_stream(body, call.body))
-        )
-
-    def _refusal(self) -> Reply:
-        dialect = self._call.dialect or DIALECTS["chat"]
-        reason = str(self._pipeline.reason).partition("\n")[0]
-        return _json(
-            ENDED_STATUS, dialect.write_error(ENDED_STATUS, f"pytest-vf ended the episode: {reason}")
-        )
+            headers = {name: value for name, value in call.headers.items() if name not in _CONNECTION_HEADERS}
+            apps_own = Endpoint(call.model, call.url, (call.dialect.name,), full_name=call.full_name)
+            upstream = pipeline.routes.connect(apps_own)
+        call.request.native.headers = headers
+        return _in_apps_dialect(call, await pipeline.call(call.request, upstream))
 
 
-class FromCache(Served):
-    def __init__(self, capture: Any, call: AppCall, lookup: Lookup) -> None:
-        super().__init__(capture, call)
-        self._lookup = lookup
+def from_cache(call: AppCall, exchange: Exchange) -> Reply:
+    """End an exchange that is a hit, and give its reply."""
+    if call.is_embedding:
+        return _json(200, exchange.end_with_cached_embedding())
+    response = exchange.cached_reply()
+    exchange.end_with_reply(response)
+    return _in_apps_dialect(call, response)
 
-    def reply(self) -> Reply:
-        call, pipeline, lookup = self._call, self._pipeline, self._lookup
-        path = pipeline.admit(call.request)
-        route = Route(call.model, call.model, lookup)
-        if call.request is None:
-            return _json(200, pipeline.recorder.add_cached_embedding(route))
-        try:
-            response = lookup.response()
-        except Fault as fault:
-            pipeline.end(fault)
-            return self._refusal()
-        pipeline.record(call.request, path, response, route)
-        return self._written(response)
 
-    async def reply_later(self) -> Reply:
-        return self.reply()
+def refusal(call: AppCall, pipeline: Pipeline) -> Reply:
+    """Give the HTTP error that tells the app why its episode has ended."""
+    dialect = call.dialect or DIALECTS["chat"]
+    reason = str(pipeline.reason).partition("\n")[0]
+    return _json(ENDED_STATUS, dialect.write_error(ENDED_STATUS, f"pytest-vf ended the episode: {reason}"))
+
+
+def _in_apps_dialect(call: AppCall, response: Response) -> Reply:
+    assert call.dialect
+    assert call.request
+    body = call.dialect.body_of(response, call.body)
+    if not call.request.stream:
+        return _json(200, body)
+    events = call.dialect.write_stream(body, call.body)
+    return Reply(200, {"content-type": "text/event-stream"}, b"".join(events))
 
 
 def _json(status: int, body: Json) -> Reply:

@@ -8,6 +8,7 @@ from pytest_vf.errors import DataError
 from pytest_vf.interception.cache import files
 from pytest_vf.interception.cache.difference import from_the_nearest
 from pytest_vf.models.normalizing import Normalizer
+from support.project import REPO
 
 LONG = "A long instruction. " * 50
 TEXT = st.text(st.characters(exclude_categories=["Cs"])) | st.sampled_from([LONG, "\ud800", "<<<<<<< HEAD\n"])
@@ -42,6 +43,20 @@ def test_a_long_conversation_holds_each_long_message_once(tmp_path):
         tmp_path / "a.json", [entry({"messages": history[: turn + 1]}) for turn in range(20)]
     ).decode()
     assert (text.count(LONG), "é" in text, len(json.loads(text)["calls"])) == (20, True, 20)
+
+
+def test_a_vector_takes_one_line(tmp_path):
+    short, long = (written(tmp_path / "a.json", [entry({"vector": [0.5] * size})]) for size in (1, 1536))
+    assert long.count(b"\n") == short.count(b"\n")
+
+
+def test_a_stored_file_is_written_again_byte_for_byte(tmp_path):
+    paths = list(files.files_in(REPO / "tests/stored/format_1_eval_tests/cache"))
+    assert len(paths) == 4
+    for path in paths:
+        old = files.read(path)
+        files.update(tmp_path / path.name, old.model_copy(update={"calls": []}), lambda _, old=old: old.calls)
+        assert (tmp_path / path.name).read_bytes() == path.read_bytes()
 
 
 @pytest.mark.parametrize(

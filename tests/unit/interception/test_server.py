@@ -12,17 +12,14 @@ import pytest
 from google import genai
 from pydantic import TypeAdapter
 
-from pytest_vf.config.settings import Limits, Price, Provider, Sampling
+from pytest_vf.config.settings import Price, Provider
 from pytest_vf.interception import server as server_module
-from pytest_vf.interception.meter import Meter
-from pytest_vf.interception.pipeline import Pipeline, Watcher
 from pytest_vf.interception.server import Server
 from pytest_vf.interception.toolbox import Toolbox
 from pytest_vf.models.providers import Endpoint
 from pytest_vf.models.remote import Remote
-from pytest_vf.models.upstream import Position
 from support.model_server import Reply, error
-from support.pipelines import DIALECTS, serving
+from support.pipelines import DIALECTS, pipeline_to, serving
 from support.sandboxes import IMAGE_URL, png
 
 pytestmark = [pytest.mark.heavy, pytest.mark.usefixtures("one_authority")]
@@ -272,11 +269,8 @@ async def test_a_resent_request_is_one_turn_but_a_second_sample_is_two(model):
 
 async def test_a_secret_expires_with_its_episode_and_the_server_is_on_loopback(model):
     server = Server()
-    position = Position("t", "h", 0, "agent", 0)
     upstream = Remote(Endpoint("scripted", model.url, ("chat",)), Provider(), Price())
-    async with server.admit(
-        Pipeline(upstream, position, Sampling(), Limits(), Watcher(), Meter()), Toolbox([])
-    ) as key:
+    async with server.admit(pipeline_to(upstream), Toolbox([])) as key:
         listening = [c.laddr for c in psutil.Process().net_connections() if c.laddr.port == server.port]
         assert listening == [("127.0.0.1", server.port)]
     assert (await post(f"http://127.0.0.1:{server.port}/v1/chat/completions", key, HELLO))[0] == 401
