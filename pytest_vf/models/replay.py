@@ -10,7 +10,6 @@ A `Replay` gives each request the reply that was recorded for it, and passes any
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Any
@@ -22,11 +21,9 @@ from pytest_vf.models.normalizing import Normalizer, digest, options_of
 from pytest_vf.models.recordings import RecordedTrace, RecordedTraces, as_compared, read_reply
 from pytest_vf.models.reply_store import Key, ReplyStore, Slot
 from pytest_vf.models.upstream import Position, Unavailable, Upstream
-from pytest_vf.records.messages import MCP_PREFIX, Json, Message
+from pytest_vf.records.messages import MCP_PREFIX, Json
 from pytest_vf.records.redaction import WHY_NOT_AGAIN
 
-EARLIER_WORDING: ContextVar[str | None] = ContextVar("earlier_wording", default=None)
-"""How a ready-made judge put its question in format 1. Without a live judge, that answer is replayed."""
 _NO_OPTIONS = ""
 
 
@@ -82,7 +79,10 @@ class Comparison:
 
 
 class Replay(Upstream):
-    """One role's recorded replies in one episode. `on_miss` gives the upstream for every other request."""
+    """One role's recorded replies in one episode.
+
+    `on_miss` gives the upstream for every other request. If that is a real model, `full_name` names it.
+    """
 
     def __init__(
         self,
@@ -105,9 +105,6 @@ class Replay(Upstream):
 
     async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
         slot = self._slot_for(request, position.trace)
-        if slot is None and not self.full_name and (wording := EARLIER_WORDING.get()):
-            earlier = [*request.messages[:1], Message(role="user", content=wording), *request.messages[2:]]
-            slot = self._slot_for(replace(request, messages=earlier))
         if slot is None or slot.reply is None:
             return await self._on_miss().complete(request, sampling, position, turn)
         slot.is_taken = True
