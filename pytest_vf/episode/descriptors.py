@@ -1,9 +1,10 @@
-"""Each episode in flight holds sockets, and the usual limit on open files is 1,024, or 256 on macOS."""
+"""Raises the limit on open files, usually 1,024 or 256, since each episode in flight holds sockets."""
 
 import sys
 from contextlib import suppress
 
-_FOR_EACH_EPISODE, _FOR_THE_REST = 8, 256
+_FOR_EACH_EPISODE = 8
+_FOR_THE_REST = 256
 
 
 def make_room_for(episodes: int) -> None:

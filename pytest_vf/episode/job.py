@@ -29,7 +29,9 @@ class ResolvedCell:
         self, cell: Cell, config: Config, taskset: Taskset, harness: type[Harness] | None = None
     ) -> None:
         """`harness` is given where the cell's name for it cannot be looked up."""
-        self.cell, self.config, self.taskset = cell, config, taskset
+        self.cell = cell
+        self.config = config
+        self.taskset = taskset
         self.runtime = ConfiguredRuntime.named(cell.runtime, config)
         self._roles = {MAIN_ROLE: Role.main(cell, config, taskset, harness)}
         self._hooks: dict[type, Hooks] = {}
@@ -68,6 +70,8 @@ class ResolvedCell:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Job:
+    """One task in one cell, and the rollouts of it that one item plays."""
+
     resolved: ResolvedCell
     task: Task
     rollouts: tuple[int, ...]
@@ -94,7 +98,7 @@ class Job:
 
     @property
     def runtime_kinds(self) -> list[type[Runtime]]:
-        """Of the runtimes that its episodes start."""
+        """The kinds of the runtimes that its episodes start."""
         own = [
             role.own_runtime.kind for role in self.roles if role.harness.runs_commands and role.own_runtime
         ]
@@ -103,7 +107,8 @@ class Job:
     @property
     def image(self) -> str:
         """What the task's own sandbox is made from, if it has one."""
-        if (own := self.task.sandbox) is None:
+        own = self.task.sandbox
+        if own is None:
             return ""
         services = (one.image or one.dockerfile for one in (own.services or {}).values())
         return " ".join(str(source or "") for source in (own.image or own.dockerfile, *services))
@@ -135,7 +140,7 @@ class Job:
         return [cls(resolved, task, (rollout,)) for rollout in range(rollouts)]
 
     def again(self, rollouts: tuple[int, ...], first_fresh: int | None) -> "Job":
-        """The job that plays further episodes of its task."""
+        """Make the job that plays further episodes of its task."""
         return Job(self.resolved, self.task, rollouts, confirming=True, first_fresh=first_fresh)
 
     def check(self) -> None:
@@ -149,11 +154,14 @@ class Job:
             self._check_self_driven()
 
     def _check_self_driven(self) -> None:
-        cell, config = self.resolved.cell, self.resolved.config
+        cell = self.resolved.cell
+        config = self.resolved.config
         unusable = [f"the harness {role.harness_name}" for role in self.roles if role.harness_name != "null"]
         unusable += [key for key in ("prompt_template", "skills", "model_map") if getattr(config, key)]
-        unusable += ["--vf-validate"] * config.validating
-        unusable += ["--vf-rescore (run it again with --vf-model=replay:RUN)"] * bool(config.rescore)
+        if config.validating:
+            unusable.append("--vf-validate")
+        if config.rescore:
+            unusable.append("--vf-rescore (run it again with --vf-model=replay:RUN)")
         if unusable:
             raise ConfigError(
                 f"{cell.taskset} is played and scored by its own framework, so it cannot take {unusable[0]}."
@@ -167,16 +175,18 @@ class Job:
             )
 
     def obstacle(self) -> str | None:
-        """Why this task cannot be played in this cell, if it cannot."""
+        """Say why this task cannot be played in this cell, if it cannot."""
         resolved = self.resolved
         prompt = self.task.prompt
         main = self.resolved.role(MAIN_ROLE)
-        if self.shares_runtime and (
-            problem := resolved.runtime.kind.cannot_provide(self.sandbox_in(resolved.runtime))
-        ):
-            return f"the runtime {resolved.cell.runtime} {problem}"
-        if isinstance(prompt, list) and (problem := main.harness.cannot_take(to_messages(prompt))):
-            return f"the harness {resolved.cell.harness} {problem}"
+        if self.shares_runtime:
+            problem = resolved.runtime.kind.cannot_provide(self.sandbox_in(resolved.runtime))
+            if problem:
+                return f"the runtime {resolved.cell.runtime} {problem}"
+        if isinstance(prompt, list):
+            problem = main.harness.cannot_take(to_messages(prompt))
+            if problem:
+                return f"the harness {resolved.cell.harness} {problem}"
         if has_tools(self.task) and not main.harness.can("tools"):
             return f"the harness {resolved.cell.harness} takes no tools"
         if self.task._skills_in_runtime and not main.harness.can("skills") and not resolved.config.validating:
@@ -191,7 +201,7 @@ class Job:
 
 
 def default_runtimes(trial: ResolvedCell, tasks: list[Task]) -> list[str]:
-    """`trial` is the cell with any runtime."""
+    """Give the runtimes for a cell when the user names none. `trial` is the cell with any runtime."""
     taskset = trial.taskset
     if not any(Job(trial, task, (0,)).shares_runtime for task in tasks):
         return list(dict.fromkeys(taskset.runtimes)) or ["subprocess"]

@@ -1,9 +1,22 @@
-"""One episode from top to bottom: set up, run, score and clean up."""
+"""One episode from top to bottom: open it, run its body, record any fault, and clean up.
+
+The body is a task's hooks (`run_task`), or an eval test (`eval_episode.py`).
+"""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, contextmanager, nullcontext
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -21,10 +34,14 @@ from pytest_vf.tasks.hooks import MAIN_ROLE, Hook
 from pytest_vf.timing.clock import EPISODE_CLOCK, TimeLimit
 
 T = TypeVar("T")
+Body = Callable[[EpisodeContext, AsyncExitStack], Awaitable[None]]
+"""What happens in an open episode. It leaves its clean-up on the stack."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """The episodes of one job."""
+
     episodes: list[Episode]
     fault: Fault | None = None
     """What made one of them an error."""
@@ -35,7 +52,7 @@ class Outcome:
 
     @classmethod
     def broken(cls, job: Job, fault: Fault) -> Self:
-        """For a job that could not be played at all."""
+        """Make error records for a job that could not be played at all."""
         episodes = [blank_episode(job, rollout) for rollout in job.rollouts]
         for episode in episodes:
             fail(episode, fault, None)
@@ -47,24 +64,39 @@ class Outcome:
 
 
 async def play_job(
-    shared: Shared, job: Job, fixtures: Fixtures, timeout: float | None = None, at_once: int = 1
+    shared: Shared, job: Job, fixtures: Fixtures, body: Body | None = None, at_once: int = 1
 ) -> Outcome:
-    """`at_once` is how many rollouts of a group may play side by side."""
+    """Play each rollout of a job, up to `at_once` at a time. The body is by default its task's hooks."""
     contexts = [EpisodeContext(shared, job, rollout, fixtures) for rollout in job.rollouts]
     waiting = iter(contexts)
 
     async def take_turns() -> EpisodeContext | None:
+        """Play rollouts until none is left. Give one whose fault would meet the others too."""
         for context in waiting:
-            await play_episode(context, timeout)
+            async with open_episode(context) as cleanup:
+                await (body or run_task)(context, cleanup)
             if context.fault and context.fault.fatal:
                 return context
         return None
 
     with writing_the_cache(contexts):
-        if fatal := await (take_turns() if at_once == 1 else _first_of(take_turns, at_once)):
+        fatal = await (take_turns() if at_once == 1 else _first_of(take_turns, at_once))
+        if fatal:
             return Outcome.of([fatal])
         await score_group(contexts)
     return Outcome.of(contexts)
+
+
+@asynccontextmanager
+async def open_episode(context: EpisodeContext) -> AsyncIterator[AsyncExitStack]:
+    """Time an episode, record any exception in the block as its error, and then clean up after it."""
+    with _Timed(context.episode, "total"):
+        async with AsyncExitStack() as cleanup:
+            try:
+                yield cleanup
+            except Exception as error:
+                context.fault = as_fault(error)
+                fail(context.episode, context.fault, context.phase)
 
 
 async def _first_of(work: Callable[[], Coroutine[Any, Any, T | None]], copies: int) -> T | None:
@@ -83,7 +115,7 @@ async def _first_of(work: Callable[[], Coroutine[Any, Any, T | None]], copies: i
 
 @contextmanager
 def writing_the_cache(contexts: Sequence[EpisodeContext]) -> Iterator[None]:
-    """Also when the job is cut off, since its replies are paid for."""
+    """Store the episodes' replies after the block, even if it is cut off, since they are paid for."""
     try:
         yield
     finally:
@@ -91,38 +123,39 @@ def writing_the_cache(contexts: Sequence[EpisodeContext]) -> Iterator[None]:
             context.write_cache()
 
 
-async def play_episode(
+async def run_task(
     context: EpisodeContext,
-    timeout: float | None,
+    cleanup: AsyncExitStack,
+    timeout: float | None = None,
     before_run: Callable[[EpisodeContext], Awaitable[None]] | None = None,
     left_out: Collection[Hook] = (),
 ) -> None:
-    """Any fault on the way ends the episode as an error. Leaving `cleanup` removes its runtimes."""
-    episode, job = context.episode, context.job
-    with _Timed(episode, "total"):
-        async with AsyncExitStack() as cleanup:
-            try:
-                async with TimeLimit(timeout, EPISODE_CLOCK) if timeout else nullcontext() as timer:
-                    with _Timed(episode, "setup"):
-                        await set_up(context, cleanup)
-                    with _Timed(episode, "run"):
-                        if before_run:
-                            await before_run(context)
-                        await _run(context)
-                        await _confirm_runtimes(context)
-                    context.phase = "scoring"
-                    with _Timed(episode, "scoring"):
-                        record_state(episode, job.task, context.task)  # as a rescore must find it
-                        await score(context, left_out)
-            except Exception as error:
-                expired = Fault("runner", f"The episode took over {timeout} s (pytest-timeout).")
-                context.fault = expired if timer and timer.expired() else as_fault(error)
-                if context.phase != "scoring":
-                    record_state(episode, job.task, context.task)
-                fail(episode, context.fault, context.phase)
+    """Set a task up, run it and score it, apart from the hooks that are `left_out`."""
+    episode = context.episode
+    limit = TimeLimit(timeout, EPISODE_CLOCK) if timeout else nullcontext()
+    try:
+        async with limit as timer:
+            with _Timed(episode, "setup"):
+                await set_up(context, cleanup)
+            with _Timed(episode, "run"):
+                if before_run:
+                    await before_run(context)
+                await _run(context)
+                await _confirm_runtimes(context)
+            context.phase = "scoring"
+            with _Timed(episode, "scoring"):
+                record_state(episode, context.job.task, context.task)  # as a rescore must find it
+                await score(context, left_out)
+    except Exception:
+        if context.phase != "scoring":
+            record_state(episode, context.job.task, context.task)
+        if timer and timer.expired():
+            raise Fault("runner", f"The episode took over {timeout} s (pytest-timeout).") from None
+        raise
 
 
 async def set_up(context: EpisodeContext, cleanup: AsyncExitStack) -> None:
+    """Copy the task, start its runtimes, call its `setup`, and connect its tools."""
     job = context.job
     context.task = own_copy(job.task)
     if context.task.refusal:
@@ -146,7 +179,10 @@ async def _start_runtime(
     context: EpisodeContext, configured: ConfiguredRuntime, roles: list[Role], cleanup: AsyncExitStack
 ) -> Runtime:
     async def install(platform: Platform) -> list[Path]:
-        found = {role.name: path for role in roles if (path := await role.harness.install(platform))}
+        found = {}
+        for role in roles:
+            if path := await role.harness.install(platform):
+                found[role.name] = path
         context.programs |= found
         return list(dict.fromkeys(found.values()))
 
@@ -177,9 +213,12 @@ async def _confirm_runtimes(context: EpisodeContext) -> None:
 
 
 async def score(context: EpisodeContext, left_out: Collection[Hook] = ()) -> None:
-    episode, hooks = context.episode, context.job.hooks
+    """Call the task's rewards and metrics, and sum the rewards up."""
+    episode = context.episode
     faults: list[Fault] = []
-    for hook in (hook for hook in hooks.rewards + hooks.metrics if hook not in left_out):
+    for hook in context.job.hooks.rewards + context.job.hooks.metrics:
+        if hook in left_out:
+            continue
         try:
             with _noting_our_rules([episode] if hook.kind == "reward" else []):
                 value = await context.call(hook, trace=main_trace(episode))
@@ -196,7 +235,7 @@ async def score(context: EpisodeContext, left_out: Collection[Hook] = ()) -> Non
 
 
 async def score_group(contexts: Sequence[EpisodeContext], left_out: Collection[Hook] = ()) -> None:
-    """A group is scored whole or not at all: without one member, the others' values would differ."""
+    """Call the group rewards. One error fails all, since the others' values depend on that rollout."""
     job = contexts[0].job
     episodes = [context.episode for context in contexts]
     if not job.hooks.group_rewards:
@@ -210,25 +249,29 @@ async def score_group(contexts: Sequence[EpisodeContext], left_out: Collection[H
         group = contexts[0].for_group()
         traces = list(map(main_trace, episodes))
         group.task = own_copy(job.task)
-        for hook in (hook for hook in job.hooks.group_rewards if hook not in left_out):
+        for hook in job.hooks.group_rewards:
+            if hook in left_out:
+                continue
             with _noting_our_rules(episodes):
                 given = await group.call(hook, episodes=list(episodes), traces=traces)
             is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
-            if not is_list or len(values := list(given)) != len(episodes):
+            values = list(given) if is_list else []
+            if len(values) != len(episodes):
                 raise Fault("task", f"{hook} must give a list of {len(episodes)}: a value for each rollout.")
             for episode, value in zip(episodes, values, strict=True):
                 episode.rewards[hook.name] = as_score(hook, value)
     except Fault as fault:
         contexts[-1].fault = contexts[-1].fault or fault
-        for episode in (episode for episode in episodes if not episode.error):
-            fail(episode, fault, "scoring")
+        for episode in episodes:
+            if not episode.error:
+                fail(episode, fault, "scoring")
     else:
         for episode in episodes:
             sum_up(episode, job)
 
 
 def as_fault(error: BaseException) -> Fault:
-    """Whatever no boundary has claimed is a bug of ours."""
+    """Turn any exception into a fault. One that no boundary has claimed is a bug of ours."""
     if isinstance(error, Fault):
         return error
     fault = Fault("runner", describe(error))
@@ -238,13 +281,16 @@ def as_fault(error: BaseException) -> Fault:
 
 @contextmanager
 def _noting_our_rules(episodes: Sequence[Episode]) -> Iterator[None]:
-    token = RULES_USED.set(used := list[int]())
+    """Record the version of our grading rules in the episodes, if the block uses them."""
+    used: list[int] = []
+    token = RULES_USED.set(used)
     try:
         yield
     finally:
         RULES_USED.reset(token)
-    for episode in episodes if used else ():
-        episode.grading_rules = used[0]
+    if used:
+        for episode in episodes:
+            episode.grading_rules = used[0]
 
 
 class _Timed:

@@ -40,6 +40,8 @@ class ConfiguredRuntime:
 
 @dataclass(frozen=True, eq=False)
 class Role:
+    """One party in an episode, such as the agent under test or a judge, with its model and harness."""
+
     name: str
     model: str | None
     """None if it is not named, which only a replay allows."""
@@ -65,11 +67,11 @@ class Role:
         table = layered("agents", config, taskset).get(name, {})
         own = validate(RoleSettings, table, prefix=f"agents.{name}.")
         lacks_its_harness = config.validating and own.harness != "null"
-        own = own.model_copy(update={"harness": "null", "runtime": None}) if config.validating else own
+        if config.validating:
+            own = own.model_copy(update={"harness": "null", "runtime": None})
         by_user = config.agents.get(name, {})
-        harness = build_harness(
-            own.harness, config, Path() if "harness" in by_user else folder_of(type(taskset))
-        )
+        folder = Path() if "harness" in by_user else folder_of(type(taskset))
+        harness = build_harness(own.harness, config, folder)
         configured = ConfiguredRuntime.named(own.runtime, config) if own.runtime else None
         if configured and not configured.kind.isolated and "runtime" not in by_user:
             raise ConfigError(
@@ -77,10 +79,9 @@ class Role:
             )
         shares = own.self_play and own.model is None
         # A judge takes nothing else from the main role, so that no experiment on that one changes it.
-        inherited = {
-            "provider",
-            *(_ADDRESS | {"sampling", "limits", "price", "capture_tokens", "tokens"} if shares else ()),
-        }
+        inherited = {"provider"}
+        if shares:
+            inherited |= _ADDRESS | {"sampling", "limits", "price", "capture_tokens", "tokens"}
         if own.model and split_name(own.model, config)[0] is None and own.base_url is None:
             inherited |= _ADDRESS
         keys = merge(config.model_dump(include=inherited), own.model_dump(exclude_unset=True))
@@ -116,7 +117,8 @@ class Role:
             include={"system_prompt", "prompt_template", "skills", "sampling", "limits", "tokens"}
         )
         shaping["capture_tokens"] = self.config.records_tokens
-        shaping |= {"model_map": dict(self.model_map)} if self.under_test else {}
+        if self.under_test:
+            shaping["model_map"] = dict(self.model_map)
         return {**shaping, f"harnesses.{self.harness_name}": self.harness.model_dump(), **self._own_code}
 
     @property
@@ -142,7 +144,7 @@ def build_harness(name: str, config: Config, folder: Path, kind: type[Harness] |
 
 
 def layered(key: str, config: Config, taskset: Taskset) -> dict[str, Table]:
-    """`agents` or `rewards`: the taskset's defaults, then the run's table, then `[tasksets.NAME]`."""
+    """Merge `agents` or `rewards`: the taskset's defaults, then the run's table, then `[tasksets.NAME]`."""
     defaults = type(taskset).model_fields[key].get_default(call_default_factory=True)
     own = getattr(taskset, key)
     return merge(merge(defaults, getattr(config, key)), {} if own == defaults else own)

@@ -32,33 +32,34 @@ def sum_up(episode: Episode, job: Job) -> None:
 
 
 def fail(episode: Episode, fault: Fault, phase: Phase | None) -> None:
-    episode.status, episode.reward = "error", None
+    episode.status = "error"
+    episode.reward = None
     episode.error = Error(kind=fault.kind, message=redact(str(fault)), phase=phase)
 
 
 def as_score(hook: Hook, value: Any) -> Score:
+    """Check what a reward gave against its range, and make the record of it."""
     value, reason, labels = parts_of(value)
-    number, (low, high) = as_number(value), hook.range
-    if number is None or not (reaches(number, low) and reaches(high, number)):
-        shown = (
-            "a coroutine. Is an `await` missing? It is"
-            if inspect.iscoroutine(value)
-            else f"{reprlib.repr(value)},"
-        )
-        advice = f" If that is a right score, set rewards.{hook.name}.range." * math.isfinite(
-            number or math.nan
-        )
-        raise Fault("task", f"{hook} gave {shown} not a bool or a number from {low:g} to {high:g}.{advice}")
-    return Score(score=min(max(number, low), high), weight=hook.weight, reason=reason, labels=labels)
+    number = as_number(value)
+    low, high = hook.range
+    if number is not None and reaches(number, low) and reaches(high, number):
+        return Score(score=min(max(number, low), high), weight=hook.weight, reason=reason, labels=labels)
+    shown = f"{reprlib.repr(value)},"
+    if inspect.iscoroutine(value):
+        shown = "a coroutine. Is an `await` missing? It is"
+    problem = f"{hook} gave {shown} not a bool or a number from {low:g} to {high:g}."
+    if number and math.isfinite(number):
+        problem += f" If that is a right score, set rewards.{hook.name}.range."
+    raise Fault("task", problem)
 
 
 def parts_of(given: Any) -> tuple[Any, str | None, tuple[str, str] | None]:
-    """The value, the reason and the labels of a `vf.Score`, of a value with a reason, or of a value alone."""
+    """Give the value, reason and labels of a `vf.Score`, of a value with a reason, or of a value alone."""
     if isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], str | None):
         return given[0], given[1], None
-    return (
-        (given.value, given.reason, given.labels) if isinstance(given, score.Score) else (given, None, None)
-    )
+    if isinstance(given, score.Score):
+        return given.value, given.reason, given.labels
+    return given, None, None
 
 
 def as_metrics(name: str, value: Any) -> dict[str, float | str | None]:

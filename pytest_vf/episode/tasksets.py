@@ -16,6 +16,8 @@ Source = Taskset | type[Taskset]
 
 
 class TasksetBuilder:
+    """Builds tasksets, and remembers their names, fields, roles and rewards in order to find stray keys."""
+
     def __init__(self) -> None:
         self._names: set[str] = set()
         self._fields: set[str] = set()
@@ -26,9 +28,8 @@ class TasksetBuilder:
     def notice(self, source: Source) -> str:
         """Give the name under which config knows this taskset."""
         cls = class_of(source)
-        name: str = (
-            source.name if isinstance(source, Taskset) else cls.model_fields["name"].default
-        ) or cls.__name__
+        own: str = source.name if isinstance(source, Taskset) else cls.model_fields["name"].default
+        name = own or cls.__name__
         self._names.add(name)
         self._fields.update(cls.model_fields)
         return name
@@ -49,8 +50,9 @@ class TasksetBuilder:
         }
 
     def build(self, source: Source, config: Config, arm: str | None) -> Taskset:
-        """The fields that were set on an instance win over config."""
-        cls, name = class_of(source), self.notice(source)
+        """Make a taskset with the values of config. Fields that were set on an instance win over those."""
+        cls = class_of(source)
+        name = self.notice(source)
         values = {key: value for key, value in config.taskset.items() if key in cls.model_fields}
         own = table_for(name, config.tasksets)
         values = merge(values, {key: value for key, value in own.items() if not _is_rule(key, cls)})
@@ -66,7 +68,7 @@ class TasksetBuilder:
         return rules_for(self.notice(source), layers, variant, class_of(source))
 
     def unused(self, config: Config, flags: Table) -> Iterator[str]:
-        """A file may serve tasksets that this run lacks, but a flag or a near miss is a mistake."""
+        """Give a note for each key that fits no taskset. A flag or a near miss is a mistake, and raises."""
         folded = {name.casefold() for name in self._names}
         strays = [("taskset", key, self._fields) for key in config.taskset if key not in self._fields]
         strays += [("tasksets", key, self._names) for key in config.tasksets if key.casefold() not in folded]
@@ -83,7 +85,7 @@ class TasksetBuilder:
 
 
 def rules_for(name: str, layers: Layers, variant: Table | None = None, cls: type[Taskset] = Taskset) -> Rules:
-    """Within one source a taskset's own key wins, but a stronger source wins over both."""
+    """Give a taskset's rules. Within one source its own key wins, but a stronger source wins over both."""
     found: Table = {}
     for layer in (*layers[:-1], variant or {}, layers.flags):
         found = merge(found, {key: value for key, value in layer.items() if key in Rules.model_fields})

@@ -35,6 +35,7 @@ _log = logging.getLogger(__name__)
 
 
 async def invoke(function: Callable[..., Any], is_async: bool, arguments: Mapping[str, Any]) -> Any:
+    """Call a user's function: a sync one on a thread, so that it cannot block the event loop."""
     if not is_async:
         return await in_thread(partial(function, **arguments))
     value = function(**arguments)
@@ -64,7 +65,8 @@ class EpisodeTools:
         return own + declared + self._outside
 
     async def _use_declared(self, task: Task, name: str, trace: Trace, arguments: Json) -> Content:
-        if (answer := getattr(task, ANSWERS_TOOLS, None)) is None:
+        answer = getattr(task, ANSWERS_TOOLS, None)
+        if answer is None:
             return as_content(None)
         return await self._call(partial(answer, name, arguments), is_async(answer), {}, name, trace)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pytest_vf.episode.context import EpisodeContext, Fixtures, Models, Shared
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.play import Outcome, play_episode, score_group
+from pytest_vf.episode.play import Outcome, open_episode, run_task, score_group
 from pytest_vf.episode.roles import Role
 from pytest_vf.episode.scoring import fail
 from pytest_vf.errors import ConfigError, Fault
@@ -26,9 +26,11 @@ async def validate_job(shared: Shared, job: Job, fixtures: Fixtures, timeout: fl
     left_out = needing_a_model(job)
     solving = EpisodeContext(shared, job, 0, fixtures, script.solving)
     idle = EpisodeContext(shared, job, 1, fixtures, script.idle)
-    await play_episode(solving, timeout, script.solve, left_out)
+    async with open_episode(solving) as cleanup:
+        await run_task(solving, cleanup, timeout, script.solve, left_out)
     if not solving.episode.error:
-        await play_episode(idle, timeout, None, left_out)
+        async with open_episode(idle) as cleanup:
+            await run_task(idle, cleanup, timeout, None, left_out)
         if not idle.episode.error:
             await score_group([solving, idle], left_out)
         if problem := _problem_with(job, solving.episode, idle.episode):
@@ -49,7 +51,10 @@ class _Script:
         for role, replies in by_role.items():
             if role not in (MAIN_ROLE, *context.job.hooks.roles):
                 raise Fault("task", f"solve gave replies for {role!r}, which is no role of this task.")
-            replies = replies if isinstance(replies, list | tuple) else [] if replies is None else [replies]
+            if replies is None:
+                replies = []
+            elif not isinstance(replies, list | tuple):
+                replies = [replies]
             self._replies[role] = [reply if isinstance(reply, dict) else str(reply) for reply in replies]
 
     def solving(self, role: Role, grading: bool) -> Upstream:
@@ -62,13 +67,13 @@ class _Script:
 
 
 def needing_a_model(job: Job) -> list[Hook]:
-    """The hooks that grade with a role which has no model to call."""
+    """Give the hooks that grade with a role which has no model to call."""
     graders = (hook for hook in job.hooks.all if hook.grades)
     return [hook for hook in graders if not all(can_judge(job.resolved.role(name)) for name in hook.roles)]
 
 
 def can_judge(role: Role) -> bool:
-    """A taskset may name its judge, and must still validate where there is no key for it."""
+    """Whether a role has a model to call. A taskset must still validate where its judge has no key."""
     scheme = split_name(role.model or "")[0]
     if role.under_test or not role.model or role.lacks_its_harness or scheme == "replay":
         return False
@@ -81,7 +86,10 @@ def can_judge(role: Role) -> bool:
 
 
 def _problem_with(job: Job, solving: Episode, idle: Episode) -> Fault | None:
-    """A reward that needs a model is taken to be right: at its best for `solve`, at its worst for nothing."""
+    """Say what is wrong with a task, if anything.
+
+    A reward that needs a model is taken to be right: at its best for `solve`, and at its worst for nothing.
+    """
     if solving.error or solving.reward is None:
         return None
     if idle.error or idle.reward is None:

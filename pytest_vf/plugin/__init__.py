@@ -52,7 +52,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "record this test's model calls and its result as an episode of an eval (pytest-vf)",
     )
     if options.may_have_gates(config):
-        _collection_of(config)  # the gates are owed something even if no taskset is met
+        _collection_of(config)  # a gate must fail if no taskset is met
         if not hasattr(config, "workerinput"):
             from pytest_vf.plugin.output.unjudged import NoEpisodes
 
@@ -104,7 +104,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None]:
 
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_make_collect_report() -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-    """Before `--lf` or any hook has left an eval test out."""
+    """Notice the eval tests before `--lf` or any hook has left one out."""
     report = yield
     _notice_eval_tests(report.result)
     return report
@@ -112,15 +112,16 @@ def pytest_make_collect_report() -> Generator[None, pytest.CollectReport, pytest
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> Generator[None]:
-    """A hook may add the marker."""
+    """Notice the tests to which a hook has added the marker."""
     yield
     _notice_eval_tests(items)
 
 
 def _notice_eval_tests(nodes: Iterable[Any]) -> None:
-    if marked := [
+    marked = [
         node for node in nodes if isinstance(node, pytest.Function) and node.get_closest_marker("vf_eval")
-    ]:
+    ]
+    if marked:
         _collection_of(marked[0].config).notice_eval_tests(marked)
 
 

@@ -30,6 +30,8 @@ _NAME = "vf-collection"
 
 
 class Collection:
+    """The pytest plugin that makes the items, and has the run planned once pytest has selected them."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._markers = Markers(config)
@@ -60,7 +62,8 @@ class Collection:
                 return []
             garbage.before_collecting(self._config)
             jobs = self._jobs(module, name, cls)
-            self._items += (items := make_items(module, name, cls, jobs, self._markers) if jobs else [])
+            items = make_items(module, name, cls, jobs, self._markers) if jobs else []
+            self._items += items
             return items
         except ConfigError as error:
             self._problem = str(error)  # raised here, it would count as a fault of the file
@@ -71,6 +74,7 @@ class Collection:
             raise module.CollectError(printable(f"Loading {name} raised {describe(error)}")) from None
 
     def repeat(self, metafunc: pytest.Metafunc) -> None:
+        """Give an eval test an item for each model, variant and rollout."""
         if PARAMETER in metafunc.fixturenames:  # a taskset in a module that has the marker
             return
         try:
@@ -81,21 +85,22 @@ class Collection:
             self._problem = self._problem or str(error)
 
     def notice_eval_tests(self, items: Iterable[pytest.Item]) -> None:
-        for item in (
-            item for item in items if not job_of(item) and self._tests.items.get(item.nodeid) is not item
-        ):
+        for item in items:
+            if job_of(item) or self._tests.items.get(item.nodeid) is item:
+                continue
             self._tests.items[item.nodeid] = item
             with suppress(ConfigError):  # a wrong marker is reported when the tests are offered
                 for mark in self._markers.named([], tags_of(item)):
                     item.add_marker(mark)
 
     def _jobs(self, module: pytest.Module, name: str, cls: type[Taskset]) -> dict[str, Job]:
-        (everything, pasted) = _asked_for(module, name)
+        everything, pasted = _asked_for(module, name)
         owner = f"{module.nodeid}::{name}"
         self._uncollected.classes[self._axes.builder.notice(cls).casefold()] = owner
         if everything and cls not in self._whole:  # a format's taskset may stand in many files
             self._whole[cls] = list(self._axes.offers(cls, owner))
-        offers = [*(self._whole[cls] if everything else ()), *self._axes.pasted(cls, owner, pasted)]
+        offers = list(self._whole[cls]) if everything else []
+        offers += self._axes.pasted(cls, owner, pasted)
         jobs = {text: job for offer in offers for text, job in offer.jobs.items()}
         if issubclass(cls, Format):
             return {text: job for text, job in jobs.items() if cls.belongs_to(job.task.id, module.path)}
@@ -120,19 +125,24 @@ class Collection:
         if self._problem:
             self._config.option.markexpr = ""  # pytest's own complaint would hide ours
         yield
-        # Ordinary tests go first, since one that ran among episodes would hold up their reports.
-        episodes = {
-            (job.resolved, job.task.id, job.rollouts): item for item in items if (job := job_of(item))
-        }
+        self._put_in_order(items)
+
+    def _put_in_order(self, items: list[pytest.Item]) -> None:
+        """Put ordinary tests first, since one that ran among episodes would hold up their reports."""
+        others = []
+        episodes = {}  # a node id may name an episode that a path names too
+        for item in items:
+            if job := job_of(item):
+                episodes[job.resolved, job.task.id, job.rollouts] = item, job
+            else:
+                others.append(item)
         if episodes:
-            by_name = {item.nodeid: item for item in episodes.values()}
-            order = in_order_of_play(
-                {name: job for name, i in by_name.items() if (job := job_of(i))}, self._axes
-            )
-            items[:] = [*(item for item in items if job_of(item) is None), *(by_name[name] for name in order)]
+            by_name = {item.nodeid: item for item, _ in episodes.values()}
+            order = in_order_of_play({item.nodeid: job for item, job in episodes.values()}, self._axes)
+            items[:] = [*others, *(by_name[name] for name in order)]
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        """A run shows refused tasks as its errors. A listing would not show them at all."""
+        """Name the refused tasks under `--collect-only`. A run shows them as its errors."""
         if self._config.option.collectonly and self._refused:
             terminalreporter.section(f"{count(len(self._refused), 'task')} cannot be played", sep="-")
             for (taskset, task), reason in self._refused.items():
@@ -140,16 +150,18 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        for job in filter(None, map(job_of, session.items if self._config.option.collectonly else ())):
-            if reason := job.task.refusal:
-                self._refused[job.resolved.cell.taskset, job.task.id] = reason
+        if self._config.option.collectonly:
+            for job in map(job_of, session.items):
+                if job and job.task.refusal:
+                    self._refused[job.resolved.cell.taskset, job.task.id] = job.task.refusal
         try:
             if self._problem:
                 raise ConfigError(self._problem)
             plan_and_start(session, self._axes, self._items, self._tests, self._uncollected)
         except (ConfigError, DataError) as error:
             session.items.clear()
-            if (channel := channel_of(self._config)) is None:
+            channel = channel_of(self._config)
+            if channel is None:
                 raise pytest.UsageError(printable(str(error))) from None
             channel.send(("refused", printable(str(error))))
         garbage.after_collecting()
@@ -161,14 +173,21 @@ def _asked_for(module: pytest.Module, name: str) -> tuple[bool, list[str]]:
     is_named = False
     is_installed = isinstance(module, named.InstalledModule)
     pasted: list[str] = []
-    for argument in named.arguments(config) if is_installed else config.args:
-        base, _, parameters = argument.partition("[") if "::" in argument else (argument, "", "")
-        path, _, inner = base.partition("::")
-        top = (config.invocation_params.dir / path).resolve()
-        if path == module.nodeid if is_installed else module.path.resolve().is_relative_to(top):
-            is_named = True
-            if not inner or (inner == name and not parameters):
-                return True, pasted
-            if inner == name:
-                pasted.append(parameters.removesuffix("]"))
+    arguments = named.arguments(config) if is_installed else config.args
+    for argument in arguments:
+        path, _, rest = argument.partition("::")
+        inner, _, parameters = rest.partition("[")
+        if is_installed:
+            is_under_it = path == module.nodeid
+        else:
+            is_under_it = module.path.resolve().is_relative_to(
+                (config.invocation_params.dir / path).resolve()
+            )
+        if not is_under_it:
+            continue
+        is_named = True
+        if not inner or (inner == name and not parameters):
+            return True, pasted
+        if inner == name:
+            pasted.append(parameters.removesuffix("]"))
     return not is_named, pasted

@@ -23,22 +23,31 @@ from pytest_vf.text import printable
 class Controller(Observer):
     """Lives in the process that the user started, which without xdist also plays the episodes."""
 
-    def __init__(self, session: pytest.Session, plan: Plan, settings: Config) -> None:
-        self.plan, self.run = plan, Run(settings, self)
+    def __init__(
+        self,
+        session: pytest.Session,
+        plan: Plan,
+        settings: Config,
+        defer: Callable[[Callable[[], None]], None] = lambda work: work(),
+    ) -> None:
+        """`defer` hands work from another thread to pytest's own, where that is listening."""
+        self.plan = plan
+        self.run = Run(settings, self)
         self.unreported: dict[str, str] = {}
         """The status of each episode that is stored, and that pytest has not reported yet."""
-        self.defer: Callable[[Callable[[], None]], None] = lambda work: work()
-        """Hands work from another thread to pytest's own, if that is listening."""
-        self._session, self._thread = session, threading.get_ident()
+        self._defer = defer
+        self._session = session
+        self._thread = threading.get_ident()
         self._terminal = Terminal(session.config, self.run, plan)
         self._unsettled: set[str] = set()
         self._skipped: set[str] = set()
-        self._errors, self._failed = 0, set[str]()
+        self._errors = 0
+        self._failed: set[str] = set()
         session.config.add_cleanup(self.run.close)
         session.config.pluginmanager.register(self, CONTROLLER)
 
     def attach(self, worker: Recipient) -> None:
-        """The run begins with its first worker."""
+        """Connect a worker to the run, which begins with the first one."""
         try:
             if not self.run.plan:
                 self.run.begin(self.plan, commands.origin(self._session.config))
@@ -50,7 +59,7 @@ class Controller(Observer):
         if threading.get_ident() == self._thread:
             self._terminal.note(text)
         else:
-            self.defer(partial(self._terminal.note, text))
+            self._defer(partial(self._terminal.note, text))
 
     def episode(self, name: str, episode: Episode) -> None:
         if self.unreported.get(name, "solved") == "solved":
@@ -90,7 +99,7 @@ class Controller(Observer):
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
-        """First, since other plugins read the gates' results and the exit code in this hook."""
+        """Reach the verdict before other plugins read the gates' results and the exit code in this hook."""
         if self.run.plan:
             summary = self.run.finish()
             results.log_gates(session.config, self.plan, summary, self._failed)

@@ -22,7 +22,7 @@ def score(request: pytest.FixtureRequest) -> Any:
 
 @pytest.fixture
 def metric(request: pytest.FixtureRequest) -> Any:
-    """`metric(name, value)` records a number or a label of this eval test, beside its reward (pytest-vf)."""
+    """`metric(name, value)` records a number or a label that is no part of the reward (pytest-vf)."""
     return _episode_of(request).add_metric
 
 

@@ -82,13 +82,14 @@ def add_to(parser: pytest.Parser) -> None:
 
 
 def layers(config: pytest.Config) -> "Layers":
+    """Give the run's settings, source by source."""
     if _LAYERS not in config.stash:
         config.stash[_LAYERS] = _read_layers(config, config.option)
     return config.stash[_LAYERS]
 
 
 def format_of(config: pytest.Config, given: Namespace) -> str | None:
-    """`given` holds the flags, since this is asked before pytest has put them on its config."""
+    """Give the run's format, if any. `given` holds the flags, which pytest has not yet put on its config."""
     if not _may_set("format", config, given):
         return None
     from pytest_vf.errors import ConfigError, DataError
@@ -118,8 +119,16 @@ def gate_flags(config: pytest.Config) -> list[str]:
     return list(map(_flag, given))
 
 
+def has_settings(config: pytest.Config) -> bool:
+    """Whether the run has any flag, variable or table of ours."""
+    flags = [value for name, value in vars(config.option).items() if name.startswith("vf_")]
+    variables = [value for name, value in os.environ.items() if name.startswith("VF_")]
+    tables = [unchecked_table(file) != {} for file in pyprojects(config, config.option)]
+    return any([*flags, *variables, *tables])
+
+
 def may_have_gates(config: pytest.Config) -> bool:
-    """Known without importing the settings, which an unrelated suite must not pay for."""
+    """Whether any gate may be set. This does not import the settings, which most suites must not pay for."""
     given = config.option
     files = ("vf_config", "vf_resume")
     if gate_flags(config) or any(getattr(given, name) or os.environ.get(name.upper()) for name in files):
@@ -131,15 +140,20 @@ def may_have_gates(config: pytest.Config) -> bool:
 
 def pyprojects(config: pytest.Config, given: Namespace) -> list[Path]:
     is_moved = given.rootdir or given.inifilename
-    return project_files(*([config.invocation_params.dir] if is_moved else []), config.rootpath)
+    if is_moved:
+        return project_files(config.invocation_params.dir, config.rootpath)
+    return project_files(config.rootpath)
 
 
 def spelled(key: str, value: str) -> str:
-    return f"{_flag(key)}={value}" if key in _SINGLE or key in _REPEATABLE else f"--vf-set={key}={value}"
+    """Give the flag that sets a config key."""
+    if key in _SINGLE or key in _REPEATABLE:
+        return f"{_flag(key)}={value}"
+    return f"--vf-set={key}={value}"
 
 
 def _may_set(key: str, config: pytest.Config, given: Namespace) -> bool:
-    """Known without importing the settings, which an unrelated suite must not pay for."""
+    """Whether this key may be set. This does not import the settings, which most suites must not pay for."""
     flags = (f"vf_{key}", "vf_config", "vf_resume", "vf_rescore")
     if any(getattr(given, flag) or os.environ.get(flag.upper()) for flag in flags):
         return True

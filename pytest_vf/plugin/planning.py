@@ -10,17 +10,15 @@ from pytest_vf.errors import ConfigError
 from pytest_vf.formats.base import Format
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import scope
-from pytest_vf.plugin.collect.eval_marker import marker_of
 from pytest_vf.plugin.collect.eval_tests import EvalTests
 from pytest_vf.plugin.collect.items import job_of
 from pytest_vf.plugin.collect.uncollected import Uncollected
 from pytest_vf.plugin.names import NO_EPISODES
 from pytest_vf.plugin.output import commands
 from pytest_vf.plugin.play.connection import WorkerConnection
-from pytest_vf.plugin.play.inline import InlineRunner
-from pytest_vf.plugin.play.overlapped import OverlappedRunner
+from pytest_vf.plugin.play.overlap_rules import inline_tests
 from pytest_vf.plugin.play.passes import FurtherPasses
-from pytest_vf.plugin.play.pending_test import refuse_if_unfit
+from pytest_vf.plugin.play.runner import Runner
 from pytest_vf.plugin.xdist.bridge import channel_of, done_at_start
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.scope import BY_PATH, UNEXCUSED, Scope
@@ -39,10 +37,18 @@ def plan_and_start(
     tests: EvalTests,
     uncollected: Uncollected,
 ) -> None:
-    """`episodes` has every item of a taskset that was collected, selected or not."""
-    config, option = session.config, session.config.option
-    offered = {item: job for item in episodes if (job := job_of(item))} | _offer_tests(session, axes, tests)
-    jobs = {item: job for item in session.items if (job := job_of(item) or offered.get(item))}
+    """Plan the run from the items that are selected, and register the plugins that play it.
+
+    `episodes` has every item of a taskset that was collected, selected or not.
+    """
+    config = session.config
+    option = config.option
+    offered = {item: job for item in episodes if (job := job_of(item))}
+    offered |= _offer_tests(session, axes, tests)
+    jobs = {}
+    for item in session.items:
+        if job := job_of(item) or offered.get(item):
+            jobs[item] = job
     # A taskset that failed to load may be the one that a key is meant for.
     notes = axes.stray_keys() if jobs and not session.testsfailed else []
     if option.collectonly or option.setuponly or option.setupplan or option.show_fixtures_per_test:
@@ -62,9 +68,13 @@ def plan_and_start(
     if plan.items:
         jobs = {item: job for item, job in jobs.items() if item.nodeid in plan.items}
         to_play = [job for item, job in jobs.items() if item.nodeid in due]
-        link = WorkerConnection(session, to_play, plan, axes.config, rescore)
-        link.tasksets = {plan.items[item.nodeid].cell: job.resolved.taskset for item, job in jobs.items()}
-        _start(session, jobs, link)
+        inline, reasons = inline_tests([item for item in jobs if not job_of(item)])
+        plan.warnings += reasons
+        tasksets = {plan.items[item.nodeid].cell: job.resolved.taskset for item, job in jobs.items()}
+        link = WorkerConnection(session, to_play, plan, axes.config, rescore, tasksets)
+        Runner(session, jobs, inline, link)
+        if plan.may_play_again:
+            FurtherPasses(session, list(jobs), link)
     elif channel := channel_of(config):
         channel.send(("no episodes", plan.model_dump_json()))
     elif no_episodes := config.pluginmanager.getplugin(NO_EPISODES):
@@ -72,24 +82,23 @@ def plan_and_start(
 
 
 def _offer_tests(session: pytest.Session, axes: Axes, tests: EvalTests) -> dict[pytest.Item, Job]:
+    """Give the job of every eval test, and put those that are selected in the order of play."""
     selected = [item for item in session.items if item.nodeid in tests.items]
     if axes.config.validating:
         for item in selected:
             item.add_marker(pytest.mark.skip(reason="--vf-validate checks tasksets, and not eval tests"))
         return {}
-    if selected and (run := axes.config.rescore):
+    if selected and axes.config.rescore:
         raise ConfigError(
             "An eval test cannot be rescored, since its checks run with the app. "
-            f"Run it on the recorded replies with --vf-model=replay:{run}, "
+            f"Run it on the recorded replies with --vf-model=replay:{axes.config.rescore}, "
             "or leave it out with -m 'not vf_eval'."
         )
-    if not (jobs := tests.offer(axes, _hash_format(session.config, axes))):
+    jobs = tests.offer(axes, _hash_format(session.config, axes))
+    if not jobs:
         return {}
     _deselect(session, [item for item in selected if item not in jobs])
     by_name = {item.nodeid: item for item in selected if item in jobs}
-    for item in by_name.values():
-        if marker_of(item).overlap:
-            refuse_if_unfit(item)
     order = iter(in_order_of_play({name: jobs[item] for name, item in by_name.items()}, axes))
     session.items[:] = [by_name[next(order)] if item in jobs else item for item in session.items]
     return jobs
@@ -105,6 +114,7 @@ def _hash_format(config: pytest.Config, axes: Axes) -> int:
 def _selection(
     session: pytest.Session, axes: Axes, offered: Jobs, jobs: Jobs, others: Uncollected
 ) -> Selection:
+    """Describe what pytest has selected, and why it left out the rest."""
     config = session.config
     # With no taskset under them, `testpaths` are how a project runs its ordinary tests.
     selected = Scope(paths=scope.paths_of(config, with_testpaths=not axes.offered))
@@ -114,12 +124,14 @@ def _selection(
     for item, job in offered.items():
         if item.get_closest_marker("vf_strict"):
             strict[job.resolved].add(job.task.id)
-        by = None if item in jobs else reasons.setdefault(job, scope.why_left_out(item, selected))
-        if by in (None, UNEXCUSED):
+        if item not in jobs:
+            reasons.setdefault(job, scope.why_left_out(item, selected))
+        if item in jobs or reasons[job] == UNEXCUSED:
             marks[job.resolved].update(mark.name for mark in item.iter_markers())
 
     def why_left_out(job: Job) -> str:
-        if job in reasons or not isinstance(taskset := job.resolved.taskset, Format):
+        taskset = job.resolved.taskset
+        if job in reasons or not isinstance(taskset, Format):
             return reasons.get(job, UNEXCUSED)
         return UNEXCUSED if selected.holds(scope.place_of(config, taskset.location)) else BY_PATH
 
@@ -133,15 +145,6 @@ def _selection(
         has_other_tests=not all(map(job_of, session.items)),
         done=done_at_start(config),
     )
-
-
-def _start(session: pytest.Session, jobs: Jobs, link: WorkerConnection) -> None:
-    tests = {item: job for item, job in jobs.items() if not job_of(item)}
-    inline = InlineRunner(session.config, tests, link) if tests else None
-    if overlapped := {item: job for item, job in jobs.items() if job_of(item) or marker_of(item).overlap}:
-        OverlappedRunner(session, overlapped, link, inline)
-    if link.plan.may_play_again:
-        FurtherPasses(session, list(jobs), link)
 
 
 def _deselect(session: pytest.Session, items: list[pytest.Item]) -> None:

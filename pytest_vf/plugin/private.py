@@ -1,10 +1,10 @@
 """All that we need from the private parts of pytest and its plugins. A test guards each use."""
 
-import inspect
 import os
 import socket
 import sys
 import threading
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -19,16 +19,16 @@ _CURRENT_TEST = "PYTEST_CURRENT_TEST"
 
 
 def fixtures_of(item: Any) -> dict[str, Any]:
-    """The definition of each fixture that it needs. Our own parameter is none."""
+    """Give the definition of each fixture that an item needs, apart from our own parameters."""
     known = item._fixtureinfo.name2fixturedefs if hasattr(item, "_fixtureinfo") else {}
     return {name: found[-1] for name, found in known.items() if name not in ("vf_job", "vf_repeat")}
 
 
 def plain_parameters(item: Any) -> dict[str, Any] | None:
-    """Its arguments, if all come straight from `parametrize` and it has no fixture."""
+    """Give an item's arguments, if all come straight from `parametrize` and it has no fixture."""
     known = item._fixtureinfo.name2fixturedefs
     for name in item.fixturenames:
-        if name not in known or known[name][-1].func.__name__ != "get_direct_param_fixture_func":
+        if name not in known or not is_a_parameter(known[name][-1]):
             return None
     return {name: item.callspec.params[name] for name in item.fixturenames}
 
@@ -38,26 +38,33 @@ def argument_names(item: Any) -> tuple[str, ...]:
 
 
 def fixtures_asked_for(item: Any) -> list[str]:
-    """By its arguments, by `usefixtures`, and by those fixtures in turn."""
+    """Give the fixtures that its arguments and `usefixtures` name, and those that they need in turn."""
+    fixtures = fixtures_of(item)
     marked = (name for mark in item.iter_markers("usefixtures") for name in mark.args)
-    return _with_dependencies(item, [*argument_names(item), *marked])
-
-
-def autouse_fixtures(item: Any) -> list[str]:
-    """With what they need. One that sets up the test's own instance cannot be shared, and is left out."""
-    fixtures = fixtures_of(item)
-    names = (name for name in item.session._fixturemanager._getautousenames(item) if name in fixtures)
-    shared = (
-        n for n in names if not (item.cls and (inspect.ismethod(fixtures[n].func) or "setup_method" in n))
-    )
-    return _with_dependencies(item, list(shared))
-
-
-def _with_dependencies(item: Any, names: list[str]) -> list[str]:
-    fixtures = fixtures_of(item)
+    names = [*argument_names(item), *marked]
     for name in names:
         names += [other for other in getattr(fixtures.get(name), "argnames", ()) if other not in names]
     return [name for name in dict.fromkeys(names) if name in fixtures]
+
+
+def autouse_names(item: Any) -> list[str]:
+    """Give the names of the fixtures that it has without asking for them."""
+    return list(item.session._fixturemanager._getautousenames(item))
+
+
+def fixtures_set_up(item: Any) -> list[Any]:
+    """Give the fixtures that its setup has made or reused, in that order, also by `getfixturevalue`."""
+    return list(item._request._fixture_defs.values())
+
+
+def ends_with_its_item(fixture: Any, item: Any) -> bool:
+    """Whether pytest tears the fixture down after this item. Outside a class, class scope does that."""
+    return bool(fixture.scope == "function" or (fixture.scope == "class" and item.cls is None))
+
+
+def is_a_parameter(fixture: Any) -> bool:
+    """Whether pytest made this fixture to pass on a value of `parametrize`."""
+    return bool(fixture.func.__name__ == "get_direct_param_fixture_func")
 
 
 def detach_fixture(fixture: Any) -> list[Callable[[], object]]:
@@ -86,7 +93,7 @@ class ParameterId(str):
 
 
 def parameter_ids(item: Any) -> list[str]:
-    """The parts of an item's id, one for each `parametrize`."""
+    """Give the parts of an item's id, one for each `parametrize`."""
     return list(item.callspec._idlist) if hasattr(item, "callspec") else []
 
 
@@ -167,7 +174,7 @@ def _compiled(expression: str) -> Any:
 
 
 def path_of_argument(config: pytest.Config, text: str) -> Path:
-    """Under `--pyargs` it may be the name of a module."""
+    """Give the path that an argument names. Under `--pyargs` it may be the name of a module."""
     from _pytest.main import search_pypath
 
     return config.invocation_params.dir / ((config.option.pyargs and search_pypath(text)) or text)
@@ -177,10 +184,16 @@ def is_set_up(node: Any) -> bool:
     return node in node.session._setupstate.stack
 
 
+def run_as_phase(work: Callable[[], object], when: Any) -> pytest.CallInfo[Any]:
+    """Call `work` as pytest does a phase of a test: it catches everything but a request to leave."""
+    return pytest.CallInfo.from_call(work, when, (KeyboardInterrupt, pytest.exit.Exception))
+
+
 def take_finalizers(item: Any) -> list[Callable[[], object]]:
-    """Those of its fixtures, in the order of setup. pytest will not call them."""
+    """Take the finalizers of an item's fixtures away from pytest, in the order of setup."""
     finalizers = item.session._setupstate.stack[item][0]
-    taken, finalizers[1:] = finalizers[1:], []
+    taken = finalizers[1:]
+    del finalizers[1:]
     return list(taken)
 
 
@@ -190,13 +203,14 @@ def tear_down_fixture(fixture: Any, item: Any) -> None:
 
 
 def forbid_reruns(item: Any) -> None:
-    """pytest-rerunfailures stops once this count passes its limit."""
+    """Keep pytest-rerunfailures from repeating an item. It stops once this count passes its limit."""
     item.execution_count = sys.maxsize
 
 
 def forget_fixtures(item: Any) -> None:
     """Let an item be set up again, as pytest does before a rerun."""
-    item._request, item.funcargs = False, None
+    item._request = False
+    item.funcargs = None
 
 
 def prepare_for_another_setup(item: Any) -> None:
@@ -204,7 +218,7 @@ def prepare_for_another_setup(item: Any) -> None:
 
 
 def run_unreported(item: Any, nextitem: pytest.Item) -> list[pytest.TestReport]:
-    """Setup, call and teardown. Their output and the test's instance do not reach the next attempt."""
+    """Run setup, call and teardown. Their output and the test's instance do not reach the next attempt."""
     from _pytest.runner import runtestprotocol
 
     reports = runtestprotocol(item, log=False, nextitem=nextitem)
@@ -232,7 +246,8 @@ def restart_timeout(item: pytest.Item) -> None:
     if timeout_of(item):
         from pytest_timeout import _get_item_settings
 
-        if not (settings := _get_item_settings(item)).func_only:
+        settings = _get_item_settings(item)
+        if not settings.func_only:
             item.config.hook.pytest_timeout_cancel_timer(item=item)
             item.config.hook.pytest_timeout_set_timer(item=item, settings=settings)
 
@@ -260,7 +275,7 @@ def keeping_session_fixtures(session: pytest.Session) -> Iterator[None]:
 
 
 def keep_the_variable_of_the_current_test(config: pytest.Config) -> None:
-    """pytest deletes it after each item: a KeyError for any episode that is then copying os.environ."""
+    """Have pytest empty its variable after each item. Deleting it breaks a thread that copies os.environ."""
     from _pytest import runner
 
     original = runner._update_current_test_var
@@ -284,8 +299,9 @@ def count_as(terminal: Any, category: str, report: pytest.TestReport) -> None:
 
 
 def send_one_at_a_time(gateway: Any) -> None:
-    """Over a socket, execnet would interleave long messages from two threads."""
-    lock, send = threading.RLock(), gateway._send
+    """Lock a gateway's sending, since over a socket execnet interleaves long messages from two threads."""
+    lock = threading.RLock()
+    send = gateway._send
 
     def locked(*arguments: Any, **more: Any) -> None:
         with lock:
@@ -306,16 +322,28 @@ class Workers:
         self.start_another_like: Callable[[Any], object] = self._session._clone_node
 
     def replace_only_if(self, condition: Callable[[Any], bool]) -> None:
-        self._session._clone_node = lambda node: self.start_another_like(node) if condition(node) else None
+        def replace(node: Any) -> None:
+            if condition(node):
+                self.start_another_like(node)
+
+        self._session._clone_node = replace
 
     def when_none_is_left(self, rescue: Callable[[], bool]) -> None:
-        """`rescue` may start one. If it does not, the run ends, where xdist would crash."""
-        session, step = self._session, self._session.loop_once
-        session.loop_once = lambda: step() if session._active_nodes or rescue() else session.triggershutdown()
+        """Call `rescue` when no worker is left. Unless that starts one, end the run: xdist would crash."""
+        session = self._session
+        original = session.loop_once
+
+        def loop_once() -> None:
+            if session._active_nodes or rescue():
+                original()
+            else:
+                session.triggershutdown()
+
+        session.loop_once = loop_once
 
 
 def let_paths_reach_remote_workers(config: pytest.Config) -> None:
-    """xdist crashes on a path argument that it does not copy. Each host has its own checkout."""
+    """Keep xdist from crashing on a path argument that it does not copy. Each host has its own checkout."""
     from xdist import workermanage
 
     original = workermanage.make_reltoroot
@@ -337,8 +365,15 @@ def timeout_of(item: pytest.Item) -> float | None:
     return _get_item_settings(item).timeout or None
 
 
+def is_from_a_time_limit(error: BaseException) -> bool:
+    """Whether pytest-timeout raised it. It calls `pytest.fail`, as a test does for a wrong answer."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    places = ((frame.f_globals.get("__name__"), frame.f_code.co_name) for frame in frames)
+    return ("pytest_timeout", "timeout_sigalrm") in places
+
+
 class WorkerPosition:
-    """An xdist worker labels each report with the item that it offered last, which ours seldom is."""
+    """Sets the item with which an xdist worker labels reports. By itself, that is the one it began last."""
 
     def __init__(self, session: pytest.Session) -> None:
         plugins = session.config.pluginmanager.get_plugins()
@@ -347,9 +382,9 @@ class WorkerPosition:
 
     @contextmanager
     def at(self, item: pytest.Item) -> Iterator[None]:
-        offered = getattr(self._worker, "item_index", 0)
-        self._worker.item_index = self._indices.get(item, offered)
+        current = getattr(self._worker, "item_index", 0)
+        self._worker.item_index = self._indices.get(item, current)
         try:
             yield
         finally:
-            self._worker.item_index = offered
+            self._worker.item_index = current

@@ -61,7 +61,7 @@ def update_baselines(
 
 
 def renamed(baseline: Baseline, ledger: Ledger) -> Baseline:
-    """The baseline with the ids that this run gives its eval tests."""
+    """Give the baseline with the ids that this run gives its eval tests."""
     by_taskset = {entry.taskset: entry.renamed for entry in ledger.cells}
     return Baseline(
         cells=[with_todays_ids(cell, by_taskset.get(cell.taskset, {})) for cell in baseline.cells]

@@ -21,17 +21,21 @@ Computed = tuple[dict[str, float | None], dict[str, Range], list[str]]
 
 
 def compute(taskset: Taskset, episodes: Iterable[Episode]) -> Computed:
+    """Call each aggregate on the scored episodes, and on draws of them for its interval."""
     scored = sorted((e for e in episodes if e.reward is not None), key=lambda e: (e.task.id, e.rollout))
     figures = dict[str, float | None]()
     bounds = dict[str, Range]()
     problems = []
-    for name, method in aggregates_of(type(taskset)).items() if scored else ():
+    if not scored:
+        return {}, {}, []
+    for name, method in aggregates_of(type(taskset)).items():
         function = partial(_figures, name, partial(method, taskset))
         try:
-            figures |= (whole := function(list(scored)))
+            whole = function(list(scored))
         except Exception as error:
             problems.append(redact(f"The aggregate {name!r} of {taskset.name} raised {describe(error)}"))
             continue
+        figures |= whole
         with warnings.catch_warnings(action="ignore"):  # a draw may lack a class, and scikit-learn says so
             drawn = intervals(((e.task.id, e.task.cluster, e) for e in scored), partial(_of_a_draw, function))
         bounds |= {key: interval for key, interval in drawn.items() if whole.get(key) is not None}
@@ -41,12 +45,17 @@ def compute(taskset: Taskset, episodes: Iterable[Episode]) -> Computed:
 def _figures(
     name: str, function: Callable[[list[Episode]], Any], episodes: list[Episode]
 ) -> dict[str, float | None]:
-    given, found = function(episodes), {}
-    for key, value in given.items() if isinstance(given, Mapping) else [(None, given)]:
-        if (number := as_number(value)) is None and value is not None:
+    given = function(episodes)
+    named = {name: given}
+    if isinstance(given, Mapping):
+        named = {redact(f"{name}.{key}"): value for key, value in given.items()}
+    found = {}
+    for key, value in named.items():
+        number = as_number(value)
+        if number is None and value is not None:
             raise TypeError(f"it gave {reprlib.repr(value)}, not a number, None or a dict of those")
         is_finite = number is not None and math.isfinite(number)
-        found[name if key is None else redact(f"{name}.{key}")] = number if is_finite else None
+        found[key] = number if is_finite else None
     return found
 
 

@@ -31,7 +31,7 @@ def taskset_of(given: Source | Iterable[Task]) -> Source:
 def layers_and_harnesses(
     config: Mapping[str, Any], agent: HarnessArgument | None, caller: str
 ) -> tuple[Layers, dict[str, type[Harness]]]:
-    """The config with these keys on top, and the agent's class if its name will not lead to that."""
+    """Give the config with these keys on top, and the agent's class if its name will not lead to that."""
     keys = _plain(config)
     harnesses = _name_the_harness(agent, keys)
     layers = layers_here(keys, flags_from=caller)
@@ -39,7 +39,7 @@ def layers_and_harnesses(
 
 
 def _name_the_harness(agent: HarnessArgument | None, keys: dict[str, Any]) -> dict[str, type[Harness]]:
-    """Put the agent into `keys`."""
+    """Put the agent's name into `keys`, and give its class by that name."""
     if agent is None:
         return {}
     if "harness" in keys:
@@ -47,18 +47,19 @@ def _name_the_harness(agent: HarnessArgument | None, keys: dict[str, Any]) -> di
     if isinstance(agent, str):
         keys["harness"] = agent
         return {}
-    name = keys["harness"] = f"python:{getattr(agent, '__name__', type(agent).__name__)}"
+    name = f"python:{getattr(agent, '__name__', type(agent).__name__)}"
+    keys["harness"] = name
     if isinstance(agent, Harness):
         own = {type(agent).__name__: agent.model_dump(exclude_unset=True, mode="json")}
         keys["harnesses"] = keys.get("harnesses", {}) | own
         return {name: type(agent)}
-    return {
-        name: agent if isinstance(agent, type) and issubclass(agent, Harness) else harness_of(agent, name)
-    }
+    if isinstance(agent, type) and issubclass(agent, Harness):
+        return {name: agent}
+    return {name: harness_of(agent, name)}
 
 
 def _plain(value: Any) -> Any:
-    """Paths and earlier results become text, as config has them."""
+    """Turn paths and earlier results into text, as config has them."""
     if isinstance(value, Mapping):
         return {key: _plain(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):

@@ -9,7 +9,7 @@ from pytest_vf.agents.registry import check_name, installed
 from pytest_vf.config.rules import Rules
 from pytest_vf.config.settings import Config
 from pytest_vf.config.sources import Layers
-from pytest_vf.episode.cases import CaseHarness
+from pytest_vf.episode.eval_episode import EvalTestHarness
 from pytest_vf.episode.job import Job, ResolvedCell, default_runtimes
 from pytest_vf.episode.tasksets import Source, TasksetBuilder, class_of, rules_for, table_for
 from pytest_vf.errors import ConfigError
@@ -48,6 +48,8 @@ class Offer:
 
 
 class Axes:
+    """Crosses each taskset with the models, harnesses, runtimes and variants that config names."""
+
     def __init__(self, layers: Layers, marked: Mapping[str, list[str]] | None = None) -> None:
         """`marked` holds the harnesses and runtimes that `-m` names."""
         config = layers.resolve()
@@ -57,7 +59,8 @@ class Axes:
         self.builder = TasksetBuilder()
         self.offered: dict[ResolvedCell, Offer] = {}
         self.own_harnesses: dict[str, type[Harness]] = {}
-        self.layers, self.marked = layers, marked or {}
+        self.layers = layers
+        self.marked = marked or {}
         self._resolved: dict[tuple[type[Taskset], Cell], ResolvedCell] = {}
         self._owners: dict[str, tuple[type[Taskset], str]] = {}
         for name in config.runtimes:
@@ -70,9 +73,12 @@ class Axes:
             config = self.config.under(own)
             variant = "/".join(filter(None, (own, arm))) or None
             taskset = self.builder.build(source, config, arm)
-            if (fields := repr(taskset)) not in loaded:
+            fields = repr(taskset)
+            if fields not in loaded:
                 loaded[fields] = select(taskset, config.tasks, config.seed)
-            tasks, models = loaded[fields].tasks, self._models(taskset)
+            tasks = loaded[fields].tasks
+            cut_by = None if loaded[fields].whole else BY_COUNT
+            models = self._models(taskset)
             harnesses = self._named("harness", config.harness) or taskset.harnesses or ["null"]
             for model, harness in product(models, dict.fromkeys(harnesses)):
                 cell = self._or_app(
@@ -82,12 +88,10 @@ class Axes:
                 for runtime in runtimes or default_runtimes(self._resolve(taskset, cell, config), tasks):
                     resolved = self._resolve(taskset, cell._replace(runtime=runtime), config)
                     jobs = _jobs(resolved, tasks, name_the_model=len(models) > 1)
-                    yield self._offer(
-                        source, resolved, owner, None if loaded[fields].whole else BY_COUNT, jobs
-                    )
+                    yield self._offer(source, resolved, owner, cut_by, jobs)
 
     def pasted(self, cls: type[Taskset], owner: str, texts: list[str]) -> Iterator[Offer]:
-        """The episodes that node ids name, whatever the axes and the selection of tasks are."""
+        """Give the episodes that node ids name, whatever the axes and the selection of tasks are."""
         found: dict[str | None, tuple[Taskset, dict[str, Task]]] = {}
         for text in texts:
             for named in readings(text, installed("runtime"), installed("harness")):
@@ -104,7 +108,8 @@ class Axes:
                     cell = Cell(taskset.name, model, named.harness, named.runtime, variant)
                     resolved = self._resolve(taskset, self._or_app(taskset, cell, config), config)
                     job = Job.all_for(resolved, task, config.rollouts)[0]
-                    job = job if job.hooks.group_rewards else Job(resolved, task, (named.rollout or 0,))
+                    if not job.hooks.group_rewards:
+                        job = Job(resolved, task, (named.rollout or 0,))
                     yield self._offer(cls, resolved, owner, BY_NODE_ID, {text: job})
                     break
 
@@ -115,7 +120,10 @@ class Axes:
         wanted: Mapping[str, tuple[str, str | None, str | None, int]],
         floors: Sequence[Floor],
     ) -> dict[str, Job]:
-        """`wanted` has each item's task, model, variant and rollout. An axis with one value is None there."""
+        """Give the jobs of one file's eval tests.
+
+        `wanted` has each item's task, model, variant and rollout. An axis with one value is None there.
+        """
         if cases.name in self._owners:
             raise same_name(place, self._owners[cases.name][1], cases.name)
         loaded = select(cases, self.config.tasks, self.config.seed)
@@ -129,7 +137,7 @@ class Axes:
                 key: value for key, value in table_for(cases.name, config.tasksets).items() if key == "agents"
             }
             cell = Cell(cases.name, model or APP, TEST_HARNESS, "subprocess", variant)
-            resolved = ResolvedCell(cell, config, cases.model_copy(update=own), CaseHarness)
+            resolved = ResolvedCell(cell, config, cases.model_copy(update=own), EvalTestHarness)
             jobs = {
                 name: Job(resolved, tasks[task], (rollout,))
                 for name, (task, its_model, its_variant, rollout) in wanted.items()
@@ -142,13 +150,14 @@ class Axes:
         return found
 
     def stray_keys(self) -> list[str]:
-        """Call this once every taskset has been offered."""
+        """Give a note for each config key that fits no taskset. Call this once all are collected."""
         return list(self.builder.unused(self.config, self.layers.flags))
 
     def _offer(
         self, source: Source, resolved: ResolvedCell, owner: str, cut_by: str | None, jobs: dict[str, Job]
     ) -> Offer:
-        cls, name = class_of(source), resolved.cell.taskset
+        cls = class_of(source)
+        name = resolved.cell.taskset
         first, first_owner = self._owners.setdefault(name, (cls, owner))
         if first is not cls:
             raise same_name(owner, first_owner, name)
@@ -160,20 +169,23 @@ class Axes:
         if arm and arm == next(iter(cls.arms)):
             gate = rules.gate.model_copy(update={"strict_tags": [], "rewards": {}, "metrics": {}})
             rules = rules.model_copy(update={"min_reward": None, "strict": False, "gate": gate})
-        rules = Rules() if resolved.config.validating else rules
-        rules = _for_accepting(rules) if resolved.config.accept else rules
+        if resolved.config.validating:
+            rules = Rules()
+        if resolved.config.accept:
+            rules = _for_accepting(rules)
         offer = Offer(resolved, owner, cut_by, jobs, rules, [job.hooks for job in by_class])
         self.builder.notice_hooks(resolved, offer.hooks)
         self.offered.setdefault(resolved, offer)
         return offer
 
     def _resolve(self, taskset: Taskset, cell: Cell, config: Config) -> ResolvedCell:
-        if (key := (type(taskset), cell)) not in self._resolved:
+        key = (type(taskset), cell)
+        if key not in self._resolved:
             self._resolved[key] = ResolvedCell(cell, config, taskset, self.own_harnesses.get(cell.harness))
         return self._resolved[key]
 
     def _or_app(self, taskset: Taskset, cell: Cell, config: Config) -> Cell:
-        """An app that has clients of its own needs no model to be named."""
+        """Give the cell the model `app` if none is named and its harness has clients of its own."""
         if cell.model == NO_MODEL and self._resolve(taskset, cell, config).role(MAIN_ROLE).harness.captures:
             return cell._replace(model=APP)
         return cell
@@ -188,13 +200,14 @@ class Axes:
 
 
 def split_variant(variant: str | None, cls: type[Taskset]) -> tuple[str | None, str | None]:
-    """The user's variant and the taskset's arm."""
+    """Split a variant into the user's own and the taskset's arm."""
     own, _, arm = (variant or "").rpartition("/")
     return (own or None, arm) if arm in cls.arms else (variant, None)
 
 
 def _jobs(resolved: ResolvedCell, tasks: list[Task], name_the_model: bool) -> dict[str, Job]:
-    cell, rollouts = resolved.cell, resolved.config.rollouts
+    cell = resolved.cell
+    rollouts = resolved.config.rollouts
     model = cell.model if name_the_model else None
     jobs = {}
     for job in (job for task in tasks for job in Job.all_for(resolved, task, rollouts)):
@@ -204,7 +217,7 @@ def _jobs(resolved: ResolvedCell, tasks: list[Task], name_the_model: bool) -> di
 
 
 def _refuse_gates(layers: Layers) -> None:
-    """A project's own gates are left aside. One that is asked for along with validation is a mistake."""
+    """Refuse a gate that is asked for along with validation. The project's own are left aside."""
     first = max(at for at, layer in enumerate(layers) if {"validate", "validating"} & layer.keys())
     given = Layers(*(layer if at >= first else {} for at, layer in enumerate(layers)))
     names = ("", *(name for layer in given for name in layer.get("tasksets", ())))
@@ -215,7 +228,7 @@ def _refuse_gates(layers: Layers) -> None:
 
 
 def _for_accepting(rules: Rules) -> Rules:
-    """The rules of a run that updates its baseline, which confirms each change and fails no task."""
+    """Give the rules of a run that updates its baseline, which confirms each change and fails no task."""
     changes = {
         "baseline": rules.baseline or DEFAULT_BASELINE,
         "confirm": True,
@@ -227,7 +240,7 @@ def _for_accepting(rules: Rules) -> Rules:
 
 
 def _for_validation(config: Config) -> Config:
-    """A stand-in repeats its last reply for ever, so turns need a limit."""
+    """Give the config of a validation. Its stand-in repeats a reply for ever, so turns need a limit."""
     limits = config.limits.model_copy(update={"max_turns": config.limits.max_turns or _VALIDATED_TURNS})
     return config.model_copy(
         update={"model": ["solve"], "harness": ["null"], "rollouts": 1, "limits": limits}

@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_CLEANUP_SECONDS, _LOOK_EVERY = 30, 0.1
+_CLEANUP_SECONDS = 30
+_LOOK_EVERY = 0.1
 
 
 class BackgroundLoop:
@@ -45,7 +46,7 @@ class BackgroundLoop:
 
 
 async def cancel_all(tasks: set[asyncio.Task[Any]]) -> None:
-    """Return once they have cleaned up."""
+    """Cancel the tasks, and return once they have cleaned up."""
     for task in tasks:
         task.cancel()
     if tasks:

@@ -19,6 +19,8 @@ _BEFORE_ANY_FINISHED = 500
 
 @dataclass
 class _Account:
+    """What one cell has used."""
+
     spent: float = 0
     running: int = 0
     finished: int = 0
@@ -30,10 +32,13 @@ class Budget:
     """One limit, on tokens or on dollars."""
 
     def __init__(self, limit: float, in_dollars: bool) -> None:
-        self._limit, self._in_dollars = limit, in_dollars
+        self._limit = limit
+        self._in_dollars = in_dollars
         self._cells: dict[int, _Account] = defaultdict(_Account)
         self._running: dict[str, tuple[int, float]] = {}
-        self._spent, self._costliest, self._has_sign = 0.0, 0.0, False
+        self._spent = 0.0
+        self._costliest = 0.0
+        self._has_sign = False
 
     @classmethod
     def all_of(cls, settings: Config) -> list["Budget"]:
@@ -43,7 +48,9 @@ class Budget:
     @property
     def episodes_left(self) -> float:
         finished = sum(account.finished for account in self._cells.values())
-        return (self._limit - self._spent) * finished / self._spent if self._spent and finished else math.inf
+        if not (self._spent and finished):
+            return math.inf
+        return (self._limit - self._spent) * finished / self._spent
 
     @property
     def reason_to_stop(self) -> str:
@@ -55,7 +62,8 @@ class Budget:
         )
 
     def can_start(self, cell: int) -> bool:
-        left, own = self._limit - self._spent, self._cells[cell]
+        left = self._limit - self._spent
+        own = self._cells[cell]
         if not self._running:
             return not own.finished or reaches(left, own.spent / own.finished)
         if not self._has_sign or (not own.finished and own.running > own.signs):
@@ -68,8 +76,9 @@ class Budget:
         self._cells[cell].running += 1
 
     def spend(self, name: str, model: str, tokens: int, cost: float | None) -> str | None:
-        """Give the reason to stop, if there is one now."""
-        if (amount := cost if self._in_dollars else tokens) is None:
+        """Count a model call, and give the reason to stop if there is one now."""
+        amount = cost if self._in_dollars else tokens
+        if amount is None:
             return f"A budget needs the cost of {model}, which is unknown. Set price.input and price.output."
         self._spent += amount
         if name in self._running:
@@ -82,14 +91,18 @@ class Budget:
         return self.reason_to_stop if reaches(self._spent, self._limit) else None
 
     def end(self, name: str, scored: bool) -> None:
-        """An episode that broke or was skipped says nothing about what a whole one costs."""
-        if name in self._running:
-            cell, used = self._running.pop(name)
-            account, self._has_sign = self._cells[cell], True
-            account.running -= 1
-            account.signs += 1
-            account.finished += scored
-            account.spent -= 0 if scored else used
+        """Release a job's share. One that broke or was skipped says nothing about what an episode costs."""
+        if name not in self._running:
+            return
+        cell, used = self._running.pop(name)
+        self._has_sign = True
+        account = self._cells[cell]
+        account.running -= 1
+        account.signs += 1
+        if scored:
+            account.finished += 1
+        else:
+            account.spent -= used
 
     def _share(self, account: _Account) -> float:
         if not account.finished:

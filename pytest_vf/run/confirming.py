@@ -2,7 +2,7 @@
 
 A job asks `answer` after each of its episodes, and plays again for as long as that says so. A suspect is
 thus confirmed within its own test. Whether the suite as a whole is in doubt is known only when every job has
-ended. The run then calls `next_pass`, and offers the jobs that it names once more, so that they ask again.
+ended. The run then calls `next_pass`, and the jobs that it names ask once more.
 """
 
 from collections import defaultdict
@@ -30,7 +30,7 @@ class Confirming:
         tallies: Mapping[Cell, Tally],
         is_offline: bool,
     ) -> None:
-        """`tasks` has those of each cell that may be played again."""
+        """`tasks` has the tasks of each cell that may be played again."""
         self.errors: dict[Case, str] = {}
         """Why a further episode of a case gave no score."""
         self._plan = plan
@@ -39,16 +39,16 @@ class Confirming:
         self._is_offline = is_offline
         self._cells = {gated.cell.cell: gated for gated in tasks}
         self._names: dict[Case, list[str]] = defaultdict(list)
-        for name in plan.items if tasks else ():
-            cell, task = case = self._case_of(name)
+        for name in plan.items:
+            cell, task = self._case_of(name)
             if cell in self._cells and task in tasks[self._cells[cell]]:
-                self._names[case].append(name)
+                self._names[cell, task].append(name)
         self._player: dict[Case, str] = {}
         """The one job that plays each case again."""
         self._suite_orders: dict[Case, Order] = {}
         # Each of these holds a case with its number of scores then. So a try that gives no score is the last.
         self._started: set[tuple[Case, int]] = set()
-        self._offered: set[tuple[Case, int]] = set()
+        self._sent_round: set[tuple[Case, int]] = set()
 
     @property
     def names(self) -> list[str]:
@@ -76,20 +76,20 @@ class Confirming:
         return Confirmation(asked.ticket, failure=self._failure(case, played))
 
     def next_pass(self, cells: Sequence[GatedCell], done: Collection[str]) -> list[str]:
-        """The jobs to offer again, in their planned order. Call this while no job is playing."""
+        """Give the jobs that are to ask again, in their planned order. Call this while no job is playing."""
         self._suite_orders = for_the_suites(cells, self._ledger)
         names = set()
         for case in self.unfinished(done):
             played = self._played(case)
             assert played
             step = self._step(case, played)
-            if step not in self._started and step not in self._offered:
-                self._offered.add(step)
+            if step not in self._started and step not in self._sent_round:
+                self._sent_round.add(step)
                 names.add(self._player.setdefault(case, self._names[case][-1]))
         return [name for name in self._plan.items if name in names]
 
     def unfinished(self, done: Collection[str], with_suites: bool = True) -> list[Case]:
-        """The cases whose own rollouts are all `done`, and that are still to be played again."""
+        """Give the cases whose own rollouts are all `done`, and that are still to be played again."""
         found = []
         for case, names in self._names.items():
             played = all(name in done for name in names) and self._played(case)
@@ -105,16 +105,17 @@ class Confirming:
         return next((order for order in orders if order and not order.is_met_by(played)), None)
 
     def _next_rollouts(self, asked: Confirm, played: Played, order: Order) -> Confirmation:
-        """Confirming episodes are numbered on from the case's own ones, and fresh ones on from those."""
+        """Number the next rollouts. Confirming ones follow the case's own, and fresh ones follow those."""
         own = self._plan.episodes_of(self._names[self._case_of(asked.name)])
         first_fresh = 1 + max(rollout for _, _, rollout in own)
-        first_fresh += len(played.confirming.scored) if played.confirming else 0
+        if played.confirming:
+            first_fresh += len(played.confirming.scored)
         first = first_fresh + played.count(fresh=True)
         rollouts = tuple(range(first, first + len(self._plan.items[asked.name].rollouts)))
         return Confirmation(asked.ticket, rollouts, first_fresh=first_fresh if order.fresh else None)
 
     def _failure(self, case: Case, played: Played) -> str | None:
-        """Why the case fails as an ordinary test, which a suspect does if it cannot be confirmed."""
+        """Say why the case fails as an ordinary test, which a suspect does if it cannot be confirmed."""
         if self._ledger.accepting:
             return None
         cell, task = case

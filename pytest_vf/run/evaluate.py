@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,7 @@ class Result:
         return sum(cell.episodes for cell in self.summary.cells)
 
     def __bool__(self) -> bool:
-        """So that `assert vf.evaluate(...)` cannot pass a failed run."""
+        """Give `passed`, so that `assert vf.evaluate(...)` cannot pass a failed run."""
         return self.passed
 
     def __fspath__(self) -> str:
@@ -75,8 +75,9 @@ def evaluate(
         loop = _shared_loop()
         worker = evaluation.worker
         over = threading.Event()
-        worker.on_ending = lambda: over.set() if worker.is_stopped else None
-        (playing := loop.submit(evaluation.play())).add_done_callback(lambda _: over.set())
+        evaluation.when_stopped(over.set)
+        playing = loop.submit(evaluation.play())
+        playing.add_done_callback(lambda _: over.set())
         try:
             over.wait()
             if playing.done():
@@ -99,12 +100,12 @@ async def evaluate_async(
     """Like `evaluate`, but on the running event loop, so hooks may use clients that were made on it."""
     with fewer_collections(), closing(_Evaluation(taskset_or_tasks, model, agent, config)) as evaluation:
         loop = asyncio.get_running_loop()
-        worker = evaluation.worker
         stopped = asyncio.Event()
-        worker.on_ending = lambda: loop.call_soon_threadsafe(stopped.set) if worker.is_stopped else None
+        evaluation.when_stopped(partial(loop.call_soon_threadsafe, stopped.set))
         either: set[asyncio.Task[Any]] = {asyncio.create_task(w) for w in (evaluation.play(), stopped.wait())}
         try:
-            for task in (await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED))[0]:
+            done, _ = await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
                 task.result()
         finally:
             evaluation.run.stop()
@@ -116,11 +117,13 @@ async def evaluate_async(
 
 @cache
 def _shared_loop() -> BackgroundLoop:
-    """One for all calls, since an agent's async client works only on the loop that first used it."""
+    """Give one loop to all calls, since an agent's async client works only on the loop that first used it."""
     return BackgroundLoop()
 
 
 class _Evaluation(Observer):
+    """One call of `evaluate`: its plan, its run and its worker."""
+
     def __init__(
         self,
         tasks: Source | Iterable[Task],
@@ -129,11 +132,13 @@ class _Evaluation(Observer):
         keys: dict[str, Any],
     ) -> None:
         source = taskset_of(tasks)
-        keys = keys | ({"model": model} if model else {})
+        if model:
+            keys = keys | {"model": model}
         layers, own_harnesses = layers_and_harnesses(keys, agent, "evaluate")
         axes = Axes(layers)
         axes.own_harnesses = own_harnesses
-        offers = axes.offers(source, owner := class_of(source).__name__)
+        owner = class_of(source).__name__
+        offers = axes.offers(source, owner)
         jobs = {f"{owner}[{text}]": job for offer in offers for text, job in offer.jobs.items()}
         for job in {job.hooks: job for job in jobs.values()}.values():
             job.refuse_fixtures()
@@ -141,10 +146,11 @@ class _Evaluation(Observer):
         selection = Selection({name: jobs[name] for name in in_order_of_play(jobs, axes)})
         self._plan, rescore = make_plan(axes, selection, origin)
         self._plan.notes += axes.stray_keys()
-        self._jobs, self._tasks = jobs, set[asyncio.Task[None]]()
+        self._jobs = jobs
+        self._tasks: set[asyncio.Task[None]] = set()
         self._progress = ProgressBar(self._plan.episodes_left, sys.stderr)
         self.run = Run(axes.config, self)
-        self.worker = Worker.beside(self.run, rescore)
+        self.worker = Worker.in_process_of(self.run, rescore)
         if pytest := sys.modules.get("pytest"):  # a hook that is written for pytest may skip
             self.worker.shared.let_through = (pytest.skip.Exception,)
         self.worker.check(jobs.values())
@@ -154,6 +160,13 @@ class _Evaluation(Observer):
             self.close()
             raise
         self.run.attach(self.worker.receive)
+
+    def when_stopped(self, callback: Callable[[], object]) -> None:
+        def on_ending() -> None:
+            if self.worker.is_stopped:
+                callback()
+
+        self.worker.on_ending = on_ending
 
     def note(self, text: str) -> None:
         self._progress.note(text)
@@ -179,13 +192,15 @@ class _Evaluation(Observer):
                 await room.acquire()
                 if self.worker.is_ending:
                     break
-                self._tasks.add(task := group.create_task(play(name)))
+                task = group.create_task(play(name))
+                self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
                 task.add_done_callback(lambda _: room.release())
 
     async def _play_one(self, name: str) -> None:
         job = self._jobs[name]
-        if (reason := self._plan.skipped.get(name) or job.obstacle()) is None:
+        reason = self._plan.skipped.get(name) or job.obstacle()
+        if reason is None:
             try:
                 await self.worker.play(self.worker.ask(name, self._plan.items[name].cell, job), {})
                 await self._confirm(name)
@@ -196,7 +211,9 @@ class _Evaluation(Observer):
         self.run.settle(name, skipped=True)
 
     async def _confirm(self, name: str) -> None:
-        await self.worker.confirm(name, self._plan.items[name].cell, self._jobs[name], {})
+        await self.worker.confirm(
+            name, self._plan.items[name].cell, self._jobs[name], partial(self.worker.play, fixtures={})
+        )
 
     async def end(self) -> None:
         await cancel_all(self._tasks)
@@ -206,11 +223,13 @@ class _Evaluation(Observer):
         run = self.run
         summary = run.finish()
         self._progress.close()
-        remarks = [*run.warnings, *([f"The run was stopped. {run.stop_reason}"] if run.stop_reason else [])]
+        remarks = list(run.warnings)
+        if run.stop_reason:
+            remarks.append(f"The run was stopped. {run.stop_reason}")
         remarks += run.accepted
-        with suppress(StopIteration, DataError):
-            errors = (e for e in run.writer.folder.episodes() if e.error)
-            if any(cell.errors for cell in summary.cells) and (error := next(errors).error):
+        if any(cell.errors for cell in summary.cells):
+            with suppress(StopIteration, DataError):
+                error = next(episode.error for episode in run.writer.folder.episodes() if episode.error)
                 remarks.insert(0, f"The first {error.kind} error: {error.message}")
         if run.is_resumable and not run.settings.rescore:
             remarks.append(f"To play what has no score: {_as_call({'resume': str(run.writer.place)})}")
@@ -223,5 +242,6 @@ class _Evaluation(Observer):
 
 
 def _as_call(keys: Mapping[str, str]) -> str:
-    spelled = (f"{key}={False if text == 'false' else text or None!r}" for key, text in keys.items())
+    values = {"false": False, "": None}
+    spelled = (f"{key}={values.get(text, text)!r}" for key, text in keys.items())
     return f"vf.evaluate(..., {', '.join(spelled)})"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records.baseline import Baseline, read_baseline
-from pytest_vf.records.episode import TEST_HARNESS, Cell, Episode
+from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.ledger import Ledger
 from pytest_vf.records.scope import BY_COUNT, LeftOut
 from pytest_vf.records.summary import CellSummary, ScoredCell, Summary
@@ -43,7 +43,7 @@ class Gating:
         self.ledger = self._new_ledger(unjudged)
         unplayed = [Tally.of(cell).summary() for cell in plan.cells]
         self.planned = gated_cells(unplayed, self.ledger, self.baselines)
-        """The cells beside their baselines, as they are before any episode."""
+        """The cells with their baselines, as they are before any episode."""
         for number, gated in enumerate(self.planned):
             if gated.rules.baseline:
                 self._prepare(gated, number)
@@ -58,7 +58,7 @@ class Gating:
         self._skipped[self._plan.cells[item.cell].cell][item.task] += 1
 
     def measured_tests(self) -> list[str]:
-        """The eval tests that a wrong answer does not fail, since they are gated or being accepted."""
+        """Give the eval tests that a wrong answer does not fail, since they are gated or being accepted."""
         tasks = []
         for gated in self.planned:
             selected = self._hashes[gated.cell.cell] if gated.is_of_tests else {}
@@ -66,7 +66,7 @@ class Gating:
         return [name for name, item in self._plan.items.items() if item.task in tasks[item.cell]]
 
     def tasks_to_confirm(self) -> dict[GatedCell, set[str]]:
-        """The tasks that may have to be played again."""
+        """Give the tasks that may have to be played again."""
         found = {}
         for gated in self.planned:
             if self.ledger.accepting:
@@ -82,9 +82,9 @@ class Gating:
         return cell in self._early and self._early[cell].decided
 
     def cells(self, summaries: Sequence[CellSummary]) -> list[GatedCell]:
-        """Set these summaries beside their baselines, with all that the run has learnt so far."""
+        """Pair these summaries with their baselines, with all that the run has learnt so far."""
         for summary, entry in zip(summaries, self.ledger.cells, strict=True):
-            if summary.harness == TEST_HARNESS:
+            if summary.is_eval_test:
                 summary.skipped = dict(sorted(self._skipped.get(entry.cell, {}).items()))
             is_stopped = self.is_decided(entry.cell) and entry.cell not in self._skipped
             entry.stopped_after = list(self._early[entry.cell].by_task) if is_stopped else None
@@ -165,7 +165,8 @@ class Gating:
             self._refuse_to_mix(gated, old)
             return
         self._refuse_to_compare(gated, old, cell)
-        if not gated.is_of_tests and (added := len(selected.keys() - old.scores.keys())):
+        added = len(selected.keys() - old.scores.keys())
+        if added and not gated.is_of_tests:
             self.notes.append(
                 f"the baseline lacks {count(added, 'task')} of {cell.taskset}, so it cannot judge them"
             )
@@ -200,7 +201,7 @@ class Gating:
             )
 
     def _old_scores(self, gated: GatedCell) -> dict[str, float]:
-        """The baseline's score of each selected task that pairs."""
+        """Give the baseline's score of each selected task that pairs."""
         if gated.old is None:
             return {}
         return comparable(gated.old, self._hashes[gated.cell.cell], gated.rules.gate.allow_changed)

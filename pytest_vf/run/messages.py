@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 @dataclass(frozen=True)
 class Ask:
-    """For a slot in which to play the job of this name."""
+    """Asks for a slot in which to play the job of this name."""
 
     name: str
     cell: int
@@ -35,6 +35,8 @@ class Ended:
 
 @dataclass(frozen=True)
 class Spent:
+    """A model call has cost this much."""
+
     name: str
     model: str
     tokens: int
@@ -43,7 +45,7 @@ class Spent:
 
 @dataclass(frozen=True)
 class Book:
-    """For a turn under a model's cap on requests, which holds over all workers."""
+    """Asks for a turn under a model's cap on requests, which holds over all workers."""
 
     ticket: int
     model: str
@@ -52,7 +54,7 @@ class Book:
 
 @dataclass(frozen=True)
 class Confirm:
-    """Whether the task of this job, which has just been played, is to be played again."""
+    """Asks whether the task of this job, which has just been played, is to be played again."""
 
     ticket: int
     name: str
@@ -60,7 +62,7 @@ class Confirm:
 
 @dataclass(frozen=True)
 class Idle:
-    """The worker has played all that it was offered, and waits for `NextPass`."""
+    """The worker has played all that it was given, and waits for `NextPass`."""
 
     ticket: int
     skipped: tuple[str, ...] = ()
@@ -76,6 +78,8 @@ class Done:
 
 @dataclass(frozen=True)
 class Aggregated:
+    """The figures of a cell's aggregates."""
+
     cell: int
     episodes: int
     """How many were scored when it was computed."""
@@ -84,6 +88,8 @@ class Aggregated:
 
 @dataclass(frozen=True)
 class Note:
+    """Something to tell the user."""
+
     text: str
     warns: bool = False
     """A warning is repeated in the summary."""
@@ -91,13 +97,15 @@ class Note:
 
 @dataclass(frozen=True)
 class SlowHooks:
-    """Those that are running now, and have been for a while."""
+    """The hooks that are running now, and have been for a while."""
 
     hooks: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Stuck:
+    """The worker's event loop is blocked for good."""
+
     reason: str
 
 
@@ -108,16 +116,20 @@ class InternalError:
 
 @dataclass(frozen=True)
 class Begin:
+    """The first message that a worker gets."""
+
     local_models: dict[str, tuple[str, str]]
     measured: tuple[str, ...] = ()
     """The eval tests for which a gate answers."""
-    watched: tuple[str, ...] = ()
+    confirmable: tuple[str, ...] = ()
     """The jobs that must ask to `Confirm`."""
     run_name: str = ""
 
 
 @dataclass(frozen=True)
 class Grant:
+    """The job has its slot."""
+
     name: str
 
 
@@ -130,12 +142,16 @@ class Drop:
 
 @dataclass(frozen=True)
 class Booked:
+    """The answer to `Book`: how long to wait."""
+
     ticket: int
     delay: float
 
 
 @dataclass(frozen=True)
 class Confirmation:
+    """The answer to `Confirm`."""
+
     ticket: int = -1
     rollouts: tuple[int, ...] = ()
     """Those to play now, if any."""
@@ -151,7 +167,7 @@ class NextPass:
 
     ticket: int = -1
     names: tuple[str, ...] | None = None
-    """The jobs that this worker is to offer again. It is None if no worker has any, and the run is over."""
+    """The jobs that this worker is to ask about again, or None if no worker has any and the run is over."""
 
 
 @dataclass(frozen=True)

@@ -21,18 +21,20 @@ class EpisodeId(NamedTuple):
 
     def __str__(self) -> str:
         text = f"{_escape(self.task)}-{self.runtime}-{self.harness}"
-        text += f"-{_escape(self.model)}" if self.model else ""
-        text += f"+{_escape(self.variant)}" if self.variant else ""
+        if self.model:
+            text += f"-{_escape(self.model)}"
+        if self.variant:
+            text += f"+{_escape(self.variant)}"
         if self.rollout is not None or _ROLLOUT.search(text):  # a model may be named deepseek-r1
             text += f"-r{self.rollout or 0}"
         return text
 
 
 def readings(text: str, runtimes: Iterable[str], harnesses: Iterable[str]) -> Iterator[EpisodeId]:
-    """Each way to read an id, since a task's own id may hold the names of a runtime and a harness."""
+    """Give each way to read an id, since a task's own id may hold the names of a runtime and a harness."""
     found = _ROLLOUT.search(text)
     rollout = int(found[1]) if found else None
-    rest, _, variant = (text[: found.start()] if found else text).partition("+")
+    rest, _, variant = _ROLLOUT.sub("", text).partition("+")
     either = ["|".join(map(re.escape, names)) for names in (runtimes, harnesses)]
     for axes in re.finditer(rf"(?=-({either[0]})-({either[1]}|.+?\.py:\w+)(?:-(.+))?$)", rest):
         task = unquote(rest[: axes.start()])

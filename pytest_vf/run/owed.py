@@ -23,6 +23,7 @@ from pytest_vf.verdict.missing import HOW_TO_CHOOSE, Unjudged, nameless
 
 
 def omitted_from(offer: Offer, selected: Collection[Job], why: Callable[[Job], str]) -> Omitted:
+    """Give the tasks of a cell that are not selected, by what left them out."""
     found: dict[str, dict[str, None]] = defaultdict(dict)
     kept = {(job.task.id, job.rollouts) for job in selected}
     for job in offer.jobs.values():
@@ -38,39 +39,43 @@ def omitted_from(offer: Offer, selected: Collection[Job], why: Callable[[Job], s
 
 
 def weakest_excuse(omitted: Omitted) -> str:
-    """For a cell of which nothing is selected."""
+    """Say what left out a cell of which nothing is selected. Of several causes, the least excusable."""
     reasons = [by for by, tasks in omitted.items() if tasks]
     return min(reasons, key=lambda by: (by != UNEXCUSED, by in ON_PURPOSE))
 
 
 def chosen_axes(layers: Layers, marked: Mapping[str, object], earlier: Collection[str] | None) -> list[str]:
-    """A resume or a rescore keeps those of the earlier run, if that recorded them."""
+    """Give the axes that the user chose for this run. A resume or a rescore keeps the earlier run's."""
     given = {*layers.flags, *layers.environ, *marked, *(layers.inherited if earlier is None else earlier)}
     return [axis for axis in AXES if axis in given]
 
 
 def baselines_of(axes: Axes) -> dict[str, str]:
-    """By casefolded taskset, where "" stands for every taskset that has no table of its own."""
-    names = ("", *_stray_tables(axes)) if not axes.config.validating else ()
+    """Give the baselines by casefolded taskset, where "" stands for all that have no table of their own."""
+    if axes.config.validating:
+        return {}
+    names = ("", *_stray_tables(axes))
     default = DEFAULT_BASELINE if axes.config.accept else ""
     return {name.casefold(): _rules(name, axes.layers).baseline or default for name in names}
 
 
 def add_stray_tables(unjudged: Unjudged, axes: Axes, excuse: Callable[[str], str | None]) -> None:
-    """A gate under `[tasksets.NAME]` is owed a taskset of that name."""
+    """Fail or excuse each gate under `[tasksets.NAME]` that has no taskset of that name."""
     only_tables = Layers(*({"tasksets": layer.get("tasksets", {})} for layer in axes.layers))
     for name in _stray_tables(axes):
         kinds = [kind for kind in _rules(name, only_tables).kinds if kind in _rules(name, axes.layers).kinds]
-        if kinds and (by := excuse(name)):
+        if not kinds:
+            continue
+        if by := excuse(name):
             unjudged.excuse(nameless(name), by)
-        elif kinds:
+        else:
             reason = f"tasksets.{name} sets this gate, and no taskset of that name was collected."
             advice = "If the taskset was renamed or removed, rename or remove that table."
             unjudged.fail(nameless(name), kinds, f"{reason} {advice} {HOW_TO_CHOOSE}")
 
 
 def add_stray_tags(unjudged: Unjudged, axes: Axes, scope: Scope) -> None:
-    """A strict tag is owed a task, unless the paths or `--vf-tasks` may have left its tasks out."""
+    """Fail each strict tag that no task has, unless the paths or `--vf-tasks` may have left its tasks out."""
     offers = axes.offered.values()
     for tag in dict.fromkeys(tag for offer in offers for tag in offer.rules.gate.strict_tags):
         under = [offer for offer in offers if tag in offer.rules.gate.strict_tags]
@@ -88,23 +93,21 @@ def add_stray_tags(unjudged: Unjudged, axes: Axes, scope: Scope) -> None:
 
 
 def beyond_the_count(offers: list[Offer], origin: Origin) -> dict[int, list[str]]:
-    """By cell, which of the baseline's tasks are still there, though `--vf-tasks` did not load them."""
+    """Give by cell the baseline's tasks that are still there, though `--vf-tasks` did not load them."""
     found = {}
     read = cache(read_baseline)
     known = dict[tuple[str, Path], list[str]]()
     for number, offer in enumerate(offers):
-        if (
-            offer.cut_by == BY_COUNT
-            and offer.rules.baseline
-            and not isinstance(offer.resolved.taskset, Cases)
-        ):
-            taskset = offer.resolved.taskset
-            path = origin.path_of(offer.rules.baseline)
-            with suppress(ConfigError, DataError):  # the run reports it; a remote worker may lack the file
-                if (key := (repr(taskset), path)) not in known:
-                    cells = (cell for cell in read(path).cells if cell.taskset == taskset.name)
-                    known[key] = _still_loaded(offer, {task for cell in cells for task in cell.scores})
-                found[number] = known[key]
+        taskset = offer.resolved.taskset
+        if offer.cut_by != BY_COUNT or not offer.rules.baseline or isinstance(taskset, Cases):
+            continue
+        path = origin.path_of(offer.rules.baseline)
+        key = (repr(taskset), path)
+        with suppress(ConfigError, DataError):  # the run reports it; a remote worker may lack the file
+            if key not in known:
+                cells = (cell for cell in read(path).cells if cell.taskset == taskset.name)
+                known[key] = _still_loaded(offer, {task for cell in cells for task in cell.scores})
+            found[number] = known[key]
     return found
 
 

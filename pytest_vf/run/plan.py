@@ -46,6 +46,8 @@ class Origin:
 
 
 class PlannedCell(StoredCell):
+    """A cell as its run will store it, with what only the live run needs."""
+
     nodeid: str
     live_models: list[str]
     has_clusters: bool = False
@@ -73,13 +75,15 @@ class Plan(BaseModel):
     skipped: dict[str, str] = {}
     """Those that cannot be played, with the reason."""
     notes: list[str] = []
+    warnings: list[str] = []
+    """These are shown at the start, as the notes are, and again in the summary."""
     problems: list[str] = []
     accepting: bool = False
     replaces_all: bool = False
     """These three are as in the ledger."""
     scope: Scope = Scope()
     unjudged: Unjudged = Unjudged()
-    """What config is owed and will not get. The run adds what the baselines are owed."""
+    """The gates of config that will have nothing to judge. The run adds those of the baselines."""
     baselines: dict[str, str] = {}
     """By casefolded taskset, where "" stands for every other."""
     beyond_count: dict[int, list[str]] = {}
@@ -104,7 +108,7 @@ class Plan(BaseModel):
 
 
 def settings_of(resolved: ResolvedCell, roles: Iterable[Role]) -> Json:
-    """All that shapes a cell's episodes."""
+    """Give all that shapes a cell's episodes."""
     others = (role for role in roles if role.name != MAIN_ROLE)
     shaping = resolved.role(MAIN_ROLE).shape | {
         "agents": {
@@ -121,10 +125,12 @@ def settings_of(resolved: ResolvedCell, roles: Iterable[Role]) -> Json:
 
 
 def selection_of(jobs: Collection[Job]) -> str:
+    """Give a digest of which episodes these jobs play."""
     return digest(sorted((job.task.id, rollout) for job in jobs for rollout in job.rollouts))
 
 
 def content_of(jobs: Collection[Job]) -> str:
+    """Give a digest of what their tasks hold."""
     tasks = {job.task.id: job.task for job in jobs}
     passed = {name for job in jobs for name in getattr(job.resolved.taskset, "pass_env", ())}
     boxes = {

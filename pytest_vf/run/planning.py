@@ -16,7 +16,6 @@ from pytest_vf.formats.base import Format
 from pytest_vf.grading.score import RULES
 from pytest_vf.models.providers import HOW_TO_NAME
 from pytest_vf.models.upstream import APP
-from pytest_vf.records.episode import TEST_HARNESS
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.scope import BY_PATH, BY_RESCORE, UNEXCUSED, LeftOut, Scope
 from pytest_vf.run.axes import NO_MODEL, Axes, Offer
@@ -30,7 +29,7 @@ from pytest_vf.run.owed import (
     renamed_tests,
     weakest_excuse,
 )
-from pytest_vf.run.plan import Origin, Plan, PlannedItem
+from pytest_vf.run.plan import Origin, Plan, PlannedCell, PlannedItem
 from pytest_vf.run.planned_cells import plan_cell
 from pytest_vf.run.rescore import Rescore
 from pytest_vf.run.resume import find_done
@@ -58,7 +57,9 @@ class Selection:
 
 
 def in_order_of_play(jobs: Mapping[str, Job], axes: Axes) -> list[str]:
-    """An early test needs a fair sample at every point, and files are often sorted by topic."""
+    """Give the jobs' names, shuffled where an early test needs a fair sample. Files are often sorted."""
+    if not any(offer.rules.early_stop for offer in axes.offered.values()):
+        return list(jobs)
     first: dict[str, int] = {}
 
     def place(name: str) -> tuple[int, str]:
@@ -67,21 +68,24 @@ def in_order_of_play(jobs: Mapping[str, Job], axes: Axes) -> list[str]:
         draw = digest([job.resolved.config.seed or 0, job.task.id]) if shuffled else ""
         return first.setdefault(job.resolved.cell.taskset, len(first)), draw
 
-    return sorted(jobs, key=place) if any(o.rules.early_stop for o in axes.offered.values()) else list(jobs)
+    return sorted(jobs, key=place)
 
 
 def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, Rescore | None]:
-    """A selected job that is not among the plan's items is skipped, or else deselected."""
-    settings, jobs = axes.config, selection.jobs
+    """Plan a run. A selected job that is not among the plan's items is skipped, or else deselected."""
+    settings = axes.config
+    jobs = selection.jobs
+    skipped: dict[str, str] = {}
     rescore = Rescore(RunFolder(origin.path_of(settings.rescore))) if settings.rescore else None
     if rescore and jobs:
         jobs, skipped = rescore.match(jobs)
-    else:
-        jobs, skipped = (jobs, {}) if settings.model else _with_recordings(axes, selection)
+    elif not settings.model:
+        jobs, skipped = _with_recordings(axes, selection)
     selected: dict[ResolvedCell, list[Job]] = defaultdict(list)
     for job in jobs.values():
         selected[job.resolved].append(job)
-    earlier = rescore.folder if rescore else settings.resume and RunFolder(origin.path_of(settings.resume))
+    resumed = RunFolder(origin.path_of(settings.resume)) if settings.resume else None
+    earlier = rescore.folder if rescore else resumed
     before = earlier.scope() if earlier else None
     scope = Scope(
         paths=selection.scope.paths,
@@ -99,21 +103,23 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
 
     for resolved, offer in axes.offered.items():
         marked = () if settings.validating or settings.accept else selection.strict.get(resolved, ())
-        offer, strict = replace(offer, rules=_rules_of(offer, marked)), _strict_tasks(offer, marked)
+        strict = _strict_tasks(offer, marked)
+        offer = replace(offer, rules=_rules_of(offer, marked))
         omitted = omitted_from(offer, selected.get(resolved, ()), why)
         if resolved in selected:
-            offers.append(offer)
-            cells.append(plan_cell(offer, selected[resolved], omitted, rescore))
-            cells[-1].defined_in = _place_of(offer, origin)
-            cells[-1].strict_tasks = [] if offer.rules.strict else sorted(strict)
-            cells[-1].strict_episodes = sum(
-                len(j.rollouts) for j in selected[resolved] if j.task.id in strict
+            cell = plan_cell(offer, selected[resolved], omitted, rescore)
+            cell.defined_in = _place_of(offer, origin)
+            cell.strict_tasks = [] if offer.rules.strict else sorted(strict)
+            cell.strict_episodes = sum(
+                len(job.rollouts) for job in selected[resolved] if job.task.id in strict
             )
-            cells[-1].marks = sorted(selection.marks.get(resolved, ()))
+            cell.marks = sorted(selection.marks.get(resolved, ()))
+            offers.append(offer)
+            cells.append(cell)
         else:
-            scope.left_out.append(LeftOut(**resolved.cell._asdict(), by=weakest_excuse(omitted)))
-            kinds = [*offer.rules.kinds, *["min_reward"] * bool(offer.floors), *["strict"] * bool(strict)]
-            unjudged.add_left_out(scope.left_out[-1], dict.fromkeys(kinds))
+            left_out = LeftOut(**resolved.cell._asdict(), by=weakest_excuse(omitted))
+            scope.left_out.append(left_out)
+            unjudged.add_left_out(left_out, _gates_of(offer, strict))
     if not settings.validating:
         add_stray_tables(unjudged, axes, selection.excuse_for)
         add_stray_tags(unjudged, axes, scope)
@@ -127,37 +133,54 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
     notes = [note for resolved in numbers for note in _notes(resolved, selected[resolved], rescore)]
     if axes.layers.flags.get("confirm") and not any(cell.rules.baseline for cell in cells):
         notes.append("--vf-confirm does nothing without a --vf-baseline")
-    if settings.resume and earlier and any(cell.grading_rules != RULES for cell in earlier.cells().values()):
-        notes.append(
-            "vf.scoring and vf.judges have changed since this run began: if it uses them, rescore it"
-        )
-    has_tests = any(cell.harness == TEST_HARNESS for cell in cells)
-    if settings.resume and earlier and has_tests and not earlier.config().get("project"):
-        notes.append("this run is of format 1, which cannot tell whether the app has changed since")
-    plan = Plan(cells=cells, items=items, skipped=skipped, notes=notes)
-    plan.scope = scope
-    plan.unjudged = unjudged
-    plan.baselines = baselines_of(axes)
-    plan.beyond_count = beyond_the_count(offers, origin)
-    plan.renamed = renamed_tests(offers, origin)
-    plan.accepting = settings.accept
-    plan.replaces_all = settings.accept and any("rollouts" in layer for layer in _typed(axes.layers))
+    if resumed:
+        notes += _notes_on_a_resume(resumed, cells)
+    plan = Plan(
+        cells=cells,
+        items=items,
+        skipped=skipped,
+        notes=notes,
+        scope=scope,
+        unjudged=unjudged,
+        baselines=baselines_of(axes),
+        beyond_count=beyond_the_count(offers, origin),
+        renamed=renamed_tests(offers, origin),
+        accepting=settings.accept,
+        replaces_all=settings.accept and any("rollouts" in layer for layer in _typed(axes.layers)),
+    )
     if selection.done is not None:
         plan.done = selection.done
-    elif settings.resume and items:
-        plan.done = find_done(plan, RunFolder(origin.path_of(settings.resume)))
+    elif resumed and items:
+        plan.done = find_done(plan, resumed)
     return plan, rescore
 
 
+def _gates_of(offer: Offer, strict_tasks: Collection[str]) -> list[str]:
+    """Give the kinds of a cell's gates, with those that come from marks."""
+    kinds = list(offer.rules.kinds)
+    if offer.floors:
+        kinds.append("min_reward")
+    if strict_tasks:
+        kinds.append("strict")
+    return list(dict.fromkeys(kinds))
+
+
+def _notes_on_a_resume(folder: RunFolder, cells: list[PlannedCell]) -> Iterator[str]:
+    if any(cell.grading_rules != RULES for cell in folder.cells().values()):
+        yield "vf.scoring and vf.judges have changed since this run began: if it uses them, rescore it"
+    if any(cell.is_eval_test for cell in cells) and not folder.config().get("project"):
+        yield "this run has no list of the project's files, so it cannot tell whether the app has changed"
+
+
 def _typed(layers: Layers) -> tuple[Table, ...]:
-    """The layers that were given for this one run, as against those of the project's files."""
+    """Give the layers that were given for this one run, as against those of the project's files."""
     return layers.inherited, layers.environ, layers.flags
 
 
 def _rules_of(offer: Offer, marked: Collection[str]) -> Rules:
-    """A mark on every task of a taskset is the key `strict`."""
+    """Give a cell's rules, in which a mark on every task of a taskset counts as the key `strict`."""
     rules = offer.rules
-    are_tests = offer.resolved.cell.harness == TEST_HARNESS
+    are_tests = offer.resolved.cell.is_eval_test
     is_marked = bool(marked) and not are_tests and all(job.task.id in marked for job in offer.jobs.values())
     confirm = are_tests if rules.confirm is None else rules.confirm
     return rules.model_copy(update={"strict": rules.strict or is_marked, "confirm": confirm})
@@ -172,17 +195,19 @@ def _strict_tasks(offer: Offer, marked: Collection[str]) -> set[str]:
 
 
 def _with_recordings(axes: Axes, selection: Selection) -> tuple[dict[str, Job], dict[str, str]]:
-    """No model is named. A gate that passed on a default recording would say nothing about one."""
+    """Give the jobs that can be played when no model is named, and why the others cannot.
+
+    A gate that passed on a default recording would say nothing about a model, so that is refused.
+    """
     for resolved in dict.fromkeys(job.resolved for job in selection.jobs.values()):
         if resolved.cell.model == APP:
             continue
         gated = axes.offered[resolved].rules.has_gate or axes.offered[resolved].floors
         if gated or (resolved.cell.model == NO_MODEL and not selection.has_other_tests):
             why = " for its gate" if gated else ""
-            own = (
-                "\n  --vf-model=app               (the app's own models)"
-                * resolved.role(MAIN_ROLE).harness.captures
-            )
+            own = ""
+            if resolved.role(MAIN_ROLE).harness.captures:
+                own = "\n  --vf-model=app               (the app's own models)"
             raise ConfigError(
                 f"{resolved.cell.taskset} needs a model{why}. Name one like this:{own}\n{HOW_TO_NAME}"
             )
@@ -193,7 +218,7 @@ def _with_recordings(axes: Axes, selection: Selection) -> tuple[dict[str, Job], 
 
 
 def _place_of(offer: Offer, origin: Origin) -> str | None:
-    """A format's taskset may stand in many files, so its place is their folder."""
+    """Say where a taskset is defined. That of a format may stand in many files, so it is their folder."""
     taskset = offer.resolved.taskset
     name = offer.resolved.config.format
     is_of_files = name and not offer.owner.startswith(f"{name}:")
@@ -207,8 +232,9 @@ def _notes(resolved: ResolvedCell, jobs: Iterable[Job], rescore: Rescore | None)
         if "cluster" in type(job.task).model_fields and has_own_cluster(type(job.task)):
             declares = f"{type(job.task).__name__} declares a field `cluster` of its own"
             yield f"{declares}, so its tasks count as independent. To group them, remove that declaration"
-        for name in rescore.kept_code(resolved.cell, [job]) if rescore else ():
-            yield f"the reward {name!r} needs the runtime, so it keeps its old score"
+        if rescore:
+            for name in rescore.kept_code(resolved.cell, [job]):
+                yield f"the reward {name!r} needs the runtime, so it keeps its old score"
         if resolved.config.validating:
             owner = job.hooks.owner.__name__
             yield from (

@@ -10,7 +10,7 @@ from pytest_vf.config.settings import Config
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.models.providers import split_name
 from pytest_vf.models.throttle import RateLimiter
-from pytest_vf.records.episode import TEST_HARNESS, Episode
+from pytest_vf.records.episode import Episode
 from pytest_vf.records.summary import Summary
 from pytest_vf.report.examples import add_examples
 from pytest_vf.report.table import label
@@ -37,7 +37,7 @@ class Observer:
         """Something that the user should know while they wait."""
 
     def episode(self, name: str, episode: Episode) -> None:
-        """It has been stored."""
+        """An episode has been stored."""
 
 
 class NotesOnStderr(Observer):
@@ -53,7 +53,10 @@ class NotesOnStderr(Observer):
 
 
 class Run:
-    """Thread-safe. Until `begin` gives it a plan, it schedules whatever is asked and stores nothing."""
+    """Answers the messages of its workers, on any thread.
+
+    Until `begin` gives it a plan, it schedules whatever is asked and stores nothing.
+    """
 
     writer: RunWriter
     _origin: Origin
@@ -65,16 +68,19 @@ class Run:
         self.scheduler = Scheduler(settings)
         self.plan: Plan | None = None
         self.summary: Summary | None = None
-        self.passed = self.is_resumable = False
+        self.passed = False
+        self.is_resumable = False
         self.stop_reason: str | None = None
         self.warnings: dict[str, None] = {}
         self.accepted: list[str] = []
         """These six are set by `finish`. The last has the lines that say what became of the baseline."""
-        self._observer, self._rate_limiter = observer, RateLimiter()
-        self._lock, self._cleanup = threading.RLock(), ExitStack()
+        self._observer = observer
+        self._rate_limiter = RateLimiter()
+        self._lock = threading.RLock()
+        self._cleanup = ExitStack()
         self._local_models: dict[str, tuple[str, str]] = {}
         self.measured: set[str] = set()
-        self._watched: list[str] = []
+        self._confirmable: list[str] = []
         self._playing: set[Recipient] = set()
         self._idle: dict[Recipient, int] = {}
         """The workers that wait for the next pass, with their tickets."""
@@ -91,8 +97,9 @@ class Run:
         self._origin = origin
         self._gating = Gating(plan, origin)
         self.writer = RunWriter(plan, self.settings, origin)
-        for note in (*_introduction(plan, self.settings), *plan.notes, *self._gating.notes):
+        for note in (*_introduction(plan, self.settings), *plan.notes, *plan.warnings, *self._gating.notes):
             self._observer.note(note)
+        self.warnings |= dict.fromkeys(plan.warnings)
         is_offline = self.settings.cache_mode == "offline"
         if not is_offline and (plan.may_play_again or len(plan.done) < len(plan.items)):
             self.start_local_models([model for cell in plan.cells for model in cell.live_models])
@@ -100,15 +107,16 @@ class Run:
         self.measured = set(self._gating.measured_tests())
         tasks = self._gating.tasks_to_confirm()
         self._confirming = Confirming(plan, tasks, self._gating.ledger, self.writer.tallies, is_offline)
-        self._watched = self._confirming.names
+        self._confirmable = self._confirming.names
         for episode in self.writer.begin():
             self._gating.add(episode)
-        self.plan, self._finished = plan, set(plan.done)
+        self.plan = plan
+        self._finished = set(plan.done)
         by_taskset = defaultdict(list)
         for name, item in plan.items.items():
             self._open[item.cell].add(item.image)
             cell = plan.cells[item.cell]  # an inline test waits for its slot, so it cannot wait for its turn
-            if cell.rules.early_stop and cell.harness != TEST_HARNESS and name not in self._finished:
+            if cell.rules.early_stop and not cell.is_eval_test and name not in self._finished:
                 by_taskset[cell.taskset].append(name)
         for names in by_taskset.values():
             self.scheduler.keep_in_order(names)
@@ -131,7 +139,9 @@ class Run:
         with self._lock:
             self._playing.add(worker)
             name = self.writer.folder.path.name if self.plan else ""
-            greeting = messages.Begin(self._local_models, tuple(self.measured), tuple(self._watched), name)
+            greeting = messages.Begin(
+                self._local_models, tuple(self.measured), tuple(self._confirmable), name
+            )
             self.scheduler.attach(worker, greeting)
 
     def receive(self, worker: Recipient, message: ToRun) -> None:
@@ -155,9 +165,8 @@ class Run:
                     self._start_the_next_pass()
                 case messages.Done(ticket):
                     self._playing.discard(worker)
-                    worker(
-                        messages.Records(ticket, {} if self._playing else self.writer.lines_to_aggregate())
-                    )
+                    lines = {} if self._playing else self.writer.lines_to_aggregate()
+                    worker(messages.Records(ticket, lines))
                 case messages.Aggregated():
                     self.writer.aggregated[message.cell] = message
                 case messages.Spent():
@@ -178,7 +187,7 @@ class Run:
                     self._observer.note(traceback)
 
     def settle(self, name: str, skipped: bool = False) -> None:
-        """The job will not be played again, so any record that was held back stands."""
+        """Store any record that was held back for a job, since it will not be played again."""
         with self._lock:
             if self.plan and not self.summary and name not in self._finished:
                 if skipped and name not in self._held_back:
@@ -224,9 +233,9 @@ class Run:
                 unfinished or self._confirming.unfinished(self._finished, self.plan.accepting)
             )
             self.is_resumable = lacks_episodes or lacks_a_pass or any(cell.errors for cell in cells)
-            self.stop_reason = self.writer.failure or (
-                self.scheduler.stop_reason if self.is_resumable else None
-            )
+            self.stop_reason = self.writer.failure
+            if self.is_resumable and not self.stop_reason:
+                self.stop_reason = self.scheduler.stop_reason
             problems = []
             if self.stop_reason:
                 problems.append(f"The run was stopped. {self.stop_reason}")
@@ -246,36 +255,43 @@ class Run:
         self.writer.write(summary, [one.old for one in gated if one.old])
         self.stop_reason = self.writer.failure or self.stop_reason
         self.warnings |= dict.fromkeys(" ".join(problem.split()) for problem in of_aggregates)
-        if unfinished and (hooks := [hook for hooks in self._slow_hooks.values() for hook in hooks]):
-            more = f", and {len(hooks) - _NAMED_HOOKS} more" * (len(hooks) > _NAMED_HOOKS)
-            self._warn(f"Still running when the run ended: {', '.join(hooks[:_NAMED_HOOKS])}{more}.")
+        if unfinished:
+            self._warn_of_slow_hooks()
         if failed_earlier := self._failed_earlier(summary):
             self._warn(f"Eval tests stay failed in a resume: {listed(failed_earlier, 'failed before')}.")
-        for (_, task), error in list(self._confirming.errors.items())[:1]:
+        if self._confirming.errors:
+            (_, task), error = next(iter(self._confirming.errors.items()))
             self._warn(f"A further episode of {task} gave no score. {error.splitlines()[0]}")
         self.warnings |= dict.fromkeys(_unused_mappings(self.plan, summary))
         self.passed = not (summary.fails or self.stop_reason)
         return summary
 
+    def _warn_of_slow_hooks(self) -> None:
+        hooks = [hook for hooks in self._slow_hooks.values() for hook in hooks]
+        names = ", ".join(hooks[:_NAMED_HOOKS])
+        if len(hooks) > _NAMED_HOOKS:
+            names += f", and {len(hooks) - _NAMED_HOOKS} more"
+        if hooks:
+            self._warn(f"Still running when the run ended: {names}.")
+
     def _accept(self, cells: Sequence[GatedCell], problems: list[str]) -> None:
+        """Update the baselines, unless the run had problems."""
         assert self.summary
-        gating = self._gating
-        if not self.summary.problems:
-            taken = {gated: chosen_by_the_gates(gated, gating.ledger) for gated in cells}
-            try:
-                start = self._origin.folder
-                self.accepted = update_baselines(
-                    taken, gating.baselines, gating.ledger, self.writer.folder, start
-                )
-            except (ConfigError, DataError, OSError) as error:
-                self.summary = gating.verdict(cells, [*problems, f"The baseline was not written: {error}"])
-                return
-            if not any(taken.values()):
-                self.accepted.append(
-                    "No case is confirmed to differ. To replace them all, add --vf-rollouts=5."
-                )
-        else:
+        if self.summary.problems:
             self.accepted = ["Nothing was accepted, and the baseline is as it was."]
+            return
+        gating = self._gating
+        taken = {gated: chosen_by_the_gates(gated, gating.ledger) for gated in cells}
+        start = self._origin.folder
+        try:
+            self.accepted = update_baselines(
+                taken, gating.baselines, gating.ledger, self.writer.folder, start
+            )
+        except (ConfigError, DataError, OSError) as error:
+            self.summary = gating.verdict(cells, [*problems, f"The baseline was not written: {error}"])
+            return
+        if not any(taken.values()):
+            self.accepted.append("No case is confirmed to differ. To replace them all, add --vf-rollouts=5.")
 
     def _unfinished_jobs(self) -> list[str]:
         assert self.plan
@@ -287,7 +303,7 @@ class Run:
         ]
 
     def _failed_earlier(self, summary: Summary) -> list[str]:
-        """The failed tests that a resume did not play, so that pytest does not show them."""
+        """Give the failed tests that a resume did not play, so that pytest does not show them."""
         assert self.plan
         kept = {episode[:2] for episode in self.plan.episodes_of(self.plan.done)}
         return [task for cell in summary.cells for task in cell.failed_tests if (cell.cell, task) in kept]
@@ -301,7 +317,7 @@ class Run:
             self.settle(name)
 
     def _start_the_next_pass(self) -> None:
-        """Once every worker is idle, tell each which of its jobs to offer again."""
+        """Once every worker is idle, tell each which of its jobs to ask about again."""
         if not self._idle or not self._playing <= self._idle.keys():
             return
         self._settle_held_back()
@@ -369,15 +385,20 @@ class Run:
 
     def _close(self, cell: int, image: str | None = None, reason: str | None = None) -> None:
         self.scheduler.close(cell, image)
-        self._open[cell] -= self._open[cell] if image is None else {image}
+        if image is None:
+            self._open[cell].clear()
+        else:
+            self._open[cell].discard(image)
         if not any(self._open.values()):
             self.scheduler.stop(reason)
 
 
 def _unused_mappings(plan: Plan, summary: Summary) -> Iterator[str]:
-    """With a misspelt name, two variants would compare a model with itself."""
+    """Name each unused key of `model_map`. If it is misspelt, two variants compare a model with itself."""
     for planned, cell in zip(plan.cells, summary.cells, strict=True):
-        for asked, target in planned.settings.get("model_map", {}).items() if cell.episodes else ():
+        if not cell.episodes:
+            continue
+        for asked, target in planned.settings.get("model_map", {}).items():
             if asked not in cell.answered_by and asked not in (target, target.partition(":")[2]):
                 yield f"{label(cell.cell)}: model_map names {asked!r}, and replaced no call of that model."
 
@@ -385,11 +406,13 @@ def _unused_mappings(plan: Plan, summary: Summary) -> Iterator[str]:
 def _introduction(plan: Plan, settings: Config) -> list[str]:
     lines = []
     for cell in plan.cells:
-        kind = "rescore" if settings.rescore else "replay" if cell.model.startswith("replay:") else None
-        others = any(not model.startswith("replay:") for model in cell.live_models)
-        called = "only other roles' models may be" if others else "no model is"
-        unplayed = f" (a {kind}: {called} called)" if kind else ""
-        lines.append(f"{label(cell.cell)}: {count(cell.episodes, 'episode')}{unplayed}")
+        line = f"{label(cell.cell)}: {count(cell.episodes, 'episode')}"
+        if settings.rescore or cell.model.startswith("replay:"):
+            kind = "rescore" if settings.rescore else "replay"
+            has_others = any(not model.startswith("replay:") for model in cell.live_models)
+            called = "only other roles' models may be" if has_others else "no model is"
+            line += f" (a {kind}: {called} called)"
+        lines.append(line)
     if settings.resume:
         lines.append(f"resuming {settings.resume}: {count(plan.episodes_left, 'episode')} left to play")
     return lines

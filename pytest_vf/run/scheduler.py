@@ -1,4 +1,18 @@
-"""Decides which job starts next, over all workers. It is not thread-safe: its `Run` holds the lock."""
+"""Decides which job starts next, over all workers. It is not thread-safe: its `Run` holds the lock.
+
+A job asks for a slot, waits in the queue for what it needs, and releases the slot when it ends. After each of
+these events, `_grant` starts whatever has room. With a concurrency of 3 and room for one sandbox:
+
+    event                    running        waiting for a sandbox    waiting, plain
+    a asks, with a sandbox   a
+    b asks, with a sandbox   a              b
+    c asks                   a c            b
+    d asks, e asks           a c d          b                        e
+    a ends                   c d b                                   e
+
+So c does not wait behind b, and b gets the first slot that it can use. A job also waits until the budget can
+set its share aside, and under `keep_in_order` it joins its queue only after those before it have.
+"""
 
 from collections import OrderedDict, deque
 from collections.abc import Iterable
@@ -11,7 +25,7 @@ from pytest_vf.run.messages import CONFIRMING, Ask, Drop, Grant, Recipient, Spen
 
 class _Need(IntEnum):  # which hashes faster than a plain Enum
     ALONE = auto()
-    """No other job may run beside it."""
+    """No other job may run at the same time."""
     SANDBOX = auto()
     PLAIN = auto()
 
@@ -25,21 +39,24 @@ class Scheduler:
         """Jobs that may be what kills their worker."""
         self.ending: WindDown | Stop | None = None
         self.stop_reason: str | None = None
-        self._concurrency, self._sandboxes = settings.concurrency, settings.sandboxes
+        self._concurrency = settings.concurrency
+        self._sandboxes = settings.sandboxes
         self._workers: list[Recipient] = []
         self._waiting: dict[_Need, OrderedDict[str, tuple[Ask, Recipient]]] = {
             n: OrderedDict() for n in _Need
         }
         self._running: dict[_Need, dict[str, Recipient]] = {need: {} for need in _Need}
         self._further_slots: dict[str, int] = {}
-        """Of the running groups, beyond the one that every job has."""
+        """The slots that each running group holds beyond the one that every job has."""
         self._closed: set[tuple[int, str | None]] = set()
         self._sequences: list[deque[str]] = []
         self._awaiting_turn: dict[str, tuple[Ask, Recipient] | None] = {}
+        """The jobs of those sequences that are in no queue yet, with None for one that has not asked."""
 
     def keep_in_order(self, names: Iterable[str]) -> None:
         """Start these in this order, however the workers ask. An early test waits for them in it."""
-        self._sequences.append(sequence := deque(names))
+        sequence = deque(names)
+        self._sequences.append(sequence)
         self._awaiting_turn |= dict.fromkeys(sequence)
 
     def attach(self, worker: Recipient, greeting: ToWorker) -> None:
@@ -65,11 +82,7 @@ class Scheduler:
 
     def release_confirming(self, worker: Recipient) -> None:
         """Take back the slots of a dead worker's further episodes, of which xdist knows nothing."""
-        running = [name for jobs in self._running.values() for name, owner in jobs.items() if owner == worker]
-        waiting = [
-            name for jobs in self._waiting.values() for name, (_, owner) in jobs.items() if owner == worker
-        ]
-        for name in running + waiting:
+        for name in self._running_on(worker) + self._waiting_on(worker):
             if name.endswith(CONFIRMING):
                 self._forget(name, scored=False)
         self._grant()
@@ -87,14 +100,19 @@ class Scheduler:
         for asked in filter(None, self._awaiting_turn.values()):
             self._queue(*asked)
         self._awaiting_turn.clear()
-        running = [name for jobs in self._running.values() for name, owner in jobs.items() if owner == worker]
-        waiting = [
-            ask.name for jobs in self._waiting.values() for ask, owner in jobs.values() if owner == worker
-        ]
-        for name in running + waiting:
+        running = self._running_on(worker)
+        for name in running + self._waiting_on(worker):
             self._forget(name, scored=False)
         self._grant()
         return running
+
+    def _running_on(self, worker: Recipient) -> list[str]:
+        return [name for jobs in self._running.values() for name, owner in jobs.items() if owner == worker]
+
+    def _waiting_on(self, worker: Recipient) -> list[str]:
+        return [
+            ask.name for jobs in self._waiting.values() for ask, owner in jobs.values() if owner == worker
+        ]
 
     def wind_down(self, reason: str) -> None:
         if self.ending is None:
@@ -105,7 +123,8 @@ class Scheduler:
             self._tell_all(Stop(), reason)
 
     def _tell_all(self, message: WindDown | Stop, reason: str | None) -> None:
-        self.ending, self.stop_reason = message, self.stop_reason or reason
+        self.ending = message
+        self.stop_reason = self.stop_reason or reason
         for worker in self._workers:
             worker(message)
 
@@ -119,9 +138,12 @@ class Scheduler:
             budget.end(name, scored)
 
     def _queue(self, ask: Ask, worker: Recipient) -> None:
-        need = (
-            _Need.ALONE if ask.name in self.suspects else _Need.SANDBOX if ask.holds_sandbox else _Need.PLAIN
-        )
+        if ask.name in self.suspects:
+            need = _Need.ALONE
+        elif ask.holds_sandbox:
+            need = _Need.SANDBOX
+        else:
+            need = _Need.PLAIN
         self._waiting[need][ask.name] = ask, worker
 
     def _grant(self) -> None:
@@ -138,7 +160,8 @@ class Scheduler:
                 elif self._has_room(need, ask.slots) and self._can_afford(ask.cell):
                     del queue[ask.name]
                     self._running[need][ask.name] = worker
-                    self._further_slots |= {ask.name: ask.slots - 1} if ask.slots > 1 else {}
+                    if ask.slots > 1:
+                        self._further_slots[ask.name] = ask.slots - 1
                     for budget in self.budgets:
                         budget.start(ask.name, ask.cell)
                     worker(Grant(ask.name))

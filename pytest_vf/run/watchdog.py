@@ -11,17 +11,20 @@ from pytest_vf.timing.stalls import Heartbeat
 
 _LOOK_EVERY = 0.1
 _LOOKS_TO_BLAME = 3
-_SLOW, _VERY_SLOW = 0.5, 60
+_SLOW = 0.5
+_VERY_SLOW = 60
 _GRACE = 10
 """Nothing can interrupt code that blocks the loop. This long after its limit, the run gives up on it."""
 
 
 class Watchdog:
-    """Make it on the loop that it is to watch."""
+    """Looks at the event loop on which it is made, ten times a second."""
 
     def __init__(self, shared: Shared, hook_timeout: float | None, send: Callable[[ToRun], None]) -> None:
         self.heartbeat = Heartbeat()
-        self._shared, self._limit, self._send = shared, hook_timeout, send
+        self._shared = shared
+        self._limit = hook_timeout
+        self._send = send
         self._stopped = threading.Event()
         self._said: set[ToRun] = set()
         self._slow: tuple[str, ...] = ()
@@ -42,7 +45,8 @@ class Watchdog:
 
     def _look_at_the_loop(self) -> list[str]:
         frame = self.heartbeat.blocker() if self.heartbeat.stalled_for else None
-        self._blocker, self._looks = frame, self._looks + 1 if frame is self._blocker else 1
+        self._looks = self._looks + 1 if frame is self._blocker else 1
+        self._blocker = frame
         if frame is None or self._looks < _LOOKS_TO_BLAME:
             return []
         code = frame.f_code
@@ -57,7 +61,7 @@ class Watchdog:
         slow = []
         for clock, (hook, job) in self._shared.running_hooks.copy().items():
             if clock and clock.used > _SLOW:
-                name = f"{hook.function.__qualname__ if hook.is_method else hook.name}"
+                name = hook.function.__qualname__ if hook.is_method else hook.name
                 slow.append(f"{name} on task {job.task.id}")
                 if clock.used > _VERY_SLOW:
                     self._say(Note(f"{name} has been running for over {_VERY_SLOW} s"))

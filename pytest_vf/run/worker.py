@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypeVar
@@ -15,7 +16,7 @@ from pytest_vf.config.settings import Config, default_sandboxes
 from pytest_vf.episode.context import Fixtures, Shared
 from pytest_vf.episode.descriptors import make_room_for
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.play import Outcome, as_fault, play_job
+from pytest_vf.episode.play import Outcome, as_fault, play_job, run_task
 from pytest_vf.episode.rescore import rescore_job
 from pytest_vf.episode.state import lost_to_a_rescore
 from pytest_vf.episode.validation import validate_job
@@ -47,14 +48,19 @@ class Ticket(NamedTuple):
 
 
 class Worker:
+    """Asks its run for slots, plays jobs in them, and sends the records back."""
+
     def __init__(
         self, settings: Config, send: Callable[[ToRun], None], rescore: Rescore | None = None
     ) -> None:
         make_room_for(settings.concurrency)
-        self.shared, self.send = Shared(), send
+        self.shared = Shared()
+        self.send = send
         self.is_stopped = False
         self.measured = frozenset[str]()
-        self.watched = frozenset[str]()
+        """The eval tests that a gate answers for, so that a wrong answer does not fail them."""
+        self.confirmable = frozenset[str]()
+        """The jobs whose tasks the run may want played again."""
         self.on_ending: Callable[[], object] = lambda: None
         """Called on any thread, when the run stops or winds down."""
         self.sends_records = True
@@ -65,22 +71,24 @@ class Worker:
             self.shared.cache = Path(settings.cache).expanduser().absolute()  # a test may change the folder
         if settings.budget_cost or settings.budget_tokens:
             self.shared.meter.on_call = lambda *spent: send(messages.Spent(*spent))
-        self._settings, self._rescore = settings, rescore
+        self._settings = settings
+        self._rescore = rescore
         self._answers: dict[str | int, Future[Any]] = {}
         """What is awaited of the run: slots by name, and bookings by number."""
         self._questions: dict[int, tuple[Future[Any], object]] = {}
         """Each with the answer that it gets if the run stops."""
         self._warned: set[str] = set()
-        self._numbers, self._is_beside_its_run = count(), False
+        self._numbers = count()
+        self._shares_a_process = False
         self._watchdog: Watchdog | None = None
         # Episodes that start together would step together, and none would call its model until all could.
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
 
     @classmethod
-    def beside(cls, run: Run, rescore: Rescore | None = None) -> Self:
-        """In the run's own process. Attach it with `run.attach(worker.receive)` once that has begun."""
+    def in_process_of(cls, run: Run, rescore: Rescore | None = None) -> Self:
+        """Make a worker in the run's process. Once the run has begun, call `run.attach(worker.receive)`."""
         worker = cls(run.settings, lambda message: run.receive(worker.receive, message), rescore)
-        worker._is_beside_its_run = True
+        worker._shares_a_process = True
         return worker
 
     @property
@@ -95,12 +103,13 @@ class Worker:
                     self.shared.upstreams.check(job, role)
 
     def receive(self, message: ToWorker) -> None:
-        """Called on any thread."""
+        """Take in a message from the run, on any thread."""
         match message:
-            case messages.Begin(local_models, measured, watched, run_name):
-                self.shared.upstreams.local, self.shared.run_name = local_models, run_name
+            case messages.Begin(local_models, measured, confirmable, run_name):
+                self.shared.upstreams.local = local_models
+                self.shared.run_name = run_name
                 self.measured = frozenset(measured)
-                self.watched = frozenset(watched)
+                self.confirmable = frozenset(confirmable)
             case messages.Confirmation(ticket) | messages.NextPass(ticket) | messages.Records(ticket):
                 self._answer_question(ticket, message)
             case messages.Grant(name) | messages.Drop(name):
@@ -112,57 +121,63 @@ class Worker:
                 self.shared.meter.exhausted = True
                 for waiting in [key for key in list(self._answers) if isinstance(key, str)]:
                     self._answer(waiting, False)
-                for ticket in list(self._questions) if self.is_stopped else ():
-                    self._answer_question(ticket, None)
+                if self.is_stopped:
+                    for ticket in list(self._questions):
+                        self._answer_question(ticket, None)
                 self.on_ending()
 
     def ask(self, name: str, cell: int, job: Job) -> Ticket:
-        """Called on any thread. Every ticket must then be played."""
-        name += messages.CONFIRMING * job.confirming
-        settings, slots = self._settings, 1
+        """Queue a job for a slot, on any thread. Every ticket must then be played."""
+        if job.confirming:
+            name += messages.CONFIRMING
+        settings = self._settings
+        slots = 1
         # The default for `sandboxes` comes from this machine's size, so it is not meant for others.
         counted = [kind for kind in job.runtime_kinds if settings.sandboxes or not kind.remote]
         if len(job.rollouts) > 1 and not (self._rescore or settings.validating):
-            sandboxes = settings.sandboxes or default_sandboxes() if counted else settings.concurrency
-            slots = min(len(job.rollouts), settings.concurrency, sandboxes)
+            slots = min(len(job.rollouts), settings.concurrency)
+            if counted:
+                slots = min(slots, settings.sandboxes or default_sandboxes())
         ask = messages.Ask(name, cell, job.image, bool(counted) and not self._rescore, slots)
         return Ticket(name, job, self.ask_for_slot(ask), slots)
 
     def ask_for_slot(self, ask: messages.Ask) -> Future[bool]:
-        granted = self._answers[ask.name] = Future()
+        granted = Future[bool]()
+        self._answers[ask.name] = granted
         self.send(ask)
         if self.is_ending:
             self._answer(ask.name, False)
         return granted
 
-    def ask_to_confirm(self, name: str) -> Future[Confirmation]:
-        """Called on any thread, after each episode of a `watched` job."""
-        return self._ask_question(lambda ticket: messages.Confirm(ticket, name), Confirmation())
-
     def ask_for_next_pass(self, skipped: Iterable[str] = ()) -> Future[messages.NextPass]:
-        """Called on any thread, when none of its jobs is playing. The answer waits for the other workers."""
+        """Tell the run that none of our jobs is playing. The answer waits for the other workers."""
         return self._ask_question(lambda ticket: messages.Idle(ticket, tuple(skipped)), messages.NextPass())
 
     def aggregate(self, tasksets: Mapping[int, Taskset]) -> None:
-        """Call this once it has played its last job, and not on its loop. `tasksets` are by cell."""
-        if any(aggregates_of(type(taskset)) for taskset in tasksets.values()):
-            for cell, lines in (
-                self._ask_question(messages.Done, messages.Records(-1, {})).result().by_cell.items()
-            ):
-                episodes = (Episode.model_validate(json.loads(line)) for line in lines)
-                self.send(messages.Aggregated(cell, len(lines), compute(tasksets[cell], episodes)))
+        """Compute the aggregates, if this is the last worker to finish. `tasksets` are by cell.
+
+        Call this once it has played its last job, and not on its loop.
+        """
+        if not any(aggregates_of(type(taskset)) for taskset in tasksets.values()):
+            return
+        records = self._ask_question(messages.Done, messages.Records(-1, {})).result()
+        for cell, lines in records.by_cell.items():
+            episodes = (Episode.model_validate(json.loads(line)) for line in lines)
+            self.send(messages.Aggregated(cell, len(lines), compute(tasksets[cell], episodes)))
 
     async def confirm(
-        self, name: str, cell: int, job: Job, fixtures: Fixtures, timeout: float | None = None
+        self, name: str, cell: int, job: Job, play: Callable[[Ticket], Awaitable[object]]
     ) -> str | None:
-        """Play its task again as often as the run says. Give the reason why its item fails, if it does."""
-        if name not in self.watched:
+        """Play a job's task again as often as the run says. Give the reason why its item fails, if any."""
+        if name not in self.confirmable:
             return None
-        while (answer := await asyncio.wrap_future(self.ask_to_confirm(name))).rollouts:
-            ticket = self.ask(name, cell, job.again(answer.rollouts, answer.first_fresh))
+        while True:
+            question = self._ask_question(lambda ticket: messages.Confirm(ticket, name), Confirmation())
+            answer = await asyncio.wrap_future(question)
+            if not answer.rollouts:
+                return answer.failure
             with suppress(*self.shared.let_through):
-                await self.play(ticket, fixtures, timeout)
-        return answer.failure
+                await play(self.ask(name, cell, job.again(answer.rollouts, answer.first_fresh)))
 
     async def play(self, ticket: Ticket, fixtures: Fixtures, timeout: float | None = None) -> Outcome | None:
         """Play, rescore or validate the job, as the settings say."""
@@ -172,12 +187,17 @@ class Worker:
             )
         if self._settings.validating:
             return await self.in_slot(ticket, lambda job: validate_job(self.shared, job, fixtures, timeout))
+        body = partial(run_task, timeout=timeout)
         return await self.in_slot(
-            ticket, lambda job: play_job(self.shared, job, fixtures, timeout, ticket.slots)
+            ticket, lambda job: play_job(self.shared, job, fixtures, body, ticket.slots)
         )
 
     async def in_slot(self, ticket: Ticket, act: Callable[[Job], Awaitable[Outcome]]) -> Outcome | None:
-        """Call this in a task of its own. It gives None if the run has dropped the job or cut it off."""
+        """Wait for the ticket's slot, `act` in it, and send the run the records.
+
+        It gives None if the run has dropped the job or cut it off. Call it in a task of its own, since it
+        sets context variables.
+        """
         ended = messages.Ended(ticket.name)
         try:
             granted = ticket.granted
@@ -191,13 +211,15 @@ class Worker:
             async with self._starting:
                 await asyncio.sleep(0)
             try:
-                ended = self._ending(ticket.name, outcome := await act(ticket.job))
+                outcome = await act(ticket.job)
+                ended = self._ending(ticket.name, outcome)
             except Abandoned:
                 return None
             except Exception as error:
                 if isinstance(error, self.shared.let_through):
                     raise
-                ended = self._ending(ticket.name, outcome := Outcome.broken(ticket.job, as_fault(error)))
+                outcome = Outcome.broken(ticket.job, as_fault(error))
+                ended = self._ending(ticket.name, outcome)
             self._warn_of_lost_state(ticket.job, outcome)
             return outcome
         finally:
@@ -215,7 +237,8 @@ class Worker:
         return bool(self._watchdog and self._watchdog.heartbeat.stalled_for > 2)
 
     def _ending(self, name: str, outcome: Outcome) -> messages.Ended:
-        fault, scored = outcome.fault, outcome.is_scored
+        fault = outcome.fault
+        scored = outcome.is_scored
         if fault and fault.kind == "runner" and fault.__cause__:
             self.send(messages.InternalError(redact("".join(traceback.format_exception(fault.__cause__)))))
         lines = tuple(map(to_line, outcome.episodes)) if self.sends_records else ()
@@ -223,11 +246,14 @@ class Worker:
         if fault and fault.fatal:
             in_setup = any(episode.error and episode.error.phase == "setup" for episode in outcome.episodes)
             fatal_to = "image" if in_setup else "cell"
-        objects = tuple(outcome.episodes) if self._is_beside_its_run else ()
+        objects = tuple(outcome.episodes) if self._shares_a_process else ()
         return messages.Ended(name, scored, lines, self.errors_may_repeat and not scored, fatal_to, objects)
 
     async def _pace(self, model: str, per_minute: float) -> None:
-        booked = self._answers[number := next(self._numbers)] = Future()
+        """Wait for a turn under a model's cap on requests."""
+        number = next(self._numbers)
+        booked = Future[float]()
+        self._answers[number] = booked
         self.send(messages.Book(number, model, per_minute))
         await asyncio.sleep(await asyncio.wrap_future(booked))
 
@@ -236,7 +262,8 @@ class Worker:
             self._answers.pop(key).set_result(value)
 
     def _ask_question(self, question: Callable[[int], ToRun], if_stopped: T) -> Future[T]:
-        answer, ticket = Future[T](), next(self._numbers)
+        answer = Future[T]()
+        ticket = next(self._numbers)
         self._questions[ticket] = answer, if_stopped
         self.send(question(ticket))
         if self.is_stopped:
@@ -249,8 +276,10 @@ class Worker:
             future.set_result(answer or if_stopped)
 
     def _warn_of_lost_state(self, job: Job, outcome: Outcome) -> None:
-        for name in (name for episode in outcome.episodes for name in lost_to_a_rescore(episode, job)):
-            if (attribute := f"{type(job.task).__name__}.{name}") not in self._warned:
+        lost = [name for episode in outcome.episodes for name in lost_to_a_rescore(episode, job)]
+        for name in lost:
+            attribute = f"{type(job.task).__name__}.{name}"
+            if attribute not in self._warned:
                 self._warned.add(attribute)
                 text = (
                     f"A record cannot hold {attribute}, which a reward reads, so this run cannot be rescored."

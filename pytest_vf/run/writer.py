@@ -15,7 +15,7 @@ from pytest_vf.config.secrets import public_config
 from pytest_vf.config.settings import Config
 from pytest_vf.errors import ConfigError
 from pytest_vf.records.baseline import DEFAULT_BASELINE, Baseline, baseline_text
-from pytest_vf.records.episode import TEST_HARNESS, Episode
+from pytest_vf.records.episode import Episode
 from pytest_vf.records.folder import RunFolder, refuse_if_used
 from pytest_vf.records.messages import Json
 from pytest_vf.records.stored import StoredCell
@@ -32,7 +32,9 @@ class RunWriter:
     def __init__(self, plan: Plan, settings: Config, origin: Origin) -> None:
         self.failure: str | None = None
         """Why the folder cannot be written, once it cannot."""
-        self._plan, self._settings, self._origin = plan, settings, origin
+        self._plan = plan
+        self._settings = settings
+        self._origin = origin
         self._out = origin.path_of(settings.out) if settings.out else None
         self.tallies = {cell.cell: Tally.of(cell) for cell in plan.cells}
         self.aggregated: dict[int, Aggregated] = {}
@@ -45,7 +47,8 @@ class RunWriter:
     @property
     def place(self) -> Path:
         """The folder, as it is shown."""
-        path, start = self.folder.path, self._origin.folder
+        path = self.folder.path
+        start = self._origin.folder
         return path.relative_to(start) if path.is_relative_to(start) else path
 
     def begin(self) -> Iterator[Episode]:
@@ -67,28 +70,35 @@ class RunWriter:
             )
 
     def add(self, lines: Sequence[str], parsed: Sequence[Episode] = ()) -> list[Episode]:
+        """Append records, and give those that were written. `parsed` saves parsing their lines."""
         episodes: list[Episode] = []
+        if self.failure:  # nothing may follow a torn line
+            return episodes
         with self._noting_failure():
-            for at, line in enumerate(() if self.failure else lines):  # nothing may follow a torn line
+            for at, line in enumerate(lines):
                 self.folder.append(line)
-                episodes.append(episode := parsed[at] if parsed else Episode.model_validate(json.loads(line)))
+                episode = parsed[at] if parsed else Episode.model_validate(json.loads(line))
+                episodes.append(episode)
                 self.tallies[episode.cell].add(episode)
         return episodes
 
     def lines_to_aggregate(self) -> dict[int, list[str]]:
         numbers = {cell.cell: number for number, cell in enumerate(self._plan.cells) if cell.has_aggregates}
+        if not numbers:
+            return {}
         found = defaultdict(list)
-        for cell, line in self.folder.scored_lines() if numbers else ():
+        for cell, line in self.folder.scored_lines():
             if cell in numbers:
                 found[numbers[cell]].append(line)
         return dict(found)
 
     def summaries(self) -> tuple[list[CellSummary], list[str]]:
-        """With a sentence for each aggregate that could not be computed."""
+        """Give each cell's summary, and a sentence for each aggregate that could not be computed."""
         cells = [tally.summary() for tally in self.tallies.values()]
         problems = []
         for number, cell in enumerate(cells):
-            if (found := self.aggregated.get(number)) and found.episodes == cell.episodes - cell.errors:
+            found = self.aggregated.get(number)
+            if found and found.episodes == cell.episodes - cell.errors:
                 figures, intervals, failures = found.computed
                 cell.aggregates |= figures
                 cell.aggregate_intervals |= intervals
@@ -103,7 +113,7 @@ class RunWriter:
             write_step_summary(summary)
 
     def keep_traceback(self, text: str) -> str:
-        """Give a sentence that says where it is."""
+        """Store the traceback of a bug of ours, and give a sentence that says where it is."""
         with suppress(OSError):
             _append(self.folder.path / "internal-errors.log", f"{text.rstrip()}\n\n")
         return f"pytest-vf met an internal error. Its traceback is in {self.place / 'internal-errors.log'}."
@@ -125,7 +135,7 @@ class RunWriter:
         return ProjectFiles(self._origin.root, [*ours, *self._origin.outputs])
 
     def _description(self) -> Json:
-        has_tests = any(cell.harness == TEST_HARNESS for cell in self._plan.cells)
+        has_tests = any(cell.is_eval_test for cell in self._plan.cells)
         return {
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "versions": {

@@ -79,7 +79,7 @@ class Catalog:
         self.models = [*config.model, *(role.model for job in samples for role in job.roles if role.model)]
         self.models += config.model_map.values()
         self.run = Run(config, observer)
-        self.worker = Worker.beside(self.run)
+        self.worker = Worker.in_process_of(self.run)
         self.worker.sends_records = False
         self._resolve = lru_cache(maxsize=256)(self._make_cell)
         self._numbers = count()

@@ -63,7 +63,7 @@ class Pool:
         self._members: list[_Member] = []
         self._run = Run(layers.resolve().model_copy(update={"concurrency": _UNCAPPED}), Observer())
         """It keeps the budget for all workers."""
-        self._front = Worker.beside(self._run)
+        self._front = Worker.in_process_of(self._run)
         self._numbers = count()
         self._run.attach(self._front.receive)
 

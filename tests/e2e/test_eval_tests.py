@@ -94,7 +94,7 @@ def outcomes(project, *flags):
 @pytest.mark.parametrize(("overlap", "workers"), [(False, "0"), (False, "2"), (True, "0"), (True, "2")])
 def test_a_suite_passes_and_fails_as_it_did_without_the_marker(project, app, monkeypatch, overlap, workers):
     monkeypatch.setenv("PYTEST_ADDOPTS", re.sub("-p no:(asyncio|anyio)", "", os.environ["PYTEST_ADDOPTS"]))
-    source = SUITE + ONLY_INLINE * (not overlap)
+    source = SUITE + ONLY_INLINE
     project.write("test_suite.py", source.replace("MARK", ""))
     _, plain = outcomes(project)
     project.write(
@@ -105,7 +105,7 @@ def test_a_suite_passes_and_fails_as_it_did_without_the_marker(project, app, mon
     found = {re.sub("_[0-9a-f]{8}", "", task): episode for task, episode in run.by_task.items()}
     statuses = {task: found[task]["status"] for task in found if task.startswith("test_") and "[" not in task}
     assert statuses == {
-        **dict.fromkeys(["test_async", *["test_patches"] * (not overlap)], "solved"),
+        **dict.fromkeys(["test_async", "test_patches"], "solved"),
         **dict.fromkeys(["test_expected", "test_json", "test_model", "test_fail"], "unsolved"),
         **dict.fromkeys(["test_crash", "test_fixture"], "error"),
     }
@@ -324,18 +324,14 @@ def test_scores_and_judges(project, app, monkeypatch, overlap):
 
 
 @pytest.mark.parametrize(
-    ("marker", "arguments", "message"),
+    ("marker", "message"),
     [
-        ("overlap=True", "patched", "the fixture 'monkeypatch' acts on the whole process"),
-        ("rolouts=2", "", "Did you mean 'rollouts'"),
-        ("min_reward=90", "", "min_reward"),
+        ("rolouts=2", "Did you mean 'rollouts'"),
+        ("min_reward=90", "min_reward"),
     ],
 )
-def test_what_cannot_work_is_refused_by_name(project, marker, arguments, message):
-    source = (
-        f"import pytest\n@pytest.fixture\ndef patched(monkeypatch): ...\n@pytest.mark.vf_eval({marker})\n"
-    )
-    project.write("test_it.py", f"{source}def test_it({arguments}): ...")
+def test_what_cannot_work_is_refused_by_name(project, marker, message):
+    project.write("test_it.py", f"import pytest\n@pytest.mark.vf_eval({marker})\ndef test_it(): ...")
     assert message in project.run(code=4).out
 
 
@@ -346,8 +342,10 @@ def test_an_autouse_patch_holds_for_overlapped_tests_beside_a_taskset(project, a
         """
         import os, pytest
         from app import answer
-        @pytest.fixture(autouse=True)
-        def stage(monkeypatch): monkeypatch.setenv("STAGE", "test")
+        @pytest.fixture(autouse=True, scope="module")
+        def stage():
+            with pytest.MonkeyPatch.context() as patch:
+                yield patch.setenv("STAGE", "test")
         @pytest.mark.vf_eval(overlap=True, rollouts=30)
         def test_it(): assert answer("test") == os.environ["STAGE"]
         def test_plain(trace): ...
@@ -357,6 +355,21 @@ def test_an_autouse_patch_holds_for_overlapped_tests_beside_a_taskset(project, a
     run = project.run("--vf-model=openai:m", code=1)
     assert ([cell["solved"] for cell in run.summary["cells"]], app.peak > 10) == ([3, 30], True)
     assert "The fixture 'trace' is for tests marked with" in run.out
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_time_limit_is_an_error_and_a_failure_that_speaks_of_one_is_not(project, overlap):
+    source = f"""
+        import time, pytest
+        pytestmark = pytest.mark.vf_eval(overlap={overlap})
+        def test_policy(): pytest.fail("Timeout policy not mentioned")
+        def test_copy(): pytest.fail("Timeout (>1.0s) from pytest-timeout.")
+        @pytest.mark.timeout(1)
+        def test_slow(): time.sleep(5)
+    """
+    project.write("test_it.py", source)
+    statuses = {task: episode["status"] for task, episode in project.run(code=1).by_task.items()}
+    assert statuses == {"test_policy": "unsolved", "test_copy": "unsolved", "test_slow": "error"}
 
 
 @pytest.mark.parametrize("overlap", [False, True])

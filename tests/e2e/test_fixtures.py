@@ -23,7 +23,7 @@ AUTOUSE = {
                 yield
     """,
     "request": """
-        @pytest.fixture(autouse=True)
+        @pytest.fixture(autouse=True, scope="module")
         def stage(request):
             if not request.node.get_closest_marker("live"):
                 os.environ["STAGE"] = "test"
@@ -57,7 +57,7 @@ def test_every_episode_sees_an_autouse_fixture_and_they_still_overlap(project, m
 def test_a_fixture_that_reads_a_tags_mark_acts_on_that_tag_alone(project, model):
     path = project.echoes(6, task=SEES_IT)
     path.write_text(path.read_text().replace("prompt=str(n)", "prompt=str(n), tags=['live'] * (n in (2, 3))"))
-    conftest(project, AUTOUSE["request"].replace("live", "tag_live"))
+    conftest(project, AUTOUSE["request"].replace("live", "tag_live").replace("module", "function"))
     seen = {name: episode["metrics"]["stage"] for name, episode in project.run(*model.flags).by_task.items()}
     assert seen == {f"t{n}": n not in (2, 3) for n in range(6)}
 

@@ -134,6 +134,46 @@ def test_renaming_a_class_that_has_a_floor(project, flags):
 
 
 @pytest.mark.parametrize(
+    ("file", "text", "is_excused"),
+    [
+        ("other/taskset.py", "import pytest_vf as vf\nclass Beta(vf.Taskset): ...", True),
+        ("other/taskset.py", "from lib import Base\nclass Own(Base):\n    name: str = 'beta'", True),
+        ("other/test_app.py", "import pytest\npytestmark = pytest.mark.vf_eval(name='Beta')", True),
+        ("beta/first/task.toml", "", True),
+        ("other/taskset.py", "import pytest_vf as vf\nclass Second(vf.Taskset): ...  # was Beta", False),
+        ("other/taskset.py", "import pytest_vf as vf\nclass Beta(vf.Taskset):\n    name = 'own'", False),
+        ("other/test_app.py", "import pytest_vf\ndef test_it(): assert 'Beta'", False),
+        ("app/beta.py", "import pytest_vf\nclass Beta(dict): ...", False),
+        ("beta/notes.txt", "", False),
+    ],
+)
+def test_a_path_excuses_a_tables_gate_only_if_its_taskset_is_elsewhere(
+    project, model, file, text, is_excused
+):
+    project.echoes(1, name="evals/taskset.py")
+    configure(project, "[tool.vf.tasksets.Beta]\nmin_reward = 0.9")
+    project.write(file, text)
+    out = project.run(*model.flags, "evals", code=int(not is_excused)).out
+    assert ("Beta was left out by the paths given" in out) == is_excused
+
+
+@pytest.mark.parametrize(
+    ("text", "is_missed"),
+    [
+        ("from lib import Base\nclass Hard(Base): ...", True),
+        ("import lib.sets\nclass Hard(lib.sets.Base[int]): ...", True),
+        ("from lib import *\nclass Hard(Base): ...", True),
+        ("import lib, unittest\nclass Plain(unittest.TestCase): ...\nclass Odd(Exception): ...", False),
+    ],
+)
+def test_a_skipped_test_file_that_may_hold_a_taskset(project, model, text, is_missed):
+    project.echoes(1)
+    project.write("test_more.py", f"import pytest\npytest.importorskip('absent_module')\n{text}")
+    out = project.run(*model.flags, "--vf-min-reward=0.9", code=int(is_missed)).out
+    assert ("test_more.py, min_reward: This file was skipped" in out) == is_missed
+
+
+@pytest.mark.parametrize(
     ("name", "text"),
     [("pytest.ini", "[pytest]"), ("pyproject.toml", "[tool.pytest.ini_options]\n[tool.vf]\nseed = 1")],
 )

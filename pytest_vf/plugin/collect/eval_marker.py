@@ -10,10 +10,12 @@ from pytest_vf.errors import ConfigError
 from pytest_vf.plugin.collect.markers import tag_marker
 
 MARKS_OF_EVERY_TEST = {"vf", "vf_eval", "parametrize", "usefixtures"}
-"""Those that a baseline does not store."""
+"""The marks that a baseline does not store."""
 
 
 class EvalMarker(Settings):
+    """The arguments of the marker."""
+
     model_config = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
 
     name: Annotated[str, Field(min_length=1)] | None = None
@@ -32,7 +34,7 @@ class EvalMarker(Settings):
 
 
 def marker_of(node: Any) -> EvalMarker:
-    """Key by key, the closest marker wins."""
+    """Merge a node's markers. Key by key, the closest one wins."""
     keys: dict[str, Any] = {}
     for mark in node.iter_markers("vf_eval"):
         if mark.args:
@@ -44,7 +46,7 @@ def marker_of(node: Any) -> EvalMarker:
 
 
 def tags_of(item: pytest.Item) -> list[str]:
-    """Its function's name, and then those of its `vf_eval` and `tag_NAME` marks."""
+    """Give a test's tags: its function's name, and those of its `vf_eval` and `tag_NAME` marks."""
     marked = (mark.name.removeprefix("tag_") for mark in item.iter_markers() if mark.name.startswith("tag_"))
     by_marker: dict[str, str] = {}
     for tag in (item.name.partition("[")[0], *marker_of(item).tags, *marked):
@@ -53,6 +55,6 @@ def tags_of(item: pytest.Item) -> list[str]:
 
 
 def owner_of_floor(item: pytest.Item) -> str:
-    """The function, class or module whose marker gives this test its `min_reward`."""
+    """Give the function, class or module whose marker gives this test its `min_reward`."""
     nodes = (node for node, mark in item.iter_markers_with_node("vf_eval") if "min_reward" in mark.kwargs)
     return next(nodes).nodeid.partition("[")[0]

@@ -21,7 +21,7 @@ from pytest_vf.text import printable
 
 
 class FormatFile(pytest.Module):
-    """pytest wants a module, so each file gets one that holds its tasksets."""
+    """A file of the format, with a made-up module that holds its tasksets, since pytest wants one."""
 
     def __init__(self, *, finder: "Finder", **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -38,6 +38,8 @@ class FormatFile(pytest.Module):
 
 
 class Finder:
+    """The pytest plugin that finds the format's files, and makes a taskset class for each source."""
+
     def __init__(self, name: str, config: pytest.Config) -> None:
         self._name = name
         self._base = format_class(name)
@@ -45,9 +47,11 @@ class Finder:
         self._made: dict[str, type[Format]] = {}
 
     def take_names(self, named: Named) -> None:
-        """An argument that is no path may name a task that the format's framework has installed."""
+        """Take each argument that is no path as a task that the format's framework has installed."""
+        if not _overrides(self._base, "sources_named"):
+            return
         prefix = f"{self._name}:"
-        for argument in list(self._config.args) if _overrides(self._base, "sources_named") else ():
+        for argument in list(self._config.args):
             head = argument.partition("::")[0]
             if not head.startswith(BENCHMARK) and not options.path_of(self._config, head).exists():
                 load = partial(self._load_named, head.removeprefix(prefix))
@@ -62,11 +66,17 @@ class Finder:
         return _module_of(tasksets), tasksets
 
     def _own_name(self, name: str, file: Path) -> str:
-        """Config's use of the longer name counts too, so that the name stays when a file is run alone."""
-        if (longer := self._base.longer_name(file)) is None:
+        """Give a source's longer name if another file has the same short one, or if config uses it.
+
+        With the second rule, the name stays when a file is run alone.
+        """
+        longer = self._base.longer_name(file)
+        if longer is None:
             return name
         configured = map(str.casefold, options.layers(self._config).resolve().tasksets)
-        return longer if longer.casefold() in configured or len(self._files_by_name[name]) > 1 else name
+        if longer.casefold() in configured or len(self._files_by_name[name]) > 1:
+            return longer
+        return name
 
     @cached_property
     def _files_by_name(self) -> dict[str, set[Path]]:
@@ -78,26 +88,33 @@ class Finder:
 
     def _selected_files(self) -> Iterator[Path]:
         config = self._config
-        for top in (options.path_of(config, argument.partition("::")[0]) for argument in config.args):
-            for file in scope.files_under(config, top) if top.is_dir() else [top]:
-                below = (path for path in (file, *file.parents) if top in path.parents)
+        for argument in config.args:
+            top = options.path_of(config, argument.partition("::")[0])
+            files = scope.files_under(config, top) if top.is_dir() else [top]
+            for file in files:
+                below = [path for path in (file, *file.parents) if top in path.parents]
                 if not any(
                     config.hook.pytest_ignore_collect(collection_path=p, config=config) for p in below
                 ):
                     yield file
 
     def _taskset(self, name: str, fields: dict[str, Any]) -> type[Format]:
-        if (key := repr(fields)) not in self._made:
-            values = {**fields, "name": name, "path": Field(fields.get("path", Path()), exclude=True)}
-            if "path" in fields and (recording := _recording_beside(fields["path"])):
-                values |= {"default_recording": "recording", "recordings": lambda _: {"recording": recording}}
-            annotations = {
-                key: field.annotation for key, field in self._base.model_fields.items() if key in values
-            }
-            title = "".join(map(str.capitalize, re.findall(r"[A-Za-z0-9]+", name))) or self._base.__name__
-            namespace = {**values, "__annotations__": annotations, "__module__": __name__}
-            self._made[key] = type(title, (self._base,), namespace)
+        key = repr(fields)
+        if key not in self._made:
+            self._made[key] = self._new_taskset(name, fields)
         return self._made[key]
+
+    def _new_taskset(self, name: str, fields: dict[str, Any]) -> type[Format]:
+        """Make a subclass of the format with these defaults."""
+        values = {**fields, "name": name, "path": Field(fields.get("path", Path()), exclude=True)}
+        recording = _recording_near(fields["path"]) if "path" in fields else None
+        if recording:
+            values |= {"default_recording": "recording", "recordings": lambda _: {"recording": recording}}
+        annotations = {
+            key: field.annotation for key, field in self._base.model_fields.items() if key in values
+        }
+        title = "".join(map(str.capitalize, re.findall(r"[A-Za-z0-9]+", name))) or self._base.__name__
+        return type(title, (self._base,), {**values, "__annotations__": annotations, "__module__": __name__})
 
     def _is_source(self, file: Path) -> bool:
         try:
@@ -121,7 +138,7 @@ class Finder:
         return others
 
 
-def _recording_beside(path: Path) -> Path | None:
+def _recording_near(path: Path) -> Path | None:
     folder = path if path.is_dir() else path.parent
     return next(filter(Path.exists, (folder / "recording.jsonl", folder / "evals/recording.jsonl")), None)
 

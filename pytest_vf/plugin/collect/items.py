@@ -26,12 +26,14 @@ def job_of(item: pytest.Item | None) -> Job | None:
 def make_items(
     module: pytest.Module, name: str, cls: type, jobs: Mapping[str, Job], markers: Markers
 ) -> list[pytest.Item]:
+    """Make an item of each job, by having pytest collect a parametrized function in the class's place."""
     fixtures = sorted({fixture for job in jobs.values() for fixture in job.hooks.fixtures})
     params = [pytest.param(job, id=text, marks=_marks(job, markers)) for text, job in jobs.items()]
     function = _function_at(cls, name)
     function.pytestmark = _class_marks(cls)
     function = pytest.mark.parametrize(PARAMETER, params)(function)
-    function = pytest.mark.usefixtures(*fixtures)(function) if fixtures else function
+    if fixtures:
+        function = pytest.mark.usefixtures(*fixtures)(function)
     setattr(module.obj, name, function)  # pytest looks the function up by name
     try:
         items = module.ihook.pytest_pycollect_makeitem(collector=module, name=name, obj=function)
@@ -51,7 +53,7 @@ def _template(vf_job: Job) -> None:
 
 
 def _function_at(cls: type, name: str) -> Any:
-    """A function that pytest takes to be defined where the class is."""
+    """Make a function that pytest takes to be defined where the class is."""
     code = _template.__code__.replace(co_name=name, co_qualname=name)
     with suppress(OSError, TypeError):
         code = code.replace(co_filename=inspect.getfile(cls), co_firstlineno=line_of(cls))
@@ -63,13 +65,18 @@ def _function_at(cls: type, name: str) -> Any:
 
 
 def _class_marks(cls: type) -> list[Any]:
-    found = [vars(base).get("pytestmark", []) for base in cls.__mro__]
-    return [mark for marks in found for mark in (marks if isinstance(marks, list) else [marks])]
+    marks = []
+    for base in cls.__mro__:
+        own = vars(base).get("pytestmark", [])
+        marks += own if isinstance(own, list) else [own]
+    return marks
 
 
 def _marks(job: Job, markers: Markers) -> list[pytest.MarkDecorator]:
-    obstacle = job.obstacle()
-    return markers.of(job) + ([pytest.mark.skip(reason=obstacle)] if obstacle else [])
+    marks = markers.of(job)
+    if obstacle := job.obstacle():
+        marks.append(pytest.mark.skip(reason=obstacle))
+    return marks
 
 
 def _check_fixtures(item: pytest.Item, name: str, fixtures: list[str]) -> None:

@@ -13,6 +13,8 @@ _TOKEN = re.compile(r"""\b(?:not|and|or)(?![^\s()])|[^\s()]+(?:\((?:"[^"]*"|'[^'
 
 
 class Markers:
+    """Registers each of our markers, so that `--strict-markers` knows it."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._marks: dict[str, pytest.MarkDecorator] = {}
@@ -32,7 +34,7 @@ class Markers:
         return [self._marks[name] for name in names if name in self._marks]  # a function has no marker
 
     def refuse_near_misses(self, items: Iterable[pytest.Item]) -> None:
-        """`-m claude-code` would select nothing, and `-m "not dockr"` everything."""
+        """Refuse a misspelt marker: `-m claude-code` would select nothing, and `-m "not dockr"` all."""
         unknown = {name for name, _ in names_in(self._config.getoption("markexpr"))}
         unknown -= {re.split(r"[:(]", line)[0].strip() for line in self._config.getini("markers")}
         if unknown:
@@ -51,9 +53,10 @@ def tag_marker(tag: str) -> str:
 
 
 def marked_axes(config: pytest.Config) -> dict[str, list[str]]:
-    """The harnesses and the runtimes that `-m` asks for, if it asks for any."""
+    """Give the harnesses and the runtimes that `-m` asks for, if it asks for any."""
     axes: tuple[Axis, ...] = ("harness", "runtime")
-    return {axis: names for axis in axes if (names := marked_in(config.getoption("markexpr"), axis))}
+    marked = {axis: marked_in(config.getoption("markexpr"), axis) for axis in axes}
+    return {axis: names for axis, names in marked.items() if names}
 
 
 def marked_in(expression: str, axis: Axis) -> list[str]:
@@ -61,7 +64,7 @@ def marked_in(expression: str, axis: Axis) -> list[str]:
 
 
 def names_in(expression: str) -> Iterator[tuple[str, bool]]:
-    """Each name of a `-m` expression, and whether it stands under a `not`."""
+    """Give each name of a `-m` expression, and whether it stands under a `not`."""
     groups = [False]
     negated = False
     for token in _TOKEN.findall(expression):

@@ -7,18 +7,23 @@ from types import ModuleType
 
 import pytest
 
-from pytest_vf.plugin.collect.imports import leads_to_us
+from pytest_vf.plugin import options
+from pytest_vf.plugin.collect.taskset_files import may_hold_evals, names_us
 
 _FOLDERS = pytest.StashKey[set[Path]]()
 
 
 def collect_file(path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if not has_our_name(path) or parent.session.isinitpath(path):
-        return None  # pytest itself collects a file that is given as an argument
-    if any(path.match(pattern) for pattern in parent.config.getini("python_files")):
+    """Give the collector for a taskset's file that pytest would pass over."""
+    config = parent.config
+    if not has_our_name(path) or is_a_test_file(path, config):
+        return None
+    if parent.session.isinitpath(path):  # pytest itself collects a file that is given as an argument
         return None
     # Another project's taskset.py must not be imported just because we are installed.
-    return make_module(path, parent) if leads_to_us(path, parent.config.rootpath) else None
+    if names_us(path) or (options.has_settings(config) and may_hold_evals(path)):
+        return make_module(path, parent)
+    return None
 
 
 def make_module(path: Path, parent: pytest.Collector) -> pytest.Module | None:
@@ -31,7 +36,13 @@ def has_our_name(path: Path) -> bool:
     return path.name == "taskset.py" or path.name.endswith("_taskset.py")
 
 
+def is_a_test_file(path: Path, config: pytest.Config) -> bool:
+    return any(path.match(pattern) for pattern in config.getini("python_files"))
+
+
 class TasksetModule(pytest.Module):
+    """Imports its file under a name of its own, since many folders have a `taskset.py`."""
+
     def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
         from pytest_vf.errors import DataError
 
@@ -55,8 +66,9 @@ def _forget_namesakes(folder: Path, earlier: set[Path]) -> None:
     siblings = {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()}
     for name, module in list(sys.modules.items()):
         top = name.partition(".")[0]
-        if top in siblings and top != "conftest" and (file := getattr(module, "__file__", None)):
-            homes = [other / top for other in earlier - {folder}]
-            if any(Path(file).with_suffix("").is_relative_to(home) for home in homes):
-                del sys.modules[name]
+        if top not in siblings or top == "conftest" or not getattr(module, "__file__", None):
+            continue
+        stem = Path(str(module.__file__)).with_suffix("")
+        if any(stem.is_relative_to(other / top) for other in earlier - {folder}):
+            del sys.modules[name]
     earlier.add(folder)

@@ -19,11 +19,12 @@ _OF_THE_PROJECT = pytest.StashKey[list[str]]()
 
 
 def given(config: pytest.Config) -> list[str]:
-    """Those that the user chose for this run."""
+    """Give the names that the user chose for this run."""
     return config.stash.get(_GIVEN, [])
 
 
 def arguments(config: pytest.Config) -> list[str]:
+    """Give those names, and the benchmarks that the project's config adds."""
     return [*given(config), *config.stash.get(_OF_THE_PROJECT, [])]
 
 
@@ -32,11 +33,12 @@ def holds(config: pytest.Config, nodeid: str) -> bool:
 
 
 class InstalledModule(pytest.Module):
-    """Only its tasksets are collected. A package's own tests are not the user's."""
+    """Collects the tasksets of an installed module, and none of the tests that its package has."""
 
     def __init__(self, *, load: Callable[[], tuple[ModuleType, list[Any]]], **more: Any) -> None:
         super().__init__(**more)
-        self._load, self._tasksets = load, list[Any]()
+        self._load = load
+        self._tasksets: list[Any] = []
 
     def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
         try:
@@ -58,7 +60,8 @@ class Named:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._loaders: dict[str, Callable[[], tuple[ModuleType, list[Any]]]] = {}
-        config.stash[_GIVEN], config.stash[_OF_THE_PROJECT] = [], []
+        config.stash[_GIVEN] = []
+        config.stash[_OF_THE_PROJECT] = []
         config.pluginmanager.register(self)
 
     def take(self, argument: str, spelled: str, load: Callable[[], tuple[ModuleType, list[Any]]]) -> None:
@@ -67,14 +70,15 @@ class Named:
         self._loaders[_head(spelled)] = load
 
     def take_benchmarks(self, chosen: Iterable[str], of_the_project: Iterable[str]) -> None:
-        """Like a path, a chosen one replaces `testpaths`. A project's own are part of running all of it."""
+        """Collect these benchmarks. A chosen one replaces `testpaths`, as a path does."""
         config = self._config
         for argument in [one for one in config.args if one.startswith(BENCHMARK)]:
             self.take(argument, argument, _benchmark(_head(argument).removeprefix(BENCHMARK)))
         for key, names in ((_GIVEN, chosen), (_OF_THE_PROJECT, of_the_project)):
-            for name in (name for name in names if BENCHMARK + name not in self._loaders):
-                config.stash[key].append(BENCHMARK + name)
-                self._loaders[BENCHMARK + name] = _benchmark(name)
+            for name in names:
+                if BENCHMARK + name not in self._loaders:
+                    config.stash[key].append(BENCHMARK + name)
+                    self._loaders[BENCHMARK + name] = _benchmark(name)
         if given(config) and config.args_source is not pytest.Config.ArgsSource.ARGS:
             config.args = []
             config.args_source = pytest.Config.ArgsSource.ARGS
@@ -84,7 +88,9 @@ class Named:
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
-        for head, load in self._loaders.items() if isinstance(collector, pytest.Session) else ():
+        if not isinstance(collector, pytest.Session):
+            return report
+        for head, load in self._loaders.items():
             path = Path(self._config.rootpath, head)
             module = InstalledModule.from_parent(collector, path=path, name=head, nodeid=head, load=load)
             report.result.append(module)

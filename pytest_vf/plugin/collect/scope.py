@@ -12,14 +12,13 @@ from pytest_vf.plugin import private
 from pytest_vf.plugin.collect import named
 from pytest_vf.plugin.collect.eval_marker import MARKS_OF_EVERY_TEST
 from pytest_vf.plugin.collect.markers import marked_axes, tag_marker
-from pytest_vf.records.episode import TEST_HARNESS
 from pytest_vf.records.scope import BY_KEYWORD, BY_LAST_RUN, BY_MARK, BY_NODE_ID, BY_PATH, UNEXCUSED, Scope
 from pytest_vf.records.summary import ScoredCell
 from pytest_vf.run.nodeids import EpisodeId
 
 
 def paths_of(config: pytest.Config, with_testpaths: bool = False) -> list[str]:
-    """From the rootdir. `testpaths` is config, which can hide a taskset as well as any hook."""
+    """Give the selected paths, from the rootdir. `testpaths` can hide a taskset, so it counts on request."""
     if config.args_source is not pytest.Config.ArgsSource.ARGS and not with_testpaths:
         return [place_of(config, config.invocation_params.dir)]
     found = []
@@ -31,28 +30,32 @@ def paths_of(config: pytest.Config, with_testpaths: bool = False) -> list[str]:
 
 
 def place_of(config: pytest.Config, path: Path) -> str:
-    root, path = config.rootpath.resolve(), path.resolve()
-    return "." if root.is_relative_to(path) else Path(os.path.relpath(path, root)).as_posix()
+    """Give a path from the rootdir, or "." for one that holds the rootdir."""
+    root = config.rootpath.resolve()
+    if root.is_relative_to(path.resolve()):
+        return "."
+    return Path(os.path.relpath(path.resolve(), root)).as_posix()
 
 
 def why_left_out(item: pytest.Item, selected: Scope) -> str:
-    config, test = item.config, item.nodeid.partition("[")[0]
+    """Say what deselected a collected item."""
+    config = item.config
+    test = item.nodeid.partition("[")[0]
     if any("::" in path for path in selected.paths) and not selected.holds(test):
         return BY_PATH
     if not private.matches_keyword(config, item):
         return BY_KEYWORD
     if not private.matches_marks(config, item):
         return BY_MARK
-    if any(
-        f"{test.rpartition('::')[2]}[" in argument for argument in (*config.args, *named.arguments(config))
-    ):
+    function = test.rpartition("::")[2]
+    if any(f"{function}[" in argument for argument in (*config.args, *named.arguments(config))):
         return BY_NODE_ID
     return BY_LAST_RUN if any(config.getoption(flag, None) for flag in ("lf", "stepwise")) else UNEXCUSED
 
 
 def rules_out_cell(config: pytest.Config, cell: ScoredCell, is_absent: bool) -> str | None:
-    """The expression, `-k` or `-m`, that would have left out all of a baseline's cell."""
-    if cell.harness == TEST_HARNESS:
+    """Give the flag, `-k` or `-m`, that would have left out all of a baseline's cell."""
+    if cell.is_eval_test:
         reasons = [rules_out_test(config, cell, task) for task in cell.scores]
         return reasons[0] if reasons and all(reasons) else None
     tags = {tag_marker(tag) for scores in cell.scores.values() for tag in scores.tags}
@@ -63,7 +66,7 @@ def rules_out_cell(config: pytest.Config, cell: ScoredCell, is_absent: bool) -> 
 
 
 def rules_out_test(config: pytest.Config, cell: ScoredCell, task: str) -> str | None:
-    """The expression, `-k` or `-m`, that would have left out this eval test of a baseline."""
+    """Give the flag, `-k` or `-m`, that would have left out this eval test of a baseline."""
     scores = cell.scores[task]
     own = {*MARKS_OF_EVERY_TEST, *scores.marks, *map(tag_marker, scores.tags)}
     # Format 1 has only the marks of the whole file, any of which the test may have had.
@@ -83,7 +86,7 @@ def rules_out(
     names: Iterable[str] = (),
     on_any_axes: bool = True,
 ) -> str | None:
-    """Whether `-k` or `-m` would have left out what was not collected, by all that is known of it."""
+    """Give the flag, `-k` or `-m`, that would have left out an uncollected taskset, by all we know of it."""
     axes = [name for names in marked_axes(config).values() for name in names] if on_any_axes else []
     known = {"vf", *marks, *axes}
     plain = {mark for mark in known if not mark.startswith("tag_")}
@@ -91,15 +94,15 @@ def rules_out(
     if not any(private.matches_marks(config, choice) for choice in choices):
         return BY_MARK
     words = {*re.split("/|::", place), *plain}
-    each = (words | {name} for name in list(names) or [""])
-    matches = (
-        private.matches_keyword(config, one) or private.matches_keyword(config, one | known) for one in each
-    )
-    return None if any(matches) else BY_KEYWORD
+    for name in list(names) or [""]:
+        keywords = words | {name}
+        if private.matches_keyword(config, keywords) or private.matches_keyword(config, keywords | known):
+            return None
+    return BY_KEYWORD
 
 
 def files_under(config: pytest.Config, top: Path) -> Iterator[Path]:
-    """Those that pytest would look at if nothing but `norecursedirs` told it otherwise."""
+    """Give the files that pytest would look at if nothing but `norecursedirs` told it otherwise."""
     patterns = [*config.getini("norecursedirs"), "__pycache__", "vf-runs"]
     for folder, subfolders, files in os.walk(top):
         subfolders[:] = sorted(

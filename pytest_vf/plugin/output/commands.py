@@ -15,17 +15,19 @@ from pytest_vf.config.settings import Variant
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import named, scope
 from pytest_vf.plugin.collect.markers import marked_axes
-from pytest_vf.records.episode import TEST_HARNESS
 from pytest_vf.run.plan import Origin, PlannedCell
 
 _OF_THE_CACHE = ("cache", "cache_mode", "cache_ignore")
+_SHAPING = (*Variant.model_fields, "variants", "local", "providers", "rollouts", "format", *_OF_THE_CACHE)
 _NOT_TO_ACCEPT = ("out", "resume", "rescore", "cache_mode", "early_stop", "confirm", "strict", "min_reward")
 _TURNED_OFF = {"baseline": "", "min_reward": "", "early_stop": "false", "out": ""}
 
 
 def origin(config: pytest.Config) -> Origin:
+    """Describe how this run was asked for."""
     layers = options.layers(config)
-    given, settings = layers.given, layers.resolve()
+    given = layers.given
+    settings = layers.resolve()
     for axis, names in marked_axes(config).items():  # so that a resume or a rescore needs no -m
         given = given | {axis: [*getattr(settings, axis), *names]}
     return Origin(
@@ -41,7 +43,7 @@ def origin(config: pytest.Config) -> Origin:
 
 
 def _outputs(config: pytest.Config) -> list[str | None]:
-    """The files that pytest itself writes."""
+    """Give the files that pytest itself writes."""
     log = config.getoption("log_file", None)
     if not log and config.pluginmanager.hasplugin("logging"):
         log = config.getini("log_file")
@@ -52,7 +54,8 @@ def selection(config: pytest.Config) -> list[str]:
     words = [word for word in config.args if word != str(config.invocation_params.dir)]  # pytest's default
     words += named.given(config)
     for flag, name in (("-k", "keyword"), ("-m", "markexpr")):
-        words += [flag, config.getoption(name)] if config.getoption(name) else []
+        if expression := config.getoption(name):
+            words += [flag, expression]
     return words
 
 
@@ -61,14 +64,14 @@ def with_flags(config: pytest.Config, *flags: str) -> str:
 
 
 def accept(config: pytest.Config) -> str:
-    """The command that accepts what this run selected, with the model that it had."""
+    """Give the command that accepts what this run selected, with the model that it had."""
     layers = options.layers(config)
     given = {
         key: value
         for key, value in merge(layers.inherited, layers.flags).items()
         if key not in _NOT_TO_ACCEPT
     }
-    flags = [f"--vf-config={file}"] if (file := config.getoption("vf_config")) else []
+    flags = _config_flag(config)
     for key in (*AXES, "benchmark"):
         names = given.pop(key, None) or []
         flags += [options.spelled(key, name) for name in ([names] if isinstance(names, str) else names)]
@@ -77,39 +80,41 @@ def accept(config: pytest.Config) -> str:
 
 
 def rerun(config: pytest.Config, nodeid: str, cell: PlannedCell) -> str:
-    """Plays one episode as this run did, with no gate."""
+    """Give the command that plays one episode as this run did, with no gate."""
     layers = options.layers(config)
     given = without_rules(merge(layers.inherited, layers.flags))
-    shaping = {
-        key: value
-        for key, value in given.items()
-        if key
-        in (*Variant.model_fields, "variants", "local", "providers", "rollouts", "format", *_OF_THE_CACHE)
-    }
-    flags = [f"--vf-config={file}"] if (file := config.getoption("vf_config")) else []
+    shaping = {key: value for key, value in given.items() if key in _SHAPING}
+    flags = _config_flag(config)
     flags += [options.spelled(key, value) for key, value in _flattened(public_config(shaping))]
     tables = [t for layer in layers[:-1] for t in (layer, *layer.get("tasksets", {}).values())]
     flags += [
         options.spelled(key, off) for key, off in _TURNED_OFF.items() if any(t.get(key) for t in tables)
     ]
-    if cell.harness == TEST_HARNESS:  # its id names an axis only if that has several values
+    models = [cell.model]
+    if cell.is_eval_test:  # its id names an axis only if that has several values
         settings = layers.resolve()
-        flags += [options.spelled("variant", name) for name in settings.variant] + [
-            "--vf-min-reward="
-        ] * bool(cell.floors)
-    models = layers.resolve().model if cell.harness == TEST_HARNESS else [cell.model]
+        models = settings.model
+        flags += [options.spelled("variant", name) for name in settings.variant]
+        if cell.floors:
+            flags.append("--vf-min-reward=")
     path, _, name = nodeid.partition("::")
     if not named.holds(config, nodeid):
         path = os.path.relpath(config.rootpath / path, config.invocation_params.dir)
     return join(["pytest", f"{path}::{name}", *(f"--vf-model={model}" for model in models), *flags])
 
 
+def _config_flag(config: pytest.Config) -> list[str]:
+    file = config.getoption("vf_config")
+    return [f"--vf-config={file}"] if file else []
+
+
 def _flattened(table: Table, prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in table.items():
         if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.")
+        elif value is None:
+            yield prefix + key, ""
+        elif isinstance(value, str):
+            yield prefix + key, value
         else:
-            yield (
-                prefix + key,
-                value if isinstance(value, str) else "" if value is None else json.dumps(value),
-            )
+            yield prefix + key, json.dumps(value)

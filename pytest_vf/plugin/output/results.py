@@ -17,7 +17,7 @@ _NOT_TOLD = ("terminalreporter", "terminalprogress", "lfplugin", "stepwiseplugin
 
 
 def log_gates(config: pytest.Config, plan: Plan, summary: Summary, failed: Collection[str]) -> None:
-    """`failed` has the items that were reported as failed for their answers."""
+    """Log a report for each gate. `failed` has the items that were reported as failed for their answers."""
     plugins = config.pluginmanager
     log = plugins.subset_hook_caller(
         "pytest_runtest_logreport", [*filter(None, map(plugins.getplugin, _NOT_TOLD))]
@@ -52,14 +52,16 @@ def _report(nodeid: str, gate: Gate, summary: Summary) -> pytest.TestReport:
     text = _text_of(gate, summary)
     report = pytest.TestReport(nodeid, (path, None, name), {}, "passed", None, "call", vf_gate=True)
     if gate.fails:
-        report.outcome, report.longrepr = "failed", text
+        report.outcome = "failed"
+        report.longrepr = text
     elif gate.verdict == "inconclusive":
-        report.outcome, report.longrepr = "skipped", (path, 0, text)
+        report.outcome = "skipped"
+        report.longrepr = (path, 0, text)
     return report
 
 
 def exit_code(session: pytest.Session, errors: int, passed: bool) -> int:
-    """`errors` counts the failed items that are episodes without a score, which the run may tolerate."""
+    """Give pytest's exit code. `errors` counts the failed items without a score, which a run may allow."""
     codes = pytest.ExitCode
     if session.exitstatus not in (codes.OK, codes.TESTS_FAILED, codes.NO_TESTS_COLLECTED):
         return session.exitstatus

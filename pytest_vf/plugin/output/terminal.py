@@ -11,7 +11,7 @@ from pytest_vf.plugin import options
 from pytest_vf.plugin.output import commands
 from pytest_vf.plugin.output.progress import ProgressLine
 from pytest_vf.plugin.output.reasons import Reasons
-from pytest_vf.records.episode import TEST_HARNESS, Episode
+from pytest_vf.records.episode import Episode
 from pytest_vf.records.summary import Gate, Summary
 from pytest_vf.report import table, verdicts
 from pytest_vf.report.comparisons import comparisons
@@ -31,7 +31,9 @@ _SHOWN_OF_EACH_ERROR = 2
 
 class Terminal:
     def __init__(self, config: pytest.Config, run: Run, plan: Plan) -> None:
-        self._config, self._run, self._plan = config, run, plan
+        self._config = config
+        self._run = run
+        self._plan = plan
         self._rescored = Rescored()
         self._progress = ProgressLine(config, plan.episodes_left)
         self._ended = 0
@@ -50,11 +52,12 @@ class Terminal:
             self.say(text)
 
     def say(self, text: str) -> None:
-        """Also under `-q`."""
+        """Print a line, also under `-q`."""
         if self._out:
             self._progress.clear()
             self._out.ensure_newline()
-            self._out.write("\n" * bool(self._config.get_terminal_writer().width_of_current_line))
+            if self._config.get_terminal_writer().width_of_current_line:
+                self._out.write("\n")
             self._out.write_line(f"vf: {one_line(text)}")
             self._out.flush()
 
@@ -78,7 +81,7 @@ class Terminal:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self) -> Generator[None]:
-        """A wrong key fails every episode in flight in the same way. That is one message, not sixty-four."""
+        """Show each cause of errors once or twice, and then the table. A wrong key fails every episode."""
         stats = self._out.stats
         whole = {kind: stats[kind] for kind in ("failed", "error") if kind in stats}
         seen: Counter[str] = Counter()
@@ -98,13 +101,15 @@ class Terminal:
         self._write_table()
 
     def _is_shown(self, report: pytest.TestReport, seen: Counter[str]) -> bool:
-        if (cause := self._causes.get(report.nodeid)) is None:
+        cause = self._causes.get(report.nodeid)
+        if cause is None:
             return True
         seen[cause] += 1
         return seen[cause] <= (1 if self._run.stop_reason else _SHOWN_OF_EACH_ERROR)
 
     def _write_table(self) -> None:
-        out, summary = self._out, self._run.summary
+        out = self._out
+        summary = self._run.summary
         if summary is None:
             return
         out.write_sep("=", "vf summary")
@@ -146,13 +151,14 @@ class Terminal:
     def _write_verdict(self, summary: Summary) -> None:
         word, why = verdicts.verdict_line(summary)
         colour = {"PASS": "green", "FAIL": "red"}.get(word, "yellow")
-        self._out.write_line(
-            f"\n{'WARNING: ' * (colour == 'yellow')}{word}  {why}", bold=True, **{colour: True}
-        )
+        heading = f"WARNING: {word}" if colour == "yellow" else word
+        self._out.write_line(f"\n{heading}  {why}", bold=True, **{colour: True})
         if self._config.get_verbosity() > 0:
             shown = verdicts.worst_first(summary)
-        else:  # a green run is that one line
-            shown = [] if word == "PASS" else verdicts.worth_showing(summary)
+        elif word == "PASS":  # a green run is that one line
+            shown = []
+        else:
+            shown = verdicts.worth_showing(summary)
         for gate in shown:
             self._write_gate(gate, summary)
         if any(map(_can_be_accepted, summary.gates)):
@@ -164,7 +170,8 @@ class Terminal:
             self._out.write_line(f"    {line}")
         tasks = gate.broken_tasks if gate.kind == "cases" else gate.lost_tasks
         if tasks and not verdicts.is_a_note(gate):
-            plan, worst = self._plan, (gate.cell, tasks[0])
+            plan = self._plan
+            worst = (gate.cell, tasks[0])
             nodeid = next(
                 name for name, e in plan.items.items() if (plan.cells[e.cell].cell, e.task) == worst
             )
@@ -174,7 +181,5 @@ class Terminal:
 
 def _can_be_accepted(gate: Gate) -> bool:
     """Whether it is red for a reason that `--vf-accept` ends."""
-    is_of_single_cases = gate.kind in ("cases", "suite") or (
-        gate.kind == "baseline" and gate.harness == TEST_HARNESS
-    )
+    is_of_single_cases = gate.kind in ("cases", "suite") or (gate.kind == "baseline" and gate.is_eval_test)
     return is_of_single_cases and gate.verdict in ("regressed", "failed")

@@ -1,4 +1,4 @@
-"""A gate that had no episode to judge must not look like one that passed."""
+"""Reports the gates of a run that has no episodes, which must not look as if they had passed."""
 
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
@@ -23,7 +23,8 @@ class NoEpisodes:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
-        config, codes = session.config, pytest.ExitCode
+        config = session.config
+        codes = pytest.ExitCode
         is_green = session.exitstatus in (codes.OK, codes.NO_TESTS_COLLECTED)
         if self.plan and (is_green or session.exitstatus == codes.TESTS_FAILED):
             from pytest_vf.errors import ConfigError, DataError

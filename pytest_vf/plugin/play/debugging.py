@@ -20,7 +20,7 @@ Visit = Callable[[Runtime], Awaitable[int]]
 
 
 def in_runtime_of(nodeid: str, flags: Sequence[str], visit: Visit) -> int:
-    """Give the exit code of `visit`, or else pytest's."""
+    """Call `visit` with the runtime of this task. Give its exit code, or else pytest's."""
     plugin = _Debugging(visit)
     code = pytest.main([nodeid, *flags, "-qq", "-s", "-n0", "--no-header", "--disable-warnings"], [plugin])
     return int(code) if plugin.code is None else plugin.code
@@ -42,7 +42,9 @@ class _Debugging:
         jobs = [(item, job) for item in session.items if (job := job_of(item))]
         if len({(job.resolved, job.task.id) for _, job in jobs}) != 1:
             some = "".join(f"\n  {one_line(item.nodeid)}" for item, _ in jobs[:5])
-            raise pytest.UsageError(f"Name one task{', such as:' if some else ', by its node id.'}{some}")
+            raise pytest.UsageError(
+                f"Name one task, such as:{some}" if some else "Name one task, by its node id."
+            )
         item, job = jobs[0]
         LISTENER.set(lambda text, warns: print(text))
         try:
@@ -59,7 +61,9 @@ class _Debugging:
                 "Nothing here uses a runtime. Name a harness that does, as in -docker-bash]."
             )
         async with AsyncExitStack() as stack:
-            stack.push_async_callback((shared := Shared()).close)
-            await set_up(context := EpisodeContext(shared, job, 0, fixtures), stack)
+            shared = Shared()
+            stack.push_async_callback(shared.close)
+            context = EpisodeContext(shared, job, 0, fixtures)
+            await set_up(context, stack)
             assert context.runtime
             return await self._visit(context.runtime)

@@ -7,7 +7,7 @@ import pytest
 from pydantic import ValidationError
 
 from pytest_vf.config.secrets import redact
-from pytest_vf.episode.cases import CaseEpisode, Ending
+from pytest_vf.episode.eval_episode import Ending, EvalEpisode
 from pytest_vf.errors import Fault, Stopped, describe
 from pytest_vf.interception.meter import Abandoned
 from pytest_vf.plugin import private
@@ -25,12 +25,14 @@ _REASON_LENGTH = 2000
 
 
 class EvalOutcome:
+    """Works out how one attempt ended, from the reports of its phases."""
+
     def __init__(
-        self, episode: CaseEpisode, wrong: tuple[type[BaseException], ...], is_measured: bool
+        self, episode: EvalEpisode, wrong: tuple[type[BaseException], ...], is_measured: bool
     ) -> None:
         """`is_measured` if a gate answers for the test, so that a wrong answer does not fail it."""
         self.ending: Ending | None = None
-        """None while it has not run, and if it is skipped."""
+        """It is None while the test has not run, and if it is skipped."""
         self._episode = episode
         self._wrong = (*_WRONG, *wrong)
         self._is_measured = is_measured
@@ -39,7 +41,15 @@ class EvalOutcome:
         """The failure that became a measurement."""
 
     def take_in(self, item: pytest.Item, report: Any, call: pytest.CallInfo[None]) -> None:
-        """Changes the report. With subtests there are several calls, and the first failure stands."""
+        """Note how a phase ended, and change its report to match.
+
+        With subtests there are several calls, and the first failure stands.
+        """
+        if call.when == "call" and not self._episode.seconds:
+            self._episode.seconds = call.duration
+        if call.when == "teardown":
+            self._episode.capture.check_callers()
+            self._episode.capture.close()
         error = call.excinfo.value if call.excinfo else None
         trouble = self._episode.trouble()
         is_xfail = hasattr(report, "wasxfail")
@@ -70,7 +80,7 @@ class EvalOutcome:
             self._add_the_calls(report)
 
     def fail_after_all(self, report: Any, why: str) -> None:
-        """For a measurement that the gate turns out to be unable to answer for."""
+        """Fail a report that passed as a measurement, since the gate cannot answer for it after all."""
         if report.passed and not hasattr(report, "wasxfail"):
             report.outcome = "failed"
             report.longrepr = self._hidden
@@ -82,9 +92,8 @@ class EvalOutcome:
         ending = self.ending or Ending()
         if when == "call" and (is_xfail or self._is_wrong(error)):
             message = f"the limit {error} was reached" if isinstance(error, Stopped) else str(error)
-            self.ending = ending._replace(
-                wrong=ending.wrong or clip(message or type(error).__name__, _REASON_LENGTH)
-            )
+            reason = clip(message or type(error).__name__, _REASON_LENGTH)
+            self.ending = ending._replace(wrong=ending.wrong or reason)
         elif ending.fault is None:
             fault = Fault("task", describe(error)) if not isinstance(error, Fault) else error
             self.ending = Ending(fault=fault, phase="setup" if when == "setup" else "run")
@@ -92,8 +101,7 @@ class EvalOutcome:
     def _is_wrong(self, error: BaseException) -> bool:
         if isinstance(error, BaseExceptionGroup) and not isinstance(error, self._wrong):
             return all(map(self._is_wrong, error.exceptions))
-        is_timeout = isinstance(error, pytest.fail.Exception) and str(error).startswith("Timeout")
-        return isinstance(error, self._wrong) and not is_timeout
+        return isinstance(error, self._wrong) and not private.is_from_a_time_limit(error)
 
     def _fail_for(self, fault: Fault, report: Any) -> None:
         self._has_shown_a_fault = True
@@ -102,13 +110,16 @@ class EvalOutcome:
             report.longrepr.addsection("no score", printable(redact(text)))
         else:
             report.longrepr = f"{text}\nThe test has no score, even if the app carried on."
-        report.outcome, report.vf_status = "failed", "error"
+        report.outcome = "failed"
+        report.vf_status = "error"
         vars(report).pop("wasxfail", None)
 
     def _add_the_calls(self, report: Any) -> None:
         if calls := model_calls(self._episode.episode):
             _add_section(report, "model calls", calls)
-        if (safe := printable(redact(text := report.longreprtext))) != text:
+        text = report.longreprtext
+        safe = printable(redact(text))
+        if safe != text:
             report.longrepr = safe
 
 

@@ -28,6 +28,8 @@ def show_log(report: pytest.TestReport, lines: Sequence[str]) -> None:
 
 
 class EpisodeLogs(logging.Handler):
+    """Sends each record to the log of the episode that made it, and keeps it from pytest's own."""
+
     def __init__(self, config: pytest.Config) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(levelname)-8s %(name)s: %(message)s"))
@@ -41,7 +43,8 @@ class EpisodeLogs(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            if record.name != notices.name and (lines := _lines.get()) is not None:
+            lines = _lines.get()
+            if lines is not None and record.name != notices.name:
                 lines.append(self.format(record))
         except Exception:  # as in every handler: a bad log call is not the caller's end
             self.handleError(record)

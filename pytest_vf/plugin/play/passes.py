@@ -1,13 +1,12 @@
-"""Offers items once more after pytest's own loop, when a gate needs further episodes of the whole suite.
+"""Plays items once more after pytest's own loop, when a gate needs further episodes of the whole suite.
 
 Each item has been reported by then, so these passes report nothing. An item goes through the same hook as
-before, and its runner plays only what the run asks for. Fixtures of session scope last through all passes.
+before, and the runner plays only what the run asks for. Fixtures of session scope last through all passes.
 """
 
 from collections.abc import Generator
-from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, partial
-from itertools import pairwise
+from functools import partial
+from itertools import zip_longest
 
 import pytest
 
@@ -16,10 +15,10 @@ from pytest_vf.plugin import private
 from pytest_vf.plugin.play.connection import WorkerConnection
 from pytest_vf.run.messages import Note
 
-_LEAVE = (KeyboardInterrupt, pytest.exit.Exception)
-
 
 class FurtherPasses:
+    """The pytest plugin that asks the run for each further pass, and hands its items to the runner."""
+
     def __init__(self, session: pytest.Session, items: list[pytest.Item], link: WorkerConnection) -> None:
         """`items` are all that the plan has, also those that a resume does not play."""
         self._session = session
@@ -40,42 +39,36 @@ class FurtherPasses:
             result = yield
             self._link.is_in_a_further_pass = True
             skipped = self._skipped & self._items.keys()
-            while (names := self._link.worker.ask_for_next_pass(skipped).result().names) is not None:
+            while True:
+                names = self._link.worker.ask_for_next_pass(skipped).result().names
+                if names is None:
+                    break
                 self._link.show_notes()
-                for item, nextitem in pairwise([*(self._items[name] for name in names), None]):
-                    assert item
-                    self._offer(item, nextitem)
+                items = [self._items[name] for name in names]
+                for item, nextitem in zip_longest(items, items[1:]):
+                    self._play_again(item, nextitem)
         self._tear_down_the_session()
         return result
 
-    def _offer(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+    def _play_again(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
         private.prepare_for_another_setup(item)
-        offer = partial(self._session.config.hook.pytest_runtest_protocol, item=item, nextitem=nextitem)
-        with self._position_at(item):
-            call = pytest.CallInfo.from_call(offer, "call", _LEAVE)
+        protocol = partial(self._session.config.hook.pytest_runtest_protocol, item=item, nextitem=nextitem)
+        with self._link.labelling_reports_of(item):
+            call = private.run_as_phase(protocol, "call")
         if call.excinfo:  # as when a module's fixture fails to end
-            problem = f"Playing {item.nodeid} again raised {describe(call.excinfo.value)}"
-            self._link.worker.send(Note(problem, warns=True))
+            self._warn(f"Playing {item.nodeid} again raised {describe(call.excinfo.value)}")
 
     def _tear_down_the_session(self) -> None:
-        """Report a failure as pytest would have, with the teardown of the last test."""
+        """End the session's fixtures, and report a failure as pytest would have, with the last test."""
         last = next((item for item in self._session.items if item.nodeid == self._last_reported), None)
         item = last or next(iter(self._items.values()))
         with private.capturing(item, "teardown"):
-            call = pytest.CallInfo.from_call(
-                partial(private.tear_down_for, self._session, None), "teardown", _LEAVE
-            )
+            call = private.run_as_phase(partial(private.tear_down_for, self._session, None), "teardown")
         if call.excinfo and last:
-            with self._position_at(last):
+            with self._link.labelling_reports_of(last):
                 last.ihook.pytest_runtest_logreport(report=pytest.TestReport.from_item_and_call(last, call))
         elif call.excinfo:
-            self._link.worker.send(
-                Note(f"A fixture's teardown raised {describe(call.excinfo.value)}", warns=True)
-            )
+            self._warn(f"A fixture's teardown raised {describe(call.excinfo.value)}")
 
-    def _position_at(self, item: pytest.Item) -> AbstractContextManager[None]:
-        return self._position.at(item) if self._link.is_remote else nullcontext()
-
-    @cached_property
-    def _position(self) -> private.WorkerPosition:
-        return private.WorkerPosition(self._session)
+    def _warn(self, text: str) -> None:
+        self._link.worker.send(Note(text, warns=True))

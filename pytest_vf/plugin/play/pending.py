@@ -1,119 +1,75 @@
-"""One episode between its launch and its report."""
+"""An item between its launch and its report."""
 
-import asyncio
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import pytest
 
-from pytest_vf.config.secrets import keys_in, redact
-from pytest_vf.episode.context import Fixtures
 from pytest_vf.episode.job import Job
-from pytest_vf.episode.play import Outcome
-from pytest_vf.errors import Fault, describe
-from pytest_vf.plugin import private
-from pytest_vf.plugin.play.fixtures import NoSetup
-from pytest_vf.plugin.play.logs import show_log, start_log
-from pytest_vf.records.episode import Episode
-from pytest_vf.report.transcript import explain_episode
-from pytest_vf.run.worker import Ticket, Worker
+from pytest_vf.plugin.play.connection import WorkerConnection
+from pytest_vf.run.worker import Ticket
 
 
-@dataclass(eq=False, repr=False)
-class PendingEpisode:
-    item: pytest.Item
-    job: Job
-    strict: bool
-    result: Outcome | BaseException | None = None
-    """None until the episode ends, and for ever if it is cancelled."""
-    is_due_again: bool = False
-    """Whether the next call phase must play it. A scored episode never is, as that would inflate the mean."""
-    _unconfirmed: str | None = None
-    _span: tuple[float, float] | None = None
-    _log: Sequence[str] = field(default=())
+class Pending(ABC):
+    """One item's own episode, the further ones that the run asks for, and what pytest is told of them.
 
-    async def play(
-        self, worker: Worker, cell: int, ticket: Ticket | None, fixtures: Fixtures | NoSetup
-    ) -> None:
-        """In a further pass there is no ticket, since the item's own episode is scored."""
-        self._log, timeout, outcome = start_log(), private.timeout_of(self.item), None
-        try:
-            if ticket and isinstance(fixtures, NoSetup):
-                outcome = await worker.in_slot(ticket, partial(_unplayed, fixtures))
-            elif ticket and not isinstance(fixtures, NoSetup):
-                outcome = await worker.play(ticket, fixtures, timeout)
-            if outcome:
-                self._ended_with(outcome)
-                self.is_due_again = isinstance(fixtures, NoSetup)
-            if (outcome or not ticket) and not isinstance(fixtures, NoSetup):
-                self._unconfirmed = await worker.confirm(self.item.nodeid, cell, self.job, fixtures, timeout)
-        except asyncio.CancelledError:
-            raise
-        except BaseException as error:  # pytest.skip, or a bug of ours
-            self.result = error
+    The async methods run on the worker's event loop, and the others on pytest's thread.
+    """
 
-    def _ended_with(self, outcome: Outcome) -> None:
-        now = time.time()
-        timings = [episode.timing for episode in outcome.episodes]
-        # The rollouts of a group overlap, so their sum may be more than the time that has passed.
-        passed = now - min((timing.start for timing in timings), default=now)
-        played = max(0, min(passed, sum(timing.total for timing in timings)))
-        self.result, self._span = outcome, (now - played, now)
+    def __init__(self, item: pytest.Item, job: Job, link: WorkerConnection) -> None:
+        self.item = item
+        self._job = job
+        self._link = link
+        self._worker = link.worker
+        self._cell = link.plan.items[item.nodeid].cell
+        self._unconfirmed: str | None = None
+        """Why the item fails as an ordinary test, if it did worse and the run could not confirm that."""
 
-    def replay(self) -> None:
-        """End the test's call as the episode ended."""
-        __tracebackhide__ = True
-        if isinstance(self.result, BaseException):
-            self.is_due_again = True
-            raise self.result
-        if not (self.result and self.result.episodes):
-            pytest.skip("its first setup was skipped")
-        episode, fault = _worst(self.result), self.result.fault
-        self.is_due_again = episode.error is not None
-        if episode.error:
-            if fault and fault.__cause__ and self.item.config.getoption("usepdb", False):
-                raise fault.__cause__  # whose traceback ends in the user's code
-            headline = f"{episode.error.kind} error: {episode.error.message}"
-        elif self.strict and episode.status == "unsolved":
-            private.forbid_reruns(self.item)
-            parts = ", ".join(f"{name} {part.score:g}" for name, part in episode.rewards.items())
-            headline = f"unsolved: the reward is {episode.reward:g}, under {self.job.solved_at:g} ({parts})"
-            headline += "".join(
-                f"\n{name}: {part.reason}" for name, part in episode.rewards.items() if part.reason
-            )
-        elif self._unconfirmed:
-            private.forbid_reruns(self.item)
-            headline = self._unconfirmed
-        else:
-            return
-        pytest.fail(explain_episode(headline, episode), pytrace=False)
+    def ask_for_slot(self) -> Ticket | None:
+        """Queue for the item's own episode. In a further pass, that has been played."""
+        if self._link.is_in_a_further_pass:
+            return None
+        return self._worker.ask(self.item.nodeid, self._cell, self._job)
 
-    def attach_to(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
-        is_error = (
-            isinstance(self.result, Outcome) and bool(self.result.episodes) and not self.result.is_scored
-        )
-        if is_error and call.excinfo and hasattr(report, "wasxfail"):  # xfail is for wrong answers
-            report.outcome = "failed"
-            del report.wasxfail
-        if report.failed and keys_in(text := report.longreprtext):  # --showlocals shows the replies
-            report.longrepr = redact(text)
-        if call.when == "call" and self._span:
-            report.start, report.stop = self._span
-            report.duration = report.stop - report.start
-            show_log(report, self._log)
-        if isinstance(self.result, Outcome) and self.result.episodes:
-            is_scored = self.result.is_scored
-            if call.when == "call" or (call.when == "setup" and report.failed and not is_scored):
-                is_valid = is_scored and self.job.resolved.config.validating
-                vars(report)["vf_status"] = "valid" if is_valid else _worst(self.result).status
+    async def play(self, ticket: Ticket | None) -> None:
+        if ticket is None or await self._play_own_episode(ticket):
+            name = self.item.nodeid
+            self._unconfirmed = await self._worker.confirm(name, self._cell, self._job, self._play_episode)
 
+    @abstractmethod
+    async def _play_own_episode(self, ticket: Ticket) -> bool:
+        """Play the episode that the item reports, and say whether further ones could follow."""
 
-async def _unplayed(setup: NoSetup, job: Job) -> Outcome:
-    return Outcome([]) if setup.is_skip else Outcome.broken(job, Fault("task", describe(setup.error)))
+    @abstractmethod
+    async def _play_episode(self, ticket: Ticket) -> object: ...
 
+    @property
+    @abstractmethod
+    def has_a_result(self) -> bool:
+        """Whether there is anything to report. If not, the item is left for a resume."""
 
-def _worst(outcome: Outcome) -> Episode:
-    """A group's item ends as the worst of its episodes."""
-    return min(outcome.episodes, key=lambda episode: ("error", "unsolved", "solved").index(episode.status))
+    @abstractmethod
+    def report(self, nextitem: pytest.Item | None, tear_down: Callable[[], None]) -> None:
+        """Log the item's reports. `tear_down` ends the shared fixtures that `nextitem` does not need."""
+
+    @abstractmethod
+    def take_in(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+        """See, and perhaps change, the report of one phase."""
+
+    def during_a_phase(self) -> AbstractContextManager[None]:
+        """Give the context in which pytest's setup, call and teardown run."""
+        return nullcontext()
+
+    def call(self) -> bool | None:
+        """Stand in for the test's function and give True, or else leave it to pytest."""
+        return None
+
+    def give_fixtures(self) -> None:  # noqa: B027
+        """Hand pytest the fixtures that were set up ahead of the item's protocol."""
+
+    def tear_down(self) -> None:  # noqa: B027
+        """End those fixtures."""
+
+    def drop(self) -> None:  # noqa: B027
+        """Clean up in place of a report."""

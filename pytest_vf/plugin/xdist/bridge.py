@@ -21,26 +21,29 @@ _DONE = "vf_done"
 
 
 def channel_of(config: pytest.Config) -> Channel | None:
-    """On an xdist worker, the way to the controller."""
+    """Give the way to the controller, if this is an xdist worker."""
     channel: Channel | None = getattr(config, "workerinput", {}).get(_KEY)
     return channel
 
 
 def done_at_start(config: pytest.Config) -> list[str] | None:
-    """A worker that replaces a dead one must collect what that one did, though the folder has grown since."""
+    """Give the jobs that a resume found done.
+
+    A worker that replaces a dead one must collect what that one did, though the folder has grown since.
+    """
     done: list[str] | None = getattr(config, "workerinput", {}).get(_DONE)
     return done
 
 
 def share_a_hash_seed(config: pytest.Config) -> None:
-    """So that workers get the tasks of a `set` in one order. As without `-n`, it differs between runs."""
+    """Give all workers one hash seed, so that they load a `set` of tasks in one order. It is random."""
     if "PYTHONHASHSEED" not in os.environ:
         os.environ["PYTHONHASHSEED"] = os.environ[_OUR_SEED] = str(1 + int.from_bytes(os.urandom(3)))
         config.add_cleanup(_drop_our_seed)
 
 
 def forget_the_hash_seed(config: pytest.Config) -> None:
-    """A worker's tests, and the programs that they start, must not see it."""
+    """Hide that seed from a worker's tests, and from the programs that they start."""
     if hasattr(config, "workerinput"):
         _drop_our_seed()
 
@@ -51,6 +54,8 @@ def _drop_our_seed() -> None:
 
 
 class XdistBridge:
+    """The controller's plugin that checks each worker's plan, and connects the worker to the run."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._links: dict[Any, Link] = {}
@@ -58,16 +63,18 @@ class XdistBridge:
         self._plan: object = None
 
     def pytest_configure_node(self, node: Any) -> None:
-        link = self._links[node] = Link(node.gateway.newchannel())
+        link = Link(node.gateway.newchannel())
+        self._links[node] = link
         node.workerinput[_KEY] = link.channel
-        plan = self._controller.plan if self._controller else None
-        node.workerinput[_DONE] = plan and plan.done
+        node.workerinput[_DONE] = self._controller.plan.done if self._controller else None
 
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
-        kind, text = (link := self._links[node]).greeting
+        link = self._links[node]
+        kind, text = link.greeting
         if kind == "refused":
             raise pytest.UsageError(text)
-        if kind == "no episodes" and (plugin := self._config.pluginmanager.getplugin(NO_EPISODES)):
+        plugin = self._config.pluginmanager.getplugin(NO_EPISODES)
+        if kind == "no episodes" and plugin:
             from pytest_vf.run.plan import Plan
 
             plugin.plan = Plan.model_validate_json(text)
@@ -85,9 +92,8 @@ class XdistBridge:
         from pytest_vf.plugin.xdist import remotes
 
         if remotes.is_remote(node.gateway.spec):
-            if any(
-                model.startswith("local:") for cell in controller.plan.cells for model in cell.live_models
-            ):
+            models = [model for cell in controller.plan.cells for model in cell.live_models]
+            if any(model.startswith("local:") for model in models):
                 raise pytest.UsageError(
                     "A local: model serves only this machine. Serve it, and use --vf-base-url."
                 )
@@ -114,7 +120,5 @@ class XdistBridge:
 
 
 def _comparable(plan: str) -> object:
-    return json.loads(plan) | {
-        "beyond_count": None,
-        "renamed": None,
-    }  # a remote host need not have the baseline
+    """Give a plan without what comes from the baseline, which a remote host need not have."""
+    return json.loads(plan) | {"beyond_count": None, "renamed": None}

@@ -9,7 +9,7 @@ import pytest
 
 from pytest_vf.plugin.controller import Controller
 from pytest_vf.plugin.xdist.link import Link
-from pytest_vf.records.episode import TEST_HARNESS, Episode, Error, TaskRecord
+from pytest_vf.records.episode import Episode, Error, TaskRecord
 from pytest_vf.records.folder import to_line
 from pytest_vf.run.messages import Ended
 from pytest_vf.text import count
@@ -19,8 +19,12 @@ _KILLER = "This episode killed its worker, also when it ran alone."
 
 
 class CrashRecovery:
+    """Queues a dead worker's jobs again. One that is lost twice runs alone, and a third loss is its error."""
+
     def __init__(self, config: pytest.Config, controller: Controller, links: Mapping[Any, Link]) -> None:
-        self._config, self._controller, self._links = config, controller, links
+        self._config = config
+        self._controller = controller
+        self._links = links
         self._losses: Counter[str] = Counter()
 
     @pytest.hookimpl(trylast=True)
@@ -35,7 +39,8 @@ class CrashRecovery:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any, sched: Any) -> bool | None:
-        run, link = self._controller.run, self._links[report.node]
+        run = self._controller.run
+        link = self._links[report.node]
         running = [name for name in run.evict(link.recipient) if name in link.taken]
         taken = list(link.taken)
         is_episode = crashitem in self._controller.plan.items
@@ -57,7 +62,7 @@ class CrashRecovery:
         link.taken.clear()
         if not is_episode:
             return None
-        # xdist logs this report whatever we do, and it blames the item that happened to be offered.
+        # xdist logs this report whatever we do, and it blames the item that its worker happened to be at.
         reason = f"a worker died; {count(len(again), 'episode')} queued again"
         vars(report).update(outcome="skipped", when="setup", longrepr=("", 0, reason), vf_status="requeued")
         return True
@@ -70,15 +75,15 @@ class CrashRecovery:
         return tuple(to_line(Episode(**fields, task=task, rollout=rollout)) for rollout in planned.rollouts)
 
     def _report(self, nodeid: str, status: str, node: Any) -> None:
-        """For an episode that is stored, and that its worker did not live to report."""
+        """Report an episode that is stored, and that its worker did not live to report."""
         location = (nodeid.partition("::")[0], None, nodeid.partition("::")[2])
         report = pytest.TestReport(nodeid, location, {}, "passed", None, "call", node=node, vf_status=status)
         if status == "error":
             report.outcome = "failed"
             report.longrepr = f"runner error: {_KILLER}"
-        plan, measured = self._controller.plan, self._controller.run.measured
-        is_test = plan.cells[plan.items[nodeid].cell].harness == TEST_HARNESS
-        if is_test and status == "unsolved" and nodeid not in measured:
+        plan = self._controller.plan
+        is_test = plan.cells[plan.items[nodeid].cell].is_eval_test
+        if is_test and status == "unsolved" and nodeid not in self._controller.run.measured:
             report.outcome = "failed"
             report.longrepr = "The test failed, and its worker died before reporting why."
         self._config.hook.pytest_runtest_logreport(report=report)

@@ -48,7 +48,8 @@ class Link:
                 self.channel.send(encode(message))
 
         def deliver(data: Data) -> None:
-            if isinstance(message := decode(data), Ask) and message.name in controller.plan.items:
+            message = decode(data)
+            if isinstance(message, Ask) and message.name in controller.plan.items:
                 self.taken[message.name] = None
             controller.run.receive(send, message)
 

@@ -8,7 +8,8 @@ import pytest
 
 from pytest_vf.plugin import private
 
-_PROBE_SECONDS, _LOST_AFTER_SECONDS = 3, 20
+_PROBE_SECONDS = 3
+_LOST_AFTER_SECONDS = 20
 
 
 def is_remote(spec: Any) -> bool:
@@ -16,8 +17,9 @@ def is_remote(spec: Any) -> bool:
 
 
 def watch(gateway: Any) -> None:
-    """Left alone, a connection to a host that is cut off stays silent for ever. ssh has its own options."""
-    if (connection := private.socket_of(gateway)) is None:
+    """Have the system probe a gateway's socket, which would stay silent for ever if its host were cut off."""
+    connection = private.socket_of(gateway)
+    if connection is None:  # ssh has options of its own for that
         return
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     options = {
@@ -32,7 +34,7 @@ def watch(gateway: Any) -> None:
 
 
 class Hosts:
-    """xdist would connect to a lost host again, and end the run when that fails."""
+    """Gives up on a lost host. xdist would connect to it again, and end the run when that fails."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._workers = private.Workers(config)
@@ -45,8 +47,9 @@ class Hosts:
             self._finished.append(node)
 
     def _call_back(self) -> bool:
-        """A loss takes a while to notice, and by then the other hosts may have been sent home."""
-        finished, self._finished = self._finished, []
+        """Start the hosts that have finished again, since a loss may be noticed only after they left."""
+        finished = self._finished
+        self._finished = []
         started = False
         for node in finished:
             node.gateway.exit()  # a socket server takes one connection at a time

@@ -1,22 +1,21 @@
-"""The episode of an eval test. The test itself is run by the plugin."""
+"""An eval test as the body of an episode. The test itself is run by the plugin."""
 
 import asyncio
 import json
 import math
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
+from contextlib import AsyncExitStack
 from contextvars import copy_context
 from functools import partial
-from time import monotonic
 from typing import Any, NamedTuple
 
 from pytest_vf.agents.agent import Agent
 from pytest_vf.agents.harness import Harness
 from pytest_vf.agents.session import Session
-from pytest_vf.episode.context import EpisodeContext, Shared
-from pytest_vf.episode.job import Job
-from pytest_vf.episode.play import Outcome, as_fault, writing_the_cache
-from pytest_vf.episode.scoring import as_metrics, fail, parts_of
+from pytest_vf.episode.context import EpisodeContext
+from pytest_vf.episode.play import Body, as_fault
+from pytest_vf.episode.scoring import as_metrics, parts_of
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.grading import score
 from pytest_vf.interception.capture.capture import Capture
@@ -27,7 +26,9 @@ from pytest_vf.tasks.hooks import JUDGE_ROLE, MAIN_ROLE
 from pytest_vf.tasks.identity import to_json_value
 
 
-class CaseHarness(Harness):
+class EvalTestHarness(Harness):
+    """Stands in a cell of eval tests, whose app is its own agent."""
+
     captures = True
 
     async def run_turn(self, session: Session, messages: list[Message]) -> None:
@@ -35,47 +36,43 @@ class CaseHarness(Harness):
 
 
 class Ending(NamedTuple):
-    """With neither, the test has passed."""
+    """How a test ended. It passed if there is no wrong answer and no fault."""
 
     wrong: str | None = None
     fault: Fault | None = None
     phase: Phase = "run"
 
 
-class CaseEpisode:
-    """It holds a slot from `opened` until `end`. Only `hold` runs on the worker's event loop."""
+def eval_test_body(run: Callable[["EvalEpisode"], Awaitable[Ending | None]], is_alone: bool) -> Body:
+    """Make the body of an episode from `run`, which runs the test and gives None if it was skipped."""
 
-    capture: Capture
+    async def body(context: EpisodeContext, cleanup: AsyncExitStack) -> None:
+        test = EvalEpisode(context, is_alone)
+        try:
+            ending = await run(test)
+        finally:
+            test.close()
+        test.record(ending)
 
-    def __init__(self, shared: Shared, is_alone: bool) -> None:
-        self.opened: Future[bool] = Future()
-        self.seconds, self.is_xfail = 0.0, False
-        self._shared, self._is_alone = shared, is_alone
-        self._ended: Future[Ending | None] = Future()
+    return body
+
+
+class EvalEpisode:
+    """An open episode, as a test and its fixtures see it. Make it on the worker's event loop."""
+
+    def __init__(self, context: EpisodeContext, is_alone: bool) -> None:
+        """`is_alone` if no other episode plays in this process meanwhile."""
+        self.episode = context.episode
+        self.seconds = 0.0
+        self.is_xfail = False
+        self._context = context
         self._scores: dict[str, Score] = {}
         self._judges_faults: list[Fault] = []
-
-    async def hold(self, job: Job) -> Outcome:
-        self._context = context = EpisodeContext(self._shared, job, job.rollouts[0], {})
-        self.episode = context.episode
-        role = job.resolved.role(MAIN_ROLE)
-        start = monotonic()
+        role = context.job.resolved.role(MAIN_ROLE)
         pipeline, _ = context.open_pipeline(role, None, None)
         self.episode.main_trace = 0
-        self.capture = Capture(pipeline, is_alone=self._is_alone)
-        self.judge = _Judge(context, self._is_alone, self._judges_faults)
-        self.opened.set_result(True)
-        with writing_the_cache([context]):
-            try:
-                ending = await asyncio.wrap_future(self._ended)
-            finally:
-                self.capture.close()
-                pipeline.end(Stopped("done"))
-            timing = self.episode.timing
-            timing.run = round(self.seconds, 4)
-            timing.total = round(monotonic() - start, 4)
-            outcome = self._outcome(ending)
-        return Outcome.of([context]) if context.fault else outcome
+        self.capture = Capture(pipeline, is_alone=is_alone)
+        self.judge = _Judge(context, is_alone, self._judges_faults)
 
     def add_score(self, name: str, value: Any, reason: str | None = None) -> None:
         """Record a further reward of this test, from 0 to 1."""
@@ -96,7 +93,7 @@ class CaseEpisode:
         self.episode.metrics |= as_metrics(name, value)
 
     def trouble(self) -> Fault | Abandoned | None:
-        """What keeps it from a score, whatever the test says."""
+        """Give what keeps the episode from a score whatever the test says, such as a provider's outage."""
         try:
             self._context.raise_what_broke_a_trace(0)
         except (Fault, Abandoned) as reason:
@@ -105,44 +102,49 @@ class CaseEpisode:
             return as_fault(error)
         return self.capture.fault() or next(iter(self._judges_faults), None)
 
-    def end(self, ending: Ending | None) -> None:
-        """None leaves it unplayed, as when its test is skipped."""
+    def close(self) -> None:
+        """Take no more model calls."""
         self.capture.close()
-        if not self._ended.done():
-            self._ended.set_result(ending)
+        self.capture.pipeline.end(Stopped("done"))
 
-    def _outcome(self, ending: Ending | None) -> Outcome:
-        episode, trouble = self.episode, self.trouble()
+    def record(self, ending: Ending | None) -> None:
+        """Write the test's output and rewards into the record, or raise what keeps it from a score."""
+        trouble = self.trouble()
         if isinstance(trouble, Abandoned):
             raise trouble
         if ending is None and trouble is None:
-            return Outcome([])
-        ending, trace = ending or Ending(), episode.traces[0]
-        trace.output = to_json_value(trace.output, lenient=True)
+            raise Abandoned  # a skipped test has no record
+        ending = ending or Ending()
+        episode = self.episode
+        episode.timing.run = round(self.seconds, 4)
         episode.xfail = self.is_xfail
-        if trace.output is not None:
-            trace.answer = (
-                trace.output
-                if isinstance(trace.output, str)
-                else json.dumps(trace.output, ensure_ascii=False)
-            )
+        self._record_the_output()
         if fault := trouble or ending.fault:
-            fail(episode, fault, ending.phase)
-            return Outcome([episode], fault)
+            self._context.phase = ending.phase
+            raise fault
         passed = ending.wrong is None
-        scores = [part.score for part in self._scores.values()]
+        scores = [part.score for part in self._scores.values()] or [1]
         episode.rewards = {PASSED: Score(score=passed, weight=1, reason=ending.wrong), **self._scores}
-        episode.reward = float(passed) * (math.fsum(scores) / len(scores) if scores else 1)
+        episode.reward = float(passed) * math.fsum(scores) / len(scores)
         episode.status = "solved" if passed else "unsolved"
         episode.grading_rules = score.RULES
-        return Outcome([episode])
+
+    def _record_the_output(self) -> None:
+        trace = self.episode.traces[0]
+        trace.output = to_json_value(trace.output, lenient=True)
+        if isinstance(trace.output, str):
+            trace.answer = trace.output
+        elif trace.output is not None:
+            trace.answer = json.dumps(trace.output, ensure_ascii=False)
 
 
 class _Judge(Agent):
     """The `judge` fixture. A test is not on the episode's event loop, so its work is sent there."""
 
     def __init__(self, context: EpisodeContext, is_alone: bool, faults: list[Fault]) -> None:
-        self._context, self._is_alone, self._faults = context, is_alone, faults
+        self._context = context
+        self._is_alone = is_alone
+        self._faults = faults
         self._loop = asyncio.get_running_loop()
         self._variables = copy_context()
 
@@ -178,7 +180,7 @@ class _Judge(Agent):
         return self._variables.copy().run(asyncio.run_coroutine_threadsafe, work(), self._loop)
 
     async def _noting_faults(self, work: Callable[[Agent], Coroutine[Any, Any, Any]]) -> Any:
-        """A test that swallows one must not be scored."""
+        """Do the judge's work and note any fault, since a test that swallows one must not be scored."""
         try:
             given = await work(Agent(self._parts))
         except Fault as fault:
@@ -189,6 +191,8 @@ class _Judge(Agent):
 
 
 class _Awaited:
+    """A judge's grade in an async test, which cannot pass an `assert` before it is awaited."""
+
     def __init__(self, future: Future[Any]) -> None:
         self._future = future
 
