@@ -105,7 +105,8 @@ else:
 
         with fewer_collections():
             module = import_module(f"pytest_vf.{_HOMES[name]}")
-        globals()[name] = value = module if name in ("check", "judges", "scoring") else getattr(module, name)
+        value = module if name in ("check", "judges", "scoring") else getattr(module, name)
+        globals()[name] = value
         return value
 
     def __dir__():

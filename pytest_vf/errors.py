@@ -49,27 +49,31 @@ class Stopped(BaseException):
 
 
 def describe(error: BaseException) -> str:
-    """An exception, and the frames that are not ours."""
-    plumbing = tuple(f"{Path(file).parent}/" for file in (__file__, asyncio.__file__))
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(plumbing)]
+    """Return an exception's type and message, with the last frames that are not ours or asyncio's."""
+    hidden = tuple(f"{Path(file).parent}/" for file in (__file__, asyncio.__file__))
+    frames = traceback.extract_tb(error.__traceback__)
+    shown = [frame for frame in frames if not frame.filename.startswith(hidden)]
     summary = f"{type(error).__name__}: {error}".removesuffix(": ")
-    summary += _ON_SIGNALS if "signal only works in main thread" in f"{error} {error.__cause__}" else ""
-    return "".join([summary, "\n", *traceback.format_list(frames[-8:])]).rstrip()
+    if "signal only works in main thread" in f"{error} {error.__cause__}":  # Python gives it no type
+        summary += _ON_SIGNALS
+    return "".join([summary, "\n", *traceback.format_list(shown[-8:])]).rstrip()
 
 
 def needs_extra(what: str, extra: str) -> str:
+    """Return the message which says that a feature needs an extra to be installed."""
     extra = extra.replace("_", "-")  # older versions of pip skip an extra that is spelled with `_`
     return f"{what} needs the extra `{extra}`. In a clone of pytest-vf: pip install '.[{extra}]'"
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Return the known name that is most like this one, if any is close."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     matches = get_close_matches(name.casefold(), by_folded, n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name."""
+    """Return a sentence to follow a complaint about an unknown name: a near one, or all known ones."""
     known = sorted(known)
     if near := nearest(name, known):
         return f"Did you mean {near!r}?"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 
 LISTENER: ContextVar[Callable[[str, bool], None] | None] = ContextVar("vf_listener", default=None)
-"""Gets the notices of the episode that is being played, and whether each is a warning."""
+"""The function that gets each notice of the running episode, and whether it is a warning."""
 
 
 class _ToListener(logging.Handler):
@@ -14,13 +14,13 @@ class _ToListener(logging.Handler):
 
 
 def tell(text: str, *, warns: bool = False) -> None:
-    """Not by logging, which a test may be watching."""
+    """Show a notice. This goes around `logging`, whose records a test may be asserting on."""
     if listener := LISTENER.get():
         listener(text, warns)
 
 
 def warn(text: str) -> None:
-    """The summary repeats it."""
+    """Show a warning, which the run's summary repeats."""
     tell(text, warns=True)
 
 

@@ -19,7 +19,8 @@ _RETRY_PAUSES = (0.5, 2.0)
 _shared: dict[Hashable, Future[Any]] = {}
 _sharing = threading.Lock()
 _work: SimpleQueue[Callable[[], None]] = SimpleQueue()
-_idle, _counting = 0, threading.Lock()
+_idle = 0
+_counting = threading.Lock()
 
 
 def start_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
@@ -44,9 +45,10 @@ def start_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) ->
 
 
 def _count_idle(change: int) -> None:
-    """Work that waits needs one idle thread, which starts the next only if work is still waiting.
+    """Change the count of idle threads, and start a thread if work is waiting and none is idle.
 
-    So a few threads do a burst of short calls, and a call that blocks holds up no other.
+    Each thread comes here as it takes work, and so starts the next only if more is still waiting. Thus a few
+    threads do a burst of short calls, and a call that blocks holds up no other.
     """
     global _idle
     with _counting:
@@ -57,6 +59,7 @@ def _count_idle(change: int) -> None:
 
 
 def _serve() -> None:
+    """Do the work that is queued, until none has come for a while."""
     while True:
         try:
             work = _work.get(timeout=_IDLE_SECONDS)
@@ -89,7 +92,8 @@ async def once(function: Callable[..., T], *args: Hashable) -> T:
 
 
 def _with_retries(function: Callable[..., T], *args: Hashable) -> T:
-    for pause in () if function is import_module else _RETRY_PAUSES:  # an import fails the same way again
+    pauses = () if function is import_module else _RETRY_PAUSES  # an import fails the same way again
+    for pause in pauses:
         with suppress(Exception):
             return function(*args)
         time.sleep(pause)

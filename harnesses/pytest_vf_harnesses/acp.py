@@ -24,26 +24,32 @@ class Acp(vf.Harness):
     """A file or folder of the host that holds the program, unless the image does."""
 
     async def install(self, platform: vf.Platform) -> Path | None:
-        return self.path and await in_thread(Path.resolve, self.path.expanduser(), True)
+        if self.path is None:
+            return None
+        return await in_thread(self.path.expanduser().resolve, strict=True)
 
     async def run_turn(self, session: vf.Session, messages: list[vf.Message]) -> None:
         origin, key = await session.endpoint()
         home = f"{session.runtime.scratch}/acp-{session.number}"
         await session.runtime.write(f"{home}/.keep", "")
-        values = {"path": session.program, "home": home, "base_url": f"{origin}/v1", "api_key": key}
-        values["model"] = session.model
-
-        def filled(text: Any) -> Any:
-            if not isinstance(text, str):
-                return {key: filled(inner) for key, inner in text.items()} if isinstance(text, dict) else text
-            return re.sub(r"\{(\w+)\}", lambda found: values.get(found[1]) or found[0], text)
-
-        env = sdk_variables(origin, key, session.model) | {
-            name: filled(text) for name, text in self.env.items()
+        values = {
+            "path": session.program,
+            "home": home,
+            "base_url": f"{origin}/v1",
+            "api_key": key,
+            "model": session.model,
         }
-        await take_turn(
-            session, messages[-1], list(map(filled, self.command)), env, filled(self.session_meta)
-        )
+
+        def filled(value: Any) -> Any:
+            if isinstance(value, str):
+                return re.sub(r"\{(\w+)\}", lambda found: values.get(found[1]) or found[0], value)
+            if isinstance(value, dict):
+                return {name: filled(inner) for name, inner in value.items()}
+            return value
+
+        argv = [filled(word) for word in self.command]
+        env = sdk_variables(origin, key, session.model) | filled(self.env)
+        await take_turn(session, messages[-1], argv, env, filled(self.session_meta))
 
 
 async def take_turn(
@@ -53,6 +59,7 @@ async def take_turn(
     env: Mapping[str, str],
     meta: Mapping[str, Any] | None = None,
 ) -> None:
+    """Play one turn with an ACP program. The first turn starts it, as `argv`."""
     session.impose_system_prompt()
     client = await once(import_module, "pytest_vf_harnesses.acp_client")  # its SDK is slow to import
     await client.take_turn(session, message, argv, env, meta or {})

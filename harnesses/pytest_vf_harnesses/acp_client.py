@@ -8,25 +8,28 @@ import acp
 from acp import schema
 
 import pytest_vf as vf
-from pytest_vf.extend import JsonLines, split_data_url
+from pytest_vf.extend import JsonLines
+from pytest_vf_harnesses.prompt_files import inline_image
 
 _TOOL_SECONDS = 10
 
 
 class _Permissive:
-    """The sandbox is the guard. No file or terminal is offered, so the agent uses its own."""
+    """Our side of the protocol. It allows all that the agent asks, since the sandbox is the guard.
+
+    It offers no files and no terminal, so the agent uses its own.
+    """
 
     async def request_permission(self, options: list[schema.PermissionOption], **_: Any) -> Any:
-        allowing = sorted(
-            (o for o in options if o.kind.startswith("allow")), key=lambda o: o.kind != "allow_once"
-        )
+        allowing = [option for option in options if option.kind.startswith("allow")]
+        allowing.sort(key=lambda option: option.kind != "allow_once")
         if not allowing:
             return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
         chosen = schema.AllowedOutcome(outcome="selected", option_id=allowing[0].option_id)
         return schema.RequestPermissionResponse(outcome=chosen)
 
     async def session_update(self, **_: Any) -> None:
-        """Interception already has all that matters."""
+        """Ignore the agent's reports, since its model calls are recorded on their way."""
 
 
 async def take_turn(
@@ -36,7 +39,7 @@ async def take_turn(
     env: Mapping[str, str],
     meta: Mapping[str, Any],
 ) -> None:
-    """The program is started for the first turn, and lives as long as the conversation."""
+    """Play one turn. The program is started for the first, and lives as long as the conversation."""
     if session.state is None:
         process = await session.runtime.spawn(argv, env=env)
         session.cleanup.push_async_callback(process.kill)
@@ -45,14 +48,14 @@ async def take_turn(
     try:
         await session.state.say(session, message)
     except (acp.RequestError, ConnectionError) as error:
-        said = f"{error} {getattr(error, 'data', None) or ''}\n{session.state.lines.stderr}"
-        raise vf.Fault("harness", f"The agent's program failed: {said}".strip()) from None
+        details = f"{error} {getattr(error, 'data', None) or ''}\n{session.state.lines.stderr}"
+        raise vf.Fault("harness", f"The agent's program failed: {details}".strip()) from None
     if session.lacks_tools:
         raise vf.Fault("harness", "The agent's program never fetched the task's tools.")
 
 
 async def _wait_for_tools(session: vf.Session) -> None:
-    """Some agents fetch them in the background, and would make their first request without them."""
+    """Wait for the agent to fetch the task's tools. Some would make their first request without them."""
     for _ in range(_TOOL_SECONDS * 2):
         if not session.lacks_tools:
             break
@@ -67,7 +70,8 @@ class _Conversation:
         self.lines = lines
         self.connection = acp.connect_to_agent(client, lines)
         self._id: str | None = None
-        self._meta, self._takes_images = meta, False
+        self._meta = meta
+        self._takes_images = False
 
     async def say(self, session: vf.Session, message: vf.Message) -> None:
         if self._id is None:
@@ -78,22 +82,26 @@ class _Conversation:
         await self.connection.prompt(session_id=self._id, prompt=[_block(part) for part in message.parts])
 
     async def _open(self, session: vf.Session) -> str:
-        able = (await self.connection.initialize(protocol_version=acp.PROTOCOL_VERSION)).agent_capabilities
-        self._takes_images = bool(able and able.prompt_capabilities and able.prompt_capabilities.image)
+        """Open an ACP session, and return its id."""
+        greeting = await self.connection.initialize(protocol_version=acp.PROTOCOL_VERSION)
+        can = greeting.agent_capabilities
+        self._takes_images = bool(can and can.prompt_capabilities and can.prompt_capabilities.image)
         servers: list[Any] = []
         if url := await session.mcp_url():
-            if not (able and able.mcp_capabilities and able.mcp_capabilities.http):
+            if not (can and can.mcp_capabilities and can.mcp_capabilities.http):
                 raise vf.Fault("harness", "This agent takes no MCP server over HTTP, and so no tools.")
             servers.append(schema.HttpMcpServer(type="http", name=session.mcp_name, url=url, headers=[]))
-        return (
-            await self.connection.new_session(cwd=session.runtime.workdir, mcp_servers=servers, **self._meta)
-        ).session_id
+        opened = await self.connection.new_session(
+            cwd=session.runtime.workdir, mcp_servers=servers, **self._meta
+        )
+        return opened.session_id
 
 
 def _block(part: Mapping[str, Any]) -> Any:
     if part["type"] == "text":
-        is_command = part["text"].lstrip().startswith("/")  # which an invisible character prevents
-        return schema.TextContentBlock(type="text", text="\u2060" * is_command + part["text"])
-    if (inline := split_data_url(part["image_url"]["url"])) is None:
-        raise vf.Fault("harness", "This agent takes an image only as a data: URL.")
-    return schema.ImageContentBlock(type="image", data=inline[1], mime_type=inline[0])
+        text = part["text"]
+        if text.lstrip().startswith("/"):  # an invisible character keeps it from being run as a command
+            text = f"\u2060{text}"
+        return schema.TextContentBlock(type="text", text=text)
+    media_type, data = inline_image(part["image_url"]["url"])
+    return schema.ImageContentBlock(type="image", data=data, mime_type=media_type)

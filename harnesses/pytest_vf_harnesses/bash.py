@@ -46,39 +46,39 @@ class Bash(vf.Harness):
     async def _shell(self, runtime: vf.Runtime, call: Command) -> str:
         arguments = ["-c", call.command]
         if len(call.command) > _LONGEST_INLINE:
-            await runtime.write(script := f"{runtime.scratch}/command.sh", call.command)
+            script = f"{runtime.scratch}/command.sh"
+            await runtime.write(script, call.command)
             arguments = [script]
-        result = await runtime.run(
-            ["sh", "-c", _IN_BEST_SHELL, "sh", *arguments], timeout=self.command_timeout
-        )
+        argv = ["sh", "-c", _IN_BEST_SHELL, "sh", *arguments]
+        result = await runtime.run(argv, timeout=self.command_timeout)
         output = clip("\n".join(filter(None, [result.stdout, result.stderr])), self.max_output)
         if result.timed_out:
             return f"{output}\n[killed after {self.command_timeout:g} s]".lstrip()
-        return (
-            f"{output}\n[exit code {result.exit_code}]".lstrip()
-            if result.exit_code
-            else output or "[no output]"
-        )
+        if result.exit_code:
+            return f"{output}\n[exit code {result.exit_code}]".lstrip()
+        return output or "[no output]"
 
     async def _edit(self, runtime: vf.Runtime, call: Edit) -> str:
         text = call.new
         if call.old:
-            before = await self._must(runtime, f"{{ {_PRINT}; }} < {quote(call.path)}")
+            before = await self._output_of(runtime, f"{{ {_PRINT}; }} < {quote(call.path)}")
             if "\0" in before or "\ufffd" in before:
                 raise vf.ToolError(f"{call.path} is not UTF-8 text")
-            if (found := before.count(call.old)) != 1:
+            found = before.count(call.old)
+            if found != 1:
                 raise vf.ToolError(f"`old` occurs {found} times in {call.path}; it must occur once")
             text = before.replace(call.old, call.new)
         folder = quote(posixpath.dirname(call.path) or ".")
-        await self._must(
+        await self._output_of(
             runtime, f"[ -d {folder} ] || mkdir -p -- {folder}; printf %s {quote(text)} > {quote(call.path)}"
         )
         return f"Wrote {call.path}."
 
-    async def _must(self, runtime: vf.Runtime, command: str) -> str:
+    async def _output_of(self, runtime: vf.Runtime, command: str) -> str:
+        """Run a command and return its output, or raise an error for the model to read."""
         result = await runtime.run(command, timeout=self.command_timeout)
-        if result.exit_code or result.truncated:
-            raise vf.ToolError(
-                "the file is too large" if result.truncated else result.stderr.strip() or "timed out"
-            )
+        if result.truncated:
+            raise vf.ToolError("the file is too large")
+        if result.exit_code:
+            raise vf.ToolError(result.stderr.strip() or "timed out")
         return result.stdout

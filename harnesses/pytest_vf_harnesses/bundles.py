@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import pytest_vf as vf
-from pytest_vf.extend import in_thread, notices, once, public_url
+from pytest_vf.extend import in_thread, make_once, notices, once, public_url
 from pytest_vf_harnesses.programs import Pinned, cache_folder
 
 _INTERPRETERS = {"npm": ("nodejs=24",), "pip": ("python=3.12", "pip")}
@@ -17,29 +17,33 @@ _NO_INSTALLER = "It needs micromamba, mamba or conda on the PATH, to get its int
 
 @dataclass(frozen=True)
 class Bundle:
+    """An agent that is published on npm or PyPI."""
+
     installer: Literal["npm", "pip"]
     package: str
     version: str
     tools: tuple[str, ...] = ()
-    """More that it needs from conda-forge."""
+    """Other programs that it needs from conda-forge."""
 
     def folder(self, version: str) -> Path:
-        return cache_folder() / "-".join(
-            [self.package.strip("@").replace("/", "-"), version, *vf.Platform.of_host()]
-        )
+        name = self.package.strip("@").replace("/", "-")
+        return cache_folder() / "-".join([name, version, *vf.Platform.of_host()])
 
 
 class Bundled(Pinned):
-    """Its `path` is a conda environment that holds the agent."""
+    """A harness whose program is a `Bundle`. Its `path` names a conda environment that holds the agent."""
 
     bundle: ClassVar[Bundle]
 
     @classmethod
     def diagnose(cls, keys: dict[str, Any]) -> str:
         own = cls.from_config(keys)
-        name = f"{cls.bundle.package} {(version := own.version or cls.bundle.version)}"
-        if own.path or cls.bundle.folder(version).exists():
-            return f"your own copy, {own.path}" if own.path else f"{name} is cached"
+        if own.path:
+            return f"your own copy, {own.path}"
+        version = own.version or cls.bundle.version
+        name = f"{cls.bundle.package} {version}"
+        if cls.bundle.folder(version).exists():
+            return f"{name} is cached"
         if _conda() is None:
             raise vf.Fault("harness", _NO_INSTALLER)
         return f"{name} will be installed on first use"
@@ -53,36 +57,25 @@ class Bundled(Pinned):
         return await once(install, self.bundle, self.version or self.bundle.version)
 
     def launcher(self, session: vf.Session, script: str) -> list[str]:
-        """The start of a command for a program of the bundle, whose own first line names the host's path."""
-        interpreter = ["node"] if self.bundle.installer == "npm" else ["python", "-I"]
-        return [
-            f"{session.program}/bin/{interpreter[0]}",
-            *interpreter[1:],
-            f"{session.program}/bin/{script}",
-        ]
+        """Return the command for a script of the bundle. Its own `#!` line names a path of the host."""
+        folder = f"{session.program}/bin"
+        if self.bundle.installer == "npm":
+            return [f"{folder}/node", f"{folder}/{script}"]
+        return [f"{folder}/python", "-I", f"{folder}/{script}"]
 
 
 def install(bundle: Bundle, version: str) -> Path:
-    from filelock import FileLock
-
-    target = bundle.folder(version)
-    with FileLock(f"{target}.lock"):
-        if not target.exists():
-            notices.info("installing %s %s", bundle.package, version)
-            draft = target.with_name(f"{target.name}.part")
-            shutil.rmtree(draft, ignore_errors=True)
-            try:
-                _fill(draft, bundle, version)
-            except OSError as error:
-                shutil.rmtree(draft, ignore_errors=True)  # it may be what filled the disk
-                problem = f"Cannot install {bundle.package} {version}. {error}"
-                raise vf.Fault("harness", problem, fatal=True) from None
-            draft.rename(target)
-    return target
+    """Return the cached folder of a bundle, installing it if need be."""
+    try:
+        return make_once(bundle.folder(version), lambda draft: _fill(draft, bundle, version))
+    except OSError as error:
+        raise vf.Fault("harness", f"Cannot install {bundle.package} {version}. {error}", fatal=True) from None
 
 
 def _fill(prefix: Path, bundle: Bundle, version: str) -> None:
-    if (conda := _conda()) is None:
+    notices.info("installing %s %s", bundle.package, version)
+    conda = _conda()
+    if conda is None:
         raise OSError(_NO_INSTALLER)
     packages = (*_INTERPRETERS[bundle.installer], *bundle.tools)
     channel = ("--override-channels", "-c", "conda-forge")
@@ -97,7 +90,7 @@ def _fill(prefix: Path, bundle: Bundle, version: str) -> None:
 
 
 def _conda() -> str | None:
-    return next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    return shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
 
 
 def _run(prefix: Path, *command: str | Path) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest_vf as vf
 from pytest_vf.extend import split_data_url
-from pytest_vf_harnesses.inputs import launch_with_texts
 from pytest_vf_harnesses.programs import Packaged, Wheel
+from pytest_vf_harnesses.prompt_files import launch_with_texts
 
 _ENV = {
     "IS_SANDBOX": "1",  # or it refuses to skip its permission prompts as root
@@ -60,20 +60,21 @@ class ClaudeCode(Packaged):
         origin, key = await session.endpoint()
         home = PurePosixPath(session.runtime.scratch, f"claude-{session.number}")
         parts = [part for part in messages[-1].parts if part["type"] != "text" or part["text"].strip()]
-        prompt: dict[str, Any] = {
+        prompt = {
             "type": "user",
-            "message": {"role": "user", "content": list(map(_block, parts))},
+            "message": {"role": "user", "content": [_block(part) for part in parts]},
+            "client_composed": True,  # or it would run /commands and pull in @files
         }
-        prompt["client_composed"] = True  # or it would run /commands and pull in @files
         texts = {home / "prompt": json.dumps(prompt) + "\n", home / "system": session.system_prompt or ""}
         command = [self.executable(session), *_FLAGS, f"--model={session.model}"]
-        command += [f"--append-system-prompt-file={home / 'system'}"] if session.system_prompt else []
+        if session.system_prompt:
+            command.append(f"--append-system-prompt-file={home / 'system'}")
         if url := await session.mcp_url():
-            command += [
-                "--mcp-config=" + json.dumps({"mcpServers": {session.mcp_name: {"type": "http", "url": url}}})
-            ]
+            servers = {session.mcp_name: {"type": "http", "url": url}}
+            command.append("--mcp-config=" + json.dumps({"mcpServers": servers}))
+        if session.turn:
+            command.append("--continue")
         await session.install_skills(home / "skills")
-        command += ["--continue"] if session.turn else []
         env = {"ANTHROPIC_BASE_URL": origin, "ANTHROPIC_API_KEY": key, "CLAUDE_CONFIG_DIR": str(home)}
         env |= {f"ANTHROPIC_DEFAULT_{size}_MODEL": session.model for size in ("HAIKU", "SONNET", "OPUS")}
         await launch_with_texts(
@@ -89,6 +90,8 @@ def _block(part: dict[str, Any]) -> dict[str, Any]:
         return {"type": "text", "text": part["text"]}
     if part["type"] != "image_url":
         raise vf.Fault("harness", f"Claude Code takes no content of type {part['type']}.")
-    inline = split_data_url(url := part["image_url"]["url"])
-    source = {"type": "base64", "media_type": inline[0], "data": inline[1]} if inline else None
-    return {"type": "image", "source": source or {"type": "url", "url": url}}
+    url = part["image_url"]["url"]
+    if inline := split_data_url(url):
+        media_type, data = inline
+        return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+    return {"type": "image", "source": {"type": "url", "url": url}}

@@ -5,8 +5,8 @@ from pathlib import PurePosixPath
 from shlex import join, quote
 
 import pytest_vf as vf
-from pytest_vf_harnesses.inputs import image_files, launch_with_texts
 from pytest_vf_harnesses.programs import Packaged, Wheel
+from pytest_vf_harnesses.prompt_files import image_files, launch_with_texts
 
 CONFIG = """\
 model = {model}
@@ -85,7 +85,10 @@ class Codex(Packaged):
         images = image_files(messages[-1], home / f"image-{session.turn}")
         if images:
             await session.runtime.put(images)
-        command = [self.executable(session), "exec", *(["resume", "--last"] if session.turn else []), *FLAGS]
+        command = [self.executable(session), "exec"]
+        if session.turn:
+            command += ["resume", "--last"]
+        command += FLAGS
         command += [f"--image={image.path}" for image in images]
         await launch_with_texts(
             session,
@@ -96,5 +99,5 @@ class Codex(Packaged):
 
 
 def _quoted(text: str) -> str:
-    """A JSON string is a TOML string, except that TOML forbids a bare DEL."""
+    """Return a TOML string. That is a JSON string, except that TOML forbids a bare DEL."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")

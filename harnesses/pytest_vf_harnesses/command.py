@@ -12,7 +12,8 @@ import pytest_vf as vf
 Words = Annotated[
     list[str], Field(min_length=1), BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v)
 ]
-_LONGEST_ARGUMENT = 100_000
+"""A command, as a list of words or as one string that a shell would split."""
+_LONGEST_ARGUMENT = 100_000  # Linux refuses one over 128 KiB
 
 
 class Command(vf.Harness):
@@ -39,13 +40,15 @@ class Command(vf.Harness):
         origin, key = await session.endpoint()
         session.impose_system_prompt()
         prompt = messages[-1].text
-        await session.runtime.write(file := f"{session.runtime.scratch}/prompt-{session.number}", prompt)
+        file = f"{session.runtime.scratch}/prompt-{session.number}"
+        await session.runtime.write(file, prompt)
         words = [self._inside(word, session).replace("{model}", session.model) for word in self.command]
         words = [word.replace("{prompt}", prompt) for word in words]
         if any(len(word.encode(errors="replace")) > _LONGEST_ARGUMENT for word in words):
             raise vf.Fault("harness", "The prompt is too long for an argument. Read it from stdin.")
         env = sdk_variables(origin, key, session.model)
-        env |= {"VF_MCP_URL": url} if (url := await session.mcp_url()) else {}
+        if url := await session.mcp_url():
+            env["VF_MCP_URL"] = url
         result = await session.launch(["sh", "-c", 'exec "$@" < "$0"', file, *words], env)
         if self.reply == "stdout":
             session.conclude(result.stdout.strip())
@@ -58,9 +61,13 @@ class Command(vf.Harness):
 
     @cached_property
     def _program(self) -> Path | None:
-        return self.path.expanduser().absolute() if self.path else next(iter(self._files.values()), None)
+        """The host's file or folder that the sandbox gets."""
+        if self.path:
+            return self.path.expanduser().absolute()
+        return next(iter(self._files.values()), None)
 
     def _inside(self, word: str, session: vf.Session) -> str:
+        """Return a word of the command, with a file of the program named by its path in the sandbox."""
         file = self._files.get(word)
         if file and self._program and session.program and file.is_relative_to(self._program):
             return str(session.program / file.relative_to(self._program))
@@ -68,6 +75,7 @@ class Command(vf.Harness):
 
 
 def sdk_variables(origin: str, key: str, model: str) -> dict[str, str]:
+    """Return the variables that point the makers' SDKs at our server."""
     env = {"OPENAI_BASE_URL": f"{origin}/v1", "OPENAI_API_BASE": f"{origin}/v1", "ANTHROPIC_BASE_URL": origin}
     env["GOOGLE_GEMINI_BASE_URL"] = origin
     for maker in ("OPENAI", "ANTHROPIC", "GEMINI"):

@@ -1,4 +1,4 @@
-"""mini-swe-agent."""
+"""mini-swe-agent, which has one shell tool and ends by submitting."""
 
 import json
 
@@ -24,20 +24,15 @@ class MiniSweAgent(Bundled):
             "cost_tracking": "ignore_errors",
             "model_kwargs": {"api_base": f"{origin}/v1", "timeout": 86400},
         }
-        await session.runtime.write(
-            f"{home}/task.yaml", _yaml({"run": {"task": messages[-1].text}, "model": model})
-        )
+        config = {"run": {"task": messages[-1].text}, "model": model}
+        await session.runtime.write(f"{home}/task.yaml", _yaml(config))
         command = [*self.launcher(session, "mini"), "--model=openai/model", "--yolo", "--exit-immediately"]
-        command += [
-            "--cost-limit=0",
-            "--config=mini",
-            f"--config={home}/task.yaml",
-            f"--output={home}/out.json",
-        ]
+        command += ["--cost-limit=0", "--config=mini", f"--config={home}/task.yaml"]
+        command += [f"--output={home}/out.json"]
         await session.launch(command, _ENV | {"OPENAI_API_KEY": key, "MSWEA_GLOBAL_CONFIG_DIR": home})
 
 
 def _yaml(value: object) -> str:
-    """JSON is YAML, but for the surrogate pairs in which JSON escapes rare characters."""
+    """Return a value as YAML. That is JSON, but for the surrogate pairs that JSON uses in its escapes."""
     text = json.dumps(value, ensure_ascii=False)
     return "".join(character if " " <= character <= "~" else f"\\U{ord(character):08x}" for character in text)

@@ -6,7 +6,7 @@ from shlex import join, quote
 
 import pytest_vf as vf
 from pytest_vf_harnesses.bundles import Bundle, Bundled
-from pytest_vf_harnesses.inputs import image_files
+from pytest_vf_harnesses.prompt_files import image_files
 
 
 class Pi(Bundled):
@@ -23,32 +23,27 @@ class Pi(Bundled):
             "apiKey": "$VF_KEY",
             "models": [model],
         }
-        url = await session.mcp_url()
+        servers = {}
+        if url := await session.mcp_url():
+            servers[session.mcp_name] = {"url": url, "exposure": "direct"}
         texts = {
             "models.json": json.dumps({"providers": {"vf": provider}}),
-            "mcp.json": json.dumps(
-                {"mcpServers": {session.mcp_name: {"url": url, "exposure": "direct"}} if url else {}}
-            ),
+            "mcp.json": json.dumps({"mcpServers": servers}),
             # Retries and timeouts are the pipeline's.
             "settings.json": json.dumps({"retry": {"enabled": False}, "httpIdleTimeoutMs": 0}),
             "prompt": messages[-1].text,
             "system": session.system_prompt or "",
         }
         images = image_files(messages[-1], home / f"image-{session.turn}")
-        await session.runtime.put(
-            [*(vf.Entry.of_text(home / name, text) for name, text in texts.items()), *images]
-        )
+        files = [vf.Entry.of_text(home / name, text) for name, text in texts.items()]
+        await session.runtime.put(files + images)
         await session.install_skills(home / "skills")
-        command = [
-            *self.launcher(session, "pi"),
-            "--print",
-            "--no-approve",
-            "--provider",
-            "vf",
-            "--model",
-            "model",
-        ]
-        command += ["--append-system-prompt", str(home / "system")] if session.system_prompt else []
-        command += [*["--continue"] * bool(session.turn), *(f"@{image.path}" for image in images)]
+        command = self.launcher(session, "pi")
+        command += ["--print", "--no-approve", "--provider", "vf", "--model", "model"]
+        if session.system_prompt:
+            command += ["--append-system-prompt", str(home / "system")]
+        if session.turn:
+            command.append("--continue")
+        command += [f"@{image.path}" for image in images]
         env = {"PI_CODING_AGENT_DIR": str(home), "PI_OFFLINE": "1", "PI_TELEMETRY": "0", "VF_KEY": key}
         await session.launch(f"exec {join(command)} < {quote(str(home / 'prompt'))}", env)

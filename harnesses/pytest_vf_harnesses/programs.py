@@ -14,7 +14,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 
 import pytest_vf as vf
-from pytest_vf.extend import in_thread, notices, once, public_url
+from pytest_vf.extend import in_thread, make_once, notices, once, public_url
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Wheel:
     package: str
     version: str
     sha256: Mapping[tuple[str, str], str]
-    """Of that version, by system and machine."""
+    """The hashes of that version's wheels, by system and machine."""
     folder: str
     """The part of the wheel to keep."""
     executable: str
@@ -32,6 +32,8 @@ class Wheel:
 
 
 class Pinned(vf.Harness):
+    """A harness whose program is installed at a fixed version, unless the user names another."""
+
     runs_commands = True
 
     version: Annotated[str, Field(pattern=r"^\d[\w.]*$")] | None = None
@@ -40,6 +42,8 @@ class Pinned(vf.Harness):
 
 
 class Packaged(Pinned):
+    """A harness whose program is a `Wheel`."""
+
     wheel: ClassVar[Wheel]
 
     @classmethod
@@ -62,7 +66,8 @@ class Packaged(Pinned):
 
 
 def _own_copy(path: Path) -> Path:
-    if not (found := path.expanduser().resolve()).is_file():
+    found = path.expanduser().resolve()
+    if not found.is_file():
         raise vf.Fault("harness", f"The harness's `path` is no file: {path}", fatal=True)
     return found
 
@@ -74,31 +79,27 @@ def cache_folder() -> Path:
 
 
 def _fetch(wheel: Wheel, version: str, platform: vf.Platform) -> Path:
-    from filelock import FileLock
+    """Return the cached folder of a wheel's program, downloading it if need be."""
 
-    target = cache_folder() / "-".join([wheel.package, version, *platform])
+    def fetch(draft: Path) -> None:
+        notices.info("fetching %s %s", wheel.package, version)
+        with tempfile.TemporaryDirectory(dir=draft.parent) as temp:
+            downloaded = _download(wheel, version, platform, Path(temp))
+            _unpack(downloaded, wheel, Path(temp)).rename(draft)
+
     try:
-        if not target.exists():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(f"{target}.lock"), tempfile.TemporaryDirectory(dir=target.parent) as temp:
-                if not target.exists():
-                    notices.info("fetching %s %s", wheel.package, version)
-                    _unpack(_download(wheel, version, platform, Path(temp)), wheel, Path(temp)).rename(target)
+        return make_once(cache_folder() / "-".join([wheel.package, version, *platform]), fetch)
     except (OSError, ValueError, zipfile.BadZipFile) as error:
         problem = f"Cannot fetch {wheel.package} {version} for {' '.join(platform)}: {error}"
-        raise vf.Fault(
-            "harness", f"{problem}\nThe harness's `path` names a copy of your own.", fatal=True
-        ) from None
-    return target
+        advice = "The harness's `path` names a copy of your own."
+        raise vf.Fault("harness", f"{problem}\n{advice}", fatal=True) from None
 
 
 def _download(wheel: Wheel, version: str, platform: vf.Platform, temp: Path) -> Path:
     system, machine = platform
-    tag = (
-        f"manylinux_2_17_{machine}"
-        if system == "linux"
-        else f"macosx_14_0_{machine.replace('aarch64', 'arm64')}"
-    )
+    tag = f"manylinux_2_17_{machine}"
+    if system != "linux":
+        tag = f"macosx_14_0_{machine.replace('aarch64', 'arm64')}"
     command = [sys.executable, "-m", "pip", "download", "--disable-pip-version-check", "--retries=2"]
     command += ["--no-deps", "--only-binary=:all:", f"--platform={tag}", f"--dest={temp}"]
     command += [f"{wheel.package}=={version}"]

@@ -2,9 +2,9 @@
 
 import pytest
 
-pytest.register_assert_rewrite(f"{__name__}.harness", f"{__name__}.runtime")
+pytest.register_assert_rewrite(f"{__name__}.harness_contract", f"{__name__}.runtime_contract")
 
-from pytest_vf.contracts.harness import HarnessContract  # noqa: E402
-from pytest_vf.contracts.runtime import RuntimeContract  # noqa: E402
+from pytest_vf.contracts.harness_contract import HarnessContract  # noqa: E402
+from pytest_vf.contracts.runtime_contract import RuntimeContract  # noqa: E402
 
 __all__ = ["HarnessContract", "RuntimeContract"]

@@ -25,21 +25,22 @@ Step = str | Reply | Callable[[Json], Reply]
 
 @asynccontextmanager
 async def scripted_model(steps: Sequence[Step], requests: list[Json]) -> AsyncIterator[str]:
-    """Gives its base URL. It answers with the steps in order, and with the last one ever after."""
+    """Serve a model, and yield its base URL. It answers with the steps in order, and repeats the last."""
 
     async def answer(http: web.Request) -> web.Response:
         number = len(requests)
-        requests.append(body := await http.json())
+        body = await http.json()
+        requests.append(body)
         step = steps[min(number, len(steps) - 1)]
-        reply = Reply(step) if isinstance(step, str) else step(body) if callable(step) else step
+        if callable(step):
+            step = step(body)
+        reply = Reply(step) if isinstance(step, str) else step
         if reply.status != 200:
             return web.json_response({"error": {"message": "bad parameter"}}, status=reply.status)
-        whole = _completion(reply, number, "delta" if body.get("stream") else "message")
         if not body.get("stream"):
-            return web.json_response(whole)
-        return web.Response(
-            text=f"data: {json.dumps(whole)}\n\ndata: [DONE]\n\n", content_type="text/event-stream"
-        )
+            return web.json_response(_completion(reply, number, "message"))
+        chunk = json.dumps(_completion(reply, number, "delta"))
+        return web.Response(text=f"data: {chunk}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
 
     app = web.Application(client_max_size=1 << 30)
     app.router.add_post("/v1/chat/completions", answer)
@@ -57,8 +58,13 @@ def _completion(reply: Reply, number: int, key: str) -> Json:
         }
         for index, (name, given) in enumerate(reply.calls)
     ]
-    message = {"role": "assistant", "content": reply.text, **({"tool_calls": calls} if calls else {})}
-    ending = "length" if reply.cut_short else "tool_calls" if calls else "stop"
+    message: Json = {"role": "assistant", "content": reply.text}
+    ending = "stop"
+    if calls:
+        message["tool_calls"] = calls
+        ending = "tool_calls"
+    if reply.cut_short:
+        ending = "length"
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
     return {
         "id": f"reply-{number}",

@@ -16,7 +16,7 @@ from pytest_vf.tasks.task import Task
 
 
 def red_square(side: int = 64) -> Json:
-    """An image, as a part of a message."""
+    """Return an image, as a part of a message."""
 
     def chunk(kind: bytes, data: bytes) -> bytes:
         return struct.pack("!I", len(data)) + kind + data + struct.pack("!I", zlib.crc32(kind + data))
@@ -78,7 +78,8 @@ class Censored(Counter):
     @intercept
     def hide(self, request: Request) -> None:
         for message in request.messages:
-            message.content = "[hidden]" if message.role == "tool" else message.content
+            if message.role == "tool":
+                message.content = "[hidden]"
 
     @intercept
     def shout(self, response: Response) -> None:

@@ -41,16 +41,23 @@ class Kind(Enum):
 
 
 class Failure(Exception):
+    """One attempt at a model call has failed."""
+
     def __init__(self, kind: Kind, message: str, status: int = 0, retry_after: float = 0) -> None:
         super().__init__(message)
-        self.kind, self.status, self.retry_after = kind, status, retry_after
+        self.kind = kind
+        self.status = status
+        self.retry_after = retry_after
         self.may_pass = kind in (Kind.TRANSIENT, Kind.RATE_LIMITED, Kind.UNREACHABLE)
         """Whether it is worth sending again."""
         self.text = ""
         """The provider's whole reply, which may hold a key."""
+        self.advice = ""
+        """What the user can do about it, if only the code that met the failure knows."""
 
 
 def classify(status: int, body: str) -> Kind:
+    """Return the kind of a provider's error, from its HTTP status and its body."""
     if _OUT_OF_CREDIT.search(body) or status in (401, 402, 403, 404, 405, 407) or 300 <= status < 400:
         return Kind.REFUSED
     if _OVER_A_WHOLE_LIMIT.search(body):
@@ -65,7 +72,7 @@ def classify(status: int, body: str) -> Kind:
 
 
 def retry_after(headers: Mapping[str, str]) -> float:
-    """The seconds that the provider asks us to wait."""
+    """Return the seconds that a reply's headers ask us to wait."""
     with suppress(KeyError, ValueError):
         return max(0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):
@@ -76,6 +83,6 @@ def retry_after(headers: Mapping[str, str]) -> float:
 
 
 def retry_delay(body: str) -> float:
-    """Gemini asks for a wait in the body."""
+    """Return the seconds that a reply's body asks us to wait, as Gemini's does."""
     found = re.search(r'"retryDelay": *"(\d+(?:\.\d+)?)s"', body)
     return float(found[1]) if found else 0

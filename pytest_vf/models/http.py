@@ -19,6 +19,8 @@ _CONNECT_SECONDS = 8
 
 
 class Connection:
+    """Sends requests to one endpoint. It raises a `Failure` for whatever goes wrong, and never retries."""
+
     def __init__(self, endpoint: Endpoint, timeout: float | None) -> None:
         self._timeout = timeout
         self._extra_headers = dict(endpoint.headers)
@@ -34,17 +36,21 @@ class Connection:
         try:
             return parse_reply(dialect, await self._post(url, body, self._headers(dialect, headers)))
         except Failure as failure:
-            if failure.status != 400 or not (reply := failed_generation(failure.text)):
+            # A provider may report the model's malformed tool call as an error. That is a reply to be scored.
+            reply = failed_generation(failure.text) if failure.status == 400 else None
+            if not reply:
                 raise
             return reply
 
     async def embed(self, body: Json) -> str:
-        path = self._base.path.rstrip("/") + "/openai" * self._is_gemini
+        path = self._base.path.rstrip("/")
+        if self._is_gemini:
+            path += "/openai"
         url = self._base.with_path(f"{path}/embeddings").with_query(self._base.query)
         return await self._post(url, body, self._headers(DIALECTS["chat"], {}))
 
     async def post_at_root(self, path: str, body: Json) -> str:
-        """For a route that does not stand under `/v1`."""
+        """Post to a route that does not stand under `/v1`."""
         url = self._base.with_path(self._base.path.rstrip("/").removesuffix("/v1") + path)
         return await self._post(url.with_query(self._base.query), body, self._headers(DIALECTS["chat"], {}))
 
@@ -69,21 +75,19 @@ class Connection:
                 allow_redirects=False,  # a redirect could take the key to another host
             ) as reply:
                 text = await _read(reply)
+        except aiohttp.ClientConnectorCertificateError as error:
+            failure = Failure(Kind.UNREACHABLE, f"cannot connect: {error.certificate_error}")
+            failure.advice = "If a private authority signed it, name that one's certificate in SSL_CERT_FILE."
+            raise failure from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise Failure(Kind.UNREACHABLE, f"cannot connect: {_cause(error)}") from None
+            cause = getattr(error, "os_error", f"no answer in {_CONNECT_SECONDS} s")
+            raise Failure(Kind.UNREACHABLE, f"cannot connect: {cause}") from None
         except TimeoutError:
             raise Failure(Kind.TRANSIENT, f"no reply in {self._timeout:g} s (provider.timeout)") from None
         except aiohttp.ClientError as error:
             raise Failure(Kind.TRANSIENT, f"the connection broke ({type(error).__name__})") from None
         if reply.status != 200:
-            message = f"HTTP {reply.status}: {complaint(text)}"
-            failure = Failure(classify(reply.status, text), message, reply.status, retry_after(reply.headers))
-            failure.retry_after = failure.retry_after or retry_delay(text)
-            failure.text = text
-            hint = reply.headers.get("x-should-retry")  # which the makers' SDKs obey too
-            if hint in ("true", "false") and failure.kind is not Kind.CONTEXT_FULL:
-                failure.may_pass = hint == "true"
-            raise failure
+            raise _failure_of(reply, text)
         return text
 
     async def close(self) -> None:
@@ -91,26 +95,37 @@ class Connection:
             await self._session.close()
 
 
-def _cause(error: Exception) -> object:
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return error.certificate_error
-    return getattr(error, "os_error", f"no answer in {_CONNECT_SECONDS} s")
+def _failure_of(reply: aiohttp.ClientResponse, text: str) -> Failure:
+    message = f"HTTP {reply.status}: {complaint(text)}"
+    wait = retry_after(reply.headers) or retry_delay(text)
+    failure = Failure(classify(reply.status, text), message, reply.status, wait)
+    failure.text = text
+    hint = reply.headers.get("x-should-retry")  # the makers' SDKs obey it too
+    if hint in ("true", "false") and failure.kind is not Kind.CONTEXT_FULL:
+        failure.may_pass = hint == "true"
+    return failure
 
 
 def _proxy_for(url: URL) -> str | None:
-    """Of the entries in NO_PROXY, urllib knows an address with a port, and requests a range."""
+    """Return the proxy that the environment gives for an address.
+
+    Two libraries are asked about NO_PROXY: urllib knows an entry with a port, and requests one with a range.
+    """
     place = f"{url.host_subcomponent}:{url.port}"
     if url.host in ("localhost", "127.0.0.1", "::1") or not getproxies() or proxy_bypass(place):
         return None
     from requests.utils import get_environ_proxies, select_proxy
 
     proxy = select_proxy(str(url), get_environ_proxies(f"{url.scheme}://{place}"))
-    proxy = proxy and (proxy if "://" in proxy else f"http://{proxy}")
-    if proxy and not proxy.startswith("http"):
+    if not proxy:
+        return None
+    if "://" not in proxy:
+        return f"http://{proxy}"
+    if not proxy.startswith("http"):
         raise ConfigError(
             f"Only HTTP proxies are supported. Set HTTPS_PROXY, or list {url.host} in NO_PROXY."
         )
-    return proxy or None
+    return proxy
 
 
 async def _read(reply: aiohttp.ClientResponse) -> str:

@@ -15,6 +15,8 @@ _MODEL_FILES = ["*.json", "*.safetensors", "*.jinja", "tokenizer.model"]
 
 
 class LocalModel:
+    """A running server for one model, at `url`, which takes the key `key`."""
+
     def __init__(self, repo: str, settings: Local) -> None:
         if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
             raise ConfigError(needs_extra(f"local:{repo}", "local"))
@@ -38,9 +40,8 @@ class LocalModel:
                 answer = json.loads(self._process.stdout.readline() or "{}")
                 if "url" not in answer:
                     log.seek(0)
-                    raise ConfigError(
-                        f"local:{repo} did not load: {answer.get('error') or log.read()[-1000:]}"
-                    )
+                    reason = answer.get("error") or log.read()[-1000:]
+                    raise ConfigError(f"local:{repo} did not load: {reason}")
             except BaseException:
                 self.close()
                 raise
@@ -52,7 +53,10 @@ class LocalModel:
 
 
 def with_older_config(folder: Path, empty: Path) -> Path:
-    """transformers 5 saves `rope_parameters`, and mistral.rs reads only the two keys that this replaced."""
+    """Return a folder of this model whose config mistral.rs can read. It may be made in `empty`.
+
+    transformers 5 saves `rope_parameters`, and mistral.rs reads only the two keys that this replaced.
+    """
     try:
         config = json.loads((folder / "config.json").read_bytes())
         rope = dict(config["rope_parameters"])

@@ -31,6 +31,7 @@ class Engine:
         self._admitting = threading.Lock()
 
     def complete(self, body: Json, abandoned: threading.Event) -> Response:
+        """Generate a reply. It stops early if `abandoned` is set."""
         request = _engine_request(_CHAT.read_request(body), body)
         # The runner takes one caller at a time, and fails on a batch of quantised prompts.
         with self._admitting:
@@ -60,7 +61,7 @@ def _engine_request(request: Request, body: Json) -> mistralrs.ChatCompletionReq
 
 
 def _as_text(message: Message) -> str:
-    """The Python binding takes no `tool_calls`, so earlier calls are shown as the JSON that it parses."""
+    """Return a message with its tool calls as JSON in the text, since the binding takes no `tool_calls`."""
     calls = [f'{{"name": {json.dumps(c.name)}, "arguments": {c.arguments}}}' for c in message.tool_calls]
     return "\n".join(filter(None, [message.text, *calls]))
 
@@ -80,7 +81,7 @@ def _response(chunks: list[Any]) -> Response:
 
 
 def make_app(engine: Engine, key: str) -> web.Application:
-    places = asyncio.Semaphore(_AT_ONCE)
+    slots = asyncio.Semaphore(_AT_ONCE)
 
     async def complete(request: web.Request) -> web.Response:
         if not compare_digest(request.headers.get("Authorization", "").encode(), f"Bearer {key}".encode()):
@@ -88,7 +89,7 @@ def make_app(engine: Engine, key: str) -> web.Application:
         body = await request.json()
         abandoned = threading.Event()
         try:
-            async with places:
+            async with slots:
                 response = await in_thread(engine.complete, body, abandoned)
         except ValueError as error:
             message = str(error).partition("\n")[0]

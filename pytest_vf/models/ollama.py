@@ -1,4 +1,4 @@
-"""Ollama cuts a prompt that is over its context length, and answers as if it had read all of it."""
+"""Warns when Ollama cuts a prompt that is over its context length, which it does without saying so."""
 
 import re
 
@@ -10,15 +10,21 @@ _SMALLEST_CONTEXT = 1024
 
 
 def warn_of_a_cut_prompt(request: Request, response: Response, url: str, model: str) -> None:
-    """Only a warning, since some versions also leave the tokens that they had cached out of the count."""
+    """Warn if Ollama read fewer tokens than the prompt must have.
+
+    This is no error, since some versions also leave the tokens that they had cached out of the count.
+    """
+    if not (response.usage and _is_ollama(response, url, model)):
+        return
+    least = sum(len(_AT_LEAST_A_TOKEN.findall(message.text)) for message in request.messages)
+    if least > max(_SMALLEST_CONTEXT, response.usage.input_tokens):
+        warn(
+            f"Ollama read fewer tokens than a prompt for {model} has words, so it has probably cut it, "
+            "and scores may be too low. Start Ollama with a higher OLLAMA_CONTEXT_LENGTH."
+        )
+
+
+def _is_ollama(response: Response, url: str, model: str) -> bool:
+    """Whether the model is named as Ollama's, is served on Ollama's port, or says so in its reply."""
     body = response.native.body if response.native else {}
-    is_ollama = (
-        model.startswith("ollama:") or ":11434" in url or body.get("system_fingerprint") == "fp_ollama"
-    )
-    if is_ollama and response.usage:
-        least = sum(len(_AT_LEAST_A_TOKEN.findall(message.text)) for message in request.messages)
-        if least > max(_SMALLEST_CONTEXT, response.usage.input_tokens):
-            warn(
-                f"Ollama read fewer tokens than a prompt for {model} has words, so it has probably cut it, "
-                "and scores may be too low. Start Ollama with a higher OLLAMA_CONTEXT_LENGTH."
-            )
+    return model.startswith("ollama:") or ":11434" in url or body.get("system_fingerprint") == "fp_ollama"

@@ -15,7 +15,7 @@ from pytest_vf.records.messages import Json
 Setting = tuple[str, str]
 """The name of an option, and its value as JSON. A model may refuse one effort and take another."""
 _STRICT = "a tool's strict"
-_CALLED = {
+_NAMES_IN_ERRORS = {
     "reasoning_effort": "effort|thinking|reasoning",
     "frequency_penalty": "frequency.?penalty|penalty is not",
     "presence_penalty": "presence.?penalty|penalty is not",
@@ -27,6 +27,8 @@ _CALLED = {
 
 @dataclass
 class Outgoing:
+    """A request as it is sent to a provider."""
+
     dialect: Dialect
     body: Json = field(default_factory=dict)
     headers: dict[str, str] = field(default_factory=dict)
@@ -35,9 +37,12 @@ class Outgoing:
     optional: list[Setting] = field(default_factory=list)
     """What may be left out if the provider refuses it. That is never something that the user has set."""
     refused: Collection[Setting] = ()
+    """What the provider has refused before."""
 
     def admits(self, name: str, value: Any) -> bool:
-        setting = name, "" if name in BOOKKEEPING else json.dumps(value)
+        """Whether an option may be sent. Either way it is noted, as `optional` or as `lost`."""
+        text = "" if name in BOOKKEEPING else json.dumps(value)  # one of those is refused with any value
+        setting = (name, text)
         if setting in self.refused:
             self.lost.append(name)
             return False
@@ -45,11 +50,13 @@ class Outgoing:
         return True
 
     def named_in(self, complaint: str) -> set[Setting]:
-        return {
-            setting
-            for setting in self.optional
-            if re.search(_CALLED.get(setting[0], rf"\b(random_)?{setting[0]}\b"), complaint, re.IGNORECASE)
-        }
+        """Return the optional settings that a provider's error names."""
+        named = set()
+        for name, value in self.optional:
+            pattern = _NAMES_IN_ERRORS.get(name, rf"\b(random_)?{name}\b")
+            if re.search(pattern, complaint, re.IGNORECASE):
+                named.add((name, value))
+        return named
 
 
 def prepare(
@@ -63,7 +70,7 @@ def prepare(
     asks_for_caching: bool = False,
     refused: Collection[Setting] = (),
 ) -> Outgoing:
-    """`sampling` is the user's, and wins over the request's own."""
+    """Write a request in a provider's dialect. `sampling` is the user's, and wins over the request's own."""
     out = Outgoing(dialect, refused=refused)
     native = request.native
     named = {"model": model}
@@ -76,7 +83,8 @@ def prepare(
         is_written_by_us = request.rewritten or not (native and native.dialect == dialect.name)
         if asks_for_caching and is_written_by_us and dialect.name == "messages":
             body = {"cache_control": {"type": "ephemeral"}} | body
-        body = dialect.with_stream(body) if stream else body
+        if stream:
+            body = dialect.with_stream(body)
         body = {
             name: value
             for name, value in body.items()
@@ -89,6 +97,7 @@ def prepare(
 
 
 def _relayed(out: Outgoing, request: Request, body: Json) -> Json:
+    """Return the agent's own body, with its conversation written anew if a hook has changed that."""
     if not request.rewritten:
         return body
     out.lost += [name for name in request.options if name.startswith("tools.")]
@@ -97,7 +106,9 @@ def _relayed(out: Outgoing, request: Request, body: Json) -> Json:
 
 
 def _translated(out: Outgoing, request: Request, imposed: Sampling, named: Json) -> Json:
-    dialect, paths = out.dialect, dict(out.dialect.option_paths)
+    """Return a body written from the request alone, with those options that the dialect has."""
+    dialect = out.dialect
+    paths = dict(dialect.option_paths)
     if request.native and (request.native.dialect, dialect.name) == ("chat", "responses"):
         paths |= {name: name for name in SHARED_BY_OPENAI}
     if any(tool.strict for tool in request.tools) and not out.admits(_STRICT, True):

@@ -7,18 +7,19 @@ from pytest_vf.models.providers import Endpoint
 from pytest_vf.records.trace import Usage
 
 _WRITE_SURCHARGE = 1.25
-"""Anthropic's, for a cache that lasts five minutes."""
+"""What Anthropic charges for writing to a cache of five minutes, as a factor of the input price."""
 
 
 def cost_of(usage: Usage, endpoint: Endpoint, price: Price) -> float | None:
-    """By the user's price, else by the provider's own figure, else by the list of genai-prices."""
+    """Return a call's cost: by the user's price, else the provider's own figure, else genai-prices' list."""
     if price.input is not None and price.output is not None:
         cached = min(usage.cached_tokens or 0, usage.input_tokens)
         written = usage.cache_write_tokens or 0
-        read = max(0, usage.input_tokens - cached - written) * price.input
-        read += cached * (price.input if price.cached is None else price.cached)
-        read += written * (_WRITE_SURCHARGE * price.input if price.cache_write is None else price.cache_write)
-        return (read + usage.output_tokens * price.output) / 1e6
+        uncached = max(0, usage.input_tokens - cached - written)
+        cached_price = price.input if price.cached is None else price.cached
+        write_price = _WRITE_SURCHARGE * price.input if price.cache_write is None else price.cache_write
+        input_cost = uncached * price.input + cached * cached_price + written * write_price
+        return (input_cost + usage.output_tokens * price.output) / 1e6
     if usage.cost is not None or not (endpoint.provider or endpoint.base_url.startswith("https://")):
         return usage.cost
     import genai_prices
@@ -31,10 +32,8 @@ def cost_of(usage: Usage, endpoint: Endpoint, price: Price) -> float | None:
     )
     with suppress(LookupError, ValueError):
         if endpoint.provider:
-            return float(
-                genai_prices.calc_price(counts, endpoint.model, provider_id=endpoint.provider).total_price
-            )
-        return float(
-            genai_prices.calc_price(counts, endpoint.model, provider_api_url=endpoint.base_url).total_price
-        )
+            listed = genai_prices.calc_price(counts, endpoint.model, provider_id=endpoint.provider)
+        else:
+            listed = genai_prices.calc_price(counts, endpoint.model, provider_api_url=endpoint.base_url)
+        return float(listed.total_price)
     return None

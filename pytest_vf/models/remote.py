@@ -8,6 +8,7 @@ import time
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import count
+from urllib.parse import urlsplit
 
 from pytest_vf.config.providers import PROVIDERS
 from pytest_vf.config.secrets import public_url
@@ -34,13 +35,16 @@ from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import Usage
 from pytest_vf.timing.clock import EPISODE_CLOCK, paused
 
-_FIRST_DELAY, _LONGEST_DELAY = 0.5, 30.0
+_FIRST_DELAY = 0.5
+_LONGEST_DELAY = 30.0
 _MOST_PAUSES = 10
 _SAMPLING = re.compile(r"\b(temperature|top_p|reasoning_effort|stop|max_tokens)\b")
 _jitter = random.Random()  # tasks may seed the global generator
 
 
 class Remote(Upstream):
+    """A model at a provider. `timed=False` lifts `provider.timeout`, and `pace` shares a rate limit."""
+
     def __init__(
         self,
         endpoint: Endpoint,
@@ -52,37 +56,41 @@ class Remote(Upstream):
     ) -> None:
         self.name = endpoint.model
         self.full_name = endpoint.full_name or endpoint.model
-        self._endpoint, self._settings, self._price = endpoint, settings, price
+        self._endpoint = endpoint
+        self._settings = settings
+        self._price = price
         self._place = f"{self.name} at {public_url(endpoint.base_url) or 'LiteLLM'}"
         kind = LiteLlmConnection if endpoint.scheme == LITELLM else Connection
         self._connection = kind(endpoint, settings.timeout if timed else None)
         self._health = Health()
         self._throttle = Throttle()
         self._pace = pace or RateLimiter().pace
-        self._adaptation = Adaptation(endpoint, "//api.openai.com" in endpoint.base_url)
+        is_openai = urlsplit(endpoint.base_url).hostname == "api.openai.com"
+        self._adaptation = Adaptation(endpoint, wants_completion_tokens=is_openai)
         self._reported: set[str] = set()
 
     async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
         self._endpoint.require_key()
         try:
-            response = await self._to_its_end(request, sampling, goes_on=bool(turn or request.tools))
+            response = await self._whole_turn(request, sampling, continues=bool(turn or request.tools))
         except Failure as failure:
             if failure.kind is Kind.CONTEXT_FULL:
                 raise Stopped("context_length") from None
             refused = failure.kind in (Kind.REFUSED, Kind.UNREACHABLE)
             fatal = self._health.is_down(failure) or (refused and await self._health.refuses_everything())
-            raise Fault(
-                "provider", f"{self._place}: {failure}{self._advice(failure, fatal)}", fatal=fatal
-            ) from None
+            raise self._fault(failure, fatal) from None
         if response.usage:
             response.usage.cost = cost_of(response.usage, self._endpoint, self._price)
         warn_of_a_cut_prompt(request, response, self._endpoint.base_url, self.full_name)
         return response
 
     def as_sent(self, request: Request, sampling: Sampling) -> tuple[str, str, Json]:
-        """Without what refusals have taught, since a cache's key must not depend on the order of calls."""
+        """Return the model, dialect and body of a request, for the cache's key.
+
+        What refusals have taught is left out, since a key must not depend on the order of calls.
+        """
         sent = Adaptation(self._endpoint).prepare(request, sampling, stream=self._streams(request))
-        self._report(sent)
+        self._report_lost(sent)
         return self.full_name, sent.dialect.name, sent.body
 
     async def embed(self, body: Json) -> tuple[Json, Usage | None]:
@@ -93,14 +101,13 @@ class Remote(Upstream):
                 break
             except Failure as failure:
                 if attempt >= self._settings.retries or not failure.may_pass:
-                    raise Fault(
-                        "provider", f"{self._place}: {failure}{self._advice(failure, False)}"
-                    ) from None
+                    raise self._fault(failure, fatal=False) from None
                 await asyncio.sleep(min(_LONGEST_DELAY, max(failure.retry_after, _FIRST_DELAY * 2**attempt)))
         if usage := embedding_usage(text):
             usage.cost = cost_of(usage, replace(self._endpoint, model=body["model"]), self._price)
         with suppress(ValueError, KeyError, TypeError):
-            if (reply := json.loads(text))["data"]:
+            reply = json.loads(text)
+            if reply["data"]:
                 return reply, usage
         raise Fault("provider", f"{self._place}: the reply holds no embeddings: {complaint(text)}")
 
@@ -110,7 +117,8 @@ class Remote(Upstream):
     def _streams(self, request: Request) -> bool:
         return request.stream or self._settings.stream
 
-    def _report(self, sent: Outgoing) -> None:
+    def _report_lost(self, sent: Outgoing) -> None:
+        """Tell the user, once for each, of the options that the model is called without."""
         lost = [name for name in dict.fromkeys(sent.lost) if name not in self._reported]
         self._reported.update(lost)
         if names := ", ".join(name for name in lost if name not in BOOKKEEPING):
@@ -118,27 +126,34 @@ class Remote(Upstream):
         if names := ", ".join(name for name in lost if name in BOOKKEEPING):
             tell(f"{self.full_name} is called without {names}, which would not change its replies")
 
-    async def _to_its_end(self, request: Request, sampling: Sampling, goes_on: bool) -> Response:
-        """Anthropic pauses a long turn of its own tools. An agent that speaks its API deals with that."""
-        response = await self._with_retries(request, sampling, goes_on)
+    async def _whole_turn(self, request: Request, sampling: Sampling, continues: bool) -> Response:
+        """Call the model until its turn is over.
+
+        Anthropic pauses a long turn of its own tools. An agent that speaks its API deals with that itself.
+        """
+        response = await self._with_retries(request, sampling, continues)
+        if request.native and request.native.dialect == "messages":
+            return response
         pauses = 0
-        while response.finish_reason == "paused" and not (
-            request.native and request.native.dialect == "messages"
-        ):
-            if (pauses := pauses + 1) > _MOST_PAUSES:
+        while response.finish_reason == "paused":
+            pauses += 1
+            if pauses > _MOST_PAUSES:
                 raise Failure(Kind.REJECTED, f"the turn was still paused after {_MOST_PAUSES} more calls")
             longer = replace(request, messages=[*request.messages, response.message])
-            rest = await self._with_retries(longer, sampling, goes_on=True)
+            rest = await self._with_retries(longer, sampling, continues=True)
             assert response.native
             assert rest.native
             whole = DIALECTS["messages"].read_response(joined(response.native.body, rest.native.body))
             response = replace(whole, seconds=response.seconds + rest.seconds, attempts=rest.attempts)
         return response
 
-    async def _with_retries(self, request: Request, sampling: Sampling, goes_on: bool) -> Response:
-        failures, waited, adaptation = 0, 0.0, self._adaptation
+    async def _with_retries(self, request: Request, sampling: Sampling, continues: bool) -> Response:
+        """Send a request until it is answered, changing what the server refuses and waiting out the rest."""
+        failures = 0
+        waited = 0.0
+        adaptation = self._adaptation
         for attempt in count(1):
-            sent = adaptation.prepare(request, sampling, stream=self._streams(request), goes_on=goes_on)
+            sent = adaptation.prepare(request, sampling, stream=self._streams(request), continues=continues)
             try:
                 response = await self._attempt(request, sent, is_retry=attempt > 1)
                 break
@@ -146,22 +161,25 @@ class Remote(Upstream):
                 if changed := adaptation.after(failure, request, sent):
                     adaptation = changed
                     continue
-                failures += failure.kind is not Kind.RATE_LIMITED
+                is_rate_limit = failure.kind is Kind.RATE_LIMITED
+                if not is_rate_limit:
+                    failures += 1
                 backoff = min(_LONGEST_DELAY, _FIRST_DELAY * 2 ** min(attempt - 1, 10))
                 delay = max(failure.retry_after, backoff / 2) + _jitter.uniform(0, backoff / 2)
                 waited += delay
-                spent = failures > self._settings.retries or waited > LONGEST_WAIT
-                if spent or not failure.may_pass or self._health.is_down(failure):
+                is_exhausted = failures > self._settings.retries or waited > LONGEST_WAIT
+                if is_exhausted or not failure.may_pass or self._health.is_down(failure):
                     raise
-                with paused(EPISODE_CLOCK) if failure.kind is Kind.RATE_LIMITED else nullcontext():
+                with paused(EPISODE_CLOCK) if is_rate_limit else nullcontext():
                     await asyncio.sleep(delay)
         if attempt > 1:  # only a change that helped is kept
             self._adaptation = self._adaptation.with_all_of(adaptation)
-        self._report(sent)
+        self._report_lost(sent)
         response.attempts = attempt
         return response
 
     async def _attempt(self, request: Request, sent: Outgoing, is_retry: bool) -> Response:
+        """Wait for a turn under the limits on concurrency and rate, and send the request once."""
         with paused(EPISODE_CLOCK):
             await self._throttle.acquire(is_retry=is_retry)
         try:
@@ -185,29 +203,32 @@ class Remote(Upstream):
     async def _send(self, request: Request, sent: Outgoing) -> Response:
         return await self._connection.send(sent.dialect, sent.body, sent.headers)
 
+    def _fault(self, failure: Failure, fatal: bool) -> Fault:
+        message = f"{self._place}: {failure}"
+        if advice := failure.advice or self._advice(failure, fatal):
+            message += f"\n{advice}"
+        return Fault("provider", message, fatal=fatal)
+
     def _advice(self, failure: Failure, fatal: bool) -> str:
-        if failure.kind is Kind.UNREACHABLE and "certificate" in str(failure).lower():
-            return "\nIf a private authority signed it, name that one's certificate in SSL_CERT_FILE."
         if failure.kind is Kind.RATE_LIMITED:
-            return (
-                "\nThe rate limit does not lift in time. Resume later, or set provider.requests_per_minute."
-            )
+            return "The rate limit does not lift in time. Resume later, or set provider.requests_per_minute."
         if failure.kind is Kind.UNREACHABLE or (fatal and failure.kind is Kind.TRANSIENT):
-            return "\nCheck that the server is running, and --vf-base-url."
+            return "Check that the server is running, and --vf-base-url."
         if self._endpoint.scheme == LITELLM:
             return ""
-        if failure.status in (401, 403) or (
-            failure.kind is Kind.REFUSED and "api key" in str(failure).lower()
-        ):
+        is_refused = failure.kind is Kind.REFUSED
+        if failure.status in (401, 403) or (is_refused and "api key" in str(failure).lower()):
             variable = self._endpoint.key_variable or "the key"
             state = "" if self._endpoint.key else ", which is not set"
-            return f"\nCheck {variable}{state}; --vf-api-key-env names another variable."
-        if failure.kind is Kind.REFUSED and (named := _SAMPLING.search(str(failure))):
-            return f"\nCheck sampling.{named[0]}, or what the agent asks for. Nothing is dropped unasked."
+            return f"Check {variable}{state}; --vf-api-key-env names another variable."
+        if not is_refused:
+            return ""
+        if named := _SAMPLING.search(str(failure)):
+            return f"Check sampling.{named[0]}, or what the agent asks for. Nothing is dropped unasked."
         prefix, colon, _ = self.full_name.partition(":")
-        if failure.kind is Kind.REFUSED and colon and not self._endpoint.scheme and prefix in PROVIDERS:
+        if colon and not self._endpoint.scheme and prefix in PROVIDERS:
             advice = f"If you mean that provider, add [providers.{prefix}] to your config."
-            return f"\nBeside --vf-base-url, `{prefix}:` is part of the model's name. {advice}"
-        if failure.kind is Kind.REFUSED and failure.status not in (402, 429):
-            return "\nCheck --vf-model, --vf-dialect and --vf-base-url, which usually ends in /v1."
-        return ""
+            return f"Beside --vf-base-url, `{prefix}:` is part of the model's name. {advice}"
+        if failure.status in (402, 429):  # out of credit, which the provider's message says
+            return ""
+        return "Check --vf-model, --vf-dialect and --vf-base-url, which usually ends in /v1."

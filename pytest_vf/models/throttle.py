@@ -27,15 +27,18 @@ class Throttle:
     async def acquire(self, *, is_retry: bool) -> None:
         """Wait until one more request may be sent. Call `release` when that has ended."""
         turn = asyncio.get_running_loop().create_future()
-        self._waiting.insert(0 if is_retry else len(self._waiting), turn)
+        if is_retry:
+            self._waiting.appendleft(turn)
+        else:
+            self._waiting.append(turn)
         self._admit()
         try:
             await turn
-            while (pause := self._paused_until - time.monotonic()) > 0:  # noqa: ASYNC110
-                await asyncio.sleep(pause)
+            while time.monotonic() < self._paused_until:  # noqa: ASYNC110
+                await asyncio.sleep(self._paused_until - time.monotonic())
         except BaseException:
             turn.cancel()
-            if not turn.cancelled():
+            if not turn.cancelled():  # it had been admitted
                 self.release()
             raise
 
@@ -50,9 +53,10 @@ class Throttle:
 
     def refused(self, retry_after: float) -> None:
         self._streak = min(self._streak, 0) - 1
-        self.limit = max(
-            1, min(self.limit - 1, math.inf if self.limit < 2 * self._running else self._running)
-        )
+        lower = self.limit - 1
+        if self.limit >= 2 * self._running:  # so far above what runs that one less would change nothing
+            lower = min(lower, self._running)
+        self.limit = max(1, lower)
         if self._streak <= -_REFUSALS_TO_PAUSE:
             self._paused_until = max(self._paused_until, time.monotonic() + retry_after)
 
@@ -70,7 +74,7 @@ class RateLimiter:
         self._free_from: dict[str, float] = {}
 
     def book(self, model: str, per_minute: float) -> float:
-        """Give the seconds to wait."""
+        """Reserve the next free moment for a request, and return the seconds until then."""
         now = time.monotonic()
         start = max(now, self._free_from.get(model, now))
         self._free_from[model] = start + 60 / per_minute

@@ -22,11 +22,14 @@ _CREDENTIAL = re.compile(
 
 
 class LiteLlmConnection:
+    """Does what `http.Connection` does, through LiteLLM's SDK."""
+
     def __init__(self, endpoint: Endpoint, timeout: float | None) -> None:
         if not find_spec("litellm"):
             raise ConfigError(needs_extra(endpoint.full_name, "litellm"))
-        for value in (value for name, value in os.environ.items() if _CREDENTIAL.search(name)):
-            secrets.remember(value)
+        for name, value in os.environ.items():
+            if _CREDENTIAL.search(name):
+                secrets.remember(value)
         given = {
             "api_base": endpoint.base_url,
             "api_key": endpoint.key,
@@ -36,7 +39,7 @@ class LiteLlmConnection:
         self._settings |= {"timeout": timeout, "num_retries": 0, "max_retries": 0}
 
     async def send(self, dialect: Dialect, body: Json, headers: dict[str, str]) -> Response:
-        litellm = await once(_imported)
+        litellm = await once(_import_litellm)
         try:
             reply = await litellm.acompletion(**body | self._settings)
             if body.get("stream"):
@@ -51,7 +54,7 @@ class LiteLlmConnection:
         return response
 
     async def embed(self, body: Json) -> str:
-        litellm = await once(_imported)
+        litellm = await once(_import_litellm)
         known = {name: body[name] for name in body.keys() & {"model", "input", "dimensions"}}
         try:
             return json.dumps((await litellm.aembedding(**known | self._settings)).model_dump())
@@ -62,8 +65,8 @@ class LiteLlmConnection:
         return None
 
 
-def _imported() -> Any:
-    """Left alone, LiteLLM fetches lists of prices and headers from GitHub, and reads any .env file."""
+def _import_litellm() -> Any:
+    """Import LiteLLM, set so that it fetches no lists from GitHub and reads no .env file."""
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
@@ -75,8 +78,8 @@ def _imported() -> Any:
 def _failure_of(error: Exception, litellm: Any) -> Failure:
     status = getattr(error, "status_code", None) or 500
     text = str(error)
-    kind = (
-        Kind.CONTEXT_FULL if isinstance(error, litellm.ContextWindowExceededError) else classify(status, text)
-    )
+    kind = classify(status, text)
+    if isinstance(error, litellm.ContextWindowExceededError):
+        kind = Kind.CONTEXT_FULL
     headers = getattr(error, "litellm_response_headers", None) or {}
     return Failure(kind, complaint(text), status, retry_after(headers))

@@ -34,7 +34,7 @@ MAX_GROUP = 1024
 
 
 class Order(Settings):
-    """What a request may say. It names no address, file or key."""
+    """A request for episodes of one task. It may name no address, file or key."""
 
     task: str
     taskset: str | None = None
@@ -44,13 +44,15 @@ class Order(Settings):
 
 
 class RunStopped(Fault):
-    """As when its budget is spent. No later request will be played either."""
+    """The run has stopped, as when its budget is spent. No later request will be played either."""
 
     def __init__(self, run: Run) -> None:
         super().__init__("runner", run.scheduler.stop_reason or "The run was stopped.")
 
 
 class Catalog:
+    """The tasks that are served, with the run and the worker that play them."""
+
     def __init__(
         self,
         sources: Sequence[Source],
@@ -96,15 +98,20 @@ class Catalog:
         return {"tasksets": tasksets, "models": self.config.model, "concurrency": self.config.concurrency}
 
     def jobs_for(self, order: Order, overrides: Table | None = None) -> list[Job]:
-        name = order.taskset or (next(iter(self.tasks)) if len(self.tasks) == 1 else "")
+        """Return the jobs of an order, or raise a `ConfigError` that says why it cannot be played."""
+        name = order.taskset or ""
+        if not name and len(self.tasks) == 1:
+            [name] = self.tasks
         if name not in self.tasks:
             raise ConfigError(f"Name a taskset. {suggest(name, self.tasks)}")
-        if (task := self.tasks[name].get(order.task)) is None:
+        task = self.tasks[name].get(order.task)
+        if task is None:
             raise ConfigError(f"{name} has no task {order.task!r}. GET /info lists the ids.")
         if "extra" in order.sampling:  # through a gateway, such fields can name another address
             raise ConfigError("sampling.extra can be set only where the server is started.")
         keys = json.dumps({"sampling": order.sampling, **(overrides or {})}, sort_keys=True, default=repr)
-        resolved = self._resolve(name, self._model_for(order.model, self._cells[name].taskset), keys)
+        model = self._model_for(order.model, self._cells[name].taskset)
+        resolved = self._resolve(name, model, keys)
         jobs = Job.all_for(resolved, task, order.n)
         if obstacle := jobs[0].obstacle():
             raise ConfigError(f"Task {task.id} cannot be played: {obstacle}.")
@@ -133,9 +140,14 @@ class Catalog:
         return outcome.episodes if outcome else []
 
     def _model_for(self, asked: str | None, taskset: Taskset) -> str:
-        recorded = [f"replay:{name}" for name in (taskset.default_recording, *taskset.recordings()) if name]
-        own = [APP] * self._cells[taskset.name].role(MAIN_ROLE).harness.captures
-        known = self.config.model or (own if self.config.base_url else [*recorded, *own])
+        """Return the model that was asked for, if it is served here, or else the default."""
+        defaults = []
+        if not self.config.base_url:
+            recordings = (taskset.default_recording, *taskset.recordings())
+            defaults += [f"replay:{name}" for name in recordings if name]
+        if self._cells[taskset.name].role(MAIN_ROLE).harness.captures:
+            defaults.append(APP)
+        known = self.config.model or defaults
         model = asked or next(iter(known), "")
         is_on_own_server = model and self.config.base_url and split_name(model, self.config)[0] is None
         if not (model in known or is_on_own_server):
@@ -149,8 +161,11 @@ class Catalog:
 
 
 def tasksets_in(path: Path) -> list[type[Taskset]]:
-    if not (file := path / "taskset.py" if path.is_dir() else path).is_file():
+    """Return the tasksets that a file defines. A folder stands for its `taskset.py`."""
+    file = path / "taskset.py" if path.is_dir() else path
+    if not file.is_file():
         raise ConfigError(f"There is no file {file}.")
-    if not (found := list(tasksets_of(module_at(file.resolve())))):
+    found = list(tasksets_of(module_at(file.resolve())))
+    if not found:
         raise ConfigError(f"{file} defines no taskset. Name a file with a subclass of vf.Taskset.")
     return found

@@ -28,10 +28,9 @@ class Client:
 
     def __init__(self, url: str, *, token: str | None = None) -> None:
         self._url = url.rstrip("/")
-        self._headers = {
-            "Content-Type": wire.MEDIA_TYPE,
-            **({"Authorization": f"Bearer {token}"} if token else {}),
-        }
+        self._headers = {"Content-Type": wire.MEDIA_TYPE}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
 
     async def __aenter__(self) -> Self:
         timeout = aiohttp.ClientTimeout(sock_connect=30)
@@ -52,7 +51,8 @@ class Client:
     ) -> Episode:
         """Play one episode of the task with this id."""
         order = {"task": task, "model": model, "sampling": sampling or {}, "taskset": taskset}
-        return wire.from_wire((await self._ask("run_rollout", order))["episodes"][0])
+        reply = await self._ask("run_rollout", order)
+        return wire.from_wire(reply["episodes"][0])
 
     async def run_group(
         self,
@@ -65,10 +65,12 @@ class Client:
     ) -> list[Episode]:
         """Play `n` episodes of the task with this id, with their group rewards and advantages."""
         order = {"task": task, "n": n, "model": model, "sampling": sampling or {}, "taskset": taskset}
-        return list(map(wire.from_wire, (await self._ask("run_group", order))["episodes"]))
+        reply = await self._ask("run_group", order)
+        return [wire.from_wire(episode) for episode in reply["episodes"]]
 
     async def _ask(self, route: str, order: Json | None) -> Any:
-        method, data = ("POST", wire.pack(order)) if order else ("GET", None)
+        method = "POST" if order else "GET"
+        data = wire.pack(order) if order else None
         while True:
             async with self._http.request(method, f"{self._url}/{route}", data=data) as reply:
                 if reply.status == 200:

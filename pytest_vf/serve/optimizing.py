@@ -24,17 +24,20 @@ from pytest_vf.tasks.task import cluster_of
 
 _MINIBATCH = 3
 _MARGIN = 1.25
-"""For a longer prompt, and for the reflection."""
+"""How much more than its episodes an iteration may cost, for its longer prompt and its reflection."""
 _PART = "system_prompt"
 
 
 @dataclass(frozen=True)
 class Improvement:
+    """The best prompt that was found, and how it did on the held-out tasks."""
+
     prompt: str
     before: np.ndarray
     after: np.ndarray
-    """The rewards of the held-out tasks."""
+    """Each task's reward, with the first prompt and with the best."""
     span: float
+    """The width of the rewards' range."""
     episodes: int
     clusters: Clusters
 
@@ -50,21 +53,24 @@ class Optimizer:
                 "A prompt is optimised for one taskset, and this file has several. Name a file with only one."
             )
         [self._tasks] = catalog.tasks.values()
-        self._catalog, self._runner, self.log = catalog, runner, log
+        self._catalog = catalog
+        self._runner = runner
+        self.log = log
         self._used = 0
 
     def improve(self, budget: int, held_out: int | None, reflector: Upstream) -> Improvement:
+        """Search for a better prompt within `budget` episodes, which include those of the final test."""
         config = self._catalog.config
         names = sorted(self._tasks, key=lambda name: digest([config.seed or 0, name]))
-        tested = held_out or min(len(names) // 3, budget // 6)
-        checked = min((len(names) - tested) // 2, budget // 10)
-        test = names[:tested]
-        validation = names[tested : tested + checked]
-        training = names[tested + checked :]
+        test_size = held_out or min(len(names) // 3, budget // 6)
+        validation_size = min((len(names) - test_size) // 2, budget // 10)
+        test = names[:test_size]
+        validation = names[test_size : test_size + validation_size]
+        training = names[test_size + validation_size :]
         # An iteration that is begun runs to its end, so the last must begin while all of it still fits.
-        needed = 2 * tested + 2 * _MINIBATCH + checked
+        needed = 2 * test_size + 2 * _MINIBATCH + validation_size
         last_start = budget - needed
-        if min(tested, checked, len(training)) < 2 or last_start < checked:
+        if min(test_size, validation_size, len(training)) < 2 or last_start < validation_size:
             raise ConfigError(
                 f"{len(names)} tasks and a budget of {budget} episodes are too few to split."
                 " Add tasks, or raise --budget."
@@ -123,19 +129,18 @@ class Optimizer:
         return redact(response.message.text)
 
     async def _play(self, names: Sequence[str], prompt: str) -> list[Episode]:
-        groups = await asyncio.gather(
-            *(self._catalog.play(Order(task=name), {_PART: prompt}) for name in names)
-        )
+        plays = [self._catalog.play(Order(task=name), {_PART: prompt}) for name in names]
+        groups = await asyncio.gather(*plays)
         return [episode for [episode] in groups]
 
 
 def _lesson(episode: Episode) -> Json:
+    """Return what the reflection model is shown of an episode."""
     trace = episode.traces[episode.main_trace or 0]
     parts = (f"{name}: {part.score:g}. {part.reason or ''}".strip() for name, part in episode.rewards.items())
+    calls = [f"{call.name}({call.arguments})" for call in trace.tool_calls]
     return {
         "Inputs": text_of(episode.task.data["prompt"]) or "",
-        "Generated Outputs": "\n".join(
-            [*(f"{c.name}({c.arguments})" for c in trace.tool_calls), trace.last_reply]
-        ),
+        "Generated Outputs": "\n".join([*calls, trace.last_reply]),
         "Feedback": f"The task was {episode.status}. {' '.join(parts)}",
     }

@@ -29,7 +29,7 @@ _EPISODES_PER_STEP = 16
 
 
 class _Worker:
-    """It has a run of its own for its slots. What it spends goes back with each order's episodes."""
+    """A Ray actor, with a run of its own for its slots. It reports its spending with each order."""
 
     def __init__(self, path: Path, layers: Layers) -> None:
         self._catalog = Catalog(tasksets_in(path), layers, Observer())
@@ -38,7 +38,8 @@ class _Worker:
         self._catalog.start()
 
     async def play(self, order: Order) -> bytes:
-        _CALLS.set(calls := list[Any]())
+        calls: list[Any] = []
+        _CALLS.set(calls)
         return wire.pack([await play_here(self._catalog, order), calls])
 
     async def ping(self) -> None:
@@ -47,6 +48,8 @@ class _Worker:
 
 @dataclass(eq=False)
 class _Member:
+    """An actor of the pool. Its `load` is how many episodes it is playing."""
+
     actor: Any
     ready: asyncio.Future[Any]
     load: int = 0
@@ -54,6 +57,8 @@ class _Member:
 
 
 class Pool:
+    """Plays each order on the least busy of up to `most` Ray actors."""
+
     def __init__(self, address: str, path: Path, layers: Layers, most: int | None) -> None:
         own = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
         ray.init(address, log_to_driver=False, logging_level="ERROR", **own)
@@ -68,7 +73,8 @@ class Pool:
         self._run.attach(self._front.receive)
 
     async def play(self, order: Order) -> list[Json]:
-        name, scored = str(next(self._numbers)), False
+        name = str(next(self._numbers))
+        scored = False
         try:
             alike = hash((order.taskset, order.n))  # such orders cost about the same
             if not await asyncio.wrap_future(self._front.ask_for_slot(messages.Ask(name, alike))):
@@ -82,7 +88,7 @@ class Pool:
             self._front.send(messages.Ended(name, scored))
 
     async def _play_remotely(self, order: Order) -> Any:
-        """Only an order whose worker died is played again. A low reward never is."""
+        """Play an order on an actor. It is played again only if that dies, and never for a low reward."""
         for _ in range(_TRIES):
             member = self._least_busy()
             member.load += order.n
@@ -96,7 +102,7 @@ class Pool:
                 cause = str(error)
                 self._remove(member)
             finally:
-                member.load = member.load - order.n
+                member.load -= order.n
                 member.idle_since = time.monotonic()
                 asyncio.get_running_loop().call_later(_IDLE_SECONDS + 1, self._shrink)
         raise Fault("runner", f"{_TRIES} Ray workers died on this request. {cause[-1500:]}")
@@ -107,13 +113,15 @@ class Pool:
         ray.shutdown()
 
     def _least_busy(self) -> _Member:
-        """A new worker gets no order until it runs, since the cluster may have no room for it."""
+        """Return the worker for the next order, and start another if even that one is busy.
+
+        A new worker gets no order until it runs, since the cluster may have no room for it.
+        """
         running = [member for member in self._members if member.ready.done()]
         best = min(running or self._members, key=lambda member: member.load, default=None)
         is_growing = len(running) < len(self._members)
-        if best is None or (
-            best.load >= _EPISODES_PER_STEP and not is_growing and len(self._members) < self.most
-        ):
+        may_grow = not is_growing and len(self._members) < self.most
+        if best is None or (may_grow and best.load >= _EPISODES_PER_STEP):
             actor = self._kind.remote(*self._arguments)
             self._members.append(_Member(actor, asyncio.gather(actor.ping.remote(), return_exceptions=True)))
         return best or self._members[-1]

@@ -1,4 +1,4 @@
-"""Episodes over HTTP, as msgpack."""
+"""The HTTP routes of `vf serve`, which give episodes as msgpack."""
 
 import hmac
 from collections.abc import Awaitable, Callable
@@ -20,13 +20,17 @@ _WAITING_PER_SLOT = 4
 
 
 async def play_here(catalog: Catalog, order: Order) -> list[Json]:
+    """Play an order in this process, and return its episodes as they are sent."""
     return [redact_record(wire.to_wire(episode)) for episode in await catalog.play(order)]
 
 
 class Server:
+    """An aiohttp app that checks each order and has `play` play it. `room` episodes can be played at once."""
+
     def __init__(self, catalog: Catalog, play: Play, token: str | None, room: int) -> None:
-        """`room` is how many episodes can be played at once."""
-        self._catalog, self._play, self._token = catalog, play, token
+        self._catalog = catalog
+        self._play = play
+        self._token = token
         self._limit = room * (1 + _WAITING_PER_SLOT)
         self._accepted = 0
         self.app = web.Application(middlewares=[self._guard])
@@ -41,13 +45,10 @@ class Server:
     ) -> web.StreamResponse:
         if self._token is None and request.url.host not in LOOPBACK:  # a web page that rebinds its name
             return _refusal(403, "Without a token, this server answers only to a loopback name.")
-        given = request.headers.get("authorization", "").encode(errors="replace")
-        if (
-            self._token
-            and request.path != "/health"
-            and not hmac.compare_digest(given, f"Bearer {self._token}".encode())
-        ):
-            return _refusal(401, "The token is wrong or missing.")
+        if self._token and request.path != "/health":
+            given = request.headers.get("authorization", "").encode(errors="replace")
+            if not hmac.compare_digest(given, f"Bearer {self._token}".encode()):
+                return _refusal(401, "The token is wrong or missing.")
         return await handler(request)
 
     async def _health(self, request: web.Request) -> web.Response:

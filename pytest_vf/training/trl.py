@@ -76,10 +76,10 @@ class TrlAdapter:
     def rollout_func(self, prompts: Sequence[str], trainer: Any) -> dict[str, list[Any]]:
         """Play an episode for each task id. TRL repeats an id once for each member of its group."""
         size = trainer.num_generations if trainer.model.training else trainer.num_generations_eval
-        runs = ((task, len(list(same))) for task, same in groupby(prompts))
-        orders = [
-            Order(task=task, n=min(size, count - at)) for task, count in runs for at in range(0, count, size)
-        ]
+        orders = []
+        for task, repeats in groupby(prompts):
+            count = len(list(repeats))
+            orders += [Order(task=task, n=min(size, count - start)) for start in range(0, count, size)]
         overrides = self._overrides(trainer)
         tokenizer = trainer.processing_class
         for order in orders:
@@ -90,9 +90,8 @@ class TrlAdapter:
         playing = self._loop.submit(self._play(orders, overrides))
         try:
             if self._weights:
-                self._weights.answer_until(
-                    playing, trainer.accelerator.unwrap_model(trainer.model), tokenizer
-                )
+                model = trainer.accelerator.unwrap_model(trainer.model)
+                self._weights.answer_until(playing, model, tokenizer)
             groups = playing.result()
         finally:
             playing.cancel()
@@ -103,9 +102,9 @@ class TrlAdapter:
             )
         for error in errors:
             self._notes.note(f"An episode is left out of training, for a {error.kind} error: {error.message}")
-        is_alone = len(trainer.reward_funcs) == 1
+        is_only_reward = len(trainer.reward_funcs) == 1
         rows = [
-            self._row(episode, group, is_alone, tokenizer.eos_token_id)
+            self._row(episode, group, is_only_reward, tokenizer.eos_token_id)
             for group in groups
             for episode in group
         ]
@@ -143,7 +142,7 @@ class TrlAdapter:
             await cancel_all(self._tasks)
 
     def _overrides(self, trainer: Any) -> Table:
-        """The trainer's loss assumes its own temperature, whatever the config or the agent asks for."""
+        """Return config that samples as the trainer's loss assumes, whatever else the agent asks for."""
         config, arguments = self._catalog.config, trainer.args
         sampling = {
             "temperature": arguments.temperature,
@@ -158,9 +157,10 @@ class TrlAdapter:
         }
 
     def _row(self, episode: Episode, group: list[Episode], is_only_reward: bool, filler: int) -> Json:
+        """Return TRL's columns for one episode. One with no tokens becomes `filler`, all masked out."""
         reward = episode.reward
-        (sample, branches) = longest_sample(episode)
-        if reward is None and not is_only_reward:  # beside another reward, TRL would count None as 0
+        sample, branches = longest_sample(episode)
+        if reward is None and not is_only_reward:  # with another reward, TRL would count None as 0
             scored = [other.reward for other in group if other.reward is not None]
             reward = fmean(scored) if scored else None
         if branches > 1:
@@ -175,6 +175,7 @@ class TrlAdapter:
         else:
             ids = sample["token_ids"].tolist()
             mask = sample["mask"].astype(int).tolist()
-            logprobs, start = sample["logprobs"].tolist(), mask.index(1)
+            logprobs = sample["logprobs"].tolist()
+            start = mask.index(1)
         completion = {"completion_ids": ids[start:], "env_mask": mask[start:], "logprobs": logprobs[start:]}
         return {"prompt_ids": ids[:start], **completion, "vf_reward": reward}

@@ -22,17 +22,26 @@ from pytest_vf.threads import in_thread, once
 
 _CHAT = DIALECTS["chat"]
 _NOT_SAMPLING = ("model", "messages", "tools", "return_token_ids", "logprobs")
-_UNENFORCED = {"response_format": None, "tool_choice": "auto", "parallel_tool_calls": True}
-_UNENFORCED |= dict.fromkeys(["reasoning_effort", "verbosity"])
-"""What only a chat server can see to, with the value that asks for nothing."""
+_UNENFORCED = {
+    "response_format": None,
+    "tool_choice": "auto",
+    "parallel_tool_calls": True,
+    "reasoning_effort": None,
+    "verbosity": None,
+}
+"""The options that only a chat server can enforce, each with the value that asks for nothing."""
 
 
 class _ForRendering(Adaptation):
+    """Writes every request as a chat completion for our renderer, and learns nothing from refusals."""
+
     def prepare(
-        self, request: Request, sampling: Sampling, *, stream: bool, goes_on: bool = False
+        self, request: Request, sampling: Sampling, *, stream: bool, continues: bool = False
     ) -> Outgoing:
         out = prepare(request, sampling, self.endpoint.model, _CHAT, may_relay=False)
-        out.lost += [name for name, idle in _UNENFORCED.items() if out.body.pop(name, idle) != idle]
+        for name, default in _UNENFORCED.items():
+            if out.body.pop(name, default) != default:
+                out.lost.append(name)
         return out
 
     def after(self, failure: Failure, request: Request, sent: Outgoing) -> None:
@@ -53,10 +62,12 @@ class TokenRemote(Remote):
         super().__init__(endpoint, settings, price, pace=pace)
         self._adaptation = _ForRendering(endpoint)
         self._generate = SERVERS[tokens.server or ""]
-        self._rendered_by = tokens.tokenizer or endpoint.model, json.dumps(tokens.renderer, sort_keys=True)
+        tokenizer = tokens.tokenizer or endpoint.model
+        self._rendered_by = (tokenizer, json.dumps(tokens.renderer, sort_keys=True))
 
     def as_sent(self, request: Request, sampling: Sampling) -> tuple[str, str, Json]:
-        self._report(sent := self._adaptation.prepare(request, sampling, stream=False))
+        sent = self._adaptation.prepare(request, sampling, stream=False)
+        self._report_lost(sent)
         return self.full_name, _CHAT.name, sent.body | {"rendered_by": list(self._rendered_by)}
 
     async def _send(self, request: Request, sent: Outgoing) -> Response:
@@ -90,5 +101,5 @@ class TokenRemote(Remote):
 
     def _advice(self, failure: Failure, fatal: bool) -> str:
         if failure.status == 404:
-            return "\nCheck --vf-model, and that tokens.server names the kind of server at --vf-base-url."
+            return "Check --vf-model, and that tokens.server names the kind of server at --vf-base-url."
         return super()._advice(failure, fatal)

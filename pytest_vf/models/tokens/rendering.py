@@ -1,4 +1,4 @@
-"""Between chat messages and token ids, by the `renderers` package."""
+"""Turns chat messages into token ids and back, with the `renderers` package."""
 
 import json
 import threading
@@ -11,11 +11,11 @@ from pytest_vf.errors import Fault
 from pytest_vf.records.messages import Json
 
 _CALLABLE = ("ok", "unknown_tool", "invalid_json")
-"""The agent tells the model what is wrong with the last two. Other broken calls stay text."""
+"""The statuses of the tool calls that reach the agent, which reports their faults. The others stay text."""
 
 
 class Rendering:
-    """Its methods block, and may be called on any thread."""
+    """One model's tokenizer and chat template. Its methods block, and may be called on any thread."""
 
     def __init__(self, tokenizer: str, renderer_config: str) -> None:
         try:
@@ -41,7 +41,7 @@ class Rendering:
         self.stop_ids: list[int] = self._renderer.get_stop_token_ids()
 
     def prompt_of(self, body: Json, earlier: EarlierTokens | None) -> list[int]:
-        """`body` is that of a chat completion."""
+        """Return the prompt for a chat completion's body. It starts with the `earlier` tokens if it can."""
         messages = [_plain(message) for message in body["messages"]]
         tools = body.get("tools")
         if tools and not getattr(self._renderer, "supports_tools", True):
@@ -58,9 +58,11 @@ class Rendering:
             return self._respelled(whole, earlier.prompt + earlier.reply) if earlier else whole
 
     def message_of(self, prompt: list[int], reply: list[int], body: Json) -> Json:
+        """Return the assistant's message that the ids of a reply stand for."""
         with self._lock:
             parsed = self._renderer.parse_response(reply, prompt_ids=prompt, tools=body.get("tools"))
-        text, calls = parsed.content, []
+        text = parsed.content
+        calls = []
         for call in parsed.tool_calls:
             if call.name and call.status in _CALLABLE:
                 function = {"name": call.name, "arguments": as_json_text(call.arguments)}
@@ -72,11 +74,15 @@ class Rendering:
         return present(content=text, reasoning_content=parsed.reasoning_content, tool_calls=calls or None)
 
     def _respelled(self, whole: list[int], start: list[int]) -> list[int]:
-        """A model may split a text unlike its tokenizer. If only that differs, keep the model's split."""
+        """Return `whole` so that it begins with the ids `start`, if that spells the same text.
+
+        A model may split a text unlike its tokenizer, and a trainer needs the model's own split.
+        """
         if whole[: len(start)] == start:
             return whole
-        text, known = self._text(whole), self._text(start)
-        joined = start + self._tokenizer.encode(text.removeprefix(known), add_special_tokens=False)
+        text = self._text(whole)
+        rest = text.removeprefix(self._text(start))
+        joined = start + self._tokenizer.encode(rest, add_special_tokens=False)
         return joined if self._text(joined) == text else whole
 
     def _text(self, ids: list[int]) -> str:

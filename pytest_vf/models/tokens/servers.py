@@ -7,10 +7,10 @@ from pytest_vf.dialects.base import WireError
 from pytest_vf.records.messages import Json
 
 Post = Callable[[str, Json], Awaitable[Any]]
-"""Takes a path from the server's root, and a body."""
+"""Posts a body to a path from the server's root, and returns the reply's JSON."""
 _UNKNOWN_LOGPROB = -9999.0
-_UNSHAPED = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
-"""llama.cpp's own defaults narrow the distribution, and a trainer assumes the model's."""
+_PLAIN_SAMPLING = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
+"""Settings that leave the model's distribution as it is, as a trainer assumes. llama.cpp's own narrow it."""
 _ALL_TOKENS = 1 << 20
 
 
@@ -42,21 +42,24 @@ async def from_llama_cpp(
 ) -> Sampled:
     own = {"n_predict" if name == "max_tokens" else name: value for name, value in sampling.items()}
     asked = {"model": model, "prompt": prompt, "return_tokens": True, "n_probs": 1}
-    reply = await post("/completion", _UNSHAPED | own | asked)
-    ids, is_cut = reply["tokens"], reply["stop_type"] == "limit"
+    reply = await post("/completion", _PLAIN_SAMPLING | own | asked)
+    ids = reply["tokens"]
+    is_cut = reply["stop_type"] == "limit"
     if reply["tokens_evaluated"] != len(prompt) or (reply["truncated"] and not is_cut):
         raise WireError("the server dropped a part of the prompt; start it with a larger --ctx-size")
     logprobs = _placed(reply.get("completion_probabilities", []), ids)
-    for at in (at for at in range(len(ids)) if at not in logprobs):
-        logprobs[at] = await _logprob_of(ids[at], post, asked | {"prompt": prompt + ids[:at]}, stop_ids[0])
+    for at, token in enumerate(ids):
+        if at not in logprobs:
+            logprobs[at] = await _logprob_of(token, post, asked | {"prompt": prompt + ids[:at]}, stop_ids[0])
     return Sampled(ids, [logprobs[at] for at in range(len(ids))], is_cut)
 
 
 def _placed(given: list[Json], ids: list[int]) -> dict[int, float]:
-    """By position. llama.cpp leaves out each token that ends inside a character or is part of a stop word.
+    """Return the logprobs that llama.cpp gave, by the position of their tokens.
 
-    One byte can end a character and also stand inside the next, so a logprob is placed only if its
-    earliest and its latest possible position agree.
+    It leaves out each token that ends inside a character or is part of a stop word. One byte can end a
+    character and also stand inside the next, so a logprob is placed only if its earliest and its latest
+    possible position agree.
     """
     forwards = iter(range(len(ids)))
     backwards = reversed(range(len(ids)))
@@ -67,12 +70,16 @@ def _placed(given: list[Json], ids: list[int]) -> dict[int, float]:
 
 
 async def _logprob_of(token: int, post: Post, asked: Json, stop_id: int) -> float:
-    """Force a step that the server does report. It lists the candidates as they were before the bias."""
+    """Ask for the logprob of a token that the server left out.
+
+    We force a step that it does report. That lists the candidates as they were before the bias.
+    """
     for candidates in (256, _ALL_TOKENS):
         forced = {"n_predict": 1, "n_probs": candidates, "temperature": 0, "logit_bias": [[stop_id, 1000]]}
         [step] = (await post("/completion", asked | forced))["completion_probabilities"]
-        for candidate in (one for one in step["top_logprobs"] if one["id"] == token):
-            return float(candidate["logprob"])
+        for candidate in step["top_logprobs"]:
+            if candidate["id"] == token:
+                return float(candidate["logprob"])
     raise WireError("the reply lacks the logprob of a token")
 
 

@@ -2,9 +2,10 @@ import genai_prices.data
 import pytest
 
 from pytest_vf.config.providers import PROVIDERS
-from pytest_vf.config.settings import Config
+from pytest_vf.config.settings import Config, Price, Provider
 from pytest_vf.errors import ConfigError
-from pytest_vf.models.providers import find_endpoint
+from pytest_vf.models.providers import Endpoint, find_endpoint
+from pytest_vf.models.remote import Remote
 from support.episodes import Echo, play
 
 
@@ -98,3 +99,16 @@ async def test_each_provider_is_called_in_its_own_way(model, monkeypatch):
     assert gemini.http.path_qs == "/v1beta/models/m:streamGenerateContent?alt=sse"
     assert (gemini.http.headers["x-goog-api-key"], list(gemini.body)) == ("gemini", ["contents"])
     assert set(mistral.body) == {"model", "messages", "stream", "random_seed"}
+
+
+@pytest.mark.parametrize(
+    ("url", "is_openai"),
+    [
+        ("https://api.openai.com/v1", True),
+        ("https://api.openai.com.proxy.example/v1", False),
+        ("https://proxy.example/https://api.openai.com/v1", False),
+    ],
+)
+def test_only_openais_own_host_starts_with_the_new_name_of_max_tokens(url, is_openai):
+    remote = Remote(Endpoint("m", url, ("chat",)), Provider(), Price())
+    assert remote._adaptation.wants_completion_tokens == is_openai

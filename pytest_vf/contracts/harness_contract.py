@@ -1,4 +1,4 @@
-"""What every harness promises."""
+"""The tests that every harness must pass."""
 
 import asyncio
 import json
@@ -25,6 +25,8 @@ _AWKWARD = "Begin {{ x }} \"'$(x)`\\ \xe9\U0001f600 " + "word " * 60_000 + "end.
 
 
 class Played(NamedTuple):
+    """An episode, and what the scripted model saw of it."""
+
     episode: Episode
     requests: list[Json]
     """The bodies that the model got."""
@@ -44,6 +46,8 @@ class Play(Protocol):
 
 
 def _needs(*features: str) -> Callable[[F], F]:
+    """Mark a test that is left out for a harness which lacks one of these features."""
+
     def mark(test: F) -> F:
         vars(test)["needs"] = set(features)
         return test
@@ -52,7 +56,7 @@ def _needs(*features: str) -> Callable[[F], F]:
 
 
 class HarnessContract:
-    """Subclass it as `TestNAME`. Tests of what the harness does not support are left out.
+    """The tests of a harness, to be subclassed. Those of what the harness does not support are left out.
 
     class TestMine(HarnessContract):
         harness = "mine"
@@ -65,14 +69,18 @@ class HarnessContract:
     shell_tool: ClassVar[tuple[str, str] | None] = None
     """The tool with which the model runs a command, and that tool's parameter."""
     lacks: ClassVar[tuple[str, ...]] = ()
-    """What it supports, but in a way that these tests cannot drive."""
+    """The features that it supports, but in a way that these tests cannot drive."""
 
     def __init_subclass__(cls) -> None:
-        if hasattr(cls, "harness"):
-            has = {*harness_class(cls.harness).supports, *["shell"] * bool(cls.shell_tool)} - {*cls.lacks}
-            for name, test in vars(HarnessContract).items():
-                if not getattr(test, "needs", set()) <= has:
-                    setattr(cls, name, None)
+        if not hasattr(cls, "harness"):
+            return
+        features = set(harness_class(cls.harness).supports)
+        if cls.shell_tool:
+            features.add("shell")
+        features -= set(cls.lacks)
+        for name, test in vars(HarnessContract).items():
+            if not getattr(test, "needs", set()) <= features:
+                setattr(cls, name, None)
 
     @pytest.fixture
     def run_config(self) -> dict[str, Any]:
@@ -82,7 +90,8 @@ class HarnessContract:
     @pytest.fixture
     def play(self, run_config: dict[str, Any]) -> Play:
         async def play(task: Task, steps: tuple[Step, ...], keys: dict[str, object]) -> Played:
-            shared, requests = Shared(), list[Json]()
+            shared = Shared()
+            requests: list[Json] = []
             async with scripted_model(steps, requests) as url:
                 config = Config.model_validate({**run_config, "base_url": url, **keys})
                 cell = Cell("Contract", "scripted", self.harness, self.runtime, None)
@@ -96,13 +105,15 @@ class HarnessContract:
 
     def _shell(self, *commands: str) -> Reply:
         assert self.shell_tool
-        return Reply(calls=[(self.shell_tool[0], {self.shell_tool[1]: command}) for command in commands])
+        tool, parameter = self.shell_tool
+        return Reply(calls=[(tool, {parameter: command}) for command in commands])
 
     def test_a_system_prompt_and_a_long_prompt_arrive(self, play: Play) -> None:
         system = 'Speak "plainly".\n\\ \x7f \U0001f600'
         played = play(Done(prompt=_AWKWARD, system_prompt=system), "Done.")
         assert played.result == "solved"
-        first, *_ = messages = played.requests[0]["messages"]
+        messages = played.requests[0]["messages"]
+        first = messages[0]
         assert first["role"] == "system"
         assert system in first["content"]
         assert json.dumps(_AWKWARD)[1:-1] in json.dumps(messages)
@@ -127,21 +138,17 @@ class HarnessContract:
         assert played.result == "solved"
         [branch] = played.episode.traces[0].branches
         results = {message.tool_call_id: message.text for message in branch if message.role == "tool"}
-        assert ("first" in results["call_0_0"], "second" in results["call_0_1"], len(results)) == (
-            True,
-            True,
-            3,
-        )
+        assert "first" in results["call_0_0"]
+        assert "second" in results["call_0_1"]
+        assert len(results) == 3
 
     @_needs("turns")
     def test_a_chat_is_one_branch(self, play: Play) -> None:
         played = play(Twice(system_prompt="Be brief."), "First answer.", "Done.")
         assert played.result == "solved"
         [branch] = played.episode.traces[0].branches
-        assert [message.text for message in branch if message.role == "assistant"] == [
-            "First answer.",
-            "Done.",
-        ]
+        replies = [message.text for message in branch if message.role == "assistant"]
+        assert replies == ["First answer.", "Done."]
 
     @_needs("shell")
     @pytest.mark.parametrize(("limit", "value"), [("max_turns", 2), ("max_tokens", 30), ("timeout", 15)])
@@ -173,7 +180,8 @@ class HarnessContract:
         monkeypatch.setenv("OPENAI_API_KEY", "sk-provider-key")
         search = "cat /proc/[0-9]*/environ /.vf/*/* /tmp/.vf/*/* | grep -a sk-provider; env"
         [seen] = play(Done(), self._shell(search), "Done.").tool_results(1)
-        assert ("PATH=" in seen, "sk-provider-key" in seen) == (True, False)
+        assert "PATH=" in seen
+        assert "sk-provider-key" not in seen
 
     @_needs("tools")
     def test_a_tasks_tools_keep_state_give_images_and_may_raise(self, play: Play) -> None:
@@ -196,7 +204,8 @@ class HarnessContract:
         played = play(Censored(), _calling(("add", {"n": 2}), ("add", {"n": 5})), "Done.")
         [trace] = played.episode.traces
         assert (played.result, trace.last_reply, len(trace.branches)) == ("solved", "DONE.", 1)
-        assert (original := trace.calls[-1].original)
+        original = trace.calls[-1].original
+        assert original
         assert (original.text, played.tool_results(1)) == ("Done.", ["[hidden]"] * 2)
 
     @_needs("skills", "shell")
@@ -210,14 +219,16 @@ class HarnessContract:
         )
         assert "Ties a bowline." in json.dumps(played.requests[0])
         [found] = played.tool_results(1)
-        assert ("knots/SKILL.md" in found, "evals" in found) == (True, False)
+        assert "knots/SKILL.md" in found
+        assert "evals" not in found
 
 
 def _calling(*calls: tuple[str, Json]) -> Step:
-    """Calls the task's tools by whatever names the harness has given them."""
+    """Return a step that calls the task's tools, by whatever names the harness has given them."""
 
     def step(request: Json) -> Reply:
-        names = {(name := tool["function"]["name"]).split("__")[-1]: name for tool in request["tools"]}
+        full_names = [tool["function"]["name"] for tool in request["tools"]]
+        names = {name.split("__")[-1]: name for name in full_names}
         return Reply(calls=[(names[name], arguments) for name, arguments in calls])
 
     return step

@@ -1,23 +1,24 @@
-"""What every runtime promises."""
+"""The tests that every runtime must pass."""
 
 import asyncio
 import os
 import secrets
 import tracemalloc
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
+from functools import wraps
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, ParamSpec, Protocol
 
 import aiohttp
 import psutil
 import pytest
 
 from pytest_vf.agents.registry import runtime_class
-from pytest_vf.contracts.loops import on_a_loop
 from pytest_vf.sandbox import process
 from pytest_vf.sandbox.runtime import Platform, Runtime
 
+P = ParamSpec("P")
 _FETCH = """
 fetch() {
     if command -v python3 >/dev/null; then
@@ -31,8 +32,18 @@ class Start(Protocol):
     def __call__(self, *programs: Path, **settings: object) -> AbstractAsyncContextManager[Runtime]: ...
 
 
+def on_a_loop(test: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
+    """Turn a coroutine into a plain test, so that the contract needs no async plugin."""
+
+    @wraps(test)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        asyncio.run(test(*args, **kwargs))
+
+    return run
+
+
 class RuntimeContract:
-    """Subclass it as `TestNAME`. The image needs python3, or else busybox's wget and httpd.
+    """The tests of a runtime, to be subclassed. The image needs python3, or else busybox's wget and httpd.
 
     class TestMine(RuntimeContract):
         runtime = "mine"
@@ -61,18 +72,12 @@ class RuntimeContract:
     async def test_commands(self, started: Start) -> None:
         async with started(env={"OWN": "1"}) as runtime:
             result = await runtime.run("echo out; echo err >&2; exit 3")
-            assert (result.exit_code, result.stdout, result.stderr, result.timed_out) == (
-                3,
-                "out\n",
-                "err\n",
-                False,
-            )
-            assert (
-                await runtime.run(["printf", "%s|", "a b", "$HOME", "'\xe9"])
-            ).stdout == "a b|$HOME|'\xe9|"
-            assert (
-                await runtime.run("echo $OWN$MORE; pwd; cat", env={"MORE": "2"})
-            ).stdout == f"12\n{runtime.workdir}\n"
+            assert (result.exit_code, result.stdout, result.stderr) == (3, "out\n", "err\n")
+            assert not result.timed_out
+            result = await runtime.run(["printf", "%s|", "a b", "$HOME", "'\xe9"])
+            assert result.stdout == "a b|$HOME|'\xe9|"
+            result = await runtime.run("echo $OWN$MORE; pwd; cat", env={"MORE": "2"})
+            assert result.stdout == f"12\n{runtime.workdir}\n"
             assert (await runtime.run(["no-such-program"])).exit_code == 127
             assert (await runtime.run("kill -9 $$")).exit_code == 137
             assert (await runtime.run(r"printf 'a\377b'")).stdout == "a\ufffdb"
@@ -86,7 +91,8 @@ class RuntimeContract:
             cat = await runtime.spawn(["cat"])
             await cat.write(b"ping")
             assert await cat.read() == ("stdout", b"ping")
-            data, echoed = os.urandom(3 << 20), b""
+            data = os.urandom(3 << 20)
+            echoed = b""
 
             async def send() -> None:
                 await cat.write(data)
@@ -107,11 +113,9 @@ class RuntimeContract:
             made = await runtime.run(
                 "echo hi > deep/er/new && : > 'deep/er/a b.bin' && ln -s deep/er/new link && mkfifo pipe"
             )
-            assert (made.stderr, await runtime.read("link"), await runtime.read("deep/er/a b.bin")) == (
-                "",
-                b"hi\n",
-                b"",
-            )
+            assert made.stderr == ""
+            assert await runtime.read("link") == b"hi\n"
+            assert await runtime.read("deep/er/a b.bin") == b""
             await runtime.write("link", "replaced")
             assert await runtime.read("deep/er/new") == b"hi\n"
             for path in ("absent", "pipe"):
@@ -130,9 +134,8 @@ class RuntimeContract:
             (tmp_path / "in/tool").write_text("#!/bin/sh\necho ran")
             (tmp_path / "in/tool").chmod(0o755)
             await runtime.upload(tmp_path / "in")
-            assert (
-                await runtime.run("./tool && echo made > empty/file && ln -s /etc/passwd stolen")
-            ).stdout == "ran\n"
+            result = await runtime.run("./tool && echo made > empty/file && ln -s /etc/passwd stolen")
+            assert result.stdout == "ran\n"
             await runtime.download(".", tmp_path / "out")
         found = (tmp_path / "out").rglob("*")
         assert {str(path.relative_to(tmp_path / "out")) for path in found} == {"empty", "empty/file", "tool"}
@@ -140,7 +143,8 @@ class RuntimeContract:
     @on_a_loop
     async def test_a_timeout_kills_the_whole_tree_and_nothing_else(self, started: Start) -> None:
         async with started() as runtime:
-            doomed, spared = _unique_seconds(), _unique_seconds()
+            doomed = _unique_seconds()
+            spared = _unique_seconds()
             await runtime.run(f"sleep {spared} >/dev/null 2>&1 &")
             escapes = f"(setsid sleep {doomed} &); (env -i sleep {doomed} &); setsid env -i sleep {doomed} &"
             late = "until [ -e go ]; do sleep 0.05; done; touch late"
@@ -148,7 +152,8 @@ class RuntimeContract:
             assert (result.timed_out, result.exit_code, result.stdout) == (True, 124, "begun\n")
             listing = (await runtime.run("touch go; sleep 0.5; ls; cat /proc/[0-9]*/cmdline")).stdout
             assert "late" not in listing.splitlines()
-            assert (f"sleep\0{doomed}" in listing, f"sleep\0{spared}" in listing) == (False, True)
+            assert f"sleep\0{doomed}" not in listing
+            assert f"sleep\0{spared}" in listing
 
     @on_a_loop
     async def test_endless_output_is_capped_in_flat_memory(
@@ -220,7 +225,8 @@ class RuntimeContract:
     async def test_a_server_inside_is_exposed(self, started: Start) -> None:
         async with started() as runtime:
             port = 20_000 + secrets.randbelow(10_000)
-            await runtime.write("big", data := os.urandom(2 << 20))
+            data = os.urandom(2 << 20)
+            await runtime.write("big", data)
             python = f"python3 -m http.server -b 127.0.0.1 {port}"
             await runtime.run(f"({python} || httpd -f -p 127.0.0.1:{port}) >/dev/null 2>&1 &")
             url = f"http://127.0.0.1:{await runtime.expose(port)}/big"
@@ -262,7 +268,7 @@ class RuntimeContract:
 
 
 def _sleepers(mark: str) -> list[psutil.Process]:
-    """Seen from the host, which also sees into the containers of a local engine."""
+    """Find `sleep MARK` among the host's processes, which include those in a local engine's containers."""
     found = psutil.process_iter(["cmdline", "status"])
     return [p for p in found if p.info["cmdline"] == ["sleep", mark] and p.info["status"] != "zombie"]
 
