@@ -17,7 +17,7 @@ class KnownProvider(NamedTuple):
     key_header: str | None = None
     """The header for its key, if that is not the dialect's own."""
     renames: Mapping[str, str | None] = {}
-    """Its own names for fields of chat completions. None for one that it neither takes nor needs."""
+    """Its own names for fields of chat completions. A field with None is left out of a request."""
     priced_as: str | None = None
     """Its id in genai-prices, if that is not its name."""
 

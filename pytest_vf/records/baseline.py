@@ -58,7 +58,7 @@ def baseline_text(baseline: Baseline) -> str:
 
 
 class _Shape(BaseModel):
-    """As much of the file's form as `_read_cell` relies on."""
+    """The part of the file's form that `_read_cell` relies on, which is checked before it runs."""
 
     class Cell(BaseModel):
         class Line(BaseModel):

@@ -10,7 +10,7 @@ from pytest_vf.records.messages import Json
 from pytest_vf.records.summary import Range
 from pytest_vf.records.tolerance import reaches
 from pytest_vf.report.exports import reply_of
-from pytest_vf.report.labels import Key, key_of
+from pytest_vf.report.label_files import Key, key_of
 from pytest_vf.stats.calibration import Judged, corrected_mean, kappa
 from pytest_vf.stats.figures import means_by_name
 from pytest_vf.stats.intervals import mean_interval

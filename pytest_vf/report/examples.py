@@ -11,6 +11,7 @@ from pytest_vf.records.runs import find_run
 from pytest_vf.records.summary import Example, Gate, Summary
 from pytest_vf.records.trace import replies_in
 from pytest_vf.report.exports import reply_of
+from pytest_vf.report.verdicts import gates_of_suite
 from pytest_vf.text import clip, named
 from pytest_vf.verdict.cell import GatedCell
 from pytest_vf.verdict.pairing import task_score
@@ -64,8 +65,7 @@ def worse_tasks(gate: Gate, summary: Summary, with_lost: bool) -> list[str]:
     tasks = [*(gate.broken_tasks or ()), *(gate.failed_tasks or ())]
     has_dropped = gate.verdict == "regressed"
     if gate.kind == "cases":
-        suites = (one for one in summary.gates if one.kind == "suite" and one.cell.suite == gate.cell.suite)
-        has_dropped = any(one.fails for one in suites)
+        has_dropped = any(one.fails for one in gates_of_suite(gate, summary, "suite"))
     if with_lost and has_dropped:
         tasks += gate.lost_tasks or ()
     return list(dict.fromkeys(tasks))

@@ -26,6 +26,9 @@ _SCRIPTS = (
     *("transcript", "episode", "detail", "tasks", "main"),
 )
 _MOST_LABELS = 100
+_HOW_A_SUITE_IS_JUDGED = (
+    "This gate judges all cases together, so it can see a drop although no single case has broken."
+)
 
 
 def render(folder: RunFolder, summary: Summary, baselines: Mapping[Cell, OldCell]) -> Iterator[str]:
@@ -94,20 +97,53 @@ def _verdict(summary: Summary) -> tuple[str, str]:
 
 
 def _gate(gate: Gate, summary: Summary) -> Json:
+    """Make the data of a gate's card. Each of its `counts` opens the tasks that it counts."""
     verdict, reason = verdicts.wording(gate)
-    lists = {word: getattr(gate, f"{word}_tasks") for word in ("broken", "failed", "flaky", "new", "changed")}
-    counts = {word: len(tasks) for word, tasks in lists.items() if tasks}
-    if gate.lost is not None:
-        counts = {"lost": gate.lost, "gained": gate.gained or 0} | counts
-    return gate.model_dump(include={"fails", "delta", "ci"}) | {
+    label = verdicts.label_of(gate, summary)
+    card: Json = gate.model_dump(include={"fails", "delta", "ci"}) | {
         "kind": " ".join(filter(None, (gate.kind, gate.name))),
         "verdict": verdict,
         "reason": reason,
-        "label": verdicts.label_of(gate, summary),
-        "counts": counts,
+        "label": label,
+        "counts": _counts(gate, label),
         "named": gate.name and {"lost": gate.lost_tasks, "gained": gate.gained_tasks},
-        "details": list(verdicts.details(gate, summary, listing=False)),
+        "details": [*verdicts.details(gate, summary, listing=False), *_why_cases_broke(gate)],
     }
+    if gate.kind == "suite" and gate.verdict != "pass":
+        card["counts"] = _lost_by_cell(gate, summary)
+        card["details"].insert(0, _HOW_A_SUITE_IS_JUDGED)
+    return card
+
+
+def _counts(gate: Gate, cell: str) -> list[Json]:
+    """Count the tasks in each of a gate's lists, with those that fail it first."""
+    counts = []
+    for word in ("broken", "failed", "lost", "gained", "flaky", "new", "changed"):
+        tasks = getattr(gate, f"{word}_tasks")
+        # A 0 is news only for the lost and the gained tasks.
+        if tasks or (tasks is not None and word in ("lost", "gained")):
+            counts.append({"word": word, "text": word, "size": len(tasks), "cell": cell})
+    return counts
+
+
+def _lost_by_cell(suite: Gate, summary: Summary) -> list[Json]:
+    """Count the lost cases in each of a suite's cells, since the page lists one cell at a time."""
+    counts = []
+    for gate in verdicts.gates_of_suite(suite, summary, "cases"):
+        if gate.lost:
+            cell = verdicts.label_of(gate, summary)
+            counts.append(
+                {"word": "lost", "text": f"lost in {gate.taskset}", "size": gate.lost, "cell": cell}
+            )
+    return counts
+
+
+def _why_cases_broke(gate: Gate) -> list[str]:
+    return [
+        f"{example.task} ({verdicts.change_of(example)}): {example.reason}"
+        for example in verdicts.broken_examples(gate)
+        if example.reason
+    ]
 
 
 def _baseline_figures(cell: CellSummary, old: ScoredCell) -> Json:

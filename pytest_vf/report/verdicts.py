@@ -98,9 +98,7 @@ def details(gate: Gate, summary: Summary, *, listing: bool = True) -> Iterator[s
     if gate.delta is not None and gate.ci and gate.paired:
         yield from _on_the_difference(gate, summary, listing)
     if gate.kind == "suite" and gate.verdict != "pass" and listing:
-        of_its_cells = (
-            one for one in summary.gates if one.kind == "cases" and one.cell.suite == gate.cell.suite
-        )
+        of_its_cells = gates_of_suite(gate, summary, "cases")
         if lost := [task for one in of_its_cells for task in one.lost_tasks or ()]:
             yield listed(lost, "did worse in their own rollouts")
     if len(gate.reward_changes) > 1 and gate.kind != "cases":
@@ -113,16 +111,26 @@ def details(gate: Gate, summary: Summary, *, listing: bool = True) -> Iterator[s
 
 def example_lines(gate: Gate) -> Iterator[str]:
     """Yield the old and the new output of the broken cases. pytest shows a failed test itself."""
-    broken = [example for example in gate.examples if example.task in (gate.broken_tasks or ())]
-    for example in broken[:_SHOWN_EXAMPLES]:
+    for example in broken_examples(gate):
         yield f"{one_line(example.task)}: {change_of(example)}"
         texts = {"before": example.old_output, "now": example.new_output, "reason": example.reason}
         yield from (f"  {name:<7} {one_line(text)}" for name, text in texts.items() if text is not None)
 
 
+def broken_examples(gate: Gate) -> list[Example]:
+    """Return the examples of the first few broken cases."""
+    broken = [example for example in gate.examples if example.task in (gate.broken_tasks or ())]
+    return broken[:_SHOWN_EXAMPLES]
+
+
 def change_of(example: Example) -> str:
     old = "new" if example.old_reward is None else table.number(example.old_reward)
     return f"{old} -> {table.number(example.new_reward)}"
+
+
+def gates_of_suite(gate: Gate, summary: Summary, kind: str) -> list[Gate]:
+    """Return the gates of this kind that judge the same suite as this gate, or one of its cells."""
+    return [one for one in summary.gates if one.kind == kind and one.cell.suite == gate.cell.suite]
 
 
 def not_judged(summary: Summary) -> list[str]:

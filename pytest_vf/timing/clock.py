@@ -129,7 +129,7 @@ class _Held(NamedTuple):
 
 
 class TimeLimit:
-    """Like `asyncio.timeout`, but on a `Clock`, which `paused(scope)` can stop from inside the block."""
+    """A timeout like `asyncio.timeout`, whose clock `paused(scope)` can stop from inside the block."""
 
     def __init__(self, seconds: float | None, scope: ContextVar[Clock | None] | None = None) -> None:
         timer = asyncio.timeout(None)

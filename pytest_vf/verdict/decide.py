@@ -7,12 +7,12 @@ from pytest_vf.records.ledger import Ledger
 from pytest_vf.records.summary import CellSummary, Gate, Summary, error_problems
 from pytest_vf.verdict.accepting import unfinished_work
 from pytest_vf.verdict.by import by_parts
-from pytest_vf.verdict.cases import on_cases
 from pytest_vf.verdict.cell import GatedCell, gated_cells
 from pytest_vf.verdict.differences import obstacle_of
 from pytest_vf.verdict.limits import against_control, against_limits
 from pytest_vf.verdict.mean import on_means
 from pytest_vf.verdict.missing import missing_from
+from pytest_vf.verdict.single_cases import on_cases
 from pytest_vf.verdict.suite import Suite, can_be_tested, suites_of
 
 

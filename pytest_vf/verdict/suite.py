@@ -168,10 +168,12 @@ class Suite:
         large = {name for name, cases in distinct.items() if _mean_drop(cases) > self._margin + 1e-9}
         p_value = min(test.p for test in tests.values())
         means = {name: self._means(name, cases) for name, cases in by_name.items()}
-        if changed := large & holm(tests, level):
+        changed = large & holm(tests, level)
+        if changed:
             return Look("changed", rollouts, p_value, sorted(changed), means)
         hints = {name: test.with_half_of_the_tie() for name, test in tests.items()}
-        if doubtful := large & holm(hints, max(level, _DOUBT)):
+        doubtful = large & holm(hints, max(level, _DOUBT))
+        if doubtful:
             return Look("doubt", rollouts, p_value, sorted(doubtful), means)
         return Look("held", rollouts, p_value, [], means)
 

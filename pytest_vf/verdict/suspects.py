@@ -28,7 +28,7 @@ _FOR_LOW_SCORES = 0.2
 _FOR_RATES = 0.4
 """These are parts of a case's level. The rest goes to its streak of failures."""
 _SMALLEST_FALL = 0.1
-"""Of a reward's range. Any edit moves a continuous score a little, and that breaks nothing."""
+"""The share of its range by which a reward must fall, since any edit moves a continuous score a little."""
 _DOUBT = "Telling a broken case from a flaky one needs"
 
 

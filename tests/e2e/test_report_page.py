@@ -254,3 +254,47 @@ def test_a_stopped_run_a_killed_one_and_a_rescore(project, model):
         expect(page.locator(".list tbody tr").first).to_contain_text("t3loweredunsolved1.000 → 0.000")
         row_of(page, "t3").click()
         expect(page.locator(".rescored")).to_have_text("Rescored from 1.000 to 0.000.")
+
+
+CASES = """
+    import collections, os, pytest
+
+    PLAYS = collections.Counter()
+
+    @pytest.mark.vf_eval
+    @pytest.mark.parametrize("n", range(11))
+    def test_reply(n):
+        PLAYS[n] += 1
+        is_unsteady = os.environ["APP"] == "unsteady" and n < 4 and PLAYS[n] % 2
+        is_broken = os.environ["APP"] == "broken" and n == 3 and __name__ == "test_b"
+        if is_unsteady or is_broken:
+            pytest.fail("no word of the refund")
+"""
+
+
+def test_a_red_gate_on_eval_tests_leads_to_its_cases(project, monkeypatch):
+    for name in ("test_a.py", "test_b.py"):
+        project.write(name, CASES)
+    monkeypatch.setenv("APP", "good")
+    project.run("--vf-accept")
+    for app in ("unsteady", "broken"):
+        monkeypatch.setenv("APP", app)
+        project.run("--vf-baseline=baseline.json", f"--vf-out={app}", code=1)
+        project.vf("view", app, f"--out={app}.html")
+
+    with opened(project.path / "unsteady.html") as (page, oddities):
+        expect(page.locator(".gate:visible")).to_have_count(1)
+        expect(page.locator(".gate.bad .figure b")).to_have_text(["−0.364", "4", "4"])
+        page.get_by_role("button", name="4 lost in test_b.py").click()
+        expect(page.get_by_label("Cell")).to_have_value("test_b.py")
+        expect(page.locator(".list tbody tr")).to_have_count(4)
+        page.get_by_text("No single case broke in 2 cells").click()
+        expect(page.locator(".gate.good:visible")).to_have_count(2)
+    assert oddities == []
+    with opened(project.path / "broken.html") as (page, oddities):
+        red = page.locator(".gate.bad")
+        expect(red).to_contain_text(
+            re.compile(r"test_reply\[3\] \(1.000 -> 0.000\): .*no word of the refund")
+        )
+        expect(red.locator(".figure span")).to_have_text(["broken", "lost", "gained"])
+    assert oddities == []

@@ -36,7 +36,9 @@ function showTasks(changes) {
   byId("tasks").querySelector("tbody button")?.focus({ preventScroll: true });
 }
 
-const failing = cellNamed(run.gates.find((gate) => gate.fails)?.label);
+// A suite of several files is no cell, so the page opens on the first that lost a case.
+const failedGate = run.gates.find((gate) => gate.fails);
+const failing = cellNamed(failedGate?.label) ?? cellNamed(failedGate?.counts[0]?.cell);
 const withErrors = run.cells.find((cell) => cell.row.errors !== "0");
 const shownCell = () => cellNamed(view.cell) ?? failing ?? withErrors ?? run.cells[0];
 const comparedCells = () => (view.compare ?? []).map(cellNamed).filter(Boolean);

@@ -18,14 +18,21 @@ function drawTop() {
 function drawVerdicts() {
   const [word, why] = run.verdict;
   const banner = h(`.card.outcome.${TONE_OF_A_RUN[word] ?? "plain"}`, h("b", word), " ", h("span", why));
-  fill(byId("gates"), banner, run.gates.map(gateCard));
+  // Each file of eval tests has a gate on its cases, so those that hold are folded away if there are several.
+  const holds = (gate) => gate.kind === "cases" && gate.verdict === "pass";
+  const held = run.gates.filter(holds);
+  const folded = held.length > 1 ? held : [];
+  const shown = run.gates.filter((gate) => !folded.includes(gate));
+  const fold = h("details.held", h("summary.soft", `No single case broke in ${counted(folded.length, "cell")}`), folded.map(gateCard));
+  fill(byId("gates"), banner, shown.map(gateCard), folded.length > 0 && fold);
 }
 
-function gateCard(gate, number) {
-  const count = ([word, size]) => {
+function gateCard(gate) {
+  const number = run.gates.indexOf(gate);
+  const count = ({ word, text, size, cell }) => {
     const which = gate.named ? { where: ["gate", `${word} in ${gate.kind}`, number, word] } : { filter: word };
-    const onclick = () => showTasks({ cell: gate.label, ...which });
-    return h("button.figure", h("b", whole(size)), h("span.soft", word), { onclick, disabled: !size || !cellNamed(gate.label) });
+    const onclick = () => showTasks({ cell, ...which });
+    return h("button.figure", h("b", whole(size)), h("span.soft", text), { onclick, disabled: !size || !cellNamed(cell) });
   };
   const reach = gate.ci && (1.25 * Math.max(...gate.ci.map(Math.abs)) || 1);
   return h(
@@ -39,8 +46,8 @@ function gateCard(gate, number) {
     gate.ci && interval(gate.delta, gate.ci, [-reach, reach], true),
     h(
       ".figures",
-      gate.ci && h(".figure", h("b", signed(gate.delta)), h("span.soft", "difference")),
-      Object.entries(gate.counts).map(count),
+      gate.delta !== null && (gate.ci || gate.kind === "suite") && h(".figure", h("b", signed(gate.delta)), h("span.soft", "difference")),
+      gate.counts.map(count),
     ),
   );
 }
