@@ -15,7 +15,9 @@ from pytest_vf.tasks.task import Task, cluster_of
 
 
 def blank_episode(job: Job, rollout: int) -> Episode:
-    task, cell = job.task, job.resolved.cell._asdict()
+    """Start the record of an episode that has not been played yet."""
+    task = job.task
+    cell = job.resolved.cell._asdict()
     record = TaskRecord(id=task.id, hash=task.hash, data=fields_of(task), cluster=cluster_of(task))
     timing = Timing(start=round(time.time(), 3))
     fresh = job.first_fresh is not None
@@ -32,15 +34,23 @@ def own_copy(task: Task) -> Task:
 
 
 def fields_of(task: Task) -> Json:
+    """Spell a task's fields as a record holds them."""
     fields: Json = to_json_value(task.model_dump(exclude={"id"}, warnings=False), lenient=True)
-    if fields["sandbox"]:
-        for table in (fields["sandbox"], *(fields["sandbox"]["services"] or {}).values()):
+    if sandbox := fields["sandbox"]:
+        services = sandbox["services"] or {}
+        for table in (sandbox, *services.values()):
             table["env"] = sorted(table["env"])  # the values may be secrets
     return fields
 
 
 def record_state(episode: Episode, original: Task, played: Task) -> None:
-    was, now = _attributes(original), _attributes(played)
+    """Record what the episode changed in its task.
+
+    A value goes into `state` as JSON. If that would not bring it back, it also goes into `state_literals` as
+    Python's own spelling. If neither would, its name goes into `unrecorded`.
+    """
+    was = _attributes(original)
+    now = _attributes(played)
     if list(was) == list(now) and all(map(_is_untouched, was.values(), now.values())):
         episode.state = {}
         return
@@ -49,17 +59,22 @@ def record_state(episode: Episode, original: Task, played: Task) -> None:
         name: value for name, value in fields_of(played).items() if repr(value) != repr(before.get(name))
     }
     changed = [name for name in now if name in episode.state or not _same(was.get(name), now[name])]
-    if changed:
-        restored = original.model_copy()
-        _assign(restored, episode.state)
-        altered = [name for name in changed if not _same(_attributes(restored).get(name), now[name])]
-        recorded = type(played).model_fields.keys() & before.keys() - {"sandbox"}
-        episode.state_literals = {n: text for n in altered if n in recorded and (text := _literal(now[n]))}
-        episode.unrecorded = [name for name in altered if name not in episode.state_literals]
+    if not changed:
+        return
+    restored = original.model_copy()
+    _assign(restored, episode.state)
+    altered = [name for name in changed if not _same(_attributes(restored).get(name), now[name])]
+    recorded = (type(played).model_fields.keys() & before.keys()) - {"sandbox"}
+    literals = {name: _literal(now[name]) for name in altered if name in recorded}
+    episode.state_literals = {name: text for name, text in literals.items() if text}
+    episode.unrecorded = [name for name in altered if name not in episode.state_literals]
 
 
 def restore_state(task: Task, episode: Episode) -> None:
-    """What the record could not hold is deleted, so that a reward which reads it fails loudly."""
+    """Give a task the state that it had at the end of an episode.
+
+    What the record could not hold is deleted, so that a reward which reads it fails loudly.
+    """
     for name in _assign(task, episode.state) + episode.unrecorded:
         vars(task).pop(name, None)
         (task.__pydantic_private__ or {}).pop(name, None)
@@ -76,13 +91,16 @@ def lost_to_a_rescore(episode: Episode, job: Job) -> list[str]:
 
 
 def _literal(value: Any) -> str | None:
+    """Return the value's repr if that can be read back as the same value."""
     with suppress(Exception):  # any class may spell itself in its own way
-        if _same(ast.literal_eval(text := repr(value)), value):
+        text = repr(value)
+        if _same(ast.literal_eval(text), value):
             return text
     return None
 
 
 def _assign(task: Task, state: Json) -> list[str]:
+    """Set these fields, and return the names of those that the task's validators refuse."""
     refused = []
     for name, value in state.items():
         try:
@@ -97,14 +115,14 @@ def _attributes(task: Task) -> dict[str, Any]:
 
 
 def _is_untouched(was: Any, now: Any) -> bool:
-    """A quick test for the usual fields. False says nothing."""
+    """Whether a scalar, or a list of them, is surely the same. This is quick, and False proves nothing."""
     if type(was) is list and type(now) is list:
         return len(was) == len(now) and all(map(_is_untouched, was, now))
     return was is now and type(was) in SCALARS
 
 
 def _same(one: Any, other: Any) -> bool:
-    """An object with no `__eq__`, such as a grader, is compared by what a copy of it is made from."""
+    """Whether two values are equal. One with no `__eq__` is compared by what a copy of it is made from."""
     with suppress(Exception):  # arrays, for one, give no plain answer
         if one is other or one == other:
             return True

@@ -12,21 +12,27 @@ class Format(Taskset):
     """A taskset that is read from another project's files. See docs/how-to/extending.md."""
 
     path: Path = Field(exclude=True)
-    """From the file that defines a subclass. It is not recorded, so a run can be resumed elsewhere."""
+    """Where the files are, from the file that defines a subclass.
+
+    It is not recorded, so that a run can be resumed elsewhere.
+    """
 
     @classmethod
     def sources_in(cls, file: Path) -> dict[str, dict[str, object]]:
-        """By name, the fields of each taskset that this file stands for."""
+        """Return the fields of each taskset that this file stands for, by the taskset's name."""
         return {}
 
     @classmethod
     def sources_named(cls, name: str) -> dict[str, dict[str, object]]:
-        """The same for an argument that is no path. Without an override, that is pytest's usual error."""
+        """Return the fields of each taskset that an argument stands for, if that is no path.
+
+        Without an override, such an argument is pytest's usual error.
+        """
         raise NotImplementedError
 
     @classmethod
     def longer_name(cls, file: Path) -> str | None:
-        """For this file's taskset, where another file of the run gives one of the same name."""
+        """Return a name for this file's taskset, for when another file gives one of the same name."""
         return None
 
     @classmethod

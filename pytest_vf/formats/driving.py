@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Caller:
-    """One role's trace, and three ways for a call to reach it."""
+    """Takes one role's model calls: directly, at an HTTP endpoint, or by capturing a client's requests."""
 
     def __init__(self, agent: Agent, stack: AsyncExitStack) -> None:
         self._agent = agent
@@ -31,11 +31,11 @@ class Caller:
         stack.callback(self.pipeline.end, Stopped("done"))
 
     async def call(self, request: Request) -> Response:
-        """Called from any task of the loop. Budgets and notes follow the episode's context."""
+        """Call the model from any task of the loop. Budgets and notes follow the episode's context."""
         return await asyncio.create_task(self.pipeline.call(request), context=self._context.copy())
 
     async def endpoint(self) -> tuple[str, str]:
-        """A base URL and a key."""
+        """Open an endpoint for this role, and return its base URL and its key."""
         port, key = await self._agent._open_endpoint(self.pipeline, Toolbox([]), self._stack)
         origin = f"http://127.0.0.1:{port}"
         # This keeps the other roles' captures away from calls to that address.
@@ -44,7 +44,7 @@ class Caller:
 
     @property
     def capture(self) -> Capture:
-        """Where it is applied, a call from any client goes to this role's model, whatever host it names."""
+        """The capture that sends any client's calls to this role's model, whatever host they name."""
         if self._capture is None:
             self._capture = self._context.copy().run(Capture, self.pipeline, is_alone=False)
             self._capture.lets_calls_out = False
@@ -62,7 +62,8 @@ async def drive(work: Callable[..., Coroutine[Any, Any, T]], episode: Episode, *
     A fault of any role ends the work. A limit of the main role does not, so that it can still be scored.
     """
     async with AsyncExitStack() as stack:
-        main, *others = callers = [Caller(agent, stack) for agent in agents]
+        callers = [Caller(agent, stack) for agent in agents]
+        main, *others = callers
         stack.callback(_drop_unused_traces, episode, others)
         working = asyncio.create_task(work(*callers))
         endings: list[asyncio.Future[Any]] = [caller.pipeline.ended for caller in callers]
@@ -77,8 +78,9 @@ async def drive(work: Callable[..., Coroutine[Any, Any, T]], episode: Episode, *
         for caller in others:
             if caller.hit_a_limit:
                 raise Fault("task", f"The {caller.pipeline.trace.agent} was cut short by a limit.")
-        for caller in (caller for caller in callers if not caller.hit_a_limit):
-            caller.pipeline.raise_if_ended()
+        for caller in callers:
+            if not caller.hit_a_limit:
+                caller.pipeline.raise_if_ended()
         return working.result()
 
 
@@ -91,7 +93,8 @@ class WhileInUse(Generic[T]):
     """Something that episodes share, such as a server. It is open while any of them uses it."""
 
     def __init__(self, opening: Callable[[], AbstractAsyncContextManager[T]]) -> None:
-        self._opening, self._users = opening, 0
+        self._opening = opening
+        self._users = 0
         self._holder: asyncio.Task[None] | None = None
         self._opened: asyncio.Future[T]
         self._unused: asyncio.Event
@@ -104,7 +107,9 @@ class WhileInUse(Generic[T]):
             hold = self._hold(self._holder, self._opened, self._unused)
             self._holder = asyncio.create_task(hold, context=Context())  # it belongs to no episode
         self._users += 1
-        holder, opened, unused = self._holder, self._opened, self._unused
+        holder = self._holder
+        opened = self._opened
+        unused = self._unused
         assert holder
         try:
             either: list[asyncio.Future[Any]] = [opened, holder]
@@ -121,6 +126,7 @@ class WhileInUse(Generic[T]):
     async def _hold(
         self, earlier: asyncio.Task[None] | None, opened: asyncio.Future[T], unused: asyncio.Event
     ) -> None:
+        """Open it once the last one has closed, and close it when it is unused."""
         if earlier and not earlier.done():
             await asyncio.wait([earlier])
         async with self._opening() as value:

@@ -33,11 +33,11 @@ def _typed(value: Any) -> Any:
 
 
 Arguments = Annotated[Table, AfterValidator(_typed)]
-"""For a function of theirs. `--vf-set` gives only text, so text that is JSON counts as that value."""
+"""Arguments for a framework's function. `--vf-set` gives only text, so JSON text counts as its value."""
 
 
 class FrameworkFormat(Format):
-    """Its tasksets may be installed, and so be named in place of a path."""
+    """A format whose tasksets may be installed, and so be named in place of a path."""
 
     target: str = Field(default="", exclude=True)
     """What the framework is asked to load."""
@@ -48,6 +48,8 @@ class FrameworkFormat(Format):
 
 
 class ScoredWhilePlayed(SelfDrivenTask):
+    """A task whose `run` gets the scores from the framework, and keeps them for the reward."""
+
     total: float = 0
     reason: str | None = None
     parts: dict[str, float | None] = {}
@@ -68,27 +70,30 @@ def require(module: str, extra: str) -> None:
 
 
 def refuse(name: str, features: Iterable[str]) -> None:
+    """Refuse a taskset if it uses any of these unsupported features."""
     if found := list(dict.fromkeys(features)):
         raise DataError(f"{name} cannot be run by pytest-vf. It uses {'; '.join(found)}.")
 
 
 def statements_in(file: Path, word: bytes) -> list[ast.stmt]:
-    """Those of a Python file that mentions the word. It is not imported, since it may be anything."""
+    """Parse a Python file if it mentions the word. It is not imported, since it may be anything."""
+    if file.suffix != ".py":
+        return []
     try:
-        is_candidate = file.suffix == ".py" and word in (source := file.read_bytes())
-        return ast.parse(source, file).body if is_candidate else []
+        source = file.read_bytes()
+        return ast.parse(source, file).body if word in source else []
     except (OSError, SyntaxError, ValueError) as error:
         raise DataError(f"Cannot read {file}: {error}") from None
 
 
 def with_code(function: Callable[..., Any]) -> list[Any]:
-    """For `graders`, where a function of an installed package would count by its name alone."""
+    """Pair a grader with a digest of its source. If it is installed, it would else count by name alone."""
     return [function, digest(shape_of(syntax_of(inspect.unwrap(function))))]
 
 
 @cache
 def with_range(cls: type[T], weights: tuple[float, ...]) -> type[T]:
-    """For a reward that is a sum of parts from 0 to 1 with these weights."""
+    """Make a subclass whose reward has the range of a sum of parts from 0 to 1 with these weights."""
     low = sum(min(weight, 0) for weight in weights)
     high = sum(max(weight, 0) for weight in weights)
     given = getattr(cls, REWARD)

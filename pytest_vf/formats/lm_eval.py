@@ -23,28 +23,38 @@ from pytest_vf.tasks import marks
 from pytest_vf.tasks.foreign import ForeignTask
 from pytest_vf.tasks.identity import to_json_value
 
-_SEED, _MAX_TOKENS, _MOST_STOPS = 1234, 256, 4  # as lm-eval has them for a chat API
-_OF_SCORING = ("metric_list", "filter_list", "doc_to_choice")
-_OF_LOCAL_MODELS = ("do_sample", "until", "max_gen_toks", "max_tokens", "max_new_tokens")
+# These three are as lm-eval has them for a chat API.
+_SEED = 1234
+_MAX_TOKENS = 256
+_MOST_STOPS = 4
+_SCORING_KEYS = ("metric_list", "filter_list", "doc_to_choice")
+_LENGTH_KEYS = ("max_gen_toks", "max_tokens", "max_new_tokens")
+_NOT_PASSED_ON = ("do_sample", "until", *_LENGTH_KEYS)
 
 
 class Document(ForeignTask):
+    """One document of a task. Its `source` is lm-eval's task and the instance for this document."""
+
     answer: Any
     doc: Json
     replies: list[str] = []
 
     async def run(self, agent: Agent) -> None:
-        self.replies = [(await agent.run(self)).last_reply for _ in range(self.source[1].repeats or 1)]
+        _, instance = self.source
+        self.replies = [(await agent.run(self)).last_reply for _ in range(instance.repeats or 1)]
 
     def solve(self) -> str:
         return str(self.answer)
 
     @marks.intercept
     def as_the_task_asks(self, request: Request) -> None:
-        asked = self.source[1].args[1]
-        stops = [asked["until"]] if isinstance(asked.get("until"), str) else asked.get("until", [])
-        length = next((asked[key] for key in _OF_LOCAL_MODELS[2:] if key in asked), _MAX_TOKENS)
-        rest = {key: value for key, value in asked.items() if key not in _OF_LOCAL_MODELS}
+        _, instance = self.source
+        asked = instance.args[1]
+        stops = asked.get("until", [])
+        if isinstance(stops, str):
+            stops = [stops]
+        length = next((asked[key] for key in _LENGTH_KEYS if key in asked), _MAX_TOKENS)
+        rest = {key: value for key, value in asked.items() if key not in _NOT_PASSED_ON}
         own = {"temperature": rest.pop("temperature", 0), "top_p": rest.pop("top_p", None)}
         request.sampling = Sampling(**own, max_tokens=length, stop=stops[:_MOST_STOPS] or None)
         request.options = {"seed": _SEED, **rest}
@@ -52,7 +62,9 @@ class Document(ForeignTask):
     @marks.reward
     @marks.versioned("lm_eval 1", reads=("replies", "scores", "graders"))
     def reward(self) -> Any:
-        if (key := self.graders[0]) not in (found := self.scores()):
+        key = self.graders[0]
+        found = self.scores()
+        if key not in found:
             raise Fault(
                 "task", f"lm-eval gave {', '.join(found)}. Choose one with taskset.reward_key.", fatal=True
             )
@@ -60,8 +72,9 @@ class Document(ForeignTask):
 
     @marks.metric
     def scores(self) -> dict[str, float]:
-        """By `METRIC,FILTER`, as lm-eval names them. Those that are no mean of numbers are left out."""
-        task, instance = self.source[0], copy.copy(self.source[1])
+        """Score the replies by each metric that is a mean, under lm-eval's names `METRIC,FILTER`."""
+        task, shared = self.source
+        instance = copy.copy(shared)
         instance.resps = list(self.replies)
         instance.filtered_resps = {}
         found = {}
@@ -75,7 +88,7 @@ class Document(ForeignTask):
 
 
 class LmEval(FrameworkFormat):
-    """`path` is a task's YAML file, unless it is one of lm-eval's own."""
+    """A task of lm-eval. `path` is its YAML file, unless it is one of lm-eval's own."""
 
     shots: int | None = Field(None, ge=0)
     reward_key: str | None = None
@@ -85,14 +98,16 @@ class LmEval(FrameworkFormat):
         if file.suffix not in (".yaml", ".yml"):
             return {}
         with open_text(file) as text:
-            is_a_task = re.search(r"""(?m)^\{?\s?["']?(task|include)["']?\s*:""", source := text.read())
-        if not is_a_task or re.search(r"""(?m)^["']?group["']?\s*:""", source) or file.name.startswith("_"):
+            source = text.read()
+        is_task = re.search(r"""(?m)^\{?\s?["']?(task|include)["']?\s*:""", source)
+        is_group = re.search(r"""(?m)^["']?group["']?\s*:""", source)
+        if not is_task or is_group or file.name.startswith("_"):
             return {}
         return {file.stem: {"path": file}}
 
     @classmethod
     def sources_named(cls, name: str) -> dict[str, dict[str, object]]:
-        """A group or a tag gives a taskset for each of its tasks."""
+        """Return a taskset for the task of this name, or for each task of a group or a tag."""
         return {task: {"target": task} for task in _loaded(name)}
 
     def load(self) -> Iterator[Document]:
@@ -112,7 +127,7 @@ class LmEval(FrameworkFormat):
             chat_template=lambda chat, **_: json.dumps(chat),
         )
         scoring = task.config.process_results or type(task).process_results
-        graders = [key, [task.get_config(name) for name in _OF_SCORING], with_code(scoring)]
+        graders = [key, [task.get_config(name) for name in _SCORING_KEYS], with_code(scoring)]
         for instance in task.instances:
             messages = json.loads(instance.args[0])
             system = messages.pop(0)["content"] if messages[0]["role"] == "system" else None
@@ -150,9 +165,8 @@ def _manager(with_its_own: bool) -> Any:
 def _unsupported_in(task: Any) -> Iterator[str]:
     if task.OUTPUT_TYPE != "generate_until":
         yield f"the output type {task.OUTPUT_TYPE}, which needs the likelihood of a given text"
-    yield from ["`unsafe_code`, which runs the model's code on this machine"] * bool(
-        task.get_config("unsafe_code")
-    )
+    if task.get_config("unsafe_code"):
+        yield "`unsafe_code`, which runs the model's code on this machine"
     yield from (f"`{key}`" for key in ("doc_to_image", "doc_to_audio", "gen_prefix") if task.get_config(key))
 
 

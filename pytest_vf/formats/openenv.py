@@ -28,6 +28,8 @@ _PROMPT = "Use your tools to act in this environment until it is done."
 
 
 class Session(RemoteToolset):
+    """One episode's connection to the server, and the rewards that its steps have given."""
+
     url: str = Field(default="", exclude=True)
     reset: Json = Field(default={}, exclude=True)
     opening: Json = {}
@@ -46,9 +48,11 @@ class Session(RemoteToolset):
             async with http.get(f"{self.url}/schema", raise_for_status=True) as reply:
                 action = (await reply.json())["action"]
             async with asyncio.timeout(_SECONDS):
-                while (opened := await self._open(http)).get("code") == "CAPACITY_REACHED":
+                opened = await self._open(http)
+                while opened.get("code") == "CAPACITY_REACHED":
                     await self._socket.close()
                     await asyncio.sleep(random.SystemRandom().uniform(0.05, 0.5))
+                    opened = await self._open(http)
         except (aiohttp.ClientError, KeyError, TimeoutError) as error:
             problem = f"{public_url(self.url)} does not answer as an OpenEnv server ({type(error).__name__})."
             raise Fault("task", f"{problem} Check taskset.server.", fatal=True) from None
@@ -81,7 +85,8 @@ class Session(RemoteToolset):
             if answer.get("code") == "VALIDATION_ERROR":
                 raise ToolError(json.dumps(answer.get("errors"), ensure_ascii=False))
             observation = self._observation(answer)
-            self.rewards += [answer["reward"]] if answer.get("reward") is not None else []
+            if answer.get("reward") is not None:
+                self.rewards.append(answer["reward"])
             self.is_done = bool(answer.get("done"))
             return json.dumps(observation, ensure_ascii=False)
 
@@ -118,17 +123,18 @@ class Game(Task):
 
 
 class OpenEnv(FrameworkFormat):
-    """The argument only names the taskset."""
+    """The games of one server, each with a seed of its own. pytest's argument only names the taskset."""
 
     server: str | None = Field(None, exclude=True)
     prompt: str = _PROMPT
     size: Count = 100
     seed: int = 0
     args: Arguments = {}
-    """For `reset`, beside the seed."""
+    """The arguments of `reset`, apart from the seed."""
 
     def load(self) -> Iterator[Game]:
-        if not (url := (self.server or "").rstrip("/")).startswith(("http://", "https://")):
+        url = (self.server or "").rstrip("/")
+        if not url.startswith(("http://", "https://")):
             raise ConfigError("OpenEnv needs a server: --vf-set=taskset.server=http://HOST:PORT")
         for seed in range(self.seed, self.seed + self.size):
             game = Game(id=str(seed), prompt=self.prompt, reset={**self.args, "seed": seed})

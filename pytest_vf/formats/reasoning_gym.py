@@ -12,7 +12,7 @@ from pytest_vf.tasks.foreign import ForeignTask
 
 class Puzzle(ForeignTask):
     answer: str | None
-    """Some puzzles have many, and name none."""
+    """The answer. Some puzzles have many, and name none."""
 
     def solve(self) -> str:
         return f"<answer>{self.answer}</answer>"
@@ -27,6 +27,8 @@ class Puzzle(ForeignTask):
 
 
 class ReasoningGym(FrameworkFormat):
+    """The puzzles of one generator."""
+
     size: Count = 100
     seed: int = 0
     args: Arguments = {}

@@ -1,4 +1,4 @@
-"""Finds formats by entry point, ours like anyone's."""
+"""Finds the installed formats, which are all registered by entry point."""
 
 from functools import cache
 from importlib.metadata import entry_points

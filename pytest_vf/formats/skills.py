@@ -72,7 +72,7 @@ class Case(Task):
     expected_output: str
     assertions: list[str]
     files: dict[str, str]
-    """By where it goes, each input's hash."""
+    """The hash of each input file, by its path in the sandbox."""
     sources: dict[str, Path] = Field({}, exclude=True)
 
     async def setup(self, runtime: Runtime) -> None:
@@ -90,7 +90,7 @@ class Case(Task):
 
 
 class Skills(Format):
-    """`path` is a skill's folder, or a `chains.yaml` with `chain` as one of its ids."""
+    """The evals of a skill. `path` is its folder, or a `chains.yaml` with `chain` as one of its ids."""
 
     arms: ClassVar[dict[str, Table]] = {"without": {"installed": False}, "with": {"installed": True}}
 
@@ -115,7 +115,9 @@ class Skills(Format):
         skills = _chains_in(self.location)[self.chain] if self.chain else [self.location]
         for skill in skills:
             _check_skill(skill)
-            for case in _cases_of(skill) if _evals_of(skill).exists() else ():
+            if not _evals_of(skill).exists():
+                continue
+            for case in _cases_of(skill):
                 task = _task(case, skill, f"{skill.name}-{case.id}" if self.chain else case.id)
                 task.skills = skills if self.installed else []
                 yield task
@@ -133,16 +135,19 @@ def _evals_of(skill: Path) -> Path:
 
 
 def _check_skill(folder: Path) -> None:
-    with open_text(path := folder / "SKILL.md") as file:
-        if (found := _FRONT_MATTER.match(file.read())) is None:
-            raise DataError(f"{path} must open with YAML between two lines of ---")
+    path = folder / "SKILL.md"
+    with open_text(path) as file:
+        found = _FRONT_MATTER.match(file.read())
+    if found is None:
+        raise DataError(f"{path} must open with YAML between two lines of ---")
     name = _validated(_FrontMatter, parse_yaml(found[1], path), path).name
     if name != folder.resolve().name:
         raise DataError(f"{path}: its name is {name!r}, but its folder's is {folder.resolve().name!r}")
 
 
 def _cases_of(skill: Path) -> list[_Case]:
-    with open_text(path := _evals_of(skill)) as file:
+    path = _evals_of(skill)
+    with open_text(path) as file:
         evals = _validated(_Evals, parse_json(file.read(), path), path)
     if evals.skill_name != skill.resolve().name:
         raise DataError(f"{path}: skill_name is {evals.skill_name!r}, but the skill is {skill.name!r}")
@@ -163,8 +168,9 @@ def _chains_in(path: Path) -> dict[str, list[Path]]:
 
 
 def _task(case: _Case, skill: Path, task_id: str) -> Case:
-    """An input keeps its path, less `evals/`, and the prompt follows suit."""
-    prompt, sources = case.prompt, {}
+    """Make a task of a case. Its input files lose the prefix `evals/`, also where the prompt names them."""
+    prompt = case.prompt
+    sources = {}
     for name in case.files:
         source = (skill / name).resolve()
         secret = (_evals_of(skill).resolve(), (skill / "SKILL.md").resolve())

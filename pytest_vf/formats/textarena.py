@@ -16,7 +16,8 @@ from pytest_vf.records.messages import Json
 from pytest_vf.tasks import marks
 from pytest_vf.tasks.task import Task
 
-_MOST_MOVES, _MOST_PLAYERS = 1000, 15
+_MOST_MOVES = 1000
+_MOST_PLAYERS = 15
 
 
 class _Board:
@@ -63,7 +64,7 @@ class Game(Task):
         return bool(self.ending.get("invalid_move"))
 
     async def _play(self, agent: Agent, opponent: Agent) -> None:
-        """Each observation holds the game so far, so each move is a new conversation."""
+        """Play the game. Each observation holds all of it so far, so each move is a new conversation."""
         board = _Board(self.game, self.args, self.players, self.seed)
         has_moved = False
         for _ in range(_MOST_MOVES):
@@ -83,10 +84,13 @@ class Game(Task):
         if not has_moved:  # the opponent forfeited at once, and an episode needs a trace of its agent
             async with agent.chat():
                 pass
-        self.result, self.ending = rewards[self.seat], endings[self.seat]
+        self.result = rewards[self.seat]
+        self.ending = endings[self.seat]
 
 
 class Match(Game):
+    """A game of several players, in which the role `opponent` takes every other seat."""
+
     async def run(self, agent: Agent, opponent: Agent) -> None:  # type: ignore[override]
         await self._play(agent, opponent)
 
@@ -108,12 +112,13 @@ class TextArena(FrameworkFormat):
             opening = _Board(self.target, self.args, players, seed).env.get_observation()[1]
             if not isinstance(opening, str):
                 raise DataError(f"{self.target} does not give its observations as text. Leave out `-raw`.")
-            kind, seat = Game if players == 1 else Match, seed % players
+            kind = Game if players == 1 else Match
+            seat = seed % players
             yield kind(
                 id=str(seed),
                 prompt=opening,
                 system_prompt=STANDARD_GAME_PROMPT,
-                tags=[f"seat {seat}"] * (players > 1),
+                tags=[f"seat {seat}"] if players > 1 else [],
                 game=self.target,
                 args=self.args,
                 seed=seed,
@@ -133,8 +138,10 @@ class TextArena(FrameworkFormat):
             yield "a model of its own as its game master"
 
     def _players(self) -> int:
+        """Find the smallest number of players with which the game starts."""
         problem = None
-        for players in [self.players] if self.players else range(1, _MOST_PLAYERS + 1):
+        candidates = [self.players] if self.players else range(1, _MOST_PLAYERS + 1)
+        for players in candidates:
             try:
                 _Board(self.target, self.args, players, self.seed)
                 return players

@@ -15,6 +15,8 @@ from pytest_vf.tasks.identity import digest
 
 
 class Rescore:
+    """An earlier run, with an index of where in its file each episode is."""
+
     def __init__(self, folder: RunFolder) -> None:
         self.folder = folder
         self.cells = folder.cells()
@@ -22,18 +24,19 @@ class Rescore:
         self._by_id: dict[tuple[Cell, str, int], int] = {}
         self._by_prompt: dict[tuple[Cell, str, int], dict[str, int]] = defaultdict(dict)
         self._offsets: dict[Job, list[int]] = {}
-        for offset, episode in (found for found in folder.located() if not found[1].confirming):
+        for offset, episode in folder.located():
+            if episode.confirming:
+                continue
             self._by_id[episode.cell, episode.task.id, episode.rollout] = offset
             if prompt := episode.task.data.get("prompt"):
                 self._by_prompt[episode.cell, digest(prompt), episode.rollout][episode.task.id] = offset
 
     def match(self, jobs: dict[str, Job]) -> tuple[dict[str, Job], dict[str, str]]:
-        """Give the jobs that the earlier run selected, and the reason to skip each that it left unplayed."""
+        """Return the jobs that the earlier run selected, and a reason to skip each that it did not play."""
         present = {job.task.id for job in jobs.values()}
         for job in jobs.values():
-            offsets = [
-                at for rollout in job.rollouts if (at := self._find(job, rollout, present)) is not None
-            ]
+            found = (self._find(job, rollout, present) for rollout in job.rollouts)
+            offsets = [offset for offset in found if offset is not None]
             if len(offsets) == len(job.rollouts):
                 self._offsets[job] = offsets
         if not self._offsets:
@@ -47,8 +50,9 @@ class Rescore:
         return jobs, {name: reason for name, job in jobs.items() if job not in self._offsets}
 
     def chose_to_omit(self, job: Job) -> bool:
-        """Whether the earlier run left it out on purpose."""
-        if (cell := job.resolved.cell) in self.cells:
+        """Whether the earlier run left this job out on purpose."""
+        cell = job.resolved.cell
+        if cell in self.cells:
             return self.cells[cell].chosen
         return any(one.cell == cell and one.by in ON_PURPOSE for one in self._scope.left_out)
 
@@ -71,7 +75,9 @@ class Rescore:
                 inputs.pop(CURRENT, None)
 
     def _find(self, job: Job, rollout: int, present: set[str]) -> int | None:
-        cell, task = job.resolved.cell, job.task
+        """Find the offset of a job's old episode. `present` has the ids of all of today's tasks."""
+        cell = job.resolved.cell
+        task = job.task
         if (cell, task.id, rollout) in self._by_id:
             return self._by_id[cell, task.id, rollout]
         # Correcting a gold answer changes an id that comes from the hash.

@@ -17,7 +17,7 @@ from pytest_vf.text import listed
 
 
 def with_inherited(layers: Layers, start: Path) -> Layers:
-    """A resume or a rescore also gets the config that the earlier run was given."""
+    """Add the config that the earlier run was given, if this is a resume or a rescore."""
     settings = layers.resolve()
     if earlier := settings.resume or settings.rescore:
         kept = RunFolder(start / Path(earlier).expanduser()).config()["given"]
@@ -26,17 +26,18 @@ def with_inherited(layers: Layers, start: Path) -> Layers:
 
 
 def find_done(plan: Plan, folder: RunFolder) -> list[str]:
+    """Name the plan's items that the earlier run has scored, or refuse if that run is of another kind."""
     if folder.config()["config"].get("rescore"):
         raise ConfigError(
             f"{folder.path} is a rescore. Resume the run that it came from, and rescore that again."
         )
     if differences := list(_differences(plan, folder.cells())):
-        raise ConfigError(
-            f"Cannot resume {folder.path}: its episodes and the new ones would not be of one kind.\n"
-            + "".join(f"  {line}\n" for line in differences)
-            + (f"It was selected by: pytest {words}\n" if (words := folder.config()["selected_by"]) else "")
-            + "Undo the change, or leave out --vf-resume to start a new run."
-        )
+        lines = [f"Cannot resume {folder.path}: its episodes and the new ones would not be of one kind."]
+        lines += [f"  {difference}" for difference in differences]
+        if words := folder.config()["selected_by"]:
+            lines.append(f"It was selected by: pytest {words}")
+        lines.append("Undo the change, or leave out --vf-resume to start a new run.")
+        raise ConfigError("\n".join(lines))
     scored = {(e.cell, e.task.id, e.rollout) for e in folder.episodes() if e.status != "error"}
     return [name for name in plan.items if scored.issuperset(plan.episodes_of([name]))]
 
@@ -63,7 +64,8 @@ def _differences(plan: Plan, stored: dict[Cell, StoredCell]) -> Iterator[str]:
     planned = {cell.cell: cell for cell in plan.cells}
     if planned.keys() != stored.keys():
         for axis in Cell._fields:
-            was, now = ({getattr(cell, axis) or "none" for cell in cells} for cells in (stored, planned))
+            was = {getattr(cell, axis) or "none" for cell in stored}
+            now = {getattr(cell, axis) or "none" for cell in planned}
             if was != now:
                 yield f"{axis} was {', '.join(sorted(was))}, and is now {', '.join(sorted(now))}"
         yield "its cells are: " + "; ".join(map(label, stored))
@@ -71,12 +73,13 @@ def _differences(plan: Plan, stored: dict[Cell, StoredCell]) -> Iterator[str]:
     for cell, new in planned.items():
         old = stored[cell]
         yield from (f"{cell.taskset}: {line}" for line in _changed_keys(old.settings, new.settings))
+        tasks = {item.task for item in plan.items.values() if plan.cells[item.cell] is new}
         if old.selection != new.selection:
+            tasks = set()  # it is not known which of them the earlier run had
             yield f"{cell.taskset}: other tasks or rollouts are selected"
         elif old.content != new.content:
             yield f"{cell.taskset}: the content of some tasks has changed"
-        tasks = {item.task for item in plan.items.values() if plan.cells[item.cell] is new}
-        if change := scoring_change(old, new, tasks if old.selection == new.selection else ()):
+        if change := scoring_change(old, new, tasks):
             advice = " (--vf-rescore applies new rewards)" if new.can_be_rescored else ""
             yield f"{cell.taskset}: {change}{advice}"
 
@@ -85,9 +88,10 @@ def _changed_keys(old: Any, new: Any, key: str = "") -> Iterator[str]:
     if key == "taskset.ignored_inputs":  # a refusal may have told the user to change it
         return
     if isinstance(old, dict) and isinstance(new, dict):
-        # A key that only one side has may be one that an upgrade added.
-        free_form = key.endswith((".extra", ".env", ".renderer", "model_map"))
-        for name in sorted(old.keys() | new.keys() if free_form else old.keys() & new.keys()):
+        names = old.keys() & new.keys()  # a key that only one side has may be one that an upgrade added
+        if key.endswith((".extra", ".env", ".renderer", "model_map")):  # but here the user chooses the keys
+            names = old.keys() | new.keys()
+        for name in sorted(names):
             yield from _changed_keys(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
     elif not could_be(old, new):
         yield f"{key} was {old!r}, and is now {new!r}"

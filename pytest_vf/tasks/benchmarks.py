@@ -1,4 +1,4 @@
-"""Finds installed benchmarks by entry point, ours like anyone's."""
+"""Finds the installed benchmarks, which are all registered by entry point."""
 
 import inspect
 import sys
@@ -29,11 +29,12 @@ def installed_benchmarks() -> list[str]:
 
 
 def load_benchmark(name: str) -> Benchmark:
-    """Its entry point names a taskset, or a module of them."""
+    """Import a benchmark, whose entry point names a taskset or a module of tasksets."""
     entries = entry_points(group=_GROUP, name=name)
     if not entries:
         raise ConfigError(f"No benchmark is named {name!r}. {suggest(name, installed_benchmarks())}")
-    if len(values := sorted({entry.value for entry in entries})) > 1:
+    values = sorted({entry.value for entry in entries})
+    if len(values) > 1:
         raise ConfigError(
             f"Both {values[0]} and {values[1]} are installed as the benchmark {name!r}. Uninstall one."
         )
@@ -43,6 +44,6 @@ def load_benchmark(name: str) -> Benchmark:
         raise ConfigError(f"Importing the benchmark {name!r} raised {describe(error)}") from None
     if isinstance(found, type) and issubclass(found, Taskset):
         return Benchmark(sys.modules[found.__module__], [found])
-    if isinstance(found, ModuleType) and (tasksets := tasksets_of(found)):
-        return Benchmark(found, tasksets)
+    if isinstance(found, ModuleType) and tasksets_of(found):
+        return Benchmark(found, tasksets_of(found))
     raise ConfigError(f"The benchmark {name!r} is {values[0]}, which is no taskset and defines none.")

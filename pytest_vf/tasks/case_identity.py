@@ -21,10 +21,15 @@ _ID_LENGTH = 8
 
 
 class Parameter:
-    """A value as JSON. What has no such form is known by its type and by `name`, never by its repr."""
+    """A test's parameter as JSON.
+
+    A value with no such form is opaque, and is spelt by its type and `name`. Its repr may hold an address.
+    """
 
     def __init__(self, value: Any, name: str, root: Path) -> None:
-        self.is_opaque, self._name, self._root = False, name, root
+        self.is_opaque = False
+        self._name = name
+        self._root = root
         self.json = self._plain(value, 0)
 
     def _plain(self, value: Any, depth: int) -> Any:
@@ -45,11 +50,14 @@ class Parameter:
             return list(map(inner, value))
         if isinstance(value, set | frozenset):
             return sorted(map(inner, value), key=digest)
-        if isinstance(value, PurePath):  # a checkout may be anywhere
-            return (value.relative_to(self._root) if value.is_relative_to(self._root) else value).as_posix()
+        if isinstance(value, PurePath):
+            if value.is_relative_to(self._root):  # a checkout may be anywhere
+                value = value.relative_to(self._root)
+            return value.as_posix()
         if isinstance(value, partial):
             return inner([value.func, value.args, value.keywords])
-        if callable(value) and isinstance(name := getattr(value, "__name__", None), str):
+        name = getattr(value, "__name__", None) if callable(value) else None
+        if isinstance(name, str):
             self.is_opaque |= name == "<lambda>"
             return name
         with suppress(Exception):
@@ -63,7 +71,7 @@ class Parameter:
 
 
 def with_digest(text: str, value: Any) -> str:
-    """A part of an id that stands for this JSON value, whatever its place among the cases."""
+    """Make a part of an id that stands for this JSON value, whatever its place among the cases."""
     return f"{text}_{digest(value)[:_ID_LENGTH]}"
 
 
@@ -77,9 +85,10 @@ def without_numbers(text: str, parameters: Mapping[str, Parameter], names: Itera
 
 
 def digest_of_body(function: Any) -> str:
-    """A digest of a test's own code, without its decorators, comments and layout."""
+    """Digest a test's own code, without its decorators, comments and layout."""
     tree = syntax_of(inspect.unwrap(function))
-    for node in ast.walk(tree) if tree else ():
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            node.decorator_list = []
+    if tree:
+        for node in ast.walk(tree):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                node.decorator_list = []
     return digest(shape_of(tree))

@@ -21,7 +21,8 @@ def download(name: str, url: str, sha256: str, *, hint: str = "") -> Path:
 
     root = os.environ.get("VF_DATA_DIR") or user_cache_path("pytest-vf") / "data"
     path = Path(root, name, Path(urlsplit(url).path).name).expanduser().resolve()
-    if not path.exists() and (problem := _fetch(url, path, sha256)):
+    problem = None if path.exists() else _fetch(url, path, sha256)
+    if problem:
         raise DataError(
             f"Cannot download {public_url(url)}: {problem}.\n"
             f"Put that file at {path}, or set VF_DATA_DIR to a folder that holds {name}/{path.name}."
@@ -35,7 +36,10 @@ def download(name: str, url: str, sha256: str, *, hint: str = "") -> Path:
 
 
 def _fetch(url: str, path: Path, sha256: str) -> str | None:
-    """Give what went wrong, in words that are the same for every xdist worker so that it shows once."""
+    """Download the file, and return what went wrong, if anything did.
+
+    The words are the same for every xdist worker, so that the error is shown once.
+    """
     import pooch
     from filelock import FileLock
 
@@ -51,7 +55,9 @@ def _fetch(url: str, path: Path, sha256: str) -> str | None:
             )
     except OSError as error:  # the errors of requests are among these
         status = getattr(getattr(error, "response", None), "status_code", None)
-        return f"HTTP {status}" if status else error.strerror or f"no connection ({type(error).__name__})"
+        if status:
+            return f"HTTP {status}"
+        return error.strerror or f"no connection ({type(error).__name__})"
     except ValueError:
         return "what came has another SHA-256"
     return None

@@ -8,7 +8,7 @@ from pydantic import Field, PrivateAttr, SkipValidation
 from pytest_vf.agents.agent import Agent
 from pytest_vf.records.messages import Json
 from pytest_vf.records.summary import FORMAT
-from pytest_vf.tasks.former.case_hash import FormerIdentity
+from pytest_vf.tasks.former.case_hash import FormerIdentity, todays_ids
 from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.marks import reward
 from pytest_vf.tasks.task import Task
@@ -26,7 +26,7 @@ class Case(Task):
     has_id_from_values: bool = Field(exclude=True)
     former: SkipValidation[FormerIdentity] = Field(exclude=True, repr=False)
     hash_format: int = Field(default=FORMAT, exclude=True)
-    """It is 1 in the resume of a run of that format, which keeps the ids and hashes that it began with."""
+    """The format of its id and hash. A resumed run of format 1 keeps those that it began with."""
 
     @property
     def hash(self) -> str:
@@ -45,11 +45,15 @@ class Case(Task):
 
 
 class JudgedCase(Case):
+    """A test that asks for the fixture `judge`."""
+
     @reward
     async def passed(self, judge: Agent) -> None: ...  # type: ignore[override]
 
 
 class Cases(Taskset):
+    """The eval tests of one module, or those that their marker gives one name."""
+
     _cases: list[Case] = PrivateAttr([])
     _recording: Path | None = PrivateAttr(None)
 
@@ -60,25 +64,6 @@ class Cases(Taskset):
         return self._cases
 
     def renamed(self, stored: Mapping[str, str]) -> dict[str, tuple[str, str]]:
-        """By a hash of format 1, that test's id and hash today. The hash is empty if the test was edited.
-
-        `stored` has the hashes of a baseline or a recording, by id. A numbered case is found by its hash
-        alone, since its number changes when a row is added above it.
-        """
-        cases = {case.id: case for case in self._cases if case.hash_format != 1}
-        found = {
-            case.former.hash_under(case.former.id): (case.id, case.hash)
-            for case in cases.values()
-            if case._former_id
-        }
-        unclaimed = [case for case in cases.values() if case.id not in stored]
-        for task, old_hash in stored.items():
-            if old_hash in found:
-                continue
-            if case := cases.get(task):
-                found[old_hash] = task, case.hash if case.former.hash_under(task) == old_hash else ""
-                continue
-            siblings = (case for case in unclaimed if case.id.partition("[")[0] == task.partition("[")[0])
-            if case := next((one for one in siblings if one.former.hash_under(task) == old_hash), None):
-                found[old_hash] = case.id, case.hash
-        return found
+        """Map each hash of format 1 to that test's id and hash today. `stored` has the old hashes by id."""
+        cases = [case for case in self._cases if case.hash_format != 1]
+        return todays_ids(stored, {case.id: (case.hash, case.former) for case in cases})

@@ -8,6 +8,7 @@ from pytest_vf.tasks.taskset import Taskset
 
 
 def is_offered(module: ModuleType, name: str, cls: type[Taskset]) -> bool:
+    """Whether pytest should collect this class, which the module holds under this name."""
     if cls.__module__ != module.__name__:
         return False
     if name.startswith("_") or inspect.isabstract(cls) or not vars(cls).get("__test__", True):
@@ -28,6 +29,7 @@ def tasksets_of(module: ModuleType) -> list[type[Taskset]]:
 
 
 def same_name(one: str, other: str, name: str) -> DataError:
+    """Make the error for two tasksets that have one name."""
     return DataError(
         f'{one} and {other} are both named {name!r}. Give one a name of its own: name: str = "..."'
     )

@@ -10,17 +10,20 @@ REWARD = "reward"
 
 
 class ForeignTask(Task):
+    """A task that holds the objects of another framework."""
+
     source: Any = Field(None, exclude=True)
     """The framework's own objects, which all episodes share."""
     graders: Any = Field(None, exclude=True)
     """The code and settings that decide its score. A baseline notices when they change."""
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
-        return super().__deepcopy__({id(one): one for one in (self.source, self.graders)} | (memo or {}))
+        shared = {id(self.source): self.source, id(self.graders): self.graders}
+        return super().__deepcopy__(shared | (memo or {}))
 
 
 class SelfDrivenTask(ForeignTask):
-    """Its framework calls the model and scores in one go, so it takes no harness and cannot be rescored.
+    """A task whose framework calls the model and scores in one go.
 
-    Whether it uses its other roles shows only as it plays, so they need a model only then.
+    So it takes no harness and cannot be rescored. Its other roles need a model only once it calls them.
     """

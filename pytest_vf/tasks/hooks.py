@@ -17,7 +17,7 @@ from pytest_vf.tasks.marks import Mark, is_async, marks_of, method_of, weighted
 
 MAIN_ROLE = "agent"
 JUDGE_ROLE = "judge"
-_OFFERED = {
+_PARAMETERS = {
     "setup": ("episode", "runtime"),
     "run": ("episode", "runtime", "agent"),
     "solve": ("episode", "runtime"),
@@ -27,13 +27,15 @@ _OFFERED = {
     "stop": ("episode", "runtime", "trace"),
     "intercept": ("episode", "runtime", "trace", "request", "response"),
 }
-_RESERVED = {name for names in _OFFERED.values() for name in names}
+_RESERVED = {name for names in _PARAMETERS.values() for name in names}
 _GRADING = ("reward", "group_reward", "metric")
 _AGENT_AS_TEXT = re.compile(r"""['"]?(\w+\.)*Agent['"]?""")
 
 
 @dataclass(frozen=True)
 class Hook:
+    """A method of a task, or a reward from config, with the parameters that it asks for."""
+
     name: str
     kind: str
     function: Callable[..., Any]
@@ -49,14 +51,23 @@ class Hook:
     def grades(self) -> bool:
         return self.kind in _GRADING
 
+    @property
+    def fixtures(self) -> set[str]:
+        """The parameters that are pytest's fixtures."""
+        names = set(self.parameters) - _RESERVED - set(self.roles)
+        return names if self.is_method else names - {"task"}
+
     def __str__(self) -> str:
         return self.name if self.kind == self.name else f"The {self.kind} {self.name!r}"
 
 
 class Hooks:
+    """The hooks of one class of task, by kind."""
+
     def __init__(self, owner: type, hooks: Iterable[Hook]) -> None:
-        self.owner, self.all = owner, list(hooks)
-        of = {kind: [hook for hook in self.all if hook.kind == kind] for kind in _OFFERED}
+        self.owner = owner
+        self.all = list(hooks)
+        of = {kind: [hook for hook in self.all if hook.kind == kind] for kind in _PARAMETERS}
         if not of["run"]:
             raise DataError(
                 f"{owner.__name__}.run plays the episode, so it cannot be another hook. Rename it."
@@ -67,20 +78,16 @@ class Hooks:
         self.rewards = of["reward"]
         self.group_rewards = of["group_reward"]
         self.metrics = of["metric"]
-        self.stops, self.intercepts = of["stop"], of["intercept"]
+        self.stops = of["stop"]
+        self.intercepts = of["intercept"]
         self.all_rewards = self.rewards + self.group_rewards
         ends = [sorted(hook.weight * end for end in hook.range) for hook in self.all_rewards]
-        self.reward_range = math.fsum(end[0] for end in ends), math.fsum(end[1] for end in ends)
+        self.reward_range = (math.fsum(low for low, _ in ends), math.fsum(high for _, high in ends))
         self.roles = sorted({role for hook in self.all for role in hook.roles} - {MAIN_ROLE})
-        asked = ((hook, name) for hook in self.all for name in hook.parameters)
-        self.fixtures = {
-            name
-            for hook, name in asked
-            if name not in (*_RESERVED, *hook.roles, *["task"] * (not hook.is_method))
-        }
+        self.fixtures = {name for hook in self.all for name in hook.fixtures}
 
     def configured(self, rewards: Mapping[str, RewardSettings], folder: Path) -> "Hooks":
-        """With the rewards that config adds or reweights."""
+        """Return these hooks with the rewards that config adds or reweights."""
         by_name = {hook.name: hook for hook in self.all}
         for name, settings in rewards.items():
             hook = by_name.get(name)
@@ -104,8 +111,9 @@ class Hooks:
 @cache
 def hooks_of(cls: type) -> Hooks:
     marks = {name: Mark(name) for name in ("setup", "run", "solve") if hasattr(cls, name)} | marks_of(cls)
-    for name in (name for name, mark in marks.items() if mark.kind == "aggregate"):
-        raise DataError(f"{cls.__name__}.{name} is a figure over all tasks, so move it to the taskset.")
+    for name, mark in marks.items():
+        if mark.kind == "aggregate":
+            raise DataError(f"{cls.__name__}.{name} is a figure over all tasks, so move it to the taskset.")
     hooks = (
         _hook(f"{cls.__name__}.{name}", name, method_of(cls, name), mark)
         for name, mark in marks.items()
@@ -115,20 +123,21 @@ def hooks_of(cls: type) -> Hooks:
 
 
 def _hook(where: str, name: str, function: Callable[..., Any], mark: Mark, is_method: bool = True) -> Hook:
+    """Make a hook of a function, if it asks only for what a hook of its kind can be given."""
     declared = list(inspect.signature(function).parameters.values())
     if is_method and declared.pop(0).name in _RESERVED:
         raise DataError(f"{where} lacks `self` as its first parameter.")
-    offered = _OFFERED[mark.kind]
+    allowed = _PARAMETERS[mark.kind]
     roles = tuple(parameter.name for parameter in declared if _is_role(parameter))
     for parameter in declared:
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise DataError(f"{where} must ask for what it needs by name, not by {parameter}.")
         misplaced_role = parameter.name in roles and mark.kind not in ("setup", "run", *_GRADING)
-        if misplaced_role or (parameter.name in _RESERVED and parameter.name not in offered):
-            raise DataError(f"{where} cannot take {parameter.name!r}. It may take {', '.join(offered)}.")
+        if misplaced_role or (parameter.name in _RESERVED and parameter.name not in allowed):
+            raise DataError(f"{where} cannot take {parameter.name!r}. It may take {', '.join(allowed)}.")
         if parameter.name in ("runtime", *roles) and not is_async(function):
             raise DataError(f"{where} takes {parameter.name!r}, so it must be `async def`.")
-    names = tuple(p.name for p in declared if p.default is p.empty or p.name in (*offered, *roles))
+    names = tuple(p.name for p in declared if p.default is p.empty or p.name in (*allowed, *roles))
     if mark.kind == "intercept" and not {"request", "response"} & set(names):
         raise DataError(f"{where} must take `request` or `response`.")
     return Hook(

@@ -15,7 +15,10 @@ def digest(value: Any) -> str:
 
 
 def to_json_value(value: Any, *, lenient: bool = False) -> Any:
-    """Plain JSON values, the same in every process. If `lenient`, an unknown object becomes its repr."""
+    """Convert a value to plain JSON values that are the same in every process.
+
+    If `lenient`, an unknown object becomes its repr.
+    """
     if type(value) in SCALARS:
         return value
     if isinstance(value, dict):

@@ -20,26 +20,32 @@ SEARCHED_OF_ENDLESS = 20_000
 class ChosenTasks:
     tasks: list[Task]
     whole: bool
+    """Whether they are all of the taskset's tasks."""
 
 
 def select(taskset: Taskset, count: int | None, seed: int | None) -> ChosenTasks:
-    """The first `count` tasks, after a shuffle if there is a seed. Loads no more than that needs."""
+    """Take the first `count` tasks, after a shuffle if there is a seed, and load no more than that needs."""
     endless = taskset.endless
     count = count or endless
-    if endless:
-        tasks = list(islice(identified(taskset), max(count or 0, endless if seed is not None else 0)))
-    else:  # one more than is wanted shows whether this is the whole taskset
-        tasks = list(islice(identified(taskset), count + 1 if count and seed is None else None))
+    if seed is not None:  # a shuffle needs them all
+        needed = max(count or 0, endless) if endless else None
+    elif count and not endless:
+        needed = count + 1  # the extra one shows whether this is the whole taskset
+    else:
+        needed = count or None
+    tasks = list(islice(identified(taskset), needed))
     if not tasks:
         raise DataError(
             f"{taskset.name} has no tasks. Check what its `load` returns, and the file that it reads."
         )
     if seed is not None:  # by id, so that a new row does not reshuffle the others
         tasks.sort(key=lambda task: digest([seed, task.id]))
-    return ChosenTasks(tasks[:count], count is None or count >= max(len(tasks), endless or 0))
+    is_whole = count is None or count >= max(len(tasks), endless or 0)
+    return ChosenTasks(tasks[:count], is_whole)
 
 
 def identified(taskset: Taskset) -> Iterator[Task]:
+    """Load the tasks, and yield a copy of each with its hash and its id fixed."""
     loaded = taskset.load()
     if isinstance(loaded, Task) or not isinstance(loaded, Iterable):
         raise DataError(f"{taskset.name}.load() must return or yield tasks; it gave {type(loaded).__name__}.")
@@ -49,7 +55,7 @@ def identified(taskset: Taskset) -> Iterator[Task]:
         if not isinstance(source, Task):
             raise DataError(f"{taskset.name}.load() gave a {type(source).__name__}, not a vf.Task.")
         task = source.model_copy()  # the author may yield one object twice
-        task._hash = None
+        task._hash = None  # a task that was copied and edited still has the old one
         task._hash = task.hash
         repeats[task.hash] += 1
         task._name_by_content(repeats[task.hash])

@@ -14,6 +14,8 @@ _MARK = "__vf_hook__"
 
 @dataclass(frozen=True)
 class Mark:
+    """What a decorator says of a method: its kind of hook, and for a reward its weight and range."""
+
     kind: str
     weight: float = 1.0
     range: tuple[float, float] = (0.0, 1.0)
@@ -172,7 +174,8 @@ def marks_of(cls: type) -> dict[str, Mark]:
     for base in reversed(cls.__mro__):  # an override stays the hook that it overrides
         for name, member in vars(base).items():
             method = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
-            if isinstance(mark := getattr(method, _MARK, None), Mark):
+            mark = getattr(method, _MARK, None)
+            if isinstance(mark, Mark):
                 marks[name] = mark
     return marks
 

@@ -62,12 +62,13 @@ class McpServer(RemoteToolset):
         if self.url:
             url = urlsplit(self.url)
             if runtime and self.in_runtime:
-                url = url._replace(netloc=f"127.0.0.1:{await runtime.expose(url.port or 80)}")
-            return await connect(
-                over_http(url.geturl(), self._headers(), self.sse), public_url(self.url), stack
-            )
+                port = await runtime.expose(url.port or 80)
+                url = url._replace(netloc=f"127.0.0.1:{port}")
+            transport = over_http(url.geturl(), self._headers(), self.sse)
+            return await connect(transport, public_url(self.url), stack)
         assert runtime
-        argv = ["sh", "-c", self.command] if isinstance(self.command, str) else self.command or []
+        assert self.command is not None
+        argv = ["sh", "-c", self.command] if isinstance(self.command, str) else self.command
         lines = JsonLines(await runtime.spawn(argv))
         try:
             return await connect(over_stdio(lines), repr(self.command), stack)

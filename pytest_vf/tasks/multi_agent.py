@@ -24,16 +24,19 @@ async def simulate_user(task: Task, agent: Agent, user: Agent, persona: str, *, 
     system_prompt = _USER.format(end=_END, persona=persona)
     if opening := text_of(task.prompt):
         system_prompt += f"\n\nYou began with:\n{opening}"
-    async with agent.chat() as chat, user.chat(system_prompt=system_prompt) as voice:
-        message = task.prompt or (await voice.say("Hello. How can I help?")).replace(_END, "")
+    async with agent.chat() as chat, user.chat(system_prompt=system_prompt) as person:
+        message = task.prompt or (await person.say("Hello. How can I help?")).replace(_END, "")
         for turn in range(1, max_turns + 1):
-            if voice.trace.truncated or (isinstance(message, str) and not message.strip()):
-                raise Fault("task", f"The simulated {voice.trace.agent} said nothing, or was cut short.")
+            if person.trace.truncated or (isinstance(message, str) and not message.strip()):
+                raise Fault("task", f"The simulated {person.trace.agent} said nothing, or was cut short.")
             reply = await chat.say(message)
-            if turn == max_turns or _END in (message := await voice.say(reply or "(no answer)")):
+            if turn == max_turns:
                 break
-    if voice.trace.truncated:  # the agent must not be scored on a talk that its partner broke off
-        raise Fault("task", f"The simulated {voice.trace.agent} was cut short by a limit.")
+            message = await person.say(reply or "(no answer)")
+            if _END in message:
+                break
+    if person.trace.truncated:  # the agent must not be scored on a talk that its partner broke off
+        raise Fault("task", f"The simulated {person.trace.agent} was cut short by a limit.")
     return chat.trace
 
 
@@ -48,19 +51,19 @@ async def best_of(n: int, task: Task, agent: Agent, judge: Agent) -> Trace:
         )
     home = agent.runtime
     async with AsyncExitStack() as stack:
-        copies = [
-            agent.within(await stack.enter_async_context(home.fresh("."))) if home else agent
-            for _ in range(n)
-        ]
+        copies = [agent] * n
+        if home:
+            copies = [agent.within(await stack.enter_async_context(home.fresh("."))) for _ in range(n)]
         traces = []
         for outcome in await asyncio.gather(*(copy.run(task) for copy in copies), return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
             traces.append(outcome)
         best = await _preferred(judge, task, [trace.last_reply for trace in traces])
-        if home and (winners := copies[best].runtime):
+        winner = copies[best].runtime
+        if home and winner:
             await home.run(_EMPTY_FOLDER)
-            await winners.copy_to(home, ".")
+            await winner.copy_to(home, ".")
     return traces[best]
 
 
@@ -70,7 +73,6 @@ async def _preferred(judge: Agent, task: Task, replies: list[str]) -> int:
     answers = {f"answer_{number}": Reply(reply) for number, reply in enumerate(replies, 1)}
     material = Material(question=task.prompt or None, **answers)
     ask = "Which answer is best? Give its number."
-    verdict, _ = await ask_for_verdict(
-        judge, material, ask, [str(number + 1) for number in range(len(replies))]
-    )
+    choices = [str(number + 1) for number in range(len(replies))]
+    verdict, _ = await ask_for_verdict(judge, material, ask, choices)
     return int(verdict) - 1

@@ -19,7 +19,7 @@ _HEADER_WITHIN = 30
 
 
 class WrittenFloat(float):
-    """Remembers its spelling, so that an answer of 1.10 does not become the text "1.1"."""
+    """A float that remembers its spelling, so that an answer of 1.10 does not become the text "1.1"."""
 
     def __init__(self, written: str) -> None:
         self.written = written
@@ -30,11 +30,12 @@ class Cell(str):
 
 
 def fold(column: str) -> str:
+    """Spell a column's name so that case, spaces and hyphens do not matter."""
     return re.sub(r"[\s_-]+", "_", column.strip().casefold())
 
 
 def read_rows(source: str | Path, needed: list[str]) -> Rows:
-    """`needed` names the columns by which a table's header is recognised."""
+    """Read the rows of a file. `needed` names the columns that mark a table's header."""
     path = _from_hub(source) if isinstance(source, str) else source
     match Path(path.name.lower().removesuffix(".gz")).suffix:
         case ".jsonl" | ".ndjson":
@@ -96,8 +97,9 @@ def _read_table(path: Path, needed: list[str], delimiters: str) -> Rows:
 
 
 def _find_header(path: Path, text: str, needed: list[str], delimiters: str) -> tuple[str, int, list[str]]:
-    """The first line that holds the needed columns, under whichever delimiter makes it so."""
-    closest: tuple[int, int, list[str]] = (-1, 0, [])
+    """Find the first line that holds the needed columns, and return its delimiter, number and cells."""
+    closest: list[str] = []
+    closest_rank = (-1, 0)
     for number, line in enumerate(islice(io.StringIO(text), _HEADER_WITHIN), 1):
         for delimiter in delimiters:
             row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
@@ -105,10 +107,12 @@ def _find_header(path: Path, text: str, needed: list[str], delimiters: str) -> t
             found = sum(fold(column) in map(fold, cells) for column in needed)
             if found == len(needed):
                 return delimiter, number, cells
-            if (found, min(len(cells), 2)) > closest[:2]:
-                closest = (found, min(len(cells), 2), cells)
-    missing = next(column for column in needed if fold(column) not in map(fold, closest[2]))
-    raise DataError(f"{path}: no column {missing!r}. {suggest(missing, closest[2])}")
+            rank = (found, min(len(cells), 2))  # a line that the delimiter splits is more like a header
+            if rank > closest_rank:
+                closest = cells
+                closest_rank = rank
+    missing = next(column for column in needed if fold(column) not in map(fold, closest))
+    raise DataError(f"{path}: no column {missing!r}. {suggest(missing, closest)}")
 
 
 def _read_parquet(path: Path) -> Rows:

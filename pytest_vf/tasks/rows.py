@@ -1,8 +1,12 @@
-"""From the rows of a data file to tasks."""
+"""Makes tasks of the rows of a data file, giving each value the type that its field wants."""
 
+import ast
+import io
 import json
 import math
 import re
+import tokenize
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
@@ -16,11 +20,13 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pytest_vf.agents.prompts import to_messages
 from pytest_vf.config.base import explain
 from pytest_vf.errors import DataError, suggest
+from pytest_vf.records.jsonl import shallow
 from pytest_vf.records.messages import Json
-from pytest_vf.tasks.literals import read_literal
+from pytest_vf.tasks.identity import to_json_value
 from pytest_vf.tasks.readers import Cell, WrittenFloat, fold, read_rows
 
 M = TypeVar("M", bound=BaseModel)
+_BOOLS = {"true": True, "false": False}
 _EXPONENT = re.compile(r"-?\d+(\.\d+)?[eE][+-]?\d\d?")
 
 
@@ -37,15 +43,12 @@ def read_models(cls: type[M], source: str | Path, field_to_column: Mapping[str, 
         values = {}
         for name, column in columns.items():
             key = _key_for(column, row, place)
-            if key is None and (name in required or (name in field_to_column and index == 0)):
-                raise DataError(f"{place}: no column {column!r}. {suggest(column, row)}")
             if key is None:
+                if name in required or (name in field_to_column and index == 0):
+                    raise DataError(f"{place}: no column {column!r}. {suggest(column, row)}")
                 continue
             annotation = cls.model_fields[name].annotation
-            value = _typed(row[key], annotation)
-            if name == "prompt" and isinstance(row[key], Cell) and not _is_conversation(value):
-                value = str(row[key]) or None
-            value = None if isinstance(value, float) and math.isnan(value) else value  # as pandas writes null
+            value = _value_of_field(name, row[key], annotation)
             if name == "prompt" and value == "":
                 raise DataError(f"{place}: {key!r} is empty")
             if value is not None or (name in required and NoneType in _options(annotation)):
@@ -53,6 +56,15 @@ def read_models(cls: type[M], source: str | Path, field_to_column: Mapping[str, 
             elif name in required or name in ("id", "prompt"):
                 raise DataError(f"{place}: {key!r} is empty")
         yield _build(cls, values, place)
+
+
+def _value_of_field(name: str, given: Any, annotation: Any) -> Any:
+    value = _typed(given, annotation)
+    if name == "prompt" and isinstance(given, Cell) and not _is_conversation(value):
+        return str(given) or None
+    if isinstance(value, float) and math.isnan(value):  # as pandas writes null
+        return None
+    return value
 
 
 def _build(cls: type[M], values: Json, place: str) -> M:
@@ -72,7 +84,7 @@ def _key_for(column: str, keys: Iterable[str], place: str) -> str | None:
 
 
 def _typed(value: Any, annotation: Any) -> Any:
-    """The value as its field wants it, where the file's format could not say."""
+    """Convert a value to the type that its field wants, where the file's format could not say."""
     options = _options(annotation) - {NoneType}
     if isinstance(value, WrittenFloat):
         return value.written if options == {str} else float(value)
@@ -80,26 +92,64 @@ def _typed(value: Any, annotation: Any) -> Any:
         return _of_cell(value, options) if value else None
     if isinstance(value, float) and math.isnan(value) and str in options:
         return None
-    inner = (get_args(next(iter(options))) or [Any])[-1] if len(options) == 1 else Any
+    inner = Any
+    if len(options) == 1:
+        [kind] = options
+        inner = (get_args(kind) or [Any])[-1]
     if isinstance(value, dict):
         return {key: _typed(item, inner) for key, item in value.items()}
-    return [_typed(item, inner) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_typed(item, inner) for item in value]
+    return value
 
 
 def _of_cell(cell: Cell, options: set[Any]) -> Any:
-    """What the same row would hold in JSON. Where text is allowed, only a perfect fit is anything else."""
+    """Convert a table's cell to what the same row would hold in JSON.
+
+    Where the field allows text, the cell stays text unless it fits another of the field's types exactly.
+    """
     others = options - {str}
     if options == {int} and _EXPONENT.fullmatch(cell):  # as spreadsheets write large numbers
         return Decimal(cell)
-    if not others or isinstance(value := read_literal(cell), str | None):
+    value = _read_literal(cell) if others else None
+    if isinstance(value, str | None):
         return str(cell)
     if str in options:
         fitting = next((kind for kind in others if _fits(value, kind)), None)
         return _typed(value, fitting) if fitting else str(cell)
+    # pydantic converts such text itself.
     is_typed_later = not isinstance(value, list | dict) and not others & {Any, object, float}
     if is_typed_later and not any(get_origin(kind) is Literal and _fits(value, kind) for kind in others):
         return str(cell)
     return _typed(value, next(iter(others)) if len(others) == 1 else Any)
+
+
+def _read_literal(text: str) -> Any:
+    """Read a cell as JSON, or as pandas writes a Python object. Plain text gives None."""
+    with suppress(ValueError, RecursionError):
+        return shallow(json.loads(text, parse_float=WrittenFloat))
+    if not text.startswith(("[", "{", "(")):
+        return _BOOLS.get(text.lower())
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError, tokenize.TokenError):
+        with warnings.catch_warnings(action="ignore"):  # about a backslash in LaTeX
+            value = ast.literal_eval(_with_commas(text))
+        if isinstance(value, list | tuple | set | dict):
+            return shallow(to_json_value(value))
+    return None
+
+
+def _with_commas(text: str) -> str:
+    """Put commas between the items of a list. numpy writes ['a' 'b'], which Python reads as one text."""
+    words: list[str] = []
+    previous = None
+    for token in tokenize.generate_tokens(io.StringIO(text).readline):
+        if not token.string.strip():
+            continue
+        if text[0] == "[" and token.type == previous and token.type in (tokenize.STRING, tokenize.NUMBER):
+            words.append(",")
+        words.append(token.string)
+        previous = token.type
+    return " ".join(words)
 
 
 def _fits(value: Any, kind: Any) -> bool:
@@ -115,7 +165,7 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 def _is_conversation(value: Any) -> bool:
-    """A prompt may well be the text of some JSON."""
+    """Whether it is a list of messages. A prompt may well be the text of some other JSON."""
     with suppress(ValueError):
         return isinstance(value, list) and bool(to_messages(value))
     return False

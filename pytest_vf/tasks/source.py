@@ -17,6 +17,8 @@ _MARKING = re.compile(r"(\w+\.)?(group_)?reward\b")  # weights and ranges are co
 
 
 class SourceFile:
+    """A parsed file, without its docstrings and annotations."""
+
     def __init__(self, lines: list[str]) -> None:
         self.lines = lines
         self.class_lines: dict[str, int] = {}
@@ -29,21 +31,21 @@ class SourceFile:
         _strip(self.tree)
 
     def definitions(self, code: CodeType) -> list[Function]:
-        """One, unless nothing tells the lambdas of a line apart."""
+        """Find a function's definition. There are several if nothing tells the lambdas of a line apart."""
         found = self._functions.get((code.co_name, code.co_firstlineno), [])
         if len(found) < 2:
             return found
-        spans = {((a, c), (b, d)) for a, b, c, d in code.co_positions() if d}
-        if not spans:  # Python 3.12 gives none for a lambda that is only a constant
+        spans = [
+            ((line, column), (end_line, end_column))
+            for line, end_line, column, end_column in code.co_positions()
+            if end_column
+        ]
+        if spans:
+            fitting = [node for node in found if _body_holds(node, spans)]
+        else:  # Python 3.12 gives none for a lambda that is only a constant
             text = repr(code.co_consts[-1]) if code.co_consts else ""
-            return [node for node in found if ast.unparse(node).partition(": ")[2] == text][-1:] or found
-        bodies = (
-            (node, ((body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)))
-            for node in found
-            if isinstance(body := node.body, ast.expr)
-        )
-        around = [node for node, (start, end) in bodies if all(start <= a and b <= end for a, b in spans)]
-        return around[-1:] or found
+            fitting = [node for node in found if ast.unparse(node).partition(": ")[2] == text]
+        return fitting[-1:] or found  # of nested lambdas, the last is the innermost
 
     def _index(self) -> None:
         pending: list[tuple[ast.AST, str]] = [(self.tree, "")]
@@ -72,7 +74,7 @@ def source_file(path: str) -> SourceFile:
 
 
 def line_of(cls: type) -> int:
-    """The line at which `inspect` finds a class, and the same errors where it does not."""
+    """Find the line of a class as `inspect` does, with the same errors."""
     if sys.version_info >= (3, 13):  # a class knows its line
         return inspect.findsource(cls)[1] + 1
     if line := source_file(inspect.getfile(cls)).class_lines.get(cls.__qualname__):
@@ -81,8 +83,10 @@ def line_of(cls: type) -> int:
 
 
 def syntax_of(code: Any) -> ast.AST | None:
+    """Parse the source of a function or a class, if there is any."""
     try:
         source = _class_source(code) if inspect.isclass(code) else inspect.getsource(code)
+        # Dedenting a method would also change the strings of several lines in it.
         tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else textwrap.dedent(source))
     except (OSError, SyntaxError, TypeError):
         return None
@@ -91,7 +95,7 @@ def syntax_of(code: Any) -> ast.AST | None:
 
 
 def shape_of(node: Any) -> Any:
-    """The same under every Python. `ast.dump` and `ast.unparse` are not, and a baseline travels."""
+    """Spell a syntax tree as JSON that is the same under every Python, which `ast.dump` is not."""
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, ast.JoinedStr):  # some versions add empty pieces
@@ -103,6 +107,7 @@ def shape_of(node: Any) -> Any:
 
 
 def is_authors(value: Any) -> bool:
+    """Whether the author of the eval wrote this, and it is no part of Python, pytest-vf or a library."""
     module = inspect.getmodule(value)
     return is_authors_file(getattr(module, "__name__", ""), getattr(module, "__file__", None) or "")
 
@@ -115,6 +120,16 @@ def is_authors_file(module: str, path: str) -> bool:
     if top == "pytest_vf_benchmarks":  # so that a baseline is the same from a wheel as from a checkout
         return True
     return not {"site-packages", "dist-packages"} & set(Path(path).parts)
+
+
+def _body_holds(function: Function, spans: list[Any]) -> bool:
+    """Whether it is a lambda whose body holds all of these spans of source."""
+    body = function.body
+    if not isinstance(body, ast.expr):
+        return False
+    start = (body.lineno, body.col_offset)
+    end = (body.end_lineno, body.end_col_offset)
+    return all(start <= first and last <= end for first, last in spans)
 
 
 def _class_source(cls: type) -> str:

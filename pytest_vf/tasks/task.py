@@ -60,7 +60,7 @@ class Task(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _nan_is_no_text(cls, values: Any) -> Any:
-        """pandas gives NaN for a missing value, which a text field would take as "nan"."""
+        """Turn NaN, which pandas gives for a missing value, into None. A text field would make it "nan"."""
         if not isinstance(values, dict):
             return values
         missing = (k for k, v in values.items() if isinstance(v, float) and v != v and k in cls.model_fields)
@@ -77,7 +77,9 @@ class Task(BaseModel):
     @field_validator("tags", mode="before")
     @classmethod
     def _split_tags(cls, tags: object) -> object:
-        return [tag.strip() for tag in tags.split(",") if tag.strip()] if isinstance(tags, str) else tags
+        if not isinstance(tags, str):
+            return tags
+        return [tag.strip() for tag in tags.split(",") if tag.strip()]
 
     def model_post_init(self, context: Any, /) -> None:
         self._name_by_content()
@@ -121,7 +123,7 @@ class Task(BaseModel):
 
     @classmethod
     def from_file(cls, path: str | Path, /, **field_to_column: str) -> Iterator[Self]:
-        """A task for each row of a JSONL, JSON, CSV, TSV or Parquet file, which may be at `hf://`.
+        """Make a task of each row of a JSONL, JSON, CSV, TSV or Parquet file, which may be at `hf://`.
 
         A relative path starts at the file that defines this class.
         """
@@ -141,12 +143,13 @@ class Task(BaseModel):
     def _name_by_content(self, repeat: int = 1) -> None:
         if "id" not in self.model_fields_set:
             # Through __dict__, so that the id does not count as set and stays out of the hash.
-            self.__dict__["id"] = self.hash[:_ID_LENGTH] + (f"-{repeat}" if repeat > 1 else "")
+            name = self.hash[:_ID_LENGTH]
+            self.__dict__["id"] = name if repeat == 1 else f"{name}-{repeat}"
 
 
 @cache
 def has_own_cluster(cls: type[Task]) -> bool:
-    """Whether its author declared that name for something else, such as the answer to a clustering task."""
+    """Whether the class declares `cluster` for something else, such as the answer to a clustering task."""
     return any("cluster" in inspect.get_annotations(base) for base in cls.__mro__ if base is not Task)
 
 
@@ -156,12 +159,16 @@ def cluster_of(task: Task) -> str | None:
 
 @cache  # another taskset's module of the same name may take this one's place later
 def folder_of(cls: type) -> Path:
+    """Find the folder of the file that defines a class."""
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
     return Path(file).parent if file and cls is not Task else Path.cwd()
 
 
 def refuse_shadowing(cls: type[BaseModel], reserved: tuple[str, ...] = ()) -> None:
-    """pydantic would take the method for the field's default, and a reward would silently vanish."""
+    """Refuse a field and a method of one name.
+
+    pydantic would take the method for the field's default, and a reward would silently vanish.
+    """
     for name, field in cls.model_fields.items():
         inherited = (inspect.getattr_static(base, name, None) for base in cls.__bases__)
         if name in reserved or any(_is_method(found) for found in (field.default, *inherited)):

@@ -1,4 +1,4 @@
-"""Loads tasks. The unit that pytest collects."""
+"""A taskset, which loads tasks and is the unit that pytest collects."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -39,7 +39,7 @@ class Taskset(BaseModel):
     solved_at: float | None = None
     """The reward that counts as solved. By default, the highest possible."""
     default_recording: str | None = None
-    """Replayed when no model is named: a key of `recordings()`, or a path from this class's file."""
+    """What is replayed when no model is named: a key of `recordings()`, or a path from this class's file."""
     ignored_inputs: Names = []
     """Names of values that a reward reads and that cannot affect a score, such as a server's address.
 
@@ -47,7 +47,7 @@ class Taskset(BaseModel):
     """
 
     endless: ClassVar[int | None] = None
-    """For a `load` that never ends: how many tasks to take unless `--vf-tasks` says."""
+    """How many tasks to take from a `load` that never ends, unless `--vf-tasks` says."""
     arms: ClassVar[dict[str, Table]] = {}
     """Variants of its own, each a set of its fields. The first is the control, to which no floor applies."""
     pytestmark: ClassVar[Any]

@@ -31,6 +31,7 @@ _LONGEST_NAME = 64 - len(MCP_PREFIX)  # what the providers take
 _JSON_TYPES = {"dict": "object", "list": "array", "tuple": "array", "float": "number", "int": "integer"}
 _JSON_TYPES |= {"str": "string", "bool": "boolean"}
 _ARGS_SECTION = re.compile(r"^Args:\n((?:[ \t]+.*\n?)+)", re.MULTILINE)
+_ARGS_ENTRY = re.compile(r"^(\w+)(?: \(.*?\))?:(.*(?:\n[ \t].*)*)", re.MULTILINE)
 
 
 class Toolset(BaseModel):
@@ -67,6 +68,8 @@ class RemoteToolset(Toolset):
 
 @dataclass(frozen=True)
 class ToolMethod:
+    """A method that is marked as a tool, with a model of the arguments that it takes."""
+
     name: str
     description: str
     function: Callable[..., Any]
@@ -81,12 +84,12 @@ class ToolMethod:
 
 
 def owners_of(task: BaseModel) -> list[BaseModel]:
-    """The task, and the toolsets in its fields."""
+    """List what may have tools: the task, and the toolsets in its fields."""
     return [task] + [value for value in _values_of(task) if isinstance(value, Toolset)]
 
 
 def _values_of(task: BaseModel) -> list[Any]:
-    """Without plain values, since `isinstance` is slow for a pydantic class."""
+    """List the objects in a task's fields. Plain values are skipped, since `isinstance` is slow here."""
     values = []
     for value in vars(task).values():
         if isinstance(value, list):
@@ -97,12 +100,12 @@ def _values_of(task: BaseModel) -> list[Any]:
 
 
 def declared_tools(task: BaseModel) -> list[Tool]:
-    """Those that the task's fields hold as a `vf.Tool`, with no method behind them."""
+    """List the tools that the task's fields hold as a `vf.Tool`, with no method behind them."""
     return [value for value in _values_of(task) if isinstance(value, Tool)]
 
 
 def as_offered(tool: Tool) -> Tool:
-    """Some data sets name the types as Python does, which providers refuse."""
+    """Give a tool's schema the types of JSON. Some data sets name Python's, which providers refuse."""
 
     def mended(schema: Any) -> Any:
         if not isinstance(schema, dict):
@@ -110,9 +113,11 @@ def as_offered(tool: Tool) -> Tool:
         schema = schema | {
             key: mended(schema[key]) for key in ("items", "additionalProperties") if key in schema
         }
-        if isinstance(properties := schema.get("properties"), dict):
+        properties = schema.get("properties")
+        if isinstance(properties, dict):
             schema["properties"] = {name: mended(inner) for name, inner in properties.items()}
-        if isinstance(kind := schema.get("type"), str):
+        kind = schema.get("type")
+        if isinstance(kind, str):
             schema["type"] = _JSON_TYPES.get(kind, kind)
         return {key: value for key, value in schema.items() if (key, value) != ("type", "any")}
 
@@ -120,7 +125,9 @@ def as_offered(tool: Tool) -> Tool:
 
 
 def has_tools(task: BaseModel) -> bool:
-    return bool(declared_tools(task)) or any(
+    if declared_tools(task):
+        return True
+    return any(
         owner.has_tools if isinstance(owner, RemoteToolset) else tools_of(type(owner))
         for owner in owners_of(task)
     )
@@ -141,12 +148,14 @@ def tools_of(cls: type) -> list[ToolMethod]:
 
 
 def as_content(value: Any) -> Content:
-    """Text and images stay as they are. Anything else becomes JSON."""
+    """Make a message's content of a tool's result. What is neither text nor an image becomes JSON."""
     pieces = value if isinstance(value, list | tuple) else [value]
     if any(map(_is_image, pieces)):
         return as_parts(piece if _is_image(piece) else str(as_content(piece)) for piece in pieces)
-    if value is None or isinstance(value, str):
-        return "Done." if value is None else value
+    if value is None:
+        return "Done."
+    if isinstance(value, str):
+        return value
     return json.dumps(to_json_value(value, lenient=True), ensure_ascii=False)
 
 
@@ -191,10 +200,10 @@ def _tool(cls: type, name: str) -> ToolMethod:
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """The description, and what an `Args:` section says of each parameter."""
-    if (section := _ARGS_SECTION.search(text)) is None:
+    """Split a docstring into the description, and what an `Args:` section says of each parameter."""
+    section = _ARGS_SECTION.search(text)
+    if section is None:
         return text, {}
-    entries = re.findall(
-        r"^(\w+)(?: \(.*?\))?:(.*(?:\n[ \t].*)*)", inspect.cleandoc(f"\n{section[1]}"), re.MULTILINE
-    )
-    return text.replace(section[0], "").strip(), {key: " ".join(said.split()) for key, said in entries}
+    entries = _ARGS_ENTRY.findall(inspect.cleandoc(f"\n{section[1]}"))
+    description = text.replace(section[0], "").strip()
+    return description, {key: " ".join(said.split()) for key, said in entries}

@@ -20,13 +20,13 @@ _GRADED_PARTS = ("task.toml", "instruction.md", "environment", "tests", "steps")
 
 
 class Harbor(Format):
-    """`path` is a folder of task folders."""
+    """The tasks in the folders under `path`."""
 
     harnesses: Names = ["bash"]
     pass_env: Names = []
     """The variables of this machine that a task may ask for as `${NAME}`."""
     network: Network | None = None
-    """In place of what each task says."""
+    """The network policy for every task, in place of its own."""
     reward_key: str | None = None
 
     @classmethod
@@ -86,12 +86,8 @@ class Harbor(Format):
 def _server(server: Server, services: set[str]) -> McpServer:
     if server.transport == "stdio" and server.command:
         return McpServer(command=[server.command, *server.args])
-    if server.transport == "stdio" or urlsplit(server.url or "").hostname not in {
-        "localhost",
-        "127.0.0.1",
-        "main",
-        *services,
-    }:
+    inside = {"localhost", "127.0.0.1", "main", *services}
+    if server.transport == "stdio" or urlsplit(server.url or "").hostname not in inside:
         raise DataError(
             f"The MCP server {server.name} is not supported: it must run in the task's environment."
         )
@@ -99,6 +95,7 @@ def _server(server: Server, services: set[str]) -> McpServer:
 
 
 def _content_of(folder: Path) -> str:
+    """Digest the files of a task, apart from its solutions."""
     files = (
         path
         for part in _GRADED_PARTS
@@ -108,7 +105,8 @@ def _content_of(folder: Path) -> str:
     hashes = {}
     for file in files:
         name = file.relative_to(folder)
-        if "__pycache__" not in name.parts and name.parts[::2][:2] != ("steps", "solution"):
+        is_solution = name.parts[0] == "steps" and name.parts[2:3] == ("solution",)
+        if "__pycache__" not in name.parts and not is_solution:
             with file.open("rb") as data:
                 hashes[str(name)] = hashlib.file_digest(data, "sha256").hexdigest()
     return digest(hashes)

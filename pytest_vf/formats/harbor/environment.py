@@ -1,4 +1,4 @@
-"""From a Harbor environment's settings and folder to a sandbox."""
+"""Makes a sandbox of a Harbor environment's settings and folder."""
 
 import graphlib
 import os
@@ -28,6 +28,8 @@ class _Build(BaseModel):
 
 
 class _Composed(BaseModel):
+    """One service of a Compose file."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     image: str | None = None
@@ -40,7 +42,7 @@ class _Composed(BaseModel):
     healthcheck: dict[str, Any] | None = None
     depends_on: list[str] | dict[str, Any] = []
     expose: list[str] = []
-    """Every port is open to the other services anyway."""
+    """This is accepted and unused, since every port is open to the other services."""
 
     @field_validator("command", "entrypoint", mode="before")
     @classmethod
@@ -50,12 +52,10 @@ class _Composed(BaseModel):
     @field_validator("environment", mode="before")
     @classmethod
     def _as_table(cls, value: object) -> object:
-        """A name with no value passes that variable of the host on, if there is one."""
+        """Read the variables as a table, in which None stands for the host's variable of that name."""
         if isinstance(value, list):
-            value = {
-                name: text if equals else None
-                for name, equals, text in (str(v).partition("=") for v in value)
-            }
+            entries = (str(entry).partition("=") for entry in value)
+            value = {name: text if equals else None for name, equals, text in entries}
         if not isinstance(value, dict):
             return value or {}
         return {name: str(text).lower() if isinstance(text, bool) else text for name, text in value.items()}
@@ -72,7 +72,7 @@ class _Composed(BaseModel):
 
 
 def resolved(env: Mapping[str, str | None], passed: Collection[str]) -> dict[str, str]:
-    """A stranger's task gets a variable of ours only if the user lists it."""
+    """Fill in each `${NAME}`. A stranger's task gets a variable of the host only if it is `passed`."""
 
     def value_of(found: re.Match[str]) -> str:
         if found[1] in passed and found[1] in os.environ:
@@ -82,11 +82,15 @@ def resolved(env: Mapping[str, str | None], passed: Collection[str]) -> dict[str
             raise DataError(f"The task asks for ${found[1]}. Set it, and list it in taskset.pass_env.")
         return found[2]
 
-    there = {name for name in passed if name in os.environ}
-    texts = {
-        n: f"${{{n}}}" if text is None else text for n, text in env.items() if text is not None or n in there
-    }
-    return {n: value_of(found) if (found := _VARIABLE.fullmatch(text)) else text for n, text in texts.items()}
+    values = {}
+    for name, text in env.items():
+        if text is None:
+            if name not in passed or name not in os.environ:
+                continue
+            text = f"${{{name}}}"
+        found = _VARIABLE.fullmatch(text)
+        values[name] = value_of(found) if found else text
+    return values
 
 
 def is_defined_in(folder: Path) -> bool:
@@ -124,11 +128,10 @@ def sandbox_of(spec: Environment, folder: Path, passed: Collection[str], **more:
 
 
 def _read_compose(path: Path) -> dict[str, _Composed]:
-    """In an order in which each service follows those that it depends on."""
+    """Read the services, in an order in which each follows those that it depends on."""
     table = read_yaml(path)
-    if other := sorted(
-        key for key in table.keys() - {"services", "version", "name"} if not key.startswith("x-")
-    ):
+    other = sorted(key for key in table.keys() - {"services", "version", "name"} if not key.startswith("x-"))
+    if other:
         raise DataError(f"{path}: {other[0]} is not supported")
     services = {}
     for name, keys in (table.get("services") or {}).items():

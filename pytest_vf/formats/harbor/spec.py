@@ -25,7 +25,9 @@ class _Phase(_Table):
     def network(self, otherwise: Network) -> Network:
         if self.network_mode == "allowlist":
             return self.allowed_hosts or "none"
-        return otherwise if self.network_mode is None else "open" if self.network_mode == "public" else "none"
+        if self.network_mode is None:
+            return otherwise
+        return "open" if self.network_mode == "public" else "none"
 
 
 class Healthcheck(_Table):
@@ -52,7 +54,7 @@ class Environment(_Phase):
     cpus: float | None = None
     memory_mb: int | None = None
     storage_mb: int | None = None
-    """What the task needs at least. It is no limit in Harbor's own Docker environment either."""
+    """The least disk that the task needs. It is no limit, as in Harbor's own Docker environment."""
     gpus: Literal[0] | None = None
     gpu_types: Annotated[list[str], Field(max_length=0)] | None = None
     mcp_servers: list[Server] = []
@@ -68,10 +70,12 @@ class Environment(_Phase):
             return table
         table = dict(table)
         for name in table.keys() & {"memory", "storage"}:
-            if not (size := re.fullmatch(r"([\d.]+)([KMG])", str(table.pop(name)).strip().upper())):
+            size = re.fullmatch(r"([\d.]+)([KMG])", str(table.pop(name)).strip().upper())
+            if not size:
                 raise ValueError(f"{name} reads like 512M or 4G")
             table.setdefault(f"{name}_mb", int(float(size[1]) * _MEGABYTES[size[2]]))
-        if (allowed := table.pop("allow_internet", None)) is not None:
+        allowed = table.pop("allow_internet", None)
+        if allowed is not None:
             table.setdefault("network_mode", "public" if allowed is True else "no-network")
         return table
 
@@ -98,9 +102,9 @@ class Verifier(_Phase):
 
     @property
     def is_separate(self) -> bool:
-        return self.environment_mode == "separate" or (
-            self.environment_mode is None and bool(self.environment)
-        )
+        if self.environment_mode is None:
+            return bool(self.environment)
+        return self.environment_mode == "separate"
 
 
 class Artifact(_Table):

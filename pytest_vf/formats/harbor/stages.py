@@ -25,14 +25,14 @@ class Stage:
     verifier_env: dict[str, str]
     verifier_network: Network
     verifier_sandbox: Sandbox | None
-    """If it is separate."""
+    """The verifier's own sandbox, if it is separate."""
     tests: list[Path]
-    """Empty if the verifier's image holds them."""
+    """The folders of tests to upload. There are none if the verifier's image holds the tests."""
     artifacts: list[str]
 
 
 def stages_of(spec: Spec, folder: Path, passed: Collection[str], network: Network | None) -> list[Stage]:
-    """`network` replaces all that the task says about it."""
+    """List a task's stages. `network` replaces all that the task says about the network."""
     steps = [(step, folder / "steps" / step.name) for step in spec.steps] or [(Step(name="task"), folder)]
     return [_stage(spec, folder, step, own, passed, network) for step, own in steps]
 
@@ -44,14 +44,17 @@ def _stage(
         update={key: getattr(step.agent, key) for key in step.agent.model_fields_set}
     )
     own = {key: getattr(step.verifier, key) for key in step.verifier.model_fields_set}
-    own |= {"environment_mode": "separate"} if step.verifier.environment else {}
+    if step.verifier.environment:
+        own["environment_mode"] = "separate"
     verifier = spec.verifier.model_copy(
         update=own | {"collect": spec.verifier.collect + step.verifier.collect}
     )
     if agent.user != spec.agent.user:
         raise DataError(f"{root / 'task.toml'}: a step's own agent.user is not supported")
     tests = [path for path in dict.fromkeys([root / "tests", folder / "tests"]) if path.is_dir()]
-    environment = (verifier.is_separate and verifier.environment) or spec.environment
+    environment = spec.environment
+    if verifier.is_separate and verifier.environment:
+        environment = verifier.environment
     network = forced or verifier.network(environment.network("open"))
     sandbox = None
     if verifier.is_separate:
@@ -60,7 +63,8 @@ def _stage(
         image = own_image or (None if defining else spec.environment.docker_image)
         environment = environment.model_copy(update={"docker_image": image})
         sandbox = sandbox_of(environment, defining or root / "environment", passed, network=network)
-        tests = [] if own_image or defining else tests
+        if own_image or defining:
+            tests = []
     if not any((path / "test.sh").is_file() for path in tests) and (tests or sandbox is None):
         raise DataError(f"{folder} has no tests/test.sh.")
     with open_text(folder / "instruction.md") as file:

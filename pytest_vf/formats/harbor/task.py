@@ -22,6 +22,8 @@ _LOG_FOLDERS = "/logs/agent /logs/artifacts"
 
 @dataclass(frozen=True)
 class Script:
+    """All that is needed to play a task. Its episodes share one."""
+
     spec: Spec
     folder: Path
     stages: list[Stage]
@@ -52,18 +54,9 @@ class HarborTask(Task):
         runtime.workdir = runtime.sandbox.workdir or runtime.image_workdir or "/"
         await as_root(runtime, f"mkdir -p {_LOG_FOLDERS} && chmod 777 {_LOG_FOLDERS}")
         if runtime.image_entrypoint:
-            await runtime.as_user(None).run(
-                [
-                    "sh",
-                    "-c",
-                    '"$@" >/dev/null 2>&1 &',
-                    "sh",
-                    *runtime.image_entrypoint,
-                    "sh",
-                    "-c",
-                    "sleep infinity",
-                ]
-            )
+            in_background = ["sh", "-c", '"$@" >/dev/null 2>&1 &', "sh"]
+            idle = ["sh", "-c", "sleep infinity"]
+            await runtime.as_user(None).run([*in_background, *runtime.image_entrypoint, *idle])
         if script.uploads_environment:
             await runtime.upload(script.folder / "environment")
         await wait_until_healthy(runtime, script.spec.environment.healthcheck)
@@ -83,44 +76,49 @@ class HarborTask(Task):
             if verdict is None:
                 return
             self.verdicts.append(verdict)
-            floors = stage.step.min_reward
-            floors = {} if floors is None else floors if isinstance(floors, dict) else {"reward": floors}
-            if any(key not in verdict or verdict[key] < floor for key, floor in floors.items()):
+            if not _reaches(verdict, stage.step.min_reward):
                 return
 
     @marks.reward
     @marks.versioned("harbor 1", reads=("verdicts", "tampered", "verifier", "script.reward_key"))
     def reward(self) -> float:
+        if self.tampered:
+            return 0
         found = self.verifier()
-        key = self.script.reward_key or (next(iter(found)) if len(found) == 1 else "reward")
-        if not self.tampered and key not in found:
+        default = next(iter(found)) if len(found) == 1 else "reward"
+        key = self.script.reward_key or default
+        if key not in found:
             raise Fault("task", f"The verifier gave {', '.join(found)}. Choose one with taskset.reward_key.")
-        return 0 if self.tampered else found[key]
+        return found[key]
 
     @marks.metric
     def verifier(self) -> Rewards:
-        """As Harbor joins the steps: by default the mean, where a missing name is 0."""
-        counted = (
-            self.verdicts[-1:] if self.script.spec.multi_step_reward_strategy == "final" else self.verdicts
-        )
+        """Join the steps' rewards as Harbor does: by default their mean, in which a missing name is 0."""
+        counted = self.verdicts
+        if self.script.spec.multi_step_reward_strategy == "final":
+            counted = counted[-1:]
         names = sorted({name for verdict in counted for name in verdict})
         return {name: fmean(verdict.get(name, 0) for verdict in counted) for name in names}
 
     async def _prepare(self, stage: Stage, runtime: Runtime) -> None:
         if self.verdicts:
             await as_root(runtime, "rm -rf /tests /solution")
-        if self.script.spec.steps and (files := stage.folder / "workdir").is_dir():
+        files = stage.folder / "workdir"
+        if self.script.spec.steps and files.is_dir():
             await runtime.upload(files)
-            if (files / "setup.sh").exists() and (
-                result := await runtime.run(["bash", "setup.sh"])
-            ).exit_code:
-                raise Fault("task", f"The setup.sh of step {stage.step.name} failed: {result.stderr[-1500:]}")
+            if (files / "setup.sh").exists():
+                result = await runtime.run(["bash", "setup.sh"])
+                if result.exit_code:
+                    problem = f"The setup.sh of step {stage.step.name} failed: {result.stderr[-1500:]}"
+                    raise Fault("task", problem)
         await wait_until_healthy(runtime, stage.step.healthcheck)
 
     async def _apply_solution(self, stage: Stage, runtime: Runtime) -> None:
-        if not (solution := stage.folder / "solution").joinpath("solve.sh").is_file():
+        solution = stage.folder / "solution"
+        if not (solution / "solve.sh").is_file():
             raise Fault("task", f"{stage.folder} has no solution/solve.sh.")
-        env, timeout = self.script.solution_env, stage.agent.timeout_sec
+        env = self.script.solution_env
+        timeout = stage.agent.timeout_sec
         await run_script(runtime, stage.agent.user, "/solution/solve.sh", [solution], env, timeout)
 
     async def _verify(self, stage: Stage, runtime: Runtime) -> Rewards | None:
@@ -134,3 +132,11 @@ class HarborTask(Task):
         async with runtime.fresh(*stage.artifacts, sandbox=stage.verifier_sandbox) as grader:
             grader.workdir = grader.sandbox.workdir or grader.image_workdir or "/"
             return await verify(grader, *how)
+
+
+def _reaches(verdict: Rewards, min_reward: float | dict[str, float] | None) -> bool:
+    """Whether a step did well enough for the next one to be played."""
+    if min_reward is None:
+        return True
+    floors = min_reward if isinstance(min_reward, dict) else {"reward": min_reward}
+    return not any(key not in verdict or verdict[key] < floor for key, floor in floors.items())

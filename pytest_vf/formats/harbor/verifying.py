@@ -25,11 +25,12 @@ rm -rf $logs
 mkdir -p $logs && chmod 777 $logs && rm -f $logs/reward.json $logs/reward.txt
 """
 _OTHERS_RUNNING = "set -- /proc/[0-9]*; [ $# -gt 2 ]"
-_WATCH_SECONDS = 1.5
+_SETTLE_SECONDS = 1.5
 
 
 async def as_root(runtime: Runtime, command: str) -> str:
-    if (result := await runtime.as_user("0").run(["sh", "-c", command])).exit_code:
+    result = await runtime.as_user("0").run(["sh", "-c", command])
+    if result.exit_code:
         raise Fault("task", f"Preparing the sandbox failed: {result.stderr.strip()}")
     return result.stdout
 
@@ -49,16 +50,15 @@ async def run_script(
     for source in sources:
         await runtime.as_user("0").upload(source, folder)
     await as_root(runtime, f"chmod +x {script}")
-    in_bash = (
-        'command -v bash >/dev/null && exec bash -c "$0"; exec "$0"'  # which also runs a script with no #!
-    )
+    # bash also runs a script that has no #! line.
+    in_bash = 'command -v bash >/dev/null && exec bash -c "$0"; exec "$0"'
     return await runtime.as_user(user).run(["sh", "-c", in_bash, script], env=env, timeout=timeout)
 
 
 async def verify(
     runtime: Runtime, user: str | None, tests: Sequence[Path], env: Mapping[str, str], timeout: float
 ) -> Rewards | None:
-    """None if something that the agent left running writes reward files."""
+    """Run the tests and return their rewards, or None if a process of the agent writes reward files."""
     others_run = not (await runtime.run(_OTHERS_RUNNING)).exit_code
     planted = await _take_reward_file(runtime)
     result = await run_script(runtime, user, "/tests/test.sh", tests, env, timeout)
@@ -66,7 +66,7 @@ async def verify(
         raise Fault("task", f"The verifier took over its {timeout:g} s.")
     written = await _take_reward_file(runtime)
     if others_run:
-        await asyncio.sleep(_WATCH_SECONDS)
+        await asyncio.sleep(_SETTLE_SECONDS)
         if await _take_reward_file(runtime):
             return None
     if written is None:
@@ -85,7 +85,7 @@ async def verify(
 
 
 async def _take_reward_file(runtime: Runtime) -> tuple[str, str] | None:
-    """Its name and text. The folder is left empty."""
+    """Return the reward file's name and text, and leave its folder empty."""
     name, _, text = (await as_root(runtime, _TAKE_REWARD_FILE)).partition("\n")
     return (name, text) if name else None
 
@@ -100,10 +100,12 @@ def _parsed(name: str, text: str) -> Rewards:
 
 
 async def wait_until_healthy(runtime: Runtime, check: Healthcheck | None) -> None:
-    start, failures = time.monotonic(), 0
+    start = time.monotonic()
+    failures = 0
     while check and (await runtime.run(check.command, timeout=check.timeout_sec)).exit_code:
         is_starting = time.monotonic() - start < check.start_period_sec
-        failures += not is_starting
+        if not is_starting:
+            failures += 1
         if failures >= check.retries:
             raise Fault("runtime", f"The healthcheck failed {failures} times: {check.command}")
         await asyncio.sleep(check.start_interval_sec if is_starting else check.interval_sec)

@@ -9,7 +9,7 @@ from pytest_vf.tasks.task import Task
 
 
 class Inspect(FrameworkFormat):
-    """`path` is the file that defines the `@task`, unless that is installed."""
+    """One `@task` of Inspect. `path` is the file that defines it, unless it is installed."""
 
     args: Arguments = {}
     reward_key: str | None = None

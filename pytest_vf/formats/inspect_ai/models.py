@@ -19,7 +19,10 @@ IS_SCORING = ContextVar("vf_is_scoring", default=False)
 
 
 class ThroughPipeline(ModelAPI):  # type: ignore[misc]
-    """Only a sample's own model has `callers`. Every other one finds them there."""
+    """A provider that sends each call to the role which is making it.
+
+    Only a sample's own model has `callers`. Every other model finds them there.
+    """
 
     def __init__(self, model_name: str, config: Any, callers: Any = None, **_: Any) -> None:
         # The address is part of the key in Inspect's cache, which so never serves another episode's reply.
@@ -28,7 +31,12 @@ class ThroughPipeline(ModelAPI):  # type: ignore[misc]
 
     async def generate(self, input: Any, tools: Any, tool_choice: Any, config: Any) -> Any:
         agent, judge, helper = get_model().api.callers
-        caller = judge if IS_SCORING.get() else agent if self.callers else helper
+        if IS_SCORING.get():
+            caller = judge
+        elif self.callers:
+            caller = agent
+        else:
+            caller = helper
         body = _openai.openai_completion_params(caller.pipeline.model, config, bool(tools))
         body = body | body.pop("extra_body", {}) | {"messages": await _openai.messages_to_openai(input)}
         if tools:
@@ -44,9 +52,10 @@ class ThroughPipeline(ModelAPI):  # type: ignore[misc]
 
 @cache
 def replace_providers() -> None:
-    """A task may name a grader such as `openai/gpt-4o`, which must not reach that host."""
+    """Replace every provider, so that a grader such as `openai/gpt-4o` does not reach that host."""
     ensure_entry_points()  # other packages add providers too
     ours = modelapi("vf")(ThroughPipeline)
     for provider in registry_find(lambda info: info.type == "modelapi"):
-        if (info := registry_info(provider)).name.rpartition("/")[2] not in ("vf", "none", "mockllm"):
+        info = registry_info(provider)
+        if info.name.rpartition("/")[2] not in ("vf", "none", "mockllm"):
             registry_add(lambda **arguments: ours(**arguments), info)

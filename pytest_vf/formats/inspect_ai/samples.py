@@ -40,11 +40,14 @@ _UNSUPPORTED = ("sandbox", "sample_source", "approval", "review", "checkpoint", 
 
 
 class Sample(ScoredWhilePlayed):
+    """One sample. Its `source` is Inspect's task and sample."""
+
     answer: str | list[str]
     sample: Json
 
     async def run(self, episode: Episode, agent: Agent, judge: Agent, helper: Agent) -> None:
-        if (epochs := self.source[0].epochs or 1) > 1:
+        epochs = self.source[0].epochs or 1
+        if epochs > 1:
             tell(f"{episode.taskset} has {epochs} epochs in Inspect. Here that is --vf-rollouts={epochs}")
         played = await drive(self._play, episode, agent, judge, helper)
         if played.error:
@@ -52,7 +55,7 @@ class Sample(ScoredWhilePlayed):
         self.total, self.reason, self.parts = read_scores(played.scores or {}, self.graders[0])
 
     async def _play(self, agent: Caller, judge: Caller, helper: Caller) -> Any:
-        (task, sample) = self.source
+        task, sample = self.source
         done = asyncio.get_running_loop().create_future()
         sample = await materialize_sample_input(copy.deepcopy(sample), capture_task_input_media([sample]))
 
@@ -80,7 +83,7 @@ class Sample(ScoredWhilePlayed):
 
 
 class ReducedSample(Sample):
-    """Its task joins a sample's epochs by something other than their mean, such as their maximum."""
+    """A sample whose epochs are joined by something other than their mean, such as their maximum."""
 
     @marks.group_reward
     @marks.versioned("inspect epochs 1", reads=("graders",))
@@ -95,11 +98,13 @@ def samples_of(file: Path | None, function: str, args: Json, reward_key: str | N
     get_model_info("openai/gpt-4o")  # and it would read its list of models there
     replace_providers()
     random.seed(0)  # a data set that shuffles itself must be the same in each run and worker
-    if len(tasks := load_tasks([f"{file}@{function}" if file else function], args)) != 1:
+    tasks = load_tasks([f"{file}@{function}" if file else function], args)
+    if len(tasks) != 1:
         raise DataError(f"{function} is no file, and no installed task of Inspect.")
     [task] = tasks
     refuse(function, _unsupported_in(task))
-    if (headline := task.headline_metric) and headline.scorer and not reward_key:
+    headline = task.headline_metric
+    if headline and headline.scorer and not reward_key:
         reward_key = ".".join(filter(None, (headline.scorer, headline.score)))
     graders = [reward_key, *([*with_code(scorer), registry_params(scorer)] for scorer in task.scorer)]
     reducers = [name for name in reducer_log_names(task.epochs_reducer or [])[:1] if name != "mean"]
@@ -119,8 +124,10 @@ def samples_of(file: Path | None, function: str, args: Json, reward_key: str | N
 def _unsupported_in(task: Any) -> Iterator[str]:
     yield from (f"`{name}`" for name in _UNSUPPORTED if getattr(task, name, None))
     yield from ("a sample's `sandbox`" for sample in task.dataset if sample.sandbox or sample.files)
-    yield from (["no scorer"] if not task.scorer else [])
-    yield from (["`cost_limit` (set budget_cost in its place)"] if task.cost_limit else [])
+    if not task.scorer:
+        yield "no scorer"
+    if task.cost_limit:
+        yield "`cost_limit` (set budget_cost in its place)"
 
 
 def _as_judge(scorer: Any, judge: Caller) -> Any:
@@ -138,7 +145,7 @@ def _as_judge(scorer: Any, judge: Caller) -> Any:
 
 @asynccontextmanager
 async def _running_eval() -> AsyncIterator[tuple[Context, "asyncio.Task[Any]"]]:
-    """Inspect allows one eval in a process. One sample that waits keeps it open for the others."""
+    """Start the one eval that Inspect allows in a process. A sample that waits keeps it open."""
     inside = asyncio.get_running_loop().create_future()
     leave = asyncio.Event()
 
@@ -161,7 +168,8 @@ async def _running_eval() -> AsyncIterator[tuple[Context, "asyncio.Task[Any]"]]:
         )
         try:
             await asyncio.wait([inside, running], return_when=asyncio.FIRST_COMPLETED)
-            yield (inside if inside.done() else running).result(), running
+            first = inside if inside.done() else running  # if the eval ended, this raises its error
+            yield first.result(), running
         finally:
             leave.set()
             await running

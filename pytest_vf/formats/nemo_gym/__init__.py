@@ -29,12 +29,12 @@ _KNOWN = {"input", "instructions", "tools", "model", "metadata", "store", "strea
 
 
 class NemoGym(Format):
-    """`path` is a JSONL file."""
+    """The rows of one JSONL file, which `path` names."""
 
     server: str | None = Field(None, exclude=True)
     """The resources server's URL."""
     max_steps: Count = 10
-    """In a game with `reset` and `step`."""
+    """The most steps in a game with `reset` and `step`."""
 
     @classmethod
     def sources_in(cls, file: Path) -> dict[str, dict[str, object]]:
@@ -43,7 +43,7 @@ class NemoGym(Format):
 
     @classmethod
     def longer_name(cls, file: Path) -> str | None:
-        """Each of NeMo Gym's servers has a `data/example.jsonl`."""
+        """Add the server's folder to the name, since each server has a `data/example.jsonl`."""
         return f"{file.parent.parent.name}-{file.parent.name}-{file.stem}"
 
     def load(self) -> Iterator[Row]:
@@ -59,10 +59,13 @@ class NemoGym(Format):
     def _task(self, row: Json) -> Row:
         params = {key: value for key, value in row[PARAMS].items() if value is not None}
         request = DIALECTS["responses"].read_request(params)
-        task = (ShapedRow if params.keys() & _SHAPING else Row)(row=row, max_steps=self.max_steps)
+        kind = ShapedRow if params.keys() & _SHAPING else Row
+        task = kind(row=row, max_steps=self.max_steps)
         # Set past pydantic, so that the id depends on the row alone.
         vars(task)["prompt"] = DIALECTS["chat"].write_request(Request(request.messages))["messages"]
         vars(task)["session"] = Session(url=(self.server or "").rstrip("/"), row=row, tools=request.tools)
         unsupported = [*sorted(params.keys() - _KNOWN), *request.untranslatable]
         unsupported += [f"a tool named {tool.name}" for tool in request.tools if tool.name in _OWN_ROUTES]
-        return task.refused(f"{PARAMS}: {', '.join(unsupported)} is not supported") if unsupported else task
+        if unsupported:
+            return task.refused(f"{PARAMS}: {', '.join(unsupported)} is not supported")
+        return task

@@ -22,7 +22,7 @@ PARAMS = "responses_create_params"
 
 class Row(Task):
     row: Json
-    """As the file has it, with `agent_ref` and `verifier_metadata`."""
+    """The row as the file has it, with `agent_ref` and `verifier_metadata`."""
     session: Session = Session()
     verdict: Json = {}
     max_steps: int = Field(10, exclude=True)
@@ -55,7 +55,7 @@ class Row(Task):
         return {k: v for k, v in self.verdict.items() if isinstance(v, int | float) and k != "reward"}
 
     async def _step_through(self, agent: Caller) -> Json:
-        """As NeMo Gym's gymnasium_agent does: each reply is an action, and the rewards add up."""
+        """Play a game as NeMo Gym's gymnasium_agent does: each reply is an action, and rewards add up."""
         step = self.session.reset or {}
         messages = to_messages(self.prompt or "")
         verdict = {"reward": 0.0, "terminated": False, "truncated": True}
@@ -64,7 +64,8 @@ class Row(Task):
                 messages.append(
                     Message(role="tool", tool_call_id=result["call_id"], content=result["output"])
                 )
-            messages += to_messages(step["observation"]) if step.get("observation") else []
+            if step.get("observation"):
+                messages += to_messages(step["observation"])
             try:
                 response = await agent.call(Request([*messages], self.session.tools))
             except Stopped:
@@ -79,6 +80,8 @@ class Row(Task):
 
 
 class ShapedRow(Row):
+    """A row that sets the sampling, the tool choice or the format of its requests."""
+
     @marks.intercept
     def as_the_row_asks(self, request: Request) -> None:
         wanted = DIALECTS["responses"].read_request(self.row[PARAMS])
@@ -91,7 +94,7 @@ class ShapedRow(Row):
 
 
 def _response_of(trace: Trace, params: Json) -> Json:
-    """All that the agent added to the conversation, as one Responses object."""
+    """Write all that the agent added to the conversation as one object of the Responses API."""
     messages = trace.messages
     replies = {id(trace.nodes[node].message) for node, _ in replies_in(trace)}
     first = next((at for at, message in enumerate(messages) if id(message) in replies), len(messages))
@@ -105,17 +108,17 @@ def _response_of(trace: Trace, params: Json) -> Json:
             calls = [
                 c.model_copy(update={"name": c.name.removeprefix(MCP_PREFIX)}) for c in message.tool_calls
             ]
-            output += _written(Response(message.model_copy(update={"tool_calls": calls}), "stop"), {})[
-                "output"
-            ]
+            reply = Response(message.model_copy(update={"tool_calls": calls}), "stop")
+            output += _written(reply, {})["output"]
     ending = "length" if trace.truncated else "stop"
     shell = _written(Response(messages[-1], ending, trace.usage), {**params, "model": trace.model})
     return shell | {"output": output}
 
 
 def _written(response: Response, params: Json) -> Json:
-    """NeMo Gym reads reasoning from its summary."""
+    """Write a response for NeMo Gym, which reads reasoning from its summary."""
     body = DIALECTS["responses"].write_response(response, params)
-    for item in (item for item in body["output"] if item["type"] == "reasoning"):
-        item["summary"] = [{"type": "summary_text", "text": part["text"]} for part in item.pop("content")]
+    for item in body["output"]:
+        if item["type"] == "reasoning":
+            item["summary"] = [{"type": "summary_text", "text": part["text"]} for part in item.pop("content")]
     return body

@@ -23,7 +23,7 @@ _OTHER_PROTOCOLS = {
     "obs": "makes the prompt for each session",
     "env_id": "expects Aviary's agent",
 }
-"""A model that got none of this would score 0 for no fault of its own."""
+"""The keys of `seed_session` that are refused, since a model that is not given them would score 0."""
 _SECONDS = 1800  # a verifier may wait for a judge
 
 
@@ -53,14 +53,13 @@ class Session(RemoteToolset):
         timeout = aiohttp.ClientTimeout(_SECONDS, sock_connect=10)
         http = aiohttp.ClientSession(connector=connector, cookie_jar=jar, timeout=timeout)
         self._http = await stack.enter_async_context(http)
-        if (reply := await self._post("seed_session", self.row))[0] == 404:
-            if (reply := await self._post("reset", self.row))[0] == 404:
-                problem = f"{public_url(self.url)} has neither /seed_session nor /reset."
-                advice = "Check taskset.server. For OpenEnv's own server, use --vf-format=openenv."
-                raise Fault("task", f"{problem} {advice}", fatal=True)
-            self._reset = self._read("reset", *reply)
+        status, text = await self._post("seed_session", self.row)
+        if status == 404:
+            await self._start_game()
             return []
-        seeded = seeded if isinstance(seeded := self._read("seed_session", *reply), dict) else {}
+        seeded = self._read("seed_session", status, text)
+        if not isinstance(seeded, dict):
+            seeded = {}
         for key, what in _OTHER_PROTOCOLS.items():
             if seeded.get(key):
                 problem = f"The resources server {what} (its seed_session gave `{key}`)"
@@ -71,6 +70,14 @@ class Session(RemoteToolset):
 
     async def ask(self, route: str, body: Json) -> Any:
         return self._read(route, *await self._post(route, body))
+
+    async def _start_game(self) -> None:
+        status, text = await self._post("reset", self.row)
+        if status == 404:
+            problem = f"{public_url(self.url)} has neither /seed_session nor /reset."
+            advice = "Check taskset.server. For OpenEnv's own server, use --vf-format=openenv."
+            raise Fault("task", f"{problem} {advice}", fatal=True)
+        self._reset = self._read("reset", status, text)
 
     async def _over_mcp(self, server: Json, stack: AsyncExitStack) -> list[LocalTool]:
         await once(import_module, "pytest_vf.agents.mcp_client")
@@ -88,7 +95,7 @@ class Session(RemoteToolset):
         raise Fault("task", f"{public_url(self.url)}/{route} gave HTTP {status}: {text[:500]}")
 
     async def _use(self, name: str, arguments: Json) -> str:
-        """As in NeMo Gym, the model sees the reply whatever its status, unless a gateway failed."""
+        """Call a tool. As in NeMo Gym, the model sees a reply of any status, unless a gateway failed."""
         status, text = await self._post(quote(name, safe=""), arguments)
         if status in (502, 503, 504):
             raise Fault("task", f"{public_url(self.url)}/{name} gave HTTP {status}.")

@@ -13,7 +13,7 @@ from pytest_vf.tasks.task import Task
 
 class Verifiers(FrameworkFormat):
     args: Arguments = {}
-    """Those of `load_environment`, or for v1 the keys of the environment's config."""
+    """The arguments of `load_environment`, or for v1 the keys of the environment's config."""
 
     @classmethod
     def sources_in(cls, file: Path) -> dict[str, dict[str, object]]:
@@ -31,16 +31,18 @@ class Verifiers(FrameworkFormat):
     def load(self) -> Iterator[Task]:
         require("verifiers", "verifiers")
         is_installed = self.path == Path()
-        sys.path[:0] = [] if is_installed else [str(_top_of(self.location).parent)]
-        as_installed = self.target.rpartition("/")[2].replace("-", "_")
-        module = import_module(as_installed if is_installed else self.target)
-        if not is_installed and not Path(module.__file__ or "").is_relative_to(self.location):
-            raise DataError(f"Another module is named {self.target} too: {module.__file__}. Rename one.")
+        if is_installed:
+            module = import_module(self.target.rpartition("/")[2].replace("-", "_"))
+        else:
+            sys.path.insert(0, str(_top_of(self.location).parent))
+            module = import_module(self.target)
+            if not Path(module.__file__ or "").is_relative_to(self.location):
+                raise DataError(f"Another module is named {self.target} too: {module.__file__}. Rename one.")
         version = "v0" if hasattr(module, "load_environment") else "v1"
         tasks: Iterator[Task] = import_module(f"{__name__}.{version}").tasks_of(module, self.args)
         return tasks
 
 
 def _top_of(file: Path) -> Path:
-    """The outermost package that holds the file, or else the file."""
+    """Find the outermost package that holds the file, or else the file."""
     return _top_of(file.parent) if (file.parent / "__init__.py").exists() else file

@@ -33,12 +33,14 @@ class Row(ScoredWhilePlayed):
 
     async def run(self, episode: Episode, agent: Agent, judge: Agent, helper: Agent) -> None:
         output = await drive(self._play, episode, agent, judge, helper)
-        self.total, self.parts = output["reward"], output["metrics"]
+        self.total = output["reward"]
+        self.parts = output["metrics"]
 
     async def _play(self, agent: Caller, judge: Caller, helper: Caller) -> Any:
-        (environment, row) = self.source
-        (url, key) = await agent.endpoint()
-        _SCORING.set((judge, faults := list[Fault]()))
+        environment, row = self.source
+        url, key = await agent.endpoint()
+        faults: list[Fault] = []
+        _SCORING.set((judge, faults))
         http = DefaultAsyncHttpxClient(verify=False, trust_env=False)  # it is HTTP on loopback
         async with AsyncOpenAI(
             base_url=url, api_key=key, max_retries=0, timeout=None, http_client=http
@@ -50,7 +52,8 @@ class Row(ScoredWhilePlayed):
                 )
         if faults:
             raise faults[0]
-        if (error := output.get("error")) and not agent.hit_a_limit and not _is_the_models(error):
+        error = output.get("error")
+        if error and not agent.hit_a_limit and not _is_the_models(error):
             raise Fault("task", f"The environment raised {error['error_chain_repr']}")
         return output
 
@@ -65,16 +68,15 @@ def tasks_of(module: ModuleType, args: Json) -> Iterator[Row]:
     rubrics = list(_rubrics_in(environment.rubric))
     refuse(module.__name__, _unsupported_in(environment))
     parts = [pair for rubric in rubrics for pair in zip(rubric.funcs, rubric.weights, strict=True) if pair[1]]
-    graders = [[weight, *with_code(function)] for function, weight in parts] + list(
-        map(_settings_of, rubrics)
-    )
+    graders = [[weight, *with_code(function)] for function, weight in parts]
+    graders += map(_settings_of, rubrics)
     for rubric in rubrics:
-        rubric.funcs = list(map(_watched, rubric.funcs))
+        rubric.funcs = list(map(_reporting_errors, rubric.funcs))
     kind = with_range(Row, tuple(weight for _, weight in parts))
     for row in environment.get_eval_dataset():
-        messages = (
-            [{"role": "user", "content": row["prompt"]}] if isinstance(row["prompt"], str) else row["prompt"]
-        )
+        messages = row["prompt"]
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
         system = [message["content"] for message in messages if message["role"] == "system"]
         spoken = [message for message in messages if message["role"] != "system"]
         yield kind(
@@ -103,15 +105,19 @@ def _unsupported_in(environment: Any) -> Iterator[str]:
     for inner in (environment, *getattr(environment, "envs", ())):
         if hosted := _HOSTED & {base.__name__ for base in type(inner).__mro__}:
             yield f"{min(hosted)}, which starts a hosted sandbox"
-    yield from ["a reward over a group of rollouts"] * environment.rubric.has_group_rewards
-    yield from ["completions in place of chat"] * (environment.message_type != "chat")
-    yield from ["no reward"] * (
-        not environment.score_rollouts or not any(environment.rubric._get_reward_weights())
-    )
+    if environment.rubric.has_group_rewards:
+        yield "a reward over a group of rollouts"
+    if environment.message_type != "chat":
+        yield "completions in place of chat"
+    if not environment.score_rollouts or not any(environment.rubric._get_reward_weights()):
+        yield "no reward"
 
 
-def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
-    """verifiers scores 0 when a reward function raises, which would pass for the model's failure."""
+def _reporting_errors(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a reward function so that an exception becomes the episode's error.
+
+    verifiers would score it 0, which would pass for the model's failure.
+    """
 
     @wraps(function)
     async def reward(**arguments: Any) -> float:
@@ -130,7 +136,7 @@ def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _is_the_models(error: Json) -> bool:
-    """Such as a tool call that cannot be parsed, for which an environment may end the rollout."""
+    """Whether the model caused the error that ended a rollout, as with a tool call that cannot be parsed."""
     return error["error"] in (
         "ToolParseError",
         "ToolCallError",

@@ -38,11 +38,10 @@ class Problem(ScoredWhilePlayed):
         self.parts = {name: part.score for name, part in traces[-1].rewards.items()} | traces[-1].metrics
 
     async def _play(self, agent: Caller, judge: Caller) -> list[Any]:
-        (environment, serving, task) = self.source
-        (url, key) = await agent.endpoint()
-        os.environ[variable := f"EPISODE_{uuid4().hex.upper()}_API_KEY"] = (
-            key  # it takes a key in no other way
-        )
+        environment, serving, task = self.source
+        url, key = await agent.endpoint()
+        variable = f"EPISODE_{uuid4().hex.upper()}_API_KEY"
+        os.environ[variable] = key  # verifiers takes a key in no other way
         try:
             client = verifiers.EvalClientConfig(base_url=url, api_key_var=variable)
             context = verifiers.ModelContext(agent.pipeline.model, client, verifiers.SamplingConfig())
@@ -53,7 +52,7 @@ class Problem(ScoredWhilePlayed):
             del os.environ[variable]
         if not played.ok:
             errors = [*played.errors, *(error for trace in played.traces for error in trace.errors)]
-            limit = f" A limit ended it: {agent.pipeline.reason}." * agent.hit_a_limit
+            limit = f" A limit ended it: {agent.pipeline.reason}." if agent.hit_a_limit else ""
             raise Fault("task", f"verifiers gave no score.{limit} {errors[-1].type}: {errors[-1].message}")
         if any(not trace.rewards or None in trace.rewards.values() for trace in played.traces):
             raise Fault("task", "verifiers left a reward without a value.")
@@ -85,13 +84,17 @@ def tasks_of(module: ModuleType, args: Json) -> Iterator[Problem]:
 
 
 def _environment(name: str, args: Json) -> tuple[Any, bool]:
-    """verifiers' own defaults are a shell in Prime's sandboxes, and Prime's models."""
+    """Load the environment, and say whether the user chose its harness and its runtime.
+
+    verifiers' own defaults are replaced, since they are a shell in Prime's sandboxes and Prime's models.
+    """
     own = default_harness_id(name)
     ours = {"harness": {"id": "null" if own == "bash" else own}, "runtime": {"type": "subprocess"}}
     keys = merge(args, {"taskset": {"id": name}})
     try:
         seats = list(verifiers.resolve_env_config(keys).agent_harnesses())
-        refuse(name, [f"several agents ({', '.join(seats)})"] * (len(seats) > 1))
+        if len(seats) > 1:
+            refuse(name, [f"several agents ({', '.join(seats)})"])
         chosen = keys.get(seats[0], {})
         seat = merge(ours, chosen) | {"model": None, "client": None}
         config = verifiers.resolve_env_config(keys | {seats[0]: seat})
@@ -99,7 +102,8 @@ def _environment(name: str, args: Json) -> tuple[Any, bool]:
         raise ConfigError(f"taskset.args does not fit {name}: {error}") from None
     is_chosen = {"harness", "runtime"} <= chosen.keys()
     spec = getattr(config, seats[0])
-    refuse(name, [f"the hosted runtime {spec.runtime.type}"] * (not runtime_is_local(spec.runtime)))
+    if not runtime_is_local(spec.runtime):
+        refuse(name, [f"the hosted runtime {spec.runtime.type}"])
     if load_harness(spec.harness).EXECUTES_CODE and not is_chosen:
         raise ConfigError(
             f"The harness of {name} runs the model's commands, so it needs a runtime. {_CHOOSE}"
@@ -116,8 +120,9 @@ def _unsupported_in(environment: Any, task: Any, is_chosen: bool) -> Iterator[st
     if not environment.taskset.bounded:
         yield "an endless taskset"
     toolsets = (*task.toolsets(task.config), *environment.taskset.toolsets(environment.taskset.config))
-    for runtime in filter(None, (getattr(toolset.config, "runtime", None) for toolset in toolsets)):
-        yield from [f"tools in the hosted runtime {runtime.type}"] * (not runtime_is_local(runtime))
-    yield from (
-        "the judge `decision`, which calls Prime" for one in task.config.judges if one.id == "decision"
-    )
+    for toolset in toolsets:
+        runtime = getattr(toolset.config, "runtime", None)
+        if runtime and not runtime_is_local(runtime):
+            yield f"tools in the hosted runtime {runtime.type}"
+    if any(judge.id == "decision" for judge in task.config.judges):
+        yield "the judge `decision`, which calls Prime"

@@ -21,10 +21,9 @@ class CaseIds:
 
     def __init__(self) -> None:
         self._given = Counter[str]()
-        self._given_in_format_1 = Counter[str]()
 
     def of(self, item: Any, nodeid: str, parameters: Mapping[str, Parameter]) -> str:
-        """`nodeid` is the item's, without the part that repeats it."""
+        """Give out an item's id. `nodeid` is its own, without the part that repeats it."""
         head, bracket, text = nodeid.partition("[")
         ids = _own_ids(item)
         if all(isinstance(one, ParameterId) for one in ids):
@@ -32,15 +31,9 @@ class CaseIds:
             text = text.replace("-".join(ids), "-".join(stable), 1)
         else:  # the marker came after pytest had made its ids, so they are known only by their look
             values = item.callspec.params
-            text = without_numbers(
-                text, parameters, [name for name in parameters if _is_unspelt(values[name], text)]
-            )
-        return _counted(head + bracket + text, self._given)
-
-    def in_format_1(self, item: Any, nodeid: str, parameters: Mapping[str, Parameter]) -> str:
-        head, bracket, text = nodeid.partition("[")
-        names = [n for n in parameters if not isinstance(item.callspec.params[n], str | bytes | int | float)]
-        return _counted(head + bracket + without_numbers(text, parameters, names), self._given_in_format_1)
+            numbered = [name for name in parameters if _is_unspelt(values[name], text)]
+            text = without_numbers(text, parameters, numbered)
+        return counted(head + bracket + text, self._given)
 
 
 def has_id_from_values(item: Any) -> bool:
@@ -49,10 +42,12 @@ def has_id_from_values(item: Any) -> bool:
 
 
 def _own_ids(item: Any) -> list[Any]:
+    """List the parts of an item's id, without the one that repeats it."""
     return [one for one in parameter_ids(item) if getattr(one, "names", None) != (REPEAT,)]
 
 
 def _stable(given: ParameterId, parameters: Mapping[str, Parameter]) -> str:
+    """Replace the numbers that pytest put in this part of an id, where the values have a digest."""
     if given != given.before_counting:
         if any(parameters[name].is_opaque for name in given.names):
             return given
@@ -67,12 +62,14 @@ def _stable(given: ParameterId, parameters: Mapping[str, Parameter]) -> str:
 
 
 def _is_unspelt(value: object, text: str) -> bool:
+    """Whether pytest numbered this value, and did not write it into the id."""
     if isinstance(value, str):
         return value.encode("unicode_escape").decode() not in text
     return not isinstance(value, int | float)
 
 
-def _counted(nodeid: str, given: Counter[str]) -> str:
+def counted(nodeid: str, given: Counter[str]) -> str:
+    """Drop the file from a node id, and add a count if that id has been given out before."""
     given[nodeid] += 1
     task = nodeid.partition("::")[2]
     return task if given[nodeid] == 1 else f"{task[:-1]}-{given[nodeid]}]"

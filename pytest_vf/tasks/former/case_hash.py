@@ -23,17 +23,49 @@ from pytest_vf.tasks.source import shape_of, source_file, syntax_of
 
 @dataclass
 class FormerIdentity:
+    """One test's id in format 1, and what its hash was made of."""
+
     id: str
     parameters: Json
     digest_code: Callable[[], str]
 
     def hash_under(self, stored_id: str) -> str:
-        """The hash that it had under this id, which for a numbered case depends on its place in the list."""
+        """Compute the hash that it had under this id. A numbered case's id depended on its place."""
         return digest({"id": stored_id, "parameters": self.parameters, "code": self._code})
 
     @cached_property
     def _code(self) -> str:
         return self.digest_code()
+
+
+def todays_ids(
+    stored: Mapping[str, str], cases: Mapping[str, tuple[str, FormerIdentity]]
+) -> dict[str, tuple[str, str]]:
+    """Map each hash of format 1 to that test's id and hash today. The hash is empty if the test was edited.
+
+    `stored` has the old hashes by old id, and `cases` has each test's hash and former identity by today's id.
+    """
+    found = {
+        former.hash_under(former.id): (task, new_hash)
+        for task, (new_hash, former) in cases.items()
+        if former.id != task
+    }
+    unclaimed = [task for task in cases if task not in stored]
+    for old_id, old_hash in stored.items():
+        if old_hash in found:
+            continue
+        if old_id in cases:
+            new_hash, former = cases[old_id]
+            found[old_hash] = (old_id, new_hash if former.hash_under(old_id) == old_hash else "")
+            continue
+        # A numbered case is found by its hash alone, since its number changes when a row is added above it.
+        function = old_id.partition("[")[0]
+        for task in unclaimed:
+            new_hash, former = cases[task]
+            if task.partition("[")[0] == function and former.hash_under(old_id) == old_hash:
+                found[old_hash] = (task, new_hash)
+                break
+    return found
 
 
 class Code:
@@ -42,7 +74,8 @@ class Code:
     def __init__(
         self, functions: Iterable[Any], cls: type | None, is_test_file: Callable[[str], bool]
     ) -> None:
-        self._cls, self._is_test_file = cls, is_test_file
+        self._cls = cls
+        self._is_test_file = is_test_file
         self._pieces: set[str] = set()
         self._tables: dict[str, Any] = {}
         self._seen: set[object] = set()
@@ -50,19 +83,21 @@ class Code:
             self._add_value(function)
 
     def digest_for(self, parameters: Iterable[Any]) -> str:
-        """Of a table in which a test looks up its own case, only that entry counts."""
+        """Digest the code for one case. Of a table in which it looks itself up, only its entry counts."""
         keys = [key for key in parameters if isinstance(key, str | int) and not isinstance(key, bool)]
         tables = {name: _entries(table, keys) for name, table in self._tables.items()}
         return digest([sorted(self._pieces), tables])
 
     def _add_value(self, value: Any) -> None:
         value = value.fget if isinstance(value, property) else getattr(value, "__func__", value)
-        value = inspect.unwrap(value) if inspect.isroutine(value) or "__wrapped__" in _held(value) else value
+        if inspect.isroutine(value) or "__wrapped__" in _held(value):
+            value = inspect.unwrap(value)
         if not (inspect.isfunction(value) or inspect.isclass(value)) or value in self._seen:
             return
         self._seen.add(value)
         scope = getattr(value, "__globals__", None) or _held(sys.modules.get(value.__module__))
-        if self._is_test_file(scope.get("__file__", "")) and (tree := syntax_of(value)):
+        tree = syntax_of(value) if self._is_test_file(scope.get("__file__", "")) else None
+        if tree:
             for node in ast.walk(tree):
                 if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
                     node.decorator_list = []
@@ -79,21 +114,24 @@ class Code:
             elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
                 if node.value.id in ("self", "cls"):
                     self._add_member(node.attr)
-                elif isinstance(module := scope.get(node.value.id), ModuleType):
-                    self._add_name(node.attr, vars(module))
+                elif isinstance(scope.get(node.value.id), ModuleType):
+                    self._add_name(node.attr, vars(scope[node.value.id]))
             elif isinstance(node, ast.ImportFrom):  # in a function's body
                 for alias in node.names:
                     self._add_name(alias.name, _held(sys.modules.get(node.module or "")))
 
     def _add_member(self, name: str) -> None:
-        for base in (base for base in (self._cls.__mro__ if self._cls else ()) if name in vars(base)):
+        if self._cls is None:
+            return
+        for base in self._cls.__mro__:
+            if name not in vars(base):
+                continue
             self._add_value(vars(base)[name])
-            if self._is_test_file((scope := _held(sys.modules.get(base.__module__))).get("__file__", "")):
-                classes = (
-                    n for n in ast.walk(source_file(scope["__file__"]).tree) if isinstance(n, ast.ClassDef)
-                )
-                bodies = [line for node in classes if node.name == base.__name__ for line in node.body]
-                self._add_assignments(name, vars(base)[name], bodies, scope)
+            scope = _held(sys.modules.get(base.__module__))
+            if self._is_test_file(scope.get("__file__", "")):
+                for node in ast.walk(source_file(scope["__file__"]).tree):
+                    if isinstance(node, ast.ClassDef) and node.name == base.__name__:
+                        self._add_assignments(name, node.body, scope)
 
     def _add_name(self, name: str, scope: Mapping[str, Any]) -> None:
         file = scope.get("__file__") or ""
@@ -102,21 +140,23 @@ class Code:
         self._seen.add((file, name))
         self._add_value(scope[name])
         lines = source_file(file).tree.body
-        self._add_assignments(name, scope[name], lines, scope)
-        for line in (line for line in lines if isinstance(line, ast.ImportFrom)):
-            for alias in (alias for alias in line.names if (alias.asname or alias.name) == name):
-                relative = scope.get("__package__") if line.level else None
-                self._add_name(
-                    alias.name, _held(sys.modules.get(".".join(filter(None, (relative, line.module)))))
-                )
+        self._add_assignments(name, lines, scope)
+        for line in lines:
+            if not isinstance(line, ast.ImportFrom):
+                continue
+            package = scope.get("__package__") if line.level else None
+            module = sys.modules.get(".".join(filter(None, (package, line.module))))
+            for alias in line.names:
+                if (alias.asname or alias.name) == name:
+                    self._add_name(alias.name, _held(module))
 
-    def _add_assignments(
-        self, name: str, value: Any, lines: list[ast.stmt], scope: Mapping[str, Any]
-    ) -> None:
-        """By what is written, since a value may come from the app."""
-        for line in (line for line in lines if isinstance(line, ast.Assign | ast.AnnAssign) and line.value):
+    def _add_assignments(self, name: str, lines: list[ast.stmt], scope: Mapping[str, Any]) -> None:
+        """Add the source of each assignment to a name. Its value may come from the app."""
+        for line in lines:
+            if not isinstance(line, ast.Assign | ast.AnnAssign) or line.value is None:
+                continue
             targets = line.targets if isinstance(line, ast.Assign) else [line.target]
-            if line.value and any(getattr(n, "id", None) == name for t in targets for n in ast.walk(t)):
+            if any(getattr(node, "id", None) == name for target in targets for node in ast.walk(target)):
                 try:
                     self._tables[name] = ast.literal_eval(line.value)
                 except (ValueError, TypeError):
