@@ -28,6 +28,7 @@ from pytest_vf.run.run import Observer, Run
 from pytest_vf.run.worker import Worker
 from pytest_vf.tasks.finding import tasksets_of
 from pytest_vf.tasks.hooks import MAIN_ROLE
+from pytest_vf.tasks.task import Task
 from pytest_vf.tasks.taskset import Taskset
 
 MAX_GROUP = 1024
@@ -70,10 +71,16 @@ class Catalog:
             raise ConfigError("validate, resume and rescore are for pytest and vf.evaluate.")
         axes = Axes(layers)
         axes.own_harnesses = self._own_harnesses = own_harnesses or {}
-        offers = [next(axes.offers(one, class_of(one).__name__, with_arms=False)) for one in sources]
-        self._cells = {offer.resolved.cell.taskset: offer.resolved for offer in offers}
-        self.tasks = {o.resolved.cell.taskset: {j.task.id: j.task for j in o.jobs.values()} for o in offers}
-        samples = {job.hooks: job for offer in offers for job in offer.jobs.values()}.values()
+        cells = [next(axes.offers(one, class_of(one).__name__, with_arms=False)) for one in sources]
+        self._cells: dict[str, ResolvedCell] = {}
+        self.tasks: dict[str, dict[str, Task]] = {}
+        """By taskset, and then by id."""
+        for cell in cells:
+            name = cell.resolved.cell.taskset
+            self._cells[name] = cell.resolved
+            self.tasks[name] = {job.task.id: job.task for job in cell.jobs.values()}
+        # Jobs with the same hooks have the same fixtures and roles, so one stands for them all.
+        samples = {job.hooks: job for cell in cells for job in cell.jobs.values()}.values()
         for job in samples:
             job.refuse_fixtures()
         for note in axes.stray_keys():
