@@ -68,13 +68,13 @@ class _Function(Harness):
     function: ClassVar[Callable[..., Any]]
     parameters: ClassVar[list[str]]
     needs_a_call = False
+    may_embed = True
 
     async def run_turn(self, session: Session, messages: list[Message]) -> None:
         function = type(self).function
         pipeline = session._pipeline
         is_async = any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function))))
         endpoint = None if self.captures else await session.endpoint(on_host=True)
-        pipeline.serves_embeddings = True
         values = await self._values(session, messages, endpoint)
         if "system_prompt" not in self.parameters:
             session.impose_system_prompt()

@@ -28,6 +28,8 @@ class Harness(Settings, ABC):
     """Internal: whether its agent calls models with clients of its own, and so needs none to be named."""
     needs_a_call: ClassVar[bool] = True
     """Internal: whether a turn without a model call is a fault."""
+    may_embed: ClassVar[bool] = False
+    """Internal: whether its agent may ask for embeddings, on which a sandbox could spend the user's key."""
 
     @classmethod
     def from_config(cls, keys: Table) -> Self:

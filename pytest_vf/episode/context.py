@@ -245,6 +245,7 @@ class EpisodeContext:
             cache=TraceCache(self._cache, role.name, normalize, in_run) if self._cache else None,
             # An eval test has no harness that could pass the system prompt to its app.
             system_prompt=settings.system_prompt if is_main and episode.is_eval_test else None,
+            serves_embeddings=role.harness.may_embed,
         )
         episode.traces.append(trace)
         self._pipelines.append(pipeline)

@@ -8,9 +8,11 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from pytest_vf.config.settings import Config
+from pytest_vf.dialects.base import Request
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.errors import ConfigError, DataError, Fault, suggest
+from pytest_vf.grading.replies import without_thoughts
 from pytest_vf.models.normalizing import Normalizer
 from pytest_vf.models.providers import Endpoint, find_endpoint, split_name
 from pytest_vf.models.recordings import (
@@ -25,6 +27,7 @@ from pytest_vf.models.replay import Comparison, Recording, for_grading
 from pytest_vf.models.throttle import Pace
 from pytest_vf.models.upstream import APP, AppsOwn, Unavailable, Upstream
 from pytest_vf.records.episode import Episode
+from pytest_vf.records.migrate import judge_request_under_rules_1
 from pytest_vf.tasks.eval_cases import Cases
 from pytest_vf.tasks.foreign import SelfDrivenTask
 from pytest_vf.tasks.hooks import MAIN_ROLE
@@ -82,13 +85,15 @@ class Upstreams:
             # A judge whose replies are all recorded is never called, so its key is not asked for sooner.
             live = partial(_or_fault, self._model_of, role)
         if old is not None:
-            return _judge(job, role, _traces_to_reuse(old, role), None if role.under_test else live)
+            judged = partial(_traces_to_reuse, old, resolved.role(MAIN_ROLE))
+            return _judge(job, role, _traces_to_reuse(old, role), None if role.under_test else live, judged)
         if live and not _is_replay(resolved.cell.model):
             return live()
         recording = _or_fault(self._recording_of, resolved, role)
         traces = recording.traces_for(job.task.id, rollout, role.name)
         if grading and (live or any(recorded.grades for recorded in traces)):
-            return _judge(job, role, traces, live)
+            judged = partial(recording.traces_for, job.task.id, rollout, MAIN_ROLE)
+            return _judge(job, role, traces, live, judged)
         if live and not traces:
             return live()
         comparison = _comparison(job, role, grades=False)
@@ -192,16 +197,29 @@ def _traces_to_reuse(old: Episode, role: Role) -> list[RecordedTrace]:
 
 
 def _judge(
-    job: Job, role: Role, traces: list[RecordedTrace], live: Callable[[], Upstream] | None
+    job: Job,
+    role: Role,
+    traces: list[RecordedTrace],
+    live: Callable[[], Upstream] | None,
+    judged: Callable[[], list[RecordedTrace]],
 ) -> Upstream:
-    """Give a judge that reuses recorded replies. If it has a model, it reuses only that model's."""
+    """Give a judge that reuses recorded replies. If it has a model, it reuses only that model's.
+
+    `judged` gives the recorded traces of the model under test.
+    """
     comparison = _comparison(job, role, grades=True)
     if live:
         name = split_name(role.model or "", role.config)[1]
         traces = [one for one in traces if one.model == role.model and one.sampling == comparison.sampling]
     else:
         name = traces[0].name if traces else "replay"
-    return for_grading(role.name, name, traces, comparison, live)
+
+    def in_old_words(request: Request) -> Request:
+        texts = (reply.message.text for trace in judged() for reply in trace.replies)
+        replies = [(text, without_thoughts(text)) for text in texts]
+        return replace(request, messages=judge_request_under_rules_1(request.messages, replies))
+
+    return for_grading(role.name, name, traces, comparison, live, in_old_words)
 
 
 def _read_recording(source: str, resolved: ResolvedCell) -> Recording:

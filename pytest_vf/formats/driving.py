@@ -46,8 +46,9 @@ class Caller:
     def capture(self) -> Capture:
         """The capture that sends any client's calls to this role's model, whatever host they name."""
         if self._capture is None:
-            self._capture = self._context.copy().run(Capture, self.pipeline, is_alone=False)
-            self._capture.lets_calls_out = False
+            self._capture = self._context.copy().run(
+                Capture, self.pipeline, is_alone=False, lets_calls_out=False
+            )
             self._stack.callback(self._capture.close)
         return self._capture
 

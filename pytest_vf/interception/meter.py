@@ -9,7 +9,7 @@ SPENDER: ContextVar[str] = ContextVar("vf_spender", default="")
 
 
 class Abandoned(BaseException):
-    """The budget is spent. The episode is left unplayed, for a resume, and is neither scored nor an error."""
+    """The episode is left unplayed, as when the budget is spent. It is neither scored nor an error."""
 
 
 @dataclass

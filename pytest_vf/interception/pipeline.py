@@ -93,6 +93,7 @@ class Pipeline:
         hooks: CallHooks,
         cache: TraceCache | None = None,
         system_prompt: str | None = None,
+        serves_embeddings: bool = False,
     ) -> None:
         self.trace = recorder.trace
         self.model = upstream.name
@@ -100,8 +101,7 @@ class Pipeline:
         self.recorder = recorder
         self.imposed_system_prompt = system_prompt
         """Text that goes before the agent's own system prompt. A harness may ask for it at any turn."""
-        self.serves_embeddings = False
-        """Whether the server takes requests for embeddings. A sandbox could spend the user's key on them."""
+        self.serves_embeddings = serves_embeddings
         self.is_offline = cache is not None and cache.is_offline
         self.key_filter = KeyFilter()
         self.clock = Clock(timeout, lambda: self.end(Stopped("timeout")))

@@ -62,7 +62,6 @@ class RecordedTrace:
     """Whether a key is hidden in the replies, or in what a judge was asked."""
     asked: Asked | None
     """A script holds no requests."""
-    requests = None
 
     @property
     def name(self) -> str:

@@ -122,8 +122,12 @@ def for_grading(
     traces: Sequence[RecordedTrace],
     comparison: Comparison,
     live: Callable[[], Upstream] | None,
+    in_old_words: Callable[[Request], Request],
 ) -> Upstream:
-    """Give a judge the replies that it gave to the same requests. Any other request goes to `live`."""
+    """Give a judge the replies that it gave to the same requests. Any other request goes to `live`.
+
+    Without `live`, a request that is not found is looked up once more, as `in_old_words` puts it.
+    """
     if any(recorded.redacted for recorded in traces):
         return Unavailable(name, "judge", f"The recording of {role} {WHY_NOT_AGAIN}")
     store = ReplyStore[Response]()
@@ -134,7 +138,20 @@ def for_grading(
     if live:
         return Replay(name, store, comparison, live, full_name=name)
     problem = f"No reply to this request is recorded. Name a model: agents.{role}.model"
-    return Replay(name, store, comparison, lambda: Unavailable(name, "judge", problem))
+    last_try = Replay(name, store, comparison, lambda: Unavailable(name, "judge", problem))
+    return Replay(name, store, comparison, lambda: _Reworded(name, in_old_words, last_try))
+
+
+@dataclass
+class _Reworded(Upstream):
+    """Passes each request on in other words."""
+
+    name: str
+    reword: Callable[[Request], Request]
+    upstream: Upstream
+
+    async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
+        return await self.upstream.complete(self.reword(request), sampling, position, turn)
 
 
 class Recording:

@@ -16,7 +16,7 @@ from pytest_vf.config.base import AXES
 from pytest_vf.config.rules import Rules
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.ledger import CellLedger, Ledger, MissingGate
-from pytest_vf.records.messages import Json
+from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.scope import Scope
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import BASELINE_KINDS, FORMAT, Gate, ScoredCell, Summary, error_problems
@@ -24,6 +24,9 @@ from pytest_vf.records.trace import Trace
 
 T = TypeVar("T")
 _CRITERION = re.compile(r"<criterion>\n(.*)\n</criterion>", re.DOTALL)
+
+_JUDGES_TAGS = re.compile(r"<(?=\s*/?\s*(verdict|question|reference|answer|work|criterion))", re.IGNORECASE)
+_SYSTEM_TURNS = re.compile(r"(?<=<work>\n)(?:system: .*\n(?:  .*\n)*\n)+")
 
 
 class RunConfig(Protocol):
@@ -158,6 +161,29 @@ def _upgrade_eval_tests(cell: ScoredCell) -> None:
     for scores in cell.scores.values():
         scores.hash_format = 1
         scores.file = cell.defined_in if is_one_file else None
+
+
+def judge_request_under_rules_1(request: list[Message], replies: Iterable[tuple[str, str]]) -> list[Message]:
+    """Word a ready-made judge's request as grading rules 1 did, since a recording holds only its hash.
+
+    Judges were then shown the model's thoughts, and neither images nor the system prompt. `replies` has
+    each recorded reply of the episode, in order, with its thoughts and without them.
+    """
+    if len(request) < 2 or not request[1].parts:
+        return request
+    text = _SYSTEM_TURNS.sub("", request[1].parts[0].get("text", ""))
+    for reply in replies:
+        whole, spoken = (_JUDGES_TAGS.sub("&lt;", one) for one in reply)
+        if whole == spoken:
+            continue
+        for section in ("answer", "work"):
+            text = text.replace(f"<{section}>\n{spoken}\n</{section}>", f"<{section}>\n{whole}\n</{section}>")
+        old, new = ("\nassistant: " + one.replace("\n", "\n  ") for one in (whole, spoken))
+        if not spoken and f"{new}calls " in text:
+            text = text.replace(f"{new}calls ", f"{old}\n  calls ", 1)
+        elif turn := re.search(re.escape(new) + r"(?=\n\n|\n  calls |\n</work>)", text):
+            text = text[: turn.start()] + old + text[turn.end() :]
+    return [request[0], Message(role="user", content=text), *request[2:]]
 
 
 def _ledger_of(summary: Summary, run: RunConfig | None) -> Ledger:

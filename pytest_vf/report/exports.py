@@ -46,9 +46,7 @@ def as_recording(episodes: Episodes, settings: Mapping[Cell, Json]) -> Iterator[
             ]
             place = {"taskset": episode.taskset, "task": task, "hash": recorded.hash, "rollout": rollout}
             role = {"agent": agent, "trace": trace, "model": recorded.model}
-            rest = present(
-                sampling=recorded.sampling or None, limit=recorded.limit, requests=recorded.requests
-            )
+            rest = present(sampling=recorded.sampling or None, limit=recorded.limit)
             rest |= present(
                 redacted=recorded.redacted or None,
                 asked=recorded.asked and recorded.asked.model_dump(exclude_defaults=True),

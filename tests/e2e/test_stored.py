@@ -149,3 +149,10 @@ def test_a_run_of_eval_tests_is_shown_resumed_and_accepted(eval_tests, provider)
     assert "cannot tell whether the app has changed" in resumed.out
     eval_tests.vf("accept", "run", "--to=again.json")
     assert eval_tests.run("--vf-baseline=again.json").gates["cases"]["paired"] == 4
+
+
+def test_a_judge_that_saw_thoughts_and_no_system_prompt_or_image_replays(project):
+    shutil.copytree(REPO / "tests/stored/format_1_judges", project.path, dirs_exist_ok=True)
+    assert project.run("--vf-model=replay:recording.jsonl").cell["solved"] == 4
+    project.edit("taskset.py", "Is polite", "Is rude")
+    assert project.run("--vf-model=replay:recording.jsonl", code=1).cell["errors"] == 4
