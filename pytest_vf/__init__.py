@@ -101,7 +101,7 @@ else:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'pytest_vf' has no attribute {name!r}")
-        from pytest_vf.run.garbage import fewer_collections
+        from pytest_vf.garbage import fewer_collections
 
         with fewer_collections():
             module = import_module(f"pytest_vf.{_HOMES[name]}")

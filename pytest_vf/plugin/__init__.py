@@ -2,21 +2,21 @@
 
 import sys
 from collections.abc import Generator, Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_vf.garbage import fewer_collections
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import modules
 from pytest_vf.plugin.eval_fixtures import judge as judge
 from pytest_vf.plugin.eval_fixtures import metric as metric
 from pytest_vf.plugin.eval_fixtures import score as score
 from pytest_vf.plugin.eval_fixtures import trace as trace
-from pytest_vf.plugin.names import NO_EPISODES
-from pytest_vf.plugin.play import garbage
+from pytest_vf.plugin.names import LAST_CLEANUP, NO_EPISODES
 from pytest_vf.plugin.xdist.bridge import XdistBridge, forget_the_hash_seed, share_a_hash_seed
-from pytest_vf.run.garbage import fewer_collections
 
 if TYPE_CHECKING:
     from pytest_vf.plugin.collection import Collection
@@ -41,7 +41,8 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    garbage.prepare(config)
+    config.stash[LAST_CLEANUP] = ExitStack()
+    config.add_cleanup(config.stash[LAST_CLEANUP].close)
     forget_the_hash_seed(config)
     config.addinivalue_line(
         "markers", "vf_strict: what has this mark must always be solved, whatever the gates say (pytest-vf)"

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import pytest
 
+from pytest_vf import garbage
 from pytest_vf.episode.job import Job
 from pytest_vf.errors import ConfigError, DataError, describe
 from pytest_vf.formats.base import Format
@@ -17,8 +18,8 @@ from pytest_vf.plugin.collect.eval_tests import EvalTests
 from pytest_vf.plugin.collect.items import PARAMETER, job_of, make_items
 from pytest_vf.plugin.collect.markers import Markers, marked_axes
 from pytest_vf.plugin.collect.uncollected import Uncollected
+from pytest_vf.plugin.names import LAST_CLEANUP
 from pytest_vf.plugin.planning import plan_and_start
-from pytest_vf.plugin.play import garbage
 from pytest_vf.plugin.xdist.bridge import channel_of
 from pytest_vf.run.axes import Axes, Offer
 from pytest_vf.run.planning import in_order_of_play
@@ -60,7 +61,7 @@ class Collection:
             is_other = isinstance(module, named.InstalledModule) and not module.offers(cls)
             if is_other or not is_offered(module.obj, name, cls):
                 return []
-            garbage.before_collecting(self._config)
+            garbage.before_making_items(self._config.stash[LAST_CLEANUP])
             jobs = self._jobs(module, name, cls)
             items = make_items(module, name, cls, jobs, self._markers) if jobs else []
             self._items += items
@@ -80,7 +81,7 @@ class Collection:
         try:
             eval_tests.repeat(metafunc, self._axes)
             if marker_of(metafunc.definition).overlap:
-                garbage.before_collecting(self._config)
+                garbage.before_making_items(self._config.stash[LAST_CLEANUP])
         except (ConfigError, DataError) as error:
             self._problem = self._problem or str(error)
 
@@ -164,7 +165,7 @@ class Collection:
             if channel is None:
                 raise pytest.UsageError(printable(str(error))) from None
             channel.send(("refused", printable(str(error))))
-        garbage.after_collecting()
+        garbage.after_making_items()
 
 
 def _asked_for(module: pytest.Module, name: str) -> tuple[bool, list[str]]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from pytest_vf.episode.tasksets import Source, class_of
 from pytest_vf.errors import DataError
+from pytest_vf.garbage import fewer_collections
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.summary import Summary
@@ -20,7 +21,6 @@ from pytest_vf.report.progress import ProgressBar
 from pytest_vf.run.arguments import HarnessArgument, layers_and_harnesses, taskset_of
 from pytest_vf.run.axes import Axes
 from pytest_vf.run.background import BackgroundLoop, cancel_all
-from pytest_vf.run.garbage import fewer_collections
 from pytest_vf.run.plan import Origin
 from pytest_vf.run.planning import Selection, in_order_of_play, make_plan
 from pytest_vf.run.run import Observer, Run

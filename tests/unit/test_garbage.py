@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from pytest_vf.run.garbage import WHILE_PLAYING, fewer_collections
+from pytest_vf.garbage import WHILE_PLAYING, fewer_collections
 
 
 @pytest.mark.parametrize(("own", "meanwhile"), [(700, WHILE_PLAYING[0]), (0, 0), (10**6, 10**6)])
