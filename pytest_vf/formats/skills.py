@@ -158,10 +158,10 @@ def _chains_in(path: Path) -> dict[str, list[Path]]:
     known = {file.parent.name: file.parent for file in sorted(path.parent.rglob("SKILL.md"), reverse=True)}
     chains = _validated(_Chains, read_yaml(path), path).chains
     for name, chain in chains.items():
-        for missing in (link.skill for link in chain.steps if link.skill not in known):
-            raise DataError(
-                f"{path}: the chain {name} names no skill in {missing!r}. {suggest(missing, known)}"
-            )
+        for link in chain.steps:
+            if link.skill not in known:
+                problem = f"the chain {name} names no skill in {link.skill!r}"
+                raise DataError(f"{path}: {problem}. {suggest(link.skill, known)}")
     return {
         name: list(dict.fromkeys(known[link.skill] for link in chain.steps)) for name, chain in chains.items()
     }

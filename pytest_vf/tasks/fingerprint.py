@@ -160,7 +160,8 @@ class Reader:
         of_others = Names()
         of_unknown = set()  # read from a variable that may hold either
         is_task_passed = False
-        for path in self._version.reads if self._version else ():
+        declared = self._version.reads if self._version else ()
+        for path in declared:
             name, *inner = path.split(".")
             of_task.add(name)
             of_others.update(inner)

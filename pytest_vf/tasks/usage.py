@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import chain
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -104,7 +105,7 @@ def usage_of(function: FunctionType) -> Usage:
 def names_at_definition(trees: Iterable[ast.AST]) -> set[str]:
     """Find the names in decorators and in the bodies of classes, which no function's body holds."""
     found: list[ast.AST] = []
-    for node in (node for tree in trees for node in ast.walk(tree)):
+    for node in chain.from_iterable(map(ast.walk, trees)):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             found += node.decorator_list
         if isinstance(node, ast.ClassDef):

@@ -414,8 +414,12 @@ def _joined(outer: str, inner: str) -> str:
 
 
 def _is_code(value: Any) -> bool:
-    kind = type(value)
-    return kind not in PLAIN and (issubclass(kind, _CODE) or "__wrapped__" in attributes_of(value))
+    if type(value) in PLAIN:
+        return False
+    try:
+        return issubclass(type(value), _CODE) or "__wrapped__" in attributes_of(value)
+    except Exception:  # a proxy may refuse even this
+        return False
 
 
 def _first_base(cls: type, among: Collection[type]) -> type | None:

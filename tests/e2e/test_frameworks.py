@@ -183,7 +183,7 @@ def test_an_inspect_file_under_two_workers_and_what_a_baseline_notices(own_tasks
     assert own_tasks.run(*again, f"--vf-baseline={run.folder}").gate["verdict"] != "incomplete"
     project.write("evals/sums.py", INSPECT.replace('"exact"', '"any"'))
     refusal = own_tasks.run(*again, f"--vf-baseline={run.folder}", code=4).out
-    assert ("was not scored as" in refusal, "Make a new baseline." in refusal) == (True, True)
+    assert ("was not scored as" in refusal, "Make a new baseline" in refusal) == (True, True)
     assert "cannot take --vf-rescore" in own_tasks.run(*again, f"--vf-rescore={run.folder}", code=4).out
 
 

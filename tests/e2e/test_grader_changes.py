@@ -1,6 +1,9 @@
 """A change to what a reward reads keeps old scores apart from new ones."""
 
+import json
 import os
+
+import pytest
 
 TASK = """
 tolerance: float = 0.01
@@ -41,8 +44,15 @@ def test_a_part_under_xdist_and_another_hash_seed_pairs(project):
     assert project.run(*flags, env=os.environ | {"PYTHONHASHSEED": "2"}).gate["paired"] == 2
 
 
-def test_a_reward_that_keeps_its_old_score_keeps_its_old_inputs(project):
+@pytest.mark.parametrize("is_of_format_1", [False, True])
+def test_a_reward_that_keeps_its_old_score_keeps_its_old_inputs(project, is_of_format_1):
     flags = first_run(project, ", runtime")
+    if is_of_format_1:
+        path = project.path / "old/config.json"
+        config = json.loads(path.read_text())
+        [cell] = config["cells"]
+        cell["reward_inputs"] = {name: cell["reward_inputs"][name] for name in ("correct", "near")}
+        path.write_text(json.dumps(config))
     loosen(project)
     project.run("--vf-rescore=old", "--vf-out=rescored")
     assert NAMED in project.run(*flags, "--vf-baseline=rescored", code=4).out

@@ -67,7 +67,8 @@ def tasks_of(module: ModuleType, args: Json) -> Iterator[Problem]:
     environment, is_chosen = _environment(module.__name__, args)
     serving = WhileInUse(environment.serving)
     for task in environment.taskset:
-        rewards, judges = task.hooks("reward"), task.config.judges
+        rewards = task.hooks("reward")
+        judges = task.config.judges
         refuse(module.__name__, _unsupported_in(environment, task, is_chosen))
         weights = [getattr(one, "_vf_weight", 1.0) for one in rewards] + [one.weight for one in judges]
         plugged = [

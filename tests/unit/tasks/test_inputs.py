@@ -174,6 +174,7 @@ NO_CHANGES = {
     "secret": case(body="x: SecretStr = SecretStr(os.environ['PLACE_KEY'])"),
     "secret in a grader": constant("G(SecretStr(os.environ['PLACE_KEY']))", GRADER, "X.check()"),
     "folder": constant("[Path(__file__), Path(__file__).parent, str(Path(__file__).parent / 'a')]"),
+    "object that will not be looked into": constant("P()", "class P:\n __dict__ = property(lambda s: 1 / 0)"),
     "address in memory": constant("[object(), {G(1), G(2)}, iter([1])]", GRADER),
     "order of a table": constant("{<<'a': len, 'b': max|'b': max, 'a': len>>}"),
 }
@@ -266,6 +267,20 @@ def test_an_input_counts_whatever_its_name_until_the_printed_line_is_added(edite
     assert f"`ignored_inputs: list[str] = {json.dumps(names)}`" in change(cell(before), cell(after))
     assert change(cell(before), cell(after, ignored=names)) is None
     assert change(cell(before, ignored=names), cell(after, ignored=names)) is None
+
+
+@pytest.mark.parametrize("reads", ["helpers.LIMIT", "helpers.near(1)", "near(1)"])
+def test_what_a_reward_reads_in_another_module_counts(tmp_path, monkeypatch, reads):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    cells = []
+    for number, limit in enumerate((1, 1, 2)):
+        folder = tmp_path / str(number)
+        folder.mkdir()
+        (folder / "helpers.py").write_text(f"LIMIT = {limit}\ndef near(a): return a < LIMIT")
+        (folder / "graded.py").write_text(case(reads, top="import helpers\nfrom helpers import near"))
+        monkeypatch.setitem(sys.modules, "helpers", run_as_module(folder / "helpers.py", "helpers"))
+        cells.append(cell(run_as_module(folder / "graded.py", "graded").load()))
+    assert [bool(change(cells[0], other)) for other in cells[1:]] == [False, True]
 
 
 def test_the_rest_of_a_grader_counts_when_a_part_is_ignored(edited):
