@@ -45,11 +45,6 @@ def tallied(folder: RunFolder) -> list[CellSummary]:
     return [tally.summary() for tally in tallies.values()]
 
 
-def ledger_of(run: Summary, folder: RunFolder | None) -> Ledger:
-    """Return a copy of the run's ledger, which the caller may change."""
-    return run.ledger.model_copy(deep=True)
-
-
 def compared(
     path: Path, run: Summary, folder: RunFolder | None, overrides: Table, with_other_gates: bool = False
 ) -> Comparison:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytest_vf.cli.compare import gate_overrides, locate
 from pytest_vf.cli.output import write_file
-from pytest_vf.cli.stored_runs import compared, ledger_of, summary_of
+from pytest_vf.cli.stored_runs import compared, summary_of
 from pytest_vf.records.runs import find_run
 from pytest_vf.report import html
 from pytest_vf.report.baselines import OldCell, gated_against
@@ -22,7 +22,7 @@ def main(arguments: Namespace) -> None:
         )
         baselines = {one.cell.cell: OldCell(str(path), one.old, run) for one in cells if one.old}
     else:
-        baselines = gated_against(folder, summary, ledger_of(summary, folder))
+        baselines = gated_against(folder, summary, summary.ledger)
     out = Path(arguments.out or folder.path / "report.html")
     write_file(out, map(str.encode, html.render(folder, summary, baselines)))
     print(out)

@@ -11,8 +11,7 @@ from pytest_vf.config.base import validate
 from pytest_vf.config.settings import Config, RewardSettings
 from pytest_vf.episode.roles import ConfiguredRuntime, Role, layered
 from pytest_vf.errors import ConfigError, DataError
-from pytest_vf.records.episode import Cell
-from pytest_vf.records.tolerance import reaches
+from pytest_vf.records.episode import Cell, reaches
 from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.sandbox.settings import Sandbox
 from pytest_vf.tasks.foreign import SelfDrivenTask

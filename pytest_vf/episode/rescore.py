@@ -9,8 +9,7 @@ from pytest_vf.episode.play import Outcome, score, score_group, writing_the_cach
 from pytest_vf.episode.scoring import fail
 from pytest_vf.episode.state import own_copy, restore_state
 from pytest_vf.errors import Fault
-from pytest_vf.records.episode import Episode, Previous, Score
-from pytest_vf.records.redaction import WHY_NOT_AGAIN
+from pytest_vf.records.episode import WHY_NOT_AGAIN, Episode, Previous, Score
 from pytest_vf.tasks.hooks import Hook
 
 

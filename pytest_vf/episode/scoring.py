@@ -14,8 +14,7 @@ from pytest_vf.episode.job import Job
 from pytest_vf.errors import Fault
 from pytest_vf.grading import score
 from pytest_vf.grading.score import LONGEST_LABEL
-from pytest_vf.records.episode import Episode, Error, Phase, Score
-from pytest_vf.records.tolerance import reaches
+from pytest_vf.records.episode import Episode, Error, Phase, Score, reaches
 from pytest_vf.records.trace import Trace
 from pytest_vf.tasks.hooks import Hook
 from pytest_vf.text import clip

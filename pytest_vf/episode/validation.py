@@ -14,8 +14,7 @@ from pytest_vf.errors import ConfigError, Fault
 from pytest_vf.models.providers import find_endpoint, split_name
 from pytest_vf.models.replay import Scripted
 from pytest_vf.models.upstream import Upstream
-from pytest_vf.records.episode import Episode
-from pytest_vf.records.tolerance import reaches
+from pytest_vf.records.episode import Episode, reaches
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hook
 
 _STAND_IN = "(no model)"

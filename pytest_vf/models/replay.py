@@ -21,8 +21,8 @@ from pytest_vf.models.normalizing import Normalizer, digest, options_of
 from pytest_vf.models.recordings import RecordedTrace, RecordedTraces, as_compared, read_reply
 from pytest_vf.models.reply_store import Key, ReplyStore, Slot
 from pytest_vf.models.upstream import Position, Unavailable, Upstream
+from pytest_vf.records.episode import WHY_NOT_AGAIN
 from pytest_vf.records.messages import MCP_PREFIX, Json
-from pytest_vf.records.redaction import WHY_NOT_AGAIN
 
 _NO_OPTIONS = ""
 

@@ -21,7 +21,7 @@ from pytest_vf.plugin.play.passes import FurtherPasses
 from pytest_vf.plugin.play.runner import Runner
 from pytest_vf.plugin.xdist.bridge import channel_of, done_at_start
 from pytest_vf.records.folder import RunFolder
-from pytest_vf.records.scope import BY_PATH, UNEXCUSED, Scope
+from pytest_vf.records.ledger import BY_PATH, UNEXCUSED, Scope
 from pytest_vf.records.summary import FORMAT
 from pytest_vf.run.axes import Axes
 from pytest_vf.run.planning import Selection, in_order_of_play, make_plan

@@ -11,18 +11,15 @@ from typing import Any, BinaryIO, Self
 from pydantic import ValidationError
 
 from pytest_vf.config.base import M, explain
-from pytest_vf.config.files import open_text, write_whole
-from pytest_vf.config.locks import locked
+from pytest_vf.config.files import locked, open_text, write_whole
 from pytest_vf.config.secrets import json_holds_key
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records import migrate
 from pytest_vf.records.episode import FORMAT as EPISODE_FORMAT
-from pytest_vf.records.episode import Cell, Episode
+from pytest_vf.records.episode import Cell, Episode, redact_record
 from pytest_vf.records.jsonl import parse_json
-from pytest_vf.records.ledger import Ledger
+from pytest_vf.records.ledger import Ledger, Scope
 from pytest_vf.records.messages import Json
-from pytest_vf.records.redaction import redact_record
-from pytest_vf.records.scope import Scope
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import FORMAT, Summary
 

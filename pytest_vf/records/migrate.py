@@ -15,9 +15,8 @@ from typing import Protocol, TypeVar
 from pytest_vf.config.base import AXES
 from pytest_vf.config.rules import Rules
 from pytest_vf.records.episode import Cell
-from pytest_vf.records.ledger import CellLedger, Ledger, MissingGate
+from pytest_vf.records.ledger import CellLedger, Ledger, MissingGate, Scope
 from pytest_vf.records.messages import Json, Message
-from pytest_vf.records.scope import Scope
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import BASELINE_KINDS, FORMAT, Gate, ScoredCell, Summary, error_problems
 from pytest_vf.records.trace import Trace

@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 
 from pytest_vf.config.rules import Rules
 from pytest_vf.records.episode import CellRecord
-from pytest_vf.records.ledger import CellLedger, Floor
+from pytest_vf.records.ledger import CellLedger, Floor, Omitted
 from pytest_vf.records.messages import Json
-from pytest_vf.records.scope import Omitted
 from pytest_vf.records.summary import FORMAT, OTHER_TASKS, Range, RewardInputs, ScoredCell
 
 CURRENT = "@2"

@@ -7,10 +7,8 @@ from typing import Literal, Self
 from pydantic import BaseModel, FiniteFloat, model_validator
 
 from pytest_vf.config.rules import Rules
-from pytest_vf.records.episode import CellRecord
-from pytest_vf.records.ledger import Ledger
-from pytest_vf.records.scope import Omitted, Scope
-from pytest_vf.records.tolerance import reaches
+from pytest_vf.records.episode import CellRecord, reaches
+from pytest_vf.records.ledger import Ledger, Omitted, Scope
 from pytest_vf.records.trace import Usage
 from pytest_vf.text import count
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from pytest_vf.records.episode import Episode
+from pytest_vf.records.episode import Episode, reaches
 from pytest_vf.records.messages import Json
 from pytest_vf.records.summary import Range
-from pytest_vf.records.tolerance import reaches
 from pytest_vf.report.exports import reply_of
 from pytest_vf.report.label_files import Key, key_of
 from pytest_vf.stats.calibration import Judged, corrected_mean, kappa

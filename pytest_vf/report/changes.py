@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pytest_vf.records.baseline import Baseline
+from pytest_vf.records.episode import reaches
 from pytest_vf.records.summary import ScoredCell, TaskScores
-from pytest_vf.records.tolerance import reaches
 from pytest_vf.report.table import label, number, short_label
 from pytest_vf.text import count, listed, named, one_line
 from pytest_vf.verdict.differences import reward_changes

@@ -13,7 +13,7 @@ from pytest_vf.episode.scoring import as_number
 from pytest_vf.errors import describe
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.summary import Range
-from pytest_vf.stats.bootstrap import intervals
+from pytest_vf.stats.intervals import intervals
 from pytest_vf.tasks.taskset import Taskset, aggregates_of
 
 Computed = tuple[dict[str, float | None], dict[str, Range], list[str]]

@@ -16,8 +16,7 @@ from pytest_vf.errors import ConfigError
 from pytest_vf.models.upstream import APP
 from pytest_vf.records.baseline import DEFAULT_BASELINE
 from pytest_vf.records.episode import TEST_HARNESS, Cell
-from pytest_vf.records.ledger import Floor
-from pytest_vf.records.scope import BY_COUNT, BY_NODE_ID
+from pytest_vf.records.ledger import BY_COUNT, BY_NODE_ID, Floor
 from pytest_vf.run.nodeids import EpisodeId, readings
 from pytest_vf.tasks.eval_cases import Cases
 from pytest_vf.tasks.finding import same_name

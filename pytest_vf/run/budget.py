@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from pytest_vf.config.settings import Config
-from pytest_vf.records.tolerance import reaches
+from pytest_vf.records.episode import reaches
 
 _DOUBT = 8
 """After n episodes of a cell have finished, the next is given 1 + 8/n times their mean."""

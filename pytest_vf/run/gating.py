@@ -7,20 +7,18 @@ from typing import TYPE_CHECKING
 
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records.baseline import Baseline, read_baseline
-from pytest_vf.records.episode import Cell, Episode
-from pytest_vf.records.ledger import Ledger
-from pytest_vf.records.scope import BY_COUNT, LeftOut
+from pytest_vf.records.episode import Cell, Episode, reaches
+from pytest_vf.records.ledger import BY_COUNT, Ledger, LeftOut
 from pytest_vf.records.summary import CellSummary, ScoredCell, Summary
-from pytest_vf.records.tolerance import reaches
 from pytest_vf.report.table import label
 from pytest_vf.run.accepting import baseline_to_update
 from pytest_vf.run.plan import Origin, Plan, PlannedCell
 from pytest_vf.stats.tally import Tally
 from pytest_vf.text import count
 from pytest_vf.verdict.cell import GatedCell, gated_cells
-from pytest_vf.verdict.coverage import removed_tasks, tasks_owed
+from pytest_vf.verdict.coverage import removed_tasks, tasks_expected
 from pytest_vf.verdict.decide import decide
-from pytest_vf.verdict.missing import Unjudged, absent_cells, nameless, part_in_force
+from pytest_vf.verdict.missing import Unjudged, absent_cells, part_in_force, uncollected_cell
 from pytest_vf.verdict.pairing import comparable, digest_of, span_of
 
 if TYPE_CHECKING:
@@ -61,7 +59,7 @@ class Gating:
         """Give the eval tests that a wrong answer does not fail, since they are gated or being accepted."""
         tasks = []
         for gated in self.planned:
-            selected = self._hashes[gated.cell.cell] if gated.is_of_tests else {}
+            selected = self._hashes[gated.cell.cell] if gated.cell.is_eval_test else {}
             tasks.append(set(selected) if self.ledger.accepting else gated.answered_for(selected))
         return [name for name, item in self._plan.items.items() if item.task in tasks[item.cell]]
 
@@ -129,7 +127,7 @@ class Gating:
                 if name in in_use or plan.accepting:
                     raise
                 if "." in plan.scope.paths and not plan.scope.left_out:
-                    unjudged.fail(nameless(name), ["baseline"], str(error))
+                    unjudged.fail(uncollected_cell(name), ["baseline"], str(error))
         return baselines
 
     def _read(self, name: str) -> Baseline:
@@ -158,7 +156,7 @@ class Gating:
         selected = self._hashes[cell.cell]
         gated.ledger.baseline_digest = digest_of(old)
         gated.ledger.removed = self._removed_from(old, number)
-        if gated.is_of_tests:
+        if gated.cell.is_eval_test:
             reasons = {task: self._origin.rules_out_test(old, task) for task in gated.ledger.removed or ()}
             gated.ledger.ruled_out = {task: by for task, by in reasons.items() if by}
         if self.ledger.accepting:
@@ -166,7 +164,7 @@ class Gating:
             return
         self._refuse_to_compare(gated, old, cell)
         added = len(selected.keys() - old.scores.keys())
-        if added and not gated.is_of_tests:
+        if added and not gated.cell.is_eval_test:
             self.notes.append(
                 f"the baseline lacks {count(added, 'task')} of {cell.taskset}, so it cannot judge them"
             )
@@ -231,7 +229,7 @@ class Gating:
         from pytest_vf.verdict.early import EarlyTest
 
         before = self._old_scores(gated)
-        whole = tasks_owed(old.scores, self._hashes[cell.cell], gated.removed)
+        whole = tasks_expected(old.scores, self._hashes[cell.cell], gated.removed)
         if gated.unchosen("baseline") or not reaches(len(before), cell.rules.gate.min_coverage * whole):
             return None
         planned = [task for owner, task, _ in self._plan.episodes_of(self._plan.items) if owner == cell.cell]

@@ -14,12 +14,13 @@ from pytest_vf.episode.job import Job
 from pytest_vf.episode.tasksets import rules_for
 from pytest_vf.errors import ConfigError, DataError, nearest, suggest
 from pytest_vf.records.baseline import DEFAULT_BASELINE, read_baseline
-from pytest_vf.records.scope import BY_COUNT, BY_PATH, ON_PURPOSE, UNEXCUSED, Omitted, Scope
+from pytest_vf.records.ledger import BY_COUNT, BY_PATH, ON_PURPOSE, UNEXCUSED, Omitted, Scope
+from pytest_vf.records.migrate import former_hashes
 from pytest_vf.run.axes import Axes, Offer
 from pytest_vf.run.plan import Origin
 from pytest_vf.tasks.eval_cases import Cases
 from pytest_vf.tasks.loader import SEARCHED_OF_ENDLESS, identified
-from pytest_vf.verdict.missing import HOW_TO_CHOOSE, Unjudged, nameless
+from pytest_vf.verdict.missing import HOW_TO_CHOOSE, Unjudged, uncollected_cell
 
 
 def omitted_from(offer: Offer, selected: Collection[Job], why: Callable[[Job], str]) -> Omitted:
@@ -67,11 +68,11 @@ def add_stray_tables(unjudged: Unjudged, axes: Axes, excuse: Callable[[str], str
         if not kinds:
             continue
         if by := excuse(name):
-            unjudged.excuse(nameless(name), by)
+            unjudged.excuse(uncollected_cell(name), by)
         else:
             reason = f"tasksets.{name} sets this gate, and no taskset of that name was collected."
             advice = "If the taskset was renamed or removed, rename or remove that table."
-            unjudged.fail(nameless(name), kinds, f"{reason} {advice} {HOW_TO_CHOOSE}")
+            unjudged.fail(uncollected_cell(name), kinds, f"{reason} {advice} {HOW_TO_CHOOSE}")
 
 
 def add_stray_tags(unjudged: Unjudged, axes: Axes, scope: Scope) -> None:
@@ -86,10 +87,10 @@ def add_stray_tags(unjudged: Unjudged, axes: Axes, scope: Scope) -> None:
         is_typed = tag in GateSettings(**axes.layers.flags.get("gate", {})).strict_tags
         by = cut_by or (None if "." in scope.paths or is_typed else BY_PATH)
         if by and not nearest(tag, known, cutoff=0.8):
-            unjudged.excuse(nameless(f"any task with the strict tag {tag}"), by)
+            unjudged.excuse(uncollected_cell(f"any task with the strict tag {tag}"), by)
         else:
             reason = f"gate.strict_tags names {tag!r}, and no task has that tag. {suggest(tag, known)}"
-            unjudged.fail(nameless(under[0].resolved.cell.taskset), ["strict"], reason)
+            unjudged.fail(uncollected_cell(under[0].resolved.cell.taskset), ["strict"], reason)
 
 
 def beyond_the_count(offers: list[Offer], origin: Origin) -> dict[int, list[str]]:
@@ -123,7 +124,7 @@ def renamed_tests(offers: list[Offer], origin: Origin) -> dict[str, dict[str, tu
         with suppress(ConfigError, DataError):  # the run reports it; a remote worker may lack the file
             cells = read(origin.path_of(offer.rules.baseline)).cells if offer.rules.baseline else []
             for cell in (cell for cell in cells if cell.taskset == taskset.name):
-                stored |= {task: old.hash for task, old in cell.scores.items() if old.hash_format == 1}
+                stored |= former_hashes(cell)
         found[taskset.name] = taskset.renamed(stored)
     return found
 

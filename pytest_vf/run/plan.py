@@ -11,8 +11,8 @@ from pytest_vf.config.secrets import comparable_config
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.records.episode import Cell
+from pytest_vf.records.ledger import Scope
 from pytest_vf.records.messages import Json
-from pytest_vf.records.scope import Scope
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import ScoredCell
 from pytest_vf.tasks.hooks import MAIN_ROLE

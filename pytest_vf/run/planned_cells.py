@@ -12,7 +12,7 @@ from pytest_vf.grading.score import RULES
 from pytest_vf.models.providers import split_name
 from pytest_vf.records.episode import PASSED
 from pytest_vf.records.folder import RunFolder
-from pytest_vf.records.scope import ON_PURPOSE, Omitted
+from pytest_vf.records.ledger import ON_PURPOSE, Omitted
 from pytest_vf.records.stored import CURRENT, IGNORED, TERMS, StoredCell
 from pytest_vf.records.summary import OTHER_TASKS, Range, RewardInputs
 from pytest_vf.run.axes import Offer

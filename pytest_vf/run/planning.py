@@ -17,7 +17,7 @@ from pytest_vf.grading.score import RULES
 from pytest_vf.models.providers import HOW_TO_NAME
 from pytest_vf.models.upstream import APP
 from pytest_vf.records.folder import RunFolder
-from pytest_vf.records.scope import BY_PATH, BY_RESCORE, UNEXCUSED, LeftOut, Scope
+from pytest_vf.records.ledger import BY_PATH, BY_RESCORE, UNEXCUSED, LeftOut, Scope
 from pytest_vf.run.axes import NO_MODEL, Axes, Offer
 from pytest_vf.run.owed import (
     add_stray_tables,

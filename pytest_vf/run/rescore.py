@@ -7,7 +7,7 @@ from pytest_vf.episode.job import Job
 from pytest_vf.errors import ConfigError
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import RunFolder
-from pytest_vf.records.scope import ON_PURPOSE, Scope
+from pytest_vf.records.ledger import ON_PURPOSE, Scope
 from pytest_vf.records.stored import CURRENT
 from pytest_vf.records.summary import RewardInputs
 from pytest_vf.report.table import label

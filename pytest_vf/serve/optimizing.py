@@ -18,7 +18,7 @@ from pytest_vf.models.upstream import Position, Upstream
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.serve.catalog import Catalog, Order, RunStopped
-from pytest_vf.stats.clusters import Clusters
+from pytest_vf.stats.intervals import Clusters
 from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.task import cluster_of
 

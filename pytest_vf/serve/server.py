@@ -10,8 +10,8 @@ from pytest_vf.config.base import validate
 from pytest_vf.config.secrets import redact
 from pytest_vf.errors import ConfigError, DataError, Fault
 from pytest_vf.records import wire
+from pytest_vf.records.episode import redact_record
 from pytest_vf.records.messages import Json
-from pytest_vf.records.redaction import redact_record
 from pytest_vf.serve.catalog import Catalog, Order, RunStopped
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")

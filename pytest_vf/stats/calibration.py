@@ -6,7 +6,7 @@ from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 from pytest_vf.records.summary import Range
-from pytest_vf.stats.clusters import as_independent
+from pytest_vf.stats.intervals import as_independent
 
 _Z = NormalDist().inv_cdf(0.975)
 _UNSEEN = 1.0

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from statistics import NormalDist
 
 from pytest_vf.stats import Floats
-from pytest_vf.stats.clusters import Clusters, as_independent
+from pytest_vf.stats.intervals import Clusters, as_independent
 
 _POWER = 0.8
 _T_QUANTILES = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365)  # beyond these a series is close enough

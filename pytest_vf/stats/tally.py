@@ -13,7 +13,6 @@ from pytest_vf.records.episode import Cell, Episode, tags_of, usage_under_test
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import FORMAT, CacheUse, CellSummary, Range, TaskScores, TaskUsage
 from pytest_vf.records.trace import Trace, Usage
-from pytest_vf.stats.bootstrap import intervals
 from pytest_vf.stats.figures import (
     Pair,
     confusion_of,
@@ -23,6 +22,7 @@ from pytest_vf.stats.figures import (
     means_by_name,
     p95,
 )
+from pytest_vf.stats.intervals import intervals
 from pytest_vf.text import clip
 
 _CARRIED = {"reward_inputs", "omitted", "defined_in", "marks", "reward_ranges", "solved_at"}

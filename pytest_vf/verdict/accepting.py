@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pytest_vf.errors import ConfigError
 from pytest_vf.records.baseline import Baseline
 from pytest_vf.records.ledger import Ledger
+from pytest_vf.records.stored import scoring_change
 from pytest_vf.records.summary import RewardInputs, ScoredCell, TaskScores, TaskUsage
 from pytest_vf.text import count, named
 from pytest_vf.verdict.cell import GatedCell
@@ -95,7 +96,9 @@ def _merged(gated: GatedCell, taken: Taken, only: Collection[str] | None) -> Sco
     gone = {task for task in (*(gated.removed or ()), *new.skipped) if only is None or task in only}
     taken = {task: scores for task, scores in taken.items() if scores.scored and task not in gone}
     kept = {task: scores for task, scores in old.scores.items() if task not in taken and task not in gone}
-    if kept and taken and old.scorer != new.scorer:
+    # `scorer` also covers constants that the taskset ignores.
+    is_other = old.scorer != new.scorer and scoring_change(old, new, old.scores.keys() & new.scores.keys())
+    if kept and taken and is_other:
         raise ConfigError(
             f"The baseline of {new.taskset} was scored in another way, so a part cannot be mixed into it. "
             f"Accept a whole run: this one lacks {count(len(kept), 'task')}."

@@ -9,9 +9,8 @@ from typing import Any
 
 from pytest_vf.config.rules import Rules
 from pytest_vf.records.baseline import Baseline
-from pytest_vf.records.ledger import CellLedger, Ledger
+from pytest_vf.records.ledger import BY_COUNT, BY_PATH, CellLedger, Ledger, Scope
 from pytest_vf.records.migrate import with_todays_ids
-from pytest_vf.records.scope import BY_COUNT, BY_PATH, Scope
 from pytest_vf.records.stored import scoring_change
 from pytest_vf.records.summary import CellSummary, Gate, ScoredCell, TaskUsage, Verdict
 from pytest_vf.stats.sequential import EARLY_SHARE
@@ -43,10 +42,6 @@ class GatedCell:
     @property
     def rules(self) -> Rules:
         return self.ledger.rules
-
-    @property
-    def is_of_tests(self) -> bool:
-        return self.cell.is_eval_test
 
     @property
     def confirms(self) -> bool:

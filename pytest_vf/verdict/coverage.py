@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from pytest_vf.records.scope import BY_COUNT, BY_NODE_ID, Omitted, Scope
+from pytest_vf.records.ledger import BY_COUNT, BY_NODE_ID, Omitted, Scope
 from pytest_vf.records.summary import ScoredCell
 
 
@@ -26,7 +26,7 @@ def outside_the_paths(old: ScoredCell, new: ScoredCell, scope: Scope) -> list[st
     return outside
 
 
-def tasks_owed(old: Collection[str], selected: Collection[str], removed: Collection[str] | None) -> float:
+def tasks_expected(old: Collection[str], selected: Collection[str], removed: Collection[str] | None) -> float:
     """Return how many of the baseline's tasks a selection stands for, which `gate.min_coverage` divides by.
 
     That is the tasks that it shares with the baseline, and its part of the removed ones. The part is larger

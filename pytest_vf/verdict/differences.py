@@ -4,12 +4,12 @@ from collections import defaultdict
 from statistics import fmean
 from typing import Any
 
+from pytest_vf.records.episode import reaches
 from pytest_vf.records.migrate import grading_rules_of
 from pytest_vf.records.summary import Range, ScoredCell, TaskScores
-from pytest_vf.records.tolerance import reaches
 from pytest_vf.text import count, named
 from pytest_vf.verdict.cell import GatedCell
-from pytest_vf.verdict.coverage import tasks_owed
+from pytest_vf.verdict.coverage import tasks_expected
 from pytest_vf.verdict.pairing import digest_of, models_changed, task_score
 from pytest_vf.verdict.snapshot import unaccepted
 
@@ -34,7 +34,7 @@ def obstacle_of(gated: GatedCell) -> str | None:
         return None
     if not gated.paired:
         return f"No task pairs with one of the baseline. {_HOW_TO_ACCEPT}"
-    whole = tasks_owed(gated.old.scores, gated.cell.scores, gated.removed)
+    whole = tasks_expected(gated.old.scores, gated.cell.scores, gated.removed)
     coverage = gated.rules.gate.min_coverage
     # The coverage of an early test was checked before it was allowed to decide.
     if gated.counted_early is None and not reaches(len(gated.paired), coverage * whole):

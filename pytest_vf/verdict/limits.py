@@ -5,8 +5,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from pytest_vf.errors import suggest
+from pytest_vf.records.episode import reaches
 from pytest_vf.records.summary import CellSummary, Gate
-from pytest_vf.records.tolerance import reaches
 from pytest_vf.stats.paired import paired_bounds
 from pytest_vf.text import count, named, one_line
 from pytest_vf.verdict.cell import GatedCell

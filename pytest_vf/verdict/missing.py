@@ -6,8 +6,7 @@ from pydantic import BaseModel
 
 from pytest_vf.records.baseline import Baseline
 from pytest_vf.records.episode import Cell
-from pytest_vf.records.ledger import Ledger, MissingGate
-from pytest_vf.records.scope import BY_PATH, ON_PURPOSE, ONE_BY_ONE, LeftOut, Scope
+from pytest_vf.records.ledger import BY_PATH, ON_PURPOSE, ONE_BY_ONE, Ledger, LeftOut, MissingGate, Scope
 from pytest_vf.records.summary import ScoredCell
 from pytest_vf.text import one_line
 from pytest_vf.verdict.pairing import baseline_for
@@ -24,7 +23,7 @@ class Unjudged(BaseModel):
 
     def fail(self, cell: Cell, kinds: Iterable[str], reason: str) -> None:
         """Add these kinds of gate as missing, except those that the cell or its taskset has already."""
-        known = {gate.kind for gate in self.gates if gate.cell in (cell, nameless(cell.taskset))}
+        known = {gate.kind for gate in self.gates if gate.cell in (cell, uncollected_cell(cell.taskset))}
         self.gates += [
             MissingGate(**cell._asdict(), kind=kind, reason=one_line(reason))
             for kind in kinds
@@ -50,7 +49,7 @@ class Unjudged(BaseModel):
         """Add the baseline's cells that pair with none of the run."""
         for old in _unpaired(baseline, run):
             has_the_taskset = any(cell.taskset == old.taskset for cell in run)
-            place = old.cell if has_the_taskset else nameless(old.taskset)
+            place = old.cell if has_the_taskset else uncollected_cell(old.taskset)
             if deselected := _deselected(old, run, scope):
                 for cell in deselected:
                     self.add_left_out(cell, ["baseline"])
@@ -88,7 +87,7 @@ def is_excused(by: str, kind: str) -> bool:
     return by in ON_PURPOSE or by.startswith("--vf-") or (kind == "strict" and by in ONE_BY_ONE)
 
 
-def nameless(taskset: str) -> Cell:
+def uncollected_cell(taskset: str) -> Cell:
     """Return a cell with no axes, which stands for a taskset that was not collected."""
     return Cell(taskset, "", "", "", None)
 

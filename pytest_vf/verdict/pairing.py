@@ -12,7 +12,7 @@ from pytest_vf.records.baseline import Baseline
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.summary import Range, ScoredCell, TaskScores
 from pytest_vf.stats import Floats
-from pytest_vf.stats.clusters import Clusters
+from pytest_vf.stats.intervals import Clusters
 
 _SAME = 1e-9
 

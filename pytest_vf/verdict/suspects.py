@@ -9,9 +9,8 @@ import math
 from typing import Literal, NamedTuple
 
 from pytest_vf.config.rules import GateSettings
-from pytest_vf.records.episode import PASSED
+from pytest_vf.records.episode import PASSED, reaches
 from pytest_vf.records.summary import ScoredCell, TaskScores
-from pytest_vf.records.tolerance import reaches
 from pytest_vf.stats.permutation import chances_of_a_drop
 from pytest_vf.stats.streaks import failures_needed, low_scores_needed, rollouts_needed
 from pytest_vf.text import count

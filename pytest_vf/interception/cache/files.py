@@ -10,8 +10,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from pytest_vf.config.base import explain
-from pytest_vf.config.files import open_text, write_whole
-from pytest_vf.config.locks import locked
+from pytest_vf.config.files import locked, open_text, write_whole
 from pytest_vf.errors import DataError
 from pytest_vf.models.normalizing import digest
 from pytest_vf.records.folder import check_format

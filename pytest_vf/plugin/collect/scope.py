@@ -12,7 +12,8 @@ from pytest_vf.plugin import private
 from pytest_vf.plugin.collect import named
 from pytest_vf.plugin.collect.eval_marker import MARKS_OF_EVERY_TEST
 from pytest_vf.plugin.collect.markers import marked_axes, tag_marker
-from pytest_vf.records.scope import BY_KEYWORD, BY_LAST_RUN, BY_MARK, BY_NODE_ID, BY_PATH, UNEXCUSED, Scope
+from pytest_vf.records.ledger import BY_KEYWORD, BY_LAST_RUN, BY_MARK, BY_NODE_ID, BY_PATH, UNEXCUSED, Scope
+from pytest_vf.records.migrate import possible_marks
 from pytest_vf.records.summary import ScoredCell
 from pytest_vf.run.nodeids import EpisodeId
 
@@ -69,8 +70,7 @@ def rules_out_test(config: pytest.Config, cell: ScoredCell, task: str) -> str | 
     """Give the flag, `-k` or `-m`, that would have left out this eval test of a baseline."""
     scores = cell.scores[task]
     own = {*MARKS_OF_EVERY_TEST, *scores.marks, *map(tag_marker, scores.tags)}
-    # Format 1 has only the marks of the whole file, any of which the test may have had.
-    choices = [own, {*own, *cell.marks}] if scores.hash_format == 1 else [own]
+    choices = [own, own.union(possible_marks(cell, task))]
     if not any(private.matches_marks(config, marks) for marks in choices):
         return BY_MARK
     path, bracket, parameters = task.partition("[")

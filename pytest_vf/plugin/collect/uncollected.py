@@ -16,9 +16,9 @@ from pytest_vf.formats.registry import format_class
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import modules, scope
 from pytest_vf.plugin.collect.taskset_files import may_hold_evals, taskset_names
-from pytest_vf.records.scope import BY_PATH, Scope
+from pytest_vf.records.ledger import BY_PATH, Scope
 from pytest_vf.run.axes import Axes
-from pytest_vf.verdict.missing import HOW_TO_CHOOSE, Unjudged, nameless
+from pytest_vf.verdict.missing import HOW_TO_CHOOSE, Unjudged, uncollected_cell
 
 
 class Uncollected:
@@ -65,17 +65,17 @@ class Uncollected:
         if not (places or axes.offered):
             by = scope.rules_out(self._config, "") if "." in selected.paths else BY_PATH
             if by:
-                unjudged.excuse(nameless("every taskset"), by)
+                unjudged.excuse(uncollected_cell("every taskset"), by)
             else:
                 reason = "This gate is set, and no taskset was collected. If none is left, remove the gate."
-                unjudged.fail(nameless("the run"), kinds, f"{reason} {HOW_TO_CHOOSE}")
+                unjudged.fail(uncollected_cell("the run"), kinds, f"{reason} {HOW_TO_CHOOSE}")
         for place in places:
             if by := scope.rules_out(self._config, place):
-                unjudged.excuse(nameless(place), by)
+                unjudged.excuse(uncollected_cell(place), by)
             else:
                 reason = "This file was skipped or ignored, so its tasksets were not collected."
                 advice = "If it needs no gate, set the gate under [tool.vf.tasksets.NAME] for the others."
-                unjudged.fail(nameless(place), kinds, f"{reason} {advice} {HOW_TO_CHOOSE}")
+                unjudged.fail(uncollected_cell(place), kinds, f"{reason} {advice} {HOW_TO_CHOOSE}")
 
     def _missing_files(self, selected: Scope) -> list[str]:
         skipped = [path for path, was_skipped in self.modules.items() if was_skipped and path.is_file()]
@@ -97,7 +97,7 @@ class Uncollected:
             place = self._place_of(file)
             reason = "It sets this gate, and is not read, since it lies below pytest's rootdir."
             advice = f"Move its keys to the rootdir's pyproject.toml, or add --vf-config={place}."
-            unjudged.fail(nameless(place), kinds, f"{reason} {advice}")
+            unjudged.fail(uncollected_cell(place), kinds, f"{reason} {advice}")
 
     @cached_property
     def _files(self) -> list[Path]:

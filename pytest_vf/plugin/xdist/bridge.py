@@ -14,6 +14,7 @@ from pytest_vf.plugin.xdist.link import Channel, Link
 
 if TYPE_CHECKING:
     from pytest_vf.plugin.controller import Controller
+    from pytest_vf.run.plan import Plan
 
 _OUR_SEED = "PYTEST_VF_HASH_SEED"
 _KEY = "vf_channel"
@@ -84,6 +85,7 @@ class XdistBridge:
                 raise pytest.UsageError(
                     "The workers loaded different tasks or settings. Seed whatever is random in `load`, "
                     "sort what comes from a set, and give every host the same files and VF_* variables."
+                    + _difference_in_rewards(self._controller.plan, text)
                 )
             self._admit_host(node, self._controller)
             link.connect(self._controller)
@@ -117,6 +119,18 @@ class XdistBridge:
         controller = Controller(session, Plan.model_validate_json(plan), settings)
         self._config.pluginmanager.register(CrashRecovery(self._config, controller, self._links))
         return controller
+
+
+def _difference_in_rewards(first: "Plan", other: str) -> str:
+    """Name what a reward reads that differs between two workers, such as a time."""
+    from pytest_vf.records.stored import scoring_change
+
+    second = type(first).model_validate_json(other)
+    tasks = {item.task for item in first.items.values()}
+    for one, two in zip(first.cells, second.cells, strict=False):
+        if change := scoring_change(one, two, tasks):
+            return f" Between the workers, {change}."
+    return ""
 
 
 def _comparable(plan: str) -> object:

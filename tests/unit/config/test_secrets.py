@@ -11,9 +11,8 @@ import pytest_vf as vf
 from pytest_vf.config import secrets
 from pytest_vf.config.placeholders import is_placeholder
 from pytest_vf.records import wire
-from pytest_vf.records.episode import Episode
+from pytest_vf.records.episode import Episode, redact_record
 from pytest_vf.records.folder import to_line
-from pytest_vf.records.redaction import redact_record
 from support.episodes import Echo, play
 from support.model_server import Reply, error, events
 

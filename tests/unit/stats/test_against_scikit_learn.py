@@ -4,9 +4,9 @@ from statistics import fmean
 import pytest
 from sklearn import metrics
 
-from pytest_vf.stats.bootstrap import intervals
 from pytest_vf.stats.calibration import kappa
 from pytest_vf.stats.figures import MEASURES, confusion_of, figures_for
+from pytest_vf.stats.intervals import intervals
 from support.calibration import coverage
 
 

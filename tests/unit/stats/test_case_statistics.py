@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_vf.stats.clusters import as_independent
-from pytest_vf.stats.intervals import mean_interval
+from pytest_vf.stats.intervals import as_independent, mean_interval
 from pytest_vf.stats.paired import paired_bounds
 from pytest_vf.stats.streaks import failures_needed, low_scores_needed, rollouts_needed
 from support.project import REPO

@@ -5,7 +5,7 @@ from itertools import chain, cycle, repeat
 import pytest
 
 from pytest_vf.records.baseline import Baseline
-from pytest_vf.records.scope import Scope
+from pytest_vf.records.ledger import Scope
 from pytest_vf.records.summary import TaskUsage
 from pytest_vf.report.verdicts import verdict_line
 from support.case_simulation import Simulated, accept, as_baseline
