@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from pytest_vf.agents.harness import Harness as Harness
     from pytest_vf.agents.prompts import image as image
     from pytest_vf.agents.session import Session as Session
-    from pytest_vf.dialects.base import Request as Request
-    from pytest_vf.dialects.base import Response as Response
+    from pytest_vf.dialects.dialect import Request as Request
+    from pytest_vf.dialects.dialect import Response as Response
     from pytest_vf.errors import ConfigError as ConfigError
     from pytest_vf.errors import DataError as DataError
     from pytest_vf.errors import Fault as Fault
@@ -24,16 +24,16 @@ if TYPE_CHECKING:
     from pytest_vf.records.episode import Episode as Episode
     from pytest_vf.records.messages import Message as Message
     from pytest_vf.records.messages import Tool as Tool
-    from pytest_vf.records.runs import load_run as load_run
+    from pytest_vf.records.run_lookup import load_run as load_run
     from pytest_vf.records.trace import Trace as Trace
     from pytest_vf.records.wire import load_samples as load_samples
     from pytest_vf.run.evaluate import evaluate as evaluate
     from pytest_vf.run.evaluate import evaluate_async as evaluate_async
-    from pytest_vf.sandbox.files import Entry as Entry
+    from pytest_vf.sandbox.entries import Entry as Entry
     from pytest_vf.sandbox.process import Process as Process
     from pytest_vf.sandbox.runtime import Platform as Platform
     from pytest_vf.sandbox.runtime import Runtime as Runtime
-    from pytest_vf.sandbox.settings import Sandbox as Sandbox
+    from pytest_vf.sandbox.sandbox_settings import Sandbox as Sandbox
     from pytest_vf.serve.client import Client as Client
     from pytest_vf.tasks.downloads import download as download
     from pytest_vf.tasks.marks import aggregate as aggregate
@@ -56,7 +56,7 @@ else:
         "Client": "serve.client",
         "ConfigError": "errors",
         "DataError": "errors",
-        "Entry": "sandbox.files",
+        "Entry": "sandbox.entries",
         "Episode": "records.episode",
         "Fault": "errors",
         "Harness": "agents.harness",
@@ -64,10 +64,10 @@ else:
         "Message": "records.messages",
         "Platform": "sandbox.runtime",
         "Process": "sandbox.process",
-        "Request": "dialects.base",
-        "Response": "dialects.base",
+        "Request": "dialects.dialect",
+        "Response": "dialects.dialect",
         "Runtime": "sandbox.runtime",
-        "Sandbox": "sandbox.settings",
+        "Sandbox": "sandbox.sandbox_settings",
         "Score": "grading.score",
         "Session": "agents.session",
         "Task": "tasks.task",
@@ -87,7 +87,7 @@ else:
         "image": "agents.prompts",
         "intercept": "tasks.marks",
         "judges": "grading.judges",
-        "load_run": "records.runs",
+        "load_run": "records.run_lookup",
         "load_samples": "records.wire",
         "metric": "tasks.marks",
         "reward": "tasks.marks",

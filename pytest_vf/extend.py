@@ -6,15 +6,15 @@ so it must import nothing slow.
 
 from typing import TYPE_CHECKING
 
-from pytest_vf.config.base import Count, Seconds
 from pytest_vf.config.secrets import public_url
+from pytest_vf.config.tables import Count, Seconds
 from pytest_vf.interception.toolbox import LocalTool
 from pytest_vf.notices import notices
 from pytest_vf.records.messages import split_data_url
-from pytest_vf.sandbox.files import check_size, make_once
+from pytest_vf.sandbox.entries import check_size, make_once
 from pytest_vf.sandbox.lines import JsonLines
 from pytest_vf.sandbox.process import Stream
-from pytest_vf.sandbox.settings import Service
+from pytest_vf.sandbox.sandbox_settings import Service
 from pytest_vf.text import clip
 from pytest_vf.threads import in_thread, once, start_thread
 
@@ -38,13 +38,13 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from pytest_vf.formats.base import Format
+    from pytest_vf.formats.format import Format
 else:
 
     def __getattr__(name):
         """Import `Format` on first use. It loads all that tasks need, which other parts can do without."""
         if name != "Format":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from pytest_vf.formats.base import Format
+        from pytest_vf.formats.format import Format
 
         return Format

@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from pytest_vf.agents.harness import Harness
 from pytest_vf.agents.session import Session
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Request
+from pytest_vf.dialects.dialect import Request
 from pytest_vf.errors import ConfigError, Fault, suggest
 from pytest_vf.interception.capture.capture import Capture
 from pytest_vf.records.messages import Message

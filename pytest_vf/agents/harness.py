@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from pytest_vf.agents.session import Session
-from pytest_vf.config.base import Settings, Table, validate
+from pytest_vf.config.tables import Settings, Table, validate
 from pytest_vf.records.messages import Message
 from pytest_vf.sandbox.runtime import Platform
 

@@ -5,8 +5,8 @@ import mimetypes
 from collections.abc import Iterable
 from pathlib import Path
 
-from pytest_vf.dialects.base import WireError, reading
 from pytest_vf.dialects.chat import read_message
+from pytest_vf.dialects.dialect import WireError, reading
 from pytest_vf.records.messages import Json, Message, image_part, simplest, text_part
 
 Prompt = str | list[Json | str]

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar
 
-from pytest_vf.dialects.base import Request
+from pytest_vf.dialects.dialect import Request
 from pytest_vf.errors import Fault
 from pytest_vf.interception.pipeline import Pipeline
 from pytest_vf.interception.toolbox import LocalTool, Toolbox
 from pytest_vf.records.messages import MCP_NAME, Message, Tool, ToolCall
-from pytest_vf.sandbox.files import Entry
+from pytest_vf.sandbox.entries import Entry
 from pytest_vf.sandbox.process import Result
 from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.threads import in_thread

@@ -10,9 +10,9 @@ from pytest_vf.episode.tasksets import rules_for
 from pytest_vf.errors import ConfigError, nearest
 from pytest_vf.records.baseline import DEFAULT_BASELINE
 from pytest_vf.records.folder import RunFolder
-from pytest_vf.records.runs import find_run
+from pytest_vf.records.run_lookup import find_run
 from pytest_vf.records.summary import CellSummary, Summary
-from pytest_vf.run.accepting import baseline_to_update, update_baselines
+from pytest_vf.run.baseline_files import baseline_to_update, update_baselines
 from pytest_vf.text import count, listed
 from pytest_vf.verdict.accepting import Taken, as_played
 from pytest_vf.verdict.cell import GatedCell, gated_cells

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pytest_vf.config.sources import layers_here
 from pytest_vf.errors import ConfigError, DataError
-from pytest_vf.interception.cache import files
+from pytest_vf.interception.cache import entry_files
 from pytest_vf.records.folder import RunFolder, read_summary
-from pytest_vf.records.runs import find_run
+from pytest_vf.records.run_lookup import find_run
 from pytest_vf.records.summary import Summary
 from pytest_vf.report import table
 from pytest_vf.text import count, one_line
@@ -51,9 +51,9 @@ def _show(cache: Path) -> None:
     tasks: dict[tuple[str, str], set[str]] = defaultdict(set)
     costs: dict[tuple[str, str], list[float | None]] = defaultdict(list)
     size = 0
-    for path in files.files_in(cache):
+    for path in entry_files.files_in(cache):
         size += path.stat().st_size
-        if file := files.read(path):
+        if file := entry_files.read(path):
             for entry in file.calls:
                 tasks[file.taskset, entry.model].add(file.task)
                 costs[file.taskset, entry.model].append(entry.cost)
@@ -94,17 +94,17 @@ def _prune(folder: RunFolder, name: str | None) -> None:
     skipped = {(cell.taskset, task) for cell in summary.cells for task in cell.skipped}
     # Every file is read first, so that a damaged one stops the command before anything is removed.
     found = []
-    for path in files.files_in(cache):
-        if file := files.read(path):
+    for path in entry_files.files_in(cache):
+        if file := entry_files.read(path):
             found.append((path, file.taskset, file.task))
-    removed: list[files.Entry] = []
+    removed: list[entry_files.Entry] = []
     kept = set()
     for path, taskset, task in found:
         if taskset not in tasksets and "." not in scope.paths:
             kept.add(one_line(taskset))
         elif (taskset, task) not in skipped:
             keep = partial(_only, used[taskset, task], removed)
-            files.update(path, files.TaskFile(taskset=taskset, task=task), keep)
+            entry_files.update(path, entry_files.TaskFile(taskset=taskset, task=task), keep)
             with suppress(OSError):  # it still holds a file
                 path.parent.rmdir()
     print(f"Removed {count(len(removed), 'stored call')} from {cache}.")
@@ -119,15 +119,14 @@ def _entries_used(folder: RunFolder, summary: Summary) -> dict[tuple[str, str], 
         ids = used[episode.taskset, episode.task.id]
         ids.update(call.cache_entry for trace in episode.traces for call in trace.calls)
         ids.update(episode.cache_entries)
-    if summary.ledger:
-        for cell in summary.ledger.cells:
-            for task, former in cell.former_ids.items():  # a task also reads the file of its former id
-                used[cell.taskset, former] |= used[cell.taskset, task]
+    for cell in summary.ledger.cells:
+        for task, former in cell.former_ids.items():  # a task also reads the file of its former id
+            used[cell.taskset, former] |= used[cell.taskset, task]
     return used
 
 
 def _only(
-    used: Collection[str | None], removed: list[files.Entry], calls: list[files.Entry]
-) -> list[files.Entry]:
+    used: Collection[str | None], removed: list[entry_files.Entry], calls: list[entry_files.Entry]
+) -> list[entry_files.Entry]:
     removed += [entry for entry in calls if entry.id not in used]
     return [entry for entry in calls if entry.id in used]

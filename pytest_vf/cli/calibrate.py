@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_vf.errors import ConfigError, DataError, suggest
 from pytest_vf.records.episode import PASSED, Episode
-from pytest_vf.records.runs import find_run
+from pytest_vf.records.run_lookup import find_run
 from pytest_vf.report.agreement import calibration, in_words
 from pytest_vf.report.label_files import key_of, read_labels
 from pytest_vf.report.table import label

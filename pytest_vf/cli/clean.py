@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from pytest_vf.agents.registry import check_name, installed, runtime_class
-from pytest_vf.cli.settings import layers_of
+from pytest_vf.cli.shared import layers_of
 from pytest_vf.config.secrets import redact
 from pytest_vf.episode.roles import ConfiguredRuntime
 from pytest_vf.errors import ConfigError, Fault

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from pytest_vf.cli.show import print_summary
 from pytest_vf.cli.stored_runs import Comparison, compared, summary_of
-from pytest_vf.config.base import Table
 from pytest_vf.config.sources import from_assignments
+from pytest_vf.config.tables import Table
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records.baseline import Baseline, parse_baseline
 from pytest_vf.records.folder import RunFolder, read_summary
-from pytest_vf.records.runs import find_run
+from pytest_vf.records.run_lookup import find_run
 from pytest_vf.report import changes, markdown
 from pytest_vf.report.examples import add_examples
-from pytest_vf.run.accepting import renamed
+from pytest_vf.run.baseline_files import renamed
 from pytest_vf.text import one_line
 
 

@@ -10,13 +10,13 @@ from importlib.metadata import version
 from importlib.util import find_spec
 
 from pytest_vf.agents.registry import harness_class, installed
-from pytest_vf.cli.settings import layers_of
+from pytest_vf.cli.shared import layers_of
 from pytest_vf.config.secrets import public_url, redact
 from pytest_vf.config.settings import Config, Provider, Sampling
-from pytest_vf.dialects.base import Request
+from pytest_vf.dialects.dialect import Request
 from pytest_vf.episode.roles import ConfiguredRuntime
 from pytest_vf.errors import ConfigError, Fault, Stopped, needs_extra
-from pytest_vf.models.providers import find_endpoint, split_name
+from pytest_vf.models.endpoints import find_endpoint, split_name
 from pytest_vf.models.remote import Remote
 from pytest_vf.models.upstream import Position
 from pytest_vf.records.messages import Message

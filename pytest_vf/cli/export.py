@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from pytest_vf.cli.output import write_file
+from pytest_vf.cli.shared import write_file
 from pytest_vf.cli.stored_runs import tallied
 from pytest_vf.errors import ConfigError
 from pytest_vf.models.recordings import settings_in
 from pytest_vf.records.episode import Episode, reaches
-from pytest_vf.records.runs import find_run
+from pytest_vf.records.run_lookup import find_run
 from pytest_vf.report import exports
 from pytest_vf.report.table import label
 

@@ -5,11 +5,10 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from pytest_vf.cli.output import write_file
-from pytest_vf.cli.settings import layers_of, require
+from pytest_vf.cli.shared import layers_of, require, write_file
 from pytest_vf.config.files import toml_string
 from pytest_vf.errors import ConfigError
-from pytest_vf.models.providers import HOW_TO_NAME, find_endpoint
+from pytest_vf.models.endpoints import HOW_TO_NAME, find_endpoint
 from pytest_vf.models.remote import Remote
 from pytest_vf.run.run import NotesOnStderr
 from pytest_vf.serve.catalog import Catalog, tasksets_in

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.messages import Json
-from pytest_vf.records.runs import find_run
+from pytest_vf.records.run_lookup import find_run
 from pytest_vf.report import table
-from pytest_vf.report.profile import OUTCOMES, profile
+from pytest_vf.report.time_profile import OUTCOMES, profile
 from pytest_vf.text import listed, one_line
 
 _WORDS = {

@@ -7,7 +7,7 @@ from datetime import datetime
 from pytest_vf.cli.stored_runs import summary_of
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records.folder import RunFolder
-from pytest_vf.records.runs import list_runs
+from pytest_vf.records.run_lookup import list_runs
 from pytest_vf.records.summary import Summary
 from pytest_vf.report import table, verdicts
 from pytest_vf.text import count, one_line

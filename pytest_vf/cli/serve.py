@@ -12,11 +12,11 @@ from pathlib import Path
 
 from aiohttp import web
 
-from pytest_vf.cli.settings import layers_of, require
+from pytest_vf.cli.shared import layers_of, require
 from pytest_vf.errors import ConfigError
 from pytest_vf.run.run import NotesOnStderr
 from pytest_vf.serve.catalog import Catalog, tasksets_in
-from pytest_vf.serve.server import LOOPBACK, Play, Server, play_here
+from pytest_vf.serve.routes import LOOPBACK, Play, Server, play_here
 
 _GRACE_SECONDS = 5
 

@@ -7,7 +7,7 @@ from argparse import Namespace
 from pytest_vf.cli.stored_runs import summary_of
 from pytest_vf.errors import DataError, nearest
 from pytest_vf.records.folder import RunFolder
-from pytest_vf.records.runs import find_run
+from pytest_vf.records.run_lookup import find_run
 from pytest_vf.records.summary import Summary
 from pytest_vf.report import verdicts
 from pytest_vf.report.transcript import whole_episode

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_vf.config.base import Table, merge, validate
 from pytest_vf.config.rules import LIMITS, GateSettings, Rules
+from pytest_vf.config.tables import Table, merge, validate
 from pytest_vf.errors import ConfigError
 from pytest_vf.records import migrate
 from pytest_vf.records.baseline import Baseline, read_baseline

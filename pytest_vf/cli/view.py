@@ -5,9 +5,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from pytest_vf.cli.compare import gate_overrides, locate
-from pytest_vf.cli.output import write_file
+from pytest_vf.cli.shared import write_file
 from pytest_vf.cli.stored_runs import compared, summary_of
-from pytest_vf.records.runs import find_run
+from pytest_vf.records.run_lookup import find_run
 from pytest_vf.report import html
 from pytest_vf.report.baselines import OldCell, gated_against
 

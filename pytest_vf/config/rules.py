@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from pytest_vf.config.base import Amount, Names, Seconds, Settings, Table, as_list, merge
+from pytest_vf.config.tables import Amount, Names, Seconds, Settings, Table, as_list, merge
 
 Share = Annotated[float, Field(ge=0, le=1)]
 _SINGLE_LIMITS = ("min_gain", "max_mean_tokens", "max_mean_cost", "max_median_latency", "max_p95_latency")

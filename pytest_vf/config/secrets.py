@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Iterator
 from string import Template
 from typing import Any
 
-from pytest_vf.config.base import AXES
 from pytest_vf.config.placeholders import is_placeholder, is_trivial
 from pytest_vf.config.providers import PROVIDERS
+from pytest_vf.config.tables import AXES
 
 HIDDEN = "[redacted]"
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=\?)\S+")

@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator
 
-from pytest_vf.config.base import Amount, Count, Names, Seconds, Settings, Table, merge
 from pytest_vf.config.rules import Rules
+from pytest_vf.config.tables import Amount, Count, Names, Seconds, Settings, Table, merge
 from pytest_vf.errors import ConfigError, suggest
 
 CacheMode = Literal["auto", "offline", "refresh"]

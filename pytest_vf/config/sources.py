@@ -10,12 +10,12 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_vf.config.base import AXES, Table, merge, validate
 from pytest_vf.config.files import open_text
 from pytest_vf.config.projects import project_files, unchecked_table
 from pytest_vf.config.rules import without_rules
 from pytest_vf.config.secrets import without_hidden
 from pytest_vf.config.settings import Config, Variant
+from pytest_vf.config.tables import AXES, Table, merge, validate
 from pytest_vf.errors import ConfigError, DataError, nearest
 
 _OF_ONE_INVOCATION = ("validate", "out", "resume", "rescore", "budget_cost", "budget_tokens")

@@ -6,7 +6,7 @@ import zlib
 
 from pytest_vf.agents.agent import Agent
 from pytest_vf.agents.prompts import Prompt
-from pytest_vf.dialects.base import Request, Response
+from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.errors import Fault
 from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import Trace

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects import chat_stream
-from pytest_vf.dialects.base import (
+from pytest_vf.dialects.dialect import (
     Dialect,
     Native,
     Request,
@@ -21,7 +21,7 @@ from pytest_vf.dialects.base import (
     split_system,
 )
 from pytest_vf.dialects.openai_usage import read_usage
-from pytest_vf.dialects.options import read_options
+from pytest_vf.dialects.request_options import read_options
 from pytest_vf.records.messages import Content, Json, Message, Tool, ToolCall, simplest, text_part
 from pytest_vf.records.trace import Usage
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_vf.dialects import sse
-from pytest_vf.dialects.base import WireError, as_json_text, present, raise_if_error
+from pytest_vf.dialects.dialect import WireError, as_json_text, present, raise_if_error
 from pytest_vf.records.messages import Json, text_part
 
 _TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "refusal", "thinking")

@@ -10,7 +10,7 @@ from yarl import URL
 
 from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects import gemini_parts, gemini_tools, sse
-from pytest_vf.dialects.base import (
+from pytest_vf.dialects.dialect import (
     Dialect,
     Native,
     Request,
@@ -22,7 +22,7 @@ from pytest_vf.dialects.base import (
     split_system,
 )
 from pytest_vf.dialects.gemini_parts import camel, listed
-from pytest_vf.dialects.options import read_options, with_field
+from pytest_vf.dialects.request_options import read_options, with_field
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.trace import Usage
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from pytest_vf.dialects.base import Request, present
+from pytest_vf.dialects.dialect import Request, present
 from pytest_vf.dialects.gemini_parts import camel, listed
-from pytest_vf.dialects.options import of_tools
+from pytest_vf.dialects.request_options import of_tools
 from pytest_vf.records.messages import Json, Tool
 
 _CHOICES = {"AUTO": "auto", "VALIDATED": "auto", "ANY": "required", "NONE": "none"}

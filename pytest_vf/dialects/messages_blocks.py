@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from pytest_vf.dialects.base import WireError, as_json_text, as_object
+from pytest_vf.dialects.dialect import WireError, as_json_text, as_object
 from pytest_vf.records.messages import (
     Json,
     Message,

@@ -2,7 +2,7 @@
 
 import re
 
-from pytest_vf.dialects.options import with_field
+from pytest_vf.dialects.request_options import with_field
 from pytest_vf.records.messages import Json
 
 LEAST_BUDGET = 1024

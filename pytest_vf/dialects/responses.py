@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects import responses_items, responses_stream, responses_tools, sse
-from pytest_vf.dialects.base import (
+from pytest_vf.dialects.dialect import (
     Dialect,
     Native,
     Request,
@@ -18,7 +18,7 @@ from pytest_vf.dialects.base import (
     raise_if_error,
 )
 from pytest_vf.dialects.openai_usage import read_usage
-from pytest_vf.dialects.options import of_tools, read_options
+from pytest_vf.dialects.request_options import of_tools, read_options
 from pytest_vf.records.messages import Json, Message, Tool
 from pytest_vf.records.trace import Usage
 

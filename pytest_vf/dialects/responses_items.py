@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from pytest_vf.dialects import responses_tools as tools
-from pytest_vf.dialects.base import WireError, present, result_parts
+from pytest_vf.dialects.dialect import WireError, present, result_parts
 from pytest_vf.records.messages import Content, Json, Message, image_part, simplest, text_part
 
 _RESULTS = ("function_call_output", "custom_tool_call_output")

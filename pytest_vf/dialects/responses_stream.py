@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from pytest_vf.dialects import sse
-from pytest_vf.dialects.base import WireError, error_text
+from pytest_vf.dialects.dialect import WireError, error_text
 from pytest_vf.records.messages import Json
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")

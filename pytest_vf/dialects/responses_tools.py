@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from secrets import token_hex
 
-from pytest_vf.dialects.base import as_json_text, as_object, present
+from pytest_vf.dialects.dialect import as_json_text, as_object, present
 from pytest_vf.records.messages import Json, Tool, ToolCall
 
 CALLS = ("function_call", "custom_tool_call", "tool_search_call")

@@ -11,17 +11,17 @@ from weakref import proxy
 
 from pytest_vf.agents.agent import Agent, AgentParts, LazyServer
 from pytest_vf.agents.prompts import to_messages
-from pytest_vf.config.base import Table
 from pytest_vf.config.settings import Limits
-from pytest_vf.dialects.base import Request, Response
+from pytest_vf.config.tables import Table
+from pytest_vf.dialects.dialect import Request, Response
+from pytest_vf.episode.bound_tools import ANSWERS_TOOLS, EpisodeTools, invoke
 from pytest_vf.episode.job import Job
+from pytest_vf.episode.rewards import fail
 from pytest_vf.episode.roles import Role
-from pytest_vf.episode.scoring import fail
 from pytest_vf.episode.state import blank_episode
-from pytest_vf.episode.tools import ANSWERS_TOOLS, EpisodeTools, invoke
 from pytest_vf.episode.upstreams import Upstreams
 from pytest_vf.errors import Fault, Stopped, describe
-from pytest_vf.interception.cache.episode import EpisodeCache, TraceCache
+from pytest_vf.interception.cache.episode_cache import EpisodeCache, TraceCache
 from pytest_vf.interception.meter import Abandoned, Meter
 from pytest_vf.interception.pipeline import CallHooks, Pipeline, Routes
 from pytest_vf.interception.recorder import Recorder

@@ -15,7 +15,7 @@ from pytest_vf.agents.harness import Harness
 from pytest_vf.agents.session import Session
 from pytest_vf.episode.context import EpisodeContext
 from pytest_vf.episode.play import Body, as_fault
-from pytest_vf.episode.scoring import as_metrics, parts_of
+from pytest_vf.episode.rewards import as_metrics, parts_of
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.grading import score
 from pytest_vf.interception.capture.capture import Capture

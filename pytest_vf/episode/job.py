@@ -7,13 +7,13 @@ from pathlib import Path
 from pytest_vf.agents.harness import Harness
 from pytest_vf.agents.prompts import to_messages
 from pytest_vf.agents.registry import runtime_class
-from pytest_vf.config.base import validate
 from pytest_vf.config.settings import Config, RewardSettings
+from pytest_vf.config.tables import validate
 from pytest_vf.episode.roles import ConfiguredRuntime, Role, layered
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records.episode import Cell, reaches
 from pytest_vf.sandbox.runtime import Runtime
-from pytest_vf.sandbox.settings import Sandbox
+from pytest_vf.sandbox.sandbox_settings import Sandbox
 from pytest_vf.tasks.foreign import SelfDrivenTask
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hook, Hooks, hooks_of
 from pytest_vf.tasks.task import Task, folder_of

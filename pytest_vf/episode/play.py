@@ -23,8 +23,8 @@ from typing import Any, Self, TypeVar
 
 from pytest_vf.episode.context import EpisodeContext, Fixtures, Shared
 from pytest_vf.episode.job import Job
+from pytest_vf.episode.rewards import as_metrics, as_score, fail, main_trace, sum_up
 from pytest_vf.episode.roles import ConfiguredRuntime, Role
-from pytest_vf.episode.scoring import as_metrics, as_score, fail, main_trace, sum_up
 from pytest_vf.episode.state import blank_episode, own_copy, record_state
 from pytest_vf.errors import Fault, describe
 from pytest_vf.grading.score import RULES_USED

@@ -6,7 +6,7 @@ from functools import partial
 from pytest_vf.episode.context import EpisodeContext, Fixtures, Shared
 from pytest_vf.episode.job import Job
 from pytest_vf.episode.play import Outcome, score, score_group, writing_the_cache
-from pytest_vf.episode.scoring import fail
+from pytest_vf.episode.rewards import fail
 from pytest_vf.episode.state import own_copy, restore_state
 from pytest_vf.errors import Fault
 from pytest_vf.records.episode import WHY_NOT_AGAIN, Episode, Previous, Score

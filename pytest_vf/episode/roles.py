@@ -9,15 +9,15 @@ from typing import Self
 
 from pytest_vf.agents.harness import Harness
 from pytest_vf.agents.registry import harness_class, installed, runtime_class
-from pytest_vf.config.base import Table, merge, validate
 from pytest_vf.config.imports import is_spec
 from pytest_vf.config.settings import AgentSettings, Config, RoleSettings
+from pytest_vf.config.tables import Table, merge, validate
 from pytest_vf.errors import ConfigError
-from pytest_vf.models.providers import split_name
+from pytest_vf.models.endpoints import split_name
 from pytest_vf.models.upstream import APP
 from pytest_vf.records.episode import TEST_HARNESS, Cell
 from pytest_vf.sandbox.runtime import Runtime
-from pytest_vf.sandbox.settings import Sandbox
+from pytest_vf.sandbox.sandbox_settings import Sandbox
 from pytest_vf.tasks.hooks import MAIN_ROLE
 from pytest_vf.tasks.task import folder_of
 from pytest_vf.tasks.taskset import Taskset

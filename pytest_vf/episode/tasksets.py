@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from pytest_vf.agents.registry import installed
-from pytest_vf.config.base import Table, merge, validate
 from pytest_vf.config.rules import Rules
 from pytest_vf.config.settings import Config
 from pytest_vf.config.sources import Layers, underscored
+from pytest_vf.config.tables import Table, merge, validate
 from pytest_vf.episode.job import ResolvedCell
 from pytest_vf.errors import ConfigError, nearest, suggest
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hooks

@@ -8,13 +8,13 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from pytest_vf.config.settings import Config
-from pytest_vf.dialects.base import Request
+from pytest_vf.dialects.dialect import Request
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.errors import ConfigError, DataError, Fault, suggest
-from pytest_vf.grading.replies import without_thoughts
+from pytest_vf.grading.reply_text import without_thoughts
+from pytest_vf.models.endpoints import Endpoint, find_endpoint, split_name
 from pytest_vf.models.normalizing import Normalizer
-from pytest_vf.models.providers import Endpoint, find_endpoint, split_name
 from pytest_vf.models.recordings import (
     RecordedTrace,
     RecordedTraces,
@@ -144,7 +144,7 @@ class Upstreams:
             return self._remotes[known]
         remote: Upstream
         if config.tokens.server:
-            from pytest_vf.models.tokens.remote import TokenRemote
+            from pytest_vf.models.tokens.token_remote import TokenRemote
 
             remote = TokenRemote(endpoint, config.provider, config.price, config.tokens, self.pace)
         else:

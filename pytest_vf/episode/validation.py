@@ -8,10 +8,10 @@ from typing import Any
 from pytest_vf.episode.context import EpisodeContext, Fixtures, Models, Shared
 from pytest_vf.episode.job import Job
 from pytest_vf.episode.play import Outcome, open_episode, run_task, score_group
+from pytest_vf.episode.rewards import fail
 from pytest_vf.episode.roles import Role
-from pytest_vf.episode.scoring import fail
 from pytest_vf.errors import ConfigError, Fault
-from pytest_vf.models.providers import find_endpoint, split_name
+from pytest_vf.models.endpoints import find_endpoint, split_name
 from pytest_vf.models.replay import Scripted
 from pytest_vf.models.upstream import Upstream
 from pytest_vf.records.episode import Episode, reaches

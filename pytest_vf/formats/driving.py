@@ -7,7 +7,7 @@ from contextvars import Context, copy_context
 from typing import Any, Generic, TypeVar
 
 from pytest_vf.agents.agent import Agent
-from pytest_vf.dialects.base import Request, Response
+from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.interception.capture.capture import Capture
 from pytest_vf.interception.pipeline import Pipeline

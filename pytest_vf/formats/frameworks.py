@@ -12,9 +12,9 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, Field
 
-from pytest_vf.config.base import Table
+from pytest_vf.config.tables import Table
 from pytest_vf.errors import ConfigError, DataError, needs_extra
-from pytest_vf.formats.base import Format
+from pytest_vf.formats.format import Format
 from pytest_vf.tasks import marks
 from pytest_vf.tasks.foreign import REWARD, SelfDrivenTask
 from pytest_vf.tasks.identity import digest

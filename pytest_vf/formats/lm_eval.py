@@ -15,7 +15,7 @@ from pydantic import Field
 from pytest_vf.agents.agent import Agent
 from pytest_vf.config.files import open_text
 from pytest_vf.config.settings import Sampling
-from pytest_vf.dialects.base import Request
+from pytest_vf.dialects.dialect import Request
 from pytest_vf.errors import DataError, Fault, suggest
 from pytest_vf.formats.frameworks import FrameworkFormat, refuse, require, with_code
 from pytest_vf.records.messages import Json

@@ -11,8 +11,8 @@ from typing import Any
 from pydantic import Field, PrivateAttr
 
 from pytest_vf.agents.agent import Agent
-from pytest_vf.config.base import Count
 from pytest_vf.config.secrets import public_url
+from pytest_vf.config.tables import Count
 from pytest_vf.errors import ConfigError, Fault
 from pytest_vf.formats.frameworks import Arguments, FrameworkFormat
 from pytest_vf.interception.toolbox import LocalTool, ToolError

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pytest_vf.config.base import Count
+from pytest_vf.config.tables import Count
 from pytest_vf.errors import ConfigError, DataError, suggest
 from pytest_vf.formats.frameworks import Arguments, FrameworkFormat, require, with_code
 from pytest_vf.records.trace import Trace

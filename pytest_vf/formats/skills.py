@@ -9,10 +9,10 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from pytest_vf.agents.agent import Agent
-from pytest_vf.config.base import M, Names, Table, explain
 from pytest_vf.config.files import open_text
+from pytest_vf.config.tables import M, Names, Table, explain
 from pytest_vf.errors import DataError, suggest
-from pytest_vf.formats.base import Format
+from pytest_vf.formats.format import Format
 from pytest_vf.formats.yaml_files import parse_yaml, read_yaml
 from pytest_vf.grading import judges
 from pytest_vf.records.jsonl import parse_json

@@ -9,7 +9,7 @@ from importlib import import_module
 from unittest import mock
 
 from pytest_vf.agents.agent import Agent
-from pytest_vf.config.base import Count
+from pytest_vf.config.tables import Count
 from pytest_vf.errors import DataError, Fault, suggest
 from pytest_vf.formats.frameworks import Arguments, FrameworkFormat, refuse, require
 from pytest_vf.records.messages import Json

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pytest_vf.agents.agent import Agent
 from pytest_vf.agents.prompts import Prompt, to_messages
 from pytest_vf.errors import Fault
-from pytest_vf.grading.replies import without_thoughts
+from pytest_vf.grading.reply_text import without_thoughts
 from pytest_vf.records.messages import Json, Message, image_part
 from pytest_vf.records.trace import Trace
 

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 
 from pytest_vf.grading import math_processes
 from pytest_vf.grading.json_text import json_in
-from pytest_vf.grading.replies import without_thoughts
+from pytest_vf.grading.reply_text import without_thoughts
 from pytest_vf.grading.score import LONGEST_LABEL, Score
 from pytest_vf.grading.tool_calls import Expected, Order, Wanted, problem_with
 from pytest_vf.records.trace import Trace

@@ -10,7 +10,7 @@ r"""Finds the letter that a reply chooses, by three rules.
 import re
 import unicodedata
 
-from pytest_vf.grading.replies import ANSWER_MARKER, OR
+from pytest_vf.grading.reply_text import ANSWER_MARKER, OR
 
 _FONT = re.compile(r"\\(?:(?:text|math)(?:bf|rm|it|sf|tt)?|mbox|bm|boldsymbol|underline)\s?\{([^{}]*)\}")
 _LAYOUT = re.compile(r"\\(?:bf|rm|left|right|displaystyle)\b\s?|\\[()\[\]!]|\$")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from pytest_vf.grading.replies import without_thoughts
+from pytest_vf.grading.reply_text import without_thoughts
 from pytest_vf.records.jsonl import TOO_DEEP, shallow, without_repeats
 
 _FENCE = re.compile(r"```(?:json[c5]?)?[ \t]*\n(.*?)\n[ \t]*```(?!\w)", re.DOTALL | re.IGNORECASE)

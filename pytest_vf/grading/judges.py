@@ -14,7 +14,7 @@ from pytest_vf.agents.agent import Agent
 from pytest_vf.agents.prompts import Prompt
 from pytest_vf.errors import Fault
 from pytest_vf.grading.asking import Material, Reply, ask_for_verdict
-from pytest_vf.grading.replies import without_thoughts
+from pytest_vf.grading.reply_text import without_thoughts
 from pytest_vf.grading.score import Score
 from pytest_vf.records.trace import Trace
 

@@ -8,7 +8,7 @@ import re
 from fractions import Fraction
 
 from pytest_vf.grading.digits import in_ascii
-from pytest_vf.grading.replies import ANSWER_MARKER, OR
+from pytest_vf.grading.reply_text import ANSWER_MARKER, OR
 
 _DECIMAL = r"(?:\d+(?:\.\d+)?|(?<![\w.])\.\d+)"
 _NUMBER = re.compile(

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from pytest_vf.grading import choices, numbers
-from pytest_vf.grading.replies import without_thoughts
+from pytest_vf.grading.reply_text import without_thoughts
 
 __all__ = ["same_choice", "same_number", "same_text", "text_after"]
 

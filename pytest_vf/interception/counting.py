@@ -1,6 +1,6 @@
 """How many tokens a call used, also where its provider does not say."""
 
-from pytest_vf.dialects.base import Request, Response
+from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.records.messages import Message
 
 _CHARACTERS_PER_TOKEN = 4

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from pytest_vf.dialects.base import Request, Response
+from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.errors import Stopped
-from pytest_vf.interception.cache.episode import Lookup
+from pytest_vf.interception.cache.episode_cache import Lookup
 from pytest_vf.interception.counting import tokens_in
 from pytest_vf.interception.recorder import Recorder, ending_of
 from pytest_vf.models.replies import embedding_usage

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import cycle
 
 from pytest_vf.config.secrets import HIDDEN, keys_in, redact_values
-from pytest_vf.dialects.base import Request, Response
+from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.records.messages import Message
 
 

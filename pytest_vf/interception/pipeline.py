@@ -27,15 +27,15 @@ from functools import partial
 from typing import NamedTuple
 
 from pytest_vf.config.settings import AgentSettings, Price, Sampling
-from pytest_vf.dialects.base import Request, Response
+from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.errors import Fault, Stopped
-from pytest_vf.interception.cache.episode import Sent, TraceCache
-from pytest_vf.interception.cache.files import EMBEDDINGS
+from pytest_vf.interception.cache.entry_files import EMBEDDINGS
+from pytest_vf.interception.cache.episode_cache import Sent, TraceCache
 from pytest_vf.interception.exchange import Exchange
 from pytest_vf.interception.key_filter import KeyFilter
 from pytest_vf.interception.meter import Abandoned
 from pytest_vf.interception.recorder import Recorder, ending_of
-from pytest_vf.models.providers import Endpoint
+from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.models.upstream import AppsOwn, Position, Upstream
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.trace import Trace

@@ -3,7 +3,7 @@
 import threading
 from dataclasses import replace
 
-from pytest_vf.dialects.base import EarlierTokens, Request, Response
+from pytest_vf.dialects.dialect import EarlierTokens, Request, Response
 from pytest_vf.interception.counting import has_credible_usage, tokens_of
 from pytest_vf.interception.meter import Meter
 from pytest_vf.models.normalizing import Normalizer, options_of

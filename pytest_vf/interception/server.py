@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from aiohttp import web
 
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import RELAYED_HEADERS, Dialect, Request, WireError, reading
+from pytest_vf.dialects.dialect import RELAYED_HEADERS, Dialect, Request, WireError, reading
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.interception.counting import estimate_tokens
 from pytest_vf.interception.meter import Abandoned

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
-from pytest_vf.config.base import explain
+from pytest_vf.config.tables import explain
 from pytest_vf.errors import Fault
 from pytest_vf.records.jsonl import parse_shallow
 from pytest_vf.records.messages import Content, Json, Message, Tool, ToolCall

@@ -6,10 +6,10 @@ from typing import Self
 
 from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Request
+from pytest_vf.dialects.dialect import Request
+from pytest_vf.models.endpoints import LITELLM, Endpoint
 from pytest_vf.models.failures import Failure, Kind
 from pytest_vf.models.outgoing import Outgoing, Setting, prepare
-from pytest_vf.models.providers import LITELLM, Endpoint
 
 _NEW_NAME = re.compile(r"use .?max_completion_tokens.? instead", re.IGNORECASE)
 _USE_RESPONSES = re.compile(

@@ -6,11 +6,11 @@ import aiohttp
 from yarl import URL
 
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Dialect, Response
+from pytest_vf.dialects.dialect import Dialect, Response
 from pytest_vf.errors import ConfigError
 from pytest_vf.models.certificates import certificates_for
+from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.models.failures import Failure, Kind, classify, retry_after, retry_delay
-from pytest_vf.models.providers import Endpoint
 from pytest_vf.models.replies import MAX_REPLY_BYTES, complaint, failed_generation, parse_reply
 from pytest_vf.models.upstream import OWN_CALL
 from pytest_vf.records.messages import Json

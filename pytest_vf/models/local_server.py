@@ -13,7 +13,7 @@ import mistralrs
 from aiohttp import web
 
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Request, Response, present
+from pytest_vf.dialects.dialect import Request, Response, present
 from pytest_vf.records.messages import Json, Message, ToolCall
 from pytest_vf.records.trace import Usage
 from pytest_vf.threads import in_thread, start_thread

@@ -7,8 +7,8 @@ from hashlib import sha256
 from typing import Any
 
 from pytest_vf.config.secrets import redact
-from pytest_vf.dialects.base import Request
-from pytest_vf.dialects.options import BOOKKEEPING
+from pytest_vf.dialects.dialect import Request
+from pytest_vf.dialects.request_options import BOOKKEEPING
 
 _IGNORED = "[ignored]"
 _SESSION_FIELDS = ("client_metadata", "metadata", "prompt_cache_key", "safety_identifier", "user")

@@ -2,7 +2,7 @@
 
 import re
 
-from pytest_vf.dialects.base import Request, Response
+from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.notices import warn
 
 _AT_LEAST_A_TOKEN = re.compile(r"[A-Za-z]+|\d+|[^\x00-\x7f\s]{1,8}")

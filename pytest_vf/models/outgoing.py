@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pytest_vf.config.settings import Sampling
-from pytest_vf.dialects.base import Dialect, Request, WireError
-from pytest_vf.dialects.options import BOOKKEEPING, SHARED_BY_OPENAI, with_field
+from pytest_vf.dialects.dialect import Dialect, Request, WireError
+from pytest_vf.dialects.request_options import BOOKKEEPING, SHARED_BY_OPENAI, with_field
 from pytest_vf.errors import Fault
 from pytest_vf.records.messages import Json
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from pytest_vf.config.settings import Price
-from pytest_vf.models.providers import Endpoint
+from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.records.trace import Usage
 
 _WRITE_SURCHARGE = 1.25

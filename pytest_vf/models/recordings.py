@@ -8,12 +8,12 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from pytest_vf.config.base import explain
 from pytest_vf.config.secrets import HIDDEN
+from pytest_vf.config.tables import explain
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Response, WireError, reading
+from pytest_vf.dialects.dialect import Response, WireError, reading
 from pytest_vf.errors import DataError
-from pytest_vf.models.providers import split_name
+from pytest_vf.models.endpoints import split_name
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.jsonl import read_jsonl

@@ -14,18 +14,18 @@ from pytest_vf.config.providers import PROVIDERS
 from pytest_vf.config.secrets import public_url
 from pytest_vf.config.settings import Price, Provider, Sampling
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Request, Response
-from pytest_vf.dialects.messages import joined
-from pytest_vf.dialects.options import BOOKKEEPING
+from pytest_vf.dialects.dialect import Request, Response
+from pytest_vf.dialects.messages_api import joined
+from pytest_vf.dialects.request_options import BOOKKEEPING
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.models.adapting import Adaptation
+from pytest_vf.models.endpoints import LITELLM, Endpoint
 from pytest_vf.models.failures import Failure, Kind
 from pytest_vf.models.health import LONGEST_WAIT, Health
 from pytest_vf.models.http import Connection
 from pytest_vf.models.ollama import warn_of_a_cut_prompt
 from pytest_vf.models.outgoing import Outgoing
 from pytest_vf.models.prices import cost_of
-from pytest_vf.models.providers import LITELLM, Endpoint
 from pytest_vf.models.replies import complaint, embedding_usage
 from pytest_vf.models.throttle import Pace, RateLimiter, Throttle
 from pytest_vf.models.through_litellm import LiteLlmConnection

@@ -15,7 +15,7 @@ from hashlib import sha256
 from typing import Any
 
 from pytest_vf.config.settings import Sampling
-from pytest_vf.dialects.base import Request, Response
+from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.models.normalizing import Normalizer, digest, options_of
 from pytest_vf.models.recordings import RecordedTrace, RecordedTraces, as_compared, read_reply

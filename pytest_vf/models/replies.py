@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pytest_vf.config.secrets import redact_complaint
 from pytest_vf.dialects import DIALECTS, sse
-from pytest_vf.dialects.base import Dialect, Response, WireError, error_text, reading
+from pytest_vf.dialects.dialect import Dialect, Response, WireError, error_text, reading
 from pytest_vf.models.failures import Failure, classify
 from pytest_vf.records.jsonl import parse_shallow, shallow
 from pytest_vf.records.messages import Json

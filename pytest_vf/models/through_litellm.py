@@ -8,10 +8,10 @@ from importlib.util import find_spec
 from typing import Any
 
 from pytest_vf.config import secrets
-from pytest_vf.dialects.base import Dialect, Response
+from pytest_vf.dialects.dialect import Dialect, Response
 from pytest_vf.errors import ConfigError, needs_extra
+from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.models.failures import Failure, Kind, classify, retry_after
-from pytest_vf.models.providers import Endpoint
 from pytest_vf.models.replies import complaint, parse_reply
 from pytest_vf.records.messages import Json
 from pytest_vf.threads import once

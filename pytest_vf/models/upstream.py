@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from pytest_vf.config.settings import Sampling
-from pytest_vf.dialects.base import Request, Response
+from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.errors import Fault, FaultKind
 from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import Usage

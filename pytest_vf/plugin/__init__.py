@@ -35,7 +35,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     if options.may_name_other_sources(session.config):
-        from pytest_vf.plugin.collect.sources import add_sources
+        from pytest_vf.plugin.collect.other_sources import add_sources
 
         add_sources(session.config)
 

@@ -10,7 +10,7 @@ import pytest
 from pytest_vf import garbage
 from pytest_vf.episode.job import Job
 from pytest_vf.errors import ConfigError, DataError, describe
-from pytest_vf.formats.base import Format
+from pytest_vf.formats.format import Format
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import eval_tests, named
 from pytest_vf.plugin.collect.eval_marker import marker_of, tags_of
@@ -19,11 +19,11 @@ from pytest_vf.plugin.collect.items import PARAMETER, job_of, make_items
 from pytest_vf.plugin.collect.markers import Markers, marked_axes
 from pytest_vf.plugin.collect.uncollected import Uncollected
 from pytest_vf.plugin.names import LAST_CLEANUP
-from pytest_vf.plugin.planning import plan_and_start
+from pytest_vf.plugin.starting import plan_and_start
 from pytest_vf.plugin.xdist.bridge import channel_of
-from pytest_vf.run.axes import Axes, Offer
+from pytest_vf.run.axes import Axes, CollectedCell
 from pytest_vf.run.planning import in_order_of_play
-from pytest_vf.tasks.finding import is_offered
+from pytest_vf.tasks.finding import is_a_taskset_of
 from pytest_vf.tasks.taskset import Taskset
 from pytest_vf.text import count, one_line, printable
 
@@ -36,7 +36,7 @@ class Collection:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._markers = Markers(config)
-        self._whole: dict[type, list[Offer]] = {}
+        self._whole: dict[type, list[CollectedCell]] = {}
         self._problem: str | None = None
         self._items: list[pytest.Item] = []
         self._refused: dict[tuple[str, str], str] = {}
@@ -58,8 +58,8 @@ class Collection:
         if self._problem or not isinstance(module, pytest.Module):
             return []
         try:
-            is_other = isinstance(module, named.InstalledModule) and not module.offers(cls)
-            if is_other or not is_offered(module.obj, name, cls):
+            is_other = isinstance(module, named.InstalledModule) and not module.holds(cls)
+            if is_other or not is_a_taskset_of(module.obj, name, cls):
                 return []
             garbage.before_making_items(self._config.stash[LAST_CLEANUP])
             jobs = self._jobs(module, name, cls)
@@ -90,7 +90,7 @@ class Collection:
             if job_of(item) or self._tests.items.get(item.nodeid) is item:
                 continue
             self._tests.items[item.nodeid] = item
-            with suppress(ConfigError):  # a wrong marker is reported when the tests are offered
+            with suppress(ConfigError):  # a wrong marker is reported when the run is planned
                 for mark in self._markers.named([], tags_of(item)):
                     item.add_marker(mark)
 
@@ -99,10 +99,10 @@ class Collection:
         owner = f"{module.nodeid}::{name}"
         self._uncollected.classes[self._axes.builder.notice(cls).casefold()] = owner
         if everything and cls not in self._whole:  # a format's taskset may stand in many files
-            self._whole[cls] = list(self._axes.offers(cls, owner))
-        offers = list(self._whole[cls]) if everything else []
-        offers += self._axes.pasted(cls, owner, pasted)
-        jobs = {text: job for offer in offers for text, job in offer.jobs.items()}
+            self._whole[cls] = list(self._axes.collect(cls, owner))
+        collected_cells = list(self._whole[cls]) if everything else []
+        collected_cells += self._axes.pasted(cls, owner, pasted)
+        jobs = {text: job for collected in collected_cells for text, job in collected.jobs.items()}
         if issubclass(cls, Format):
             return {text: job for text, job in jobs.items() if cls.belongs_to(job.task.id, module.path)}
         return jobs

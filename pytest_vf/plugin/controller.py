@@ -14,8 +14,8 @@ from pytest_vf.plugin.names import CONTROLLER
 from pytest_vf.plugin.output import commands, results
 from pytest_vf.plugin.output.terminal import Terminal
 from pytest_vf.records.episode import Episode
-from pytest_vf.run.messages import Recipient
 from pytest_vf.run.plan import Plan
+from pytest_vf.run.protocol import Recipient
 from pytest_vf.run.run import Observer, Run
 from pytest_vf.text import printable
 

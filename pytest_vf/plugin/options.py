@@ -96,7 +96,7 @@ def format_of(config: pytest.Config, given: Namespace) -> str | None:
 
     try:
         if name := _read_layers(config, given).resolve().format:
-            from pytest_vf.formats.registry import format_class
+            from pytest_vf.formats.format import format_class
 
             format_class(name)  # so that a wrong name is a usage error
     except (ConfigError, DataError) as error:
@@ -174,8 +174,8 @@ def _read_layers(config: pytest.Config, given: Namespace) -> "Layers":
 
 
 def _from_flags(given: Namespace) -> dict[str, Any]:
-    from pytest_vf.config.base import merge
     from pytest_vf.config.sources import from_assignments
+    from pytest_vf.config.tables import merge
 
     flags = {key: getattr(given, f"vf_{key}") for key in (*_REPEATABLE, *_SINGLE, *_SWITCHES)}
     assigned = from_assignments(given.vf_set or [])

@@ -10,9 +10,9 @@ from typing import Any, BinaryIO, Self
 
 from pydantic import ValidationError
 
-from pytest_vf.config.base import M, explain
 from pytest_vf.config.files import locked, open_text, write_whole
 from pytest_vf.config.secrets import json_holds_key
+from pytest_vf.config.tables import M, explain
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records import migrate
 from pytest_vf.records.episode import FORMAT as EPISODE_FORMAT

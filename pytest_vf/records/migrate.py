@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Protocol, TypeVar
 
-from pytest_vf.config.base import AXES
 from pytest_vf.config.rules import Rules
+from pytest_vf.config.tables import AXES
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.ledger import CellLedger, Ledger, MissingGate, Scope
 from pytest_vf.records.messages import Json, Message

@@ -11,7 +11,7 @@ from pytest_vf.records.episode import Cell
 from pytest_vf.records.folder import GATED_AGAINST, RunFolder
 from pytest_vf.records.ledger import Ledger
 from pytest_vf.records.migrate import reported_these_changes, with_todays_ids
-from pytest_vf.records.runs import find_run
+from pytest_vf.records.run_lookup import find_run
 from pytest_vf.records.summary import CellSummary, Gate, ScoredCell, Summary
 from pytest_vf.verdict.pairing import Pairing, baseline_for, digest_of
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from pytest_vf.errors import DataError
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.folder import RunFolder
-from pytest_vf.records.runs import find_run
+from pytest_vf.records.run_lookup import find_run
 from pytest_vf.records.summary import Example, Gate, Summary
 from pytest_vf.records.trace import replies_in
 from pytest_vf.report.exports import reply_of

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from pytest_vf.agents.prompts import text_of
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Request, present
+from pytest_vf.dialects.dialect import Request, present
 from pytest_vf.models.recordings import recorded_traces_of
 from pytest_vf.records.episode import Cell, Episode, tags_of, usage_under_test
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.summary import CellSummary
 from pytest_vf.records.trace import Trace, replies_in
-from pytest_vf.report.profile import numbers_of
+from pytest_vf.report.time_profile import numbers_of
 from pytest_vf.text import printable
 
 Episodes = Callable[[], Iterable[Episode]]

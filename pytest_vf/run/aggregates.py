@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from pytest_vf.config.secrets import redact
-from pytest_vf.episode.scoring import as_number
+from pytest_vf.episode.rewards import as_number
 from pytest_vf.errors import describe
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.summary import Range

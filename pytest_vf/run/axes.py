@@ -30,7 +30,7 @@ _VALIDATED_TURNS = 200
 
 
 @dataclass(frozen=True)
-class Offer:
+class CollectedCell:
     """One cell, before any of its jobs is deselected."""
 
     resolved: ResolvedCell
@@ -56,7 +56,7 @@ class Axes:
             _refuse_gates(layers)
         self.config = _for_validation(config) if config.validating else config
         self.builder = TasksetBuilder()
-        self.offered: dict[ResolvedCell, Offer] = {}
+        self.cells: dict[ResolvedCell, CollectedCell] = {}
         self.own_harnesses: dict[str, type[Harness]] = {}
         self.layers = layers
         self.marked = marked or {}
@@ -65,7 +65,7 @@ class Axes:
         for name in config.runtimes:
             check_name("runtime", name)
 
-    def offers(self, source: Source, owner: str, with_arms: bool = True) -> Iterator[Offer]:
+    def collect(self, source: Source, owner: str, with_arms: bool = True) -> Iterator[CollectedCell]:
         loaded: dict[str, ChosenTasks] = {}
         arms: list[str | None] = [*class_of(source).arms] if with_arms else []
         for own, arm in product(dict.fromkeys(self.config.variant) or [None], arms or [None]):
@@ -87,9 +87,9 @@ class Axes:
                 for runtime in runtimes or default_runtimes(self._resolve(taskset, cell, config), tasks):
                     resolved = self._resolve(taskset, cell._replace(runtime=runtime), config)
                     jobs = _jobs(resolved, tasks, name_the_model=len(models) > 1)
-                    yield self._offer(source, resolved, owner, cut_by, jobs)
+                    yield self._add(source, resolved, owner, cut_by, jobs)
 
-    def pasted(self, cls: type[Taskset], owner: str, texts: list[str]) -> Iterator[Offer]:
+    def pasted(self, cls: type[Taskset], owner: str, texts: list[str]) -> Iterator[CollectedCell]:
         """Give the episodes that node ids name, whatever the axes and the selection of tasks are."""
         found: dict[str | None, tuple[Taskset, dict[str, Task]]] = {}
         for text in texts:
@@ -109,10 +109,10 @@ class Axes:
                     job = Job.all_for(resolved, task, config.rollouts)[0]
                     if not job.hooks.group_rewards:
                         job = Job(resolved, task, (named.rollout or 0,))
-                    yield self._offer(cls, resolved, owner, BY_NODE_ID, {text: job})
+                    yield self._add(cls, resolved, owner, BY_NODE_ID, {text: job})
                     break
 
-    def offer_tests(
+    def collect_tests(
         self,
         cases: Cases,
         place: str,
@@ -142,9 +142,9 @@ class Axes:
                 for name, (task, its_model, its_variant, rollout) in wanted.items()
                 if task in tasks and its_model in (None, model) and its_variant in (None, variant)
             }
-            offer = self._offer(cases, resolved, place, None if loaded.whole else BY_COUNT, jobs)
+            collected = self._add(cases, resolved, place, None if loaded.whole else BY_COUNT, jobs)
             is_overruled = "min_reward" in self.layers.flags or "min_reward" in self.layers.environ
-            self.offered[resolved] = replace(offer, floors=() if is_overruled else floors)
+            self.cells[resolved] = replace(collected, floors=() if is_overruled else floors)
             found |= jobs
         return found
 
@@ -152,9 +152,9 @@ class Axes:
         """Give a note for each config key that fits no taskset. Call this once all are collected."""
         return list(self.builder.unused(self.config, self.layers.flags))
 
-    def _offer(
+    def _add(
         self, source: Source, resolved: ResolvedCell, owner: str, cut_by: str | None, jobs: dict[str, Job]
-    ) -> Offer:
+    ) -> CollectedCell:
         cls = class_of(source)
         name = resolved.cell.taskset
         first, first_owner = self._owners.setdefault(name, (cls, owner))
@@ -172,10 +172,10 @@ class Axes:
             rules = Rules()
         if resolved.config.accept:
             rules = _for_accepting(rules)
-        offer = Offer(resolved, owner, cut_by, jobs, rules, [job.hooks for job in by_class])
-        self.builder.notice_hooks(resolved, offer.hooks)
-        self.offered.setdefault(resolved, offer)
-        return offer
+        collected = CollectedCell(resolved, owner, cut_by, jobs, rules, [job.hooks for job in by_class])
+        self.builder.notice_hooks(resolved, collected.hooks)
+        self.cells.setdefault(resolved, collected)
+        return collected
 
     def _resolve(self, taskset: Taskset, cell: Cell, config: Config) -> ResolvedCell:
         key = (type(taskset), cell)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.ledger import Ledger
-from pytest_vf.run.messages import Confirm, Confirmation
 from pytest_vf.run.plan import Plan
+from pytest_vf.run.protocol import Confirm, Confirmation
 from pytest_vf.stats.tally import Tally
 from pytest_vf.text import printable
 from pytest_vf.verdict.cell import GatedCell

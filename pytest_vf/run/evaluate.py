@@ -138,8 +138,10 @@ class _Evaluation(Observer):
         axes = Axes(layers)
         axes.own_harnesses = own_harnesses
         owner = class_of(source).__name__
-        offers = axes.offers(source, owner)
-        jobs = {f"{owner}[{text}]": job for offer in offers for text, job in offer.jobs.items()}
+        collected_cells = axes.collect(source, owner)
+        jobs = {
+            f"{owner}[{text}]": job for collected in collected_cells for text, job in collected.jobs.items()
+        }
         for job in {job.hooks: job for job in jobs.values()}.values():
             job.refuse_fixtures()
         origin = Origin(Path.cwd(), Path.cwd(), "", layers.given, _as_call)

@@ -11,7 +11,7 @@ from pytest_vf.records.episode import Cell, Episode, reaches
 from pytest_vf.records.ledger import BY_COUNT, Ledger, LeftOut
 from pytest_vf.records.summary import CellSummary, ScoredCell, Summary
 from pytest_vf.report.table import label
-from pytest_vf.run.accepting import baseline_to_update
+from pytest_vf.run.baseline_files import baseline_to_update
 from pytest_vf.run.plan import Origin, Plan, PlannedCell
 from pytest_vf.stats.tally import Tally
 from pytest_vf.text import count

@@ -9,15 +9,15 @@ from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.roles import Role
 from pytest_vf.episode.validation import can_judge
 from pytest_vf.grading.score import RULES
-from pytest_vf.models.providers import split_name
+from pytest_vf.models.endpoints import split_name
 from pytest_vf.records.episode import PASSED
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.ledger import ON_PURPOSE, Omitted
 from pytest_vf.records.stored import CURRENT, IGNORED, TERMS, StoredCell
 from pytest_vf.records.summary import OTHER_TASKS, Range, RewardInputs
-from pytest_vf.run.axes import Offer
+from pytest_vf.run.axes import CollectedCell
 from pytest_vf.run.plan import PlannedCell, content_of, selection_of, settings_of
-from pytest_vf.run.rescore import Rescore
+from pytest_vf.run.rescored_run import Rescore
 from pytest_vf.tasks.eval_cases import Case, Cases
 from pytest_vf.tasks.fingerprint import reward_inputs, terms_of
 from pytest_vf.tasks.foreign import SelfDrivenTask
@@ -29,17 +29,19 @@ from pytest_vf.tasks.task import Task, cluster_of
 from pytest_vf.tasks.taskset import aggregates_of
 
 
-def plan_cell(offered: Offer, jobs: list[Job], omitted: Omitted, rescore: Rescore | None) -> PlannedCell:
-    resolved = offered.resolved
+def plan_cell(
+    collected: CollectedCell, jobs: list[Job], omitted: Omitted, rescore: Rescore | None
+) -> PlannedCell:
+    resolved = collected.resolved
     lows, highs = zip(*{job.hooks.reward_range for job in jobs}, strict=True)
-    names = {MAIN_ROLE}.union(*(hooks.roles for hooks in offered.hooks))
+    names = {MAIN_ROLE}.union(*(hooks.roles for hooks in collected.hooks))
     roles = [resolved.role(name) for name in sorted(names)]
     role_digests = {role.name: _digest_of_role(role) for role in roles if not role.under_test}
     role_digests |= _recorded_roles(resolved, jobs, role_digests, rescore)
     if isinstance(resolved.taskset, Cases):
-        grading = _fields_of_tests(resolved.taskset, offered, jobs, role_digests)
+        grading = _fields_of_tests(resolved.taskset, collected, jobs, role_digests)
     else:
-        grading = _fingerprints(offered, jobs, role_digests, rescore)
+        grading = _fingerprints(collected, jobs, role_digests, rescore)
     return PlannedCell(
         **resolved.cell._asdict(),
         **grading,
@@ -48,10 +50,10 @@ def plan_cell(offered: Offer, jobs: list[Job], omitted: Omitted, rescore: Rescor
         content=content_of(jobs),
         roles=role_digests,
         live_models=_live_models(resolved, roles, rescore),
-        nodeid=offered.owner,
-        rules=offered.rules,
+        nodeid=collected.owner,
+        rules=collected.rules,
         reward_range=(min(lows), max(highs)),
-        reward_ranges=_reward_ranges(offered),
+        reward_ranges=_reward_ranges(collected),
         solved_at=resolved.taskset.solved_at,
         grading_rules=RULES,
         has_aggregates=bool(aggregates_of(type(resolved.taskset))) and not resolved.config.validating,
@@ -78,27 +80,27 @@ def inputs_to_store(
 
 
 def _fingerprints(
-    offered: Offer, jobs: list[Job], roles: dict[str, str], rescore: Rescore | None
+    collected: CollectedCell, jobs: list[Job], roles: dict[str, str], rescore: Rescore | None
 ) -> dict[str, Any]:
     """Make the fields that say how a taskset's cell is graded."""
     tasks = [(job.task, job.hooks) for job in jobs]
-    inputs = inputs_to_store(tasks, offered.hooks, roles, offered.resolved.taskset.ignored_inputs)
-    code = reward_code(offered.hooks)
+    inputs = inputs_to_store(tasks, collected.hooks, roles, collected.resolved.taskset.ignored_inputs)
+    code = reward_code(collected.hooks)
     if rescore:
-        code |= rescore.kept_code(offered.resolved.cell, jobs)
-        rescore.keep_inputs(offered.resolved.cell, jobs, inputs)
-    return {"scorer": scorer_of(offered.hooks, code, roles), "reward_code": code, "reward_inputs": inputs}
+        code |= rescore.kept_code(collected.resolved.cell, jobs)
+        rescore.keep_inputs(collected.resolved.cell, jobs, inputs)
+    return {"scorer": scorer_of(collected.hooks, code, roles), "reward_code": code, "reward_inputs": inputs}
 
 
 def _fields_of_tests(
-    taskset: Cases, offered: Offer, jobs: list[Job], roles: dict[str, str]
+    taskset: Cases, collected: CollectedCell, jobs: list[Job], roles: dict[str, str]
 ) -> dict[str, Any]:
     """Make the fields that are particular to eval tests. The judge counts only where a test asks for it."""
     judged = {job.task.id: roles.get(JUDGE_ROLE, "") for job in jobs if job.hooks.roles}
     episodes = Counter(job.task.id for job in jobs)
     floors = [
         floor.model_copy(update={"episodes": sum(episodes[task] for task in floor.tasks)})
-        for floor in offered.floors
+        for floor in collected.floors
     ]
     cases = list(taskset.load())
     return {
@@ -121,9 +123,9 @@ def _live_models(resolved: ResolvedCell, roles: list[Role], rescore: Rescore | N
     return [model for role in roles for model in (role.model, *role.model_map.values()) if model]
 
 
-def _reward_ranges(offered: Offer) -> dict[str, Range]:
+def _reward_ranges(collected: CollectedCell) -> dict[str, Range]:
     ends: dict[str, list[float]] = defaultdict(list)
-    for hooks in offered.hooks:
+    for hooks in collected.hooks:
         for hook in hooks.all_rewards:
             ends[hook.name] += hook.range
     return {name: (min(ends[name]), max(ends[name])) for name in sorted(ends)}

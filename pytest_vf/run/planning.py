@@ -6,20 +6,20 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pytest_vf.config.base import Table
 from pytest_vf.config.rules import Rules
 from pytest_vf.config.sources import Layers
+from pytest_vf.config.tables import Table
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.validation import needing_a_model
 from pytest_vf.errors import ConfigError
-from pytest_vf.formats.base import Format
+from pytest_vf.formats.format import Format
 from pytest_vf.grading.score import RULES
-from pytest_vf.models.providers import HOW_TO_NAME
+from pytest_vf.models.endpoints import HOW_TO_NAME
 from pytest_vf.models.upstream import APP
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.ledger import BY_PATH, BY_RESCORE, UNEXCUSED, LeftOut, Scope
-from pytest_vf.run.axes import NO_MODEL, Axes, Offer
-from pytest_vf.run.owed import (
+from pytest_vf.run.axes import NO_MODEL, Axes, CollectedCell
+from pytest_vf.run.expected import (
     add_stray_tables,
     add_stray_tags,
     baselines_of,
@@ -31,7 +31,7 @@ from pytest_vf.run.owed import (
 )
 from pytest_vf.run.plan import Origin, Plan, PlannedCell, PlannedItem
 from pytest_vf.run.planned_cells import plan_cell
-from pytest_vf.run.rescore import Rescore
+from pytest_vf.run.rescored_run import Rescore
 from pytest_vf.run.resume import find_done
 from pytest_vf.tasks.eval_cases import Cases
 from pytest_vf.tasks.hooks import MAIN_ROLE
@@ -49,7 +49,7 @@ class Selection:
     scope: Scope = field(default_factory=lambda: Scope(paths=[]))
     why_left_out: Callable[[Job], str] = lambda job: UNEXCUSED
     excuse_for: Callable[[str], str | None] = lambda name: BY_PATH
-    """What left out the taskset of this name, which config names and which was not offered."""
+    """What left out the taskset of this name, which config names and which was not collected."""
     marks: Mapping[ResolvedCell, Collection[str]] = field(default_factory=dict)
     has_other_tests: bool = False
     done: list[str] | None = None
@@ -58,13 +58,13 @@ class Selection:
 
 def in_order_of_play(jobs: Mapping[str, Job], axes: Axes) -> list[str]:
     """Give the jobs' names, shuffled where an early test needs a fair sample. Files are often sorted."""
-    if not any(offer.rules.early_stop for offer in axes.offered.values()):
+    if not any(collected.rules.early_stop for collected in axes.cells.values()):
         return list(jobs)
     first: dict[str, int] = {}
 
     def place(name: str) -> tuple[int, str]:
         job = jobs[name]
-        shuffled = axes.offered[job.resolved].rules.early_stop
+        shuffled = axes.cells[job.resolved].rules.early_stop
         draw = digest([job.resolved.config.seed or 0, job.task.id]) if shuffled else ""
         return first.setdefault(job.resolved.cell.taskset, len(first)), draw
 
@@ -92,7 +92,7 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
         axes=chosen_axes(axes.layers, axes.marked, before.axes if before else None),
     )
     unjudged = Unjudged()
-    offers = []
+    collected_cells = []
     cells = []
     asked = set(selection.jobs.values())
 
@@ -101,31 +101,31 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
             return selection.why_left_out(job)
         return BY_RESCORE if rescore and rescore.chose_to_omit(job) else UNEXCUSED
 
-    for resolved, offer in axes.offered.items():
+    for resolved, collected in axes.cells.items():
         marked = () if settings.validating or settings.accept else selection.strict.get(resolved, ())
-        strict = _strict_tasks(offer, marked)
-        offer = replace(offer, rules=_rules_of(offer, marked))
-        omitted = omitted_from(offer, selected.get(resolved, ()), why)
+        strict = _strict_tasks(collected, marked)
+        collected = replace(collected, rules=_rules_of(collected, marked))
+        omitted = omitted_from(collected, selected.get(resolved, ()), why)
         if resolved in selected:
-            cell = plan_cell(offer, selected[resolved], omitted, rescore)
-            cell.defined_in = _place_of(offer, origin)
-            cell.strict_tasks = [] if offer.rules.strict else sorted(strict)
+            cell = plan_cell(collected, selected[resolved], omitted, rescore)
+            cell.defined_in = _place_of(collected, origin)
+            cell.strict_tasks = [] if collected.rules.strict else sorted(strict)
             cell.strict_episodes = sum(
                 len(job.rollouts) for job in selected[resolved] if job.task.id in strict
             )
             cell.marks = sorted(selection.marks.get(resolved, ()))
-            offers.append(offer)
+            collected_cells.append(collected)
             cells.append(cell)
         else:
             left_out = LeftOut(**resolved.cell._asdict(), by=weakest_excuse(omitted))
             scope.left_out.append(left_out)
-            unjudged.add_left_out(left_out, _gates_of(offer, strict))
+            unjudged.add_left_out(left_out, _gates_of(collected, strict))
     if not settings.validating:
         add_stray_tables(unjudged, axes, selection.excuse_for)
         add_stray_tags(unjudged, axes, scope)
     if any(cell.rules.early_stop for cell in cells) and not any(cell.rules.baseline for cell in cells):
         raise ConfigError("--vf-early-stop needs a --vf-baseline to compare with.")
-    numbers = {offer.resolved: number for number, offer in enumerate(offers)}
+    numbers = {collected.resolved: number for number, collected in enumerate(collected_cells)}
     items = {
         name: PlannedItem(numbers[job.resolved], job.task.id, job.task.hash, job.rollouts, job.image)
         for name, job in jobs.items()
@@ -143,8 +143,8 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
         scope=scope,
         unjudged=unjudged,
         baselines=baselines_of(axes),
-        beyond_count=beyond_the_count(offers, origin),
-        renamed=renamed_tests(offers, origin),
+        beyond_count=beyond_the_count(collected_cells, origin),
+        renamed=renamed_tests(collected_cells, origin),
         accepting=settings.accept,
         replaces_all=settings.accept and any("rollouts" in layer for layer in _typed(axes.layers)),
     )
@@ -155,10 +155,10 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
     return plan, rescore
 
 
-def _gates_of(offer: Offer, strict_tasks: Collection[str]) -> list[str]:
+def _gates_of(collected: CollectedCell, strict_tasks: Collection[str]) -> list[str]:
     """Give the kinds of a cell's gates, with those that come from marks."""
-    kinds = list(offer.rules.kinds)
-    if offer.floors:
+    kinds = list(collected.rules.kinds)
+    if collected.floors:
         kinds.append("min_reward")
     if strict_tasks:
         kinds.append("strict")
@@ -177,20 +177,22 @@ def _typed(layers: Layers) -> tuple[Table, ...]:
     return layers.inherited, layers.environ, layers.flags
 
 
-def _rules_of(offer: Offer, marked: Collection[str]) -> Rules:
+def _rules_of(collected: CollectedCell, marked: Collection[str]) -> Rules:
     """Give a cell's rules, in which a mark on every task of a taskset counts as the key `strict`."""
-    rules = offer.rules
-    are_tests = offer.resolved.cell.is_eval_test
-    is_marked = bool(marked) and not are_tests and all(job.task.id in marked for job in offer.jobs.values())
+    rules = collected.rules
+    are_tests = collected.resolved.cell.is_eval_test
+    is_marked = (
+        bool(marked) and not are_tests and all(job.task.id in marked for job in collected.jobs.values())
+    )
     confirm = are_tests if rules.confirm is None else rules.confirm
     return rules.model_copy(update={"strict": rules.strict or is_marked, "confirm": confirm})
 
 
-def _strict_tasks(offer: Offer, marked: Collection[str]) -> set[str]:
-    tags = set(offer.rules.gate.strict_tags)
+def _strict_tasks(collected: CollectedCell, marked: Collection[str]) -> set[str]:
+    tags = set(collected.rules.gate.strict_tags)
     return {
         *marked,
-        *(job.task.id for job in offer.jobs.values() if tags and tags.intersection(job.task.tags)),
+        *(job.task.id for job in collected.jobs.values() if tags and tags.intersection(job.task.tags)),
     }
 
 
@@ -202,7 +204,7 @@ def _with_recordings(axes: Axes, selection: Selection) -> tuple[dict[str, Job], 
     for resolved in dict.fromkeys(job.resolved for job in selection.jobs.values()):
         if resolved.cell.model == APP:
             continue
-        gated = axes.offered[resolved].rules.has_gate or axes.offered[resolved].floors
+        gated = axes.cells[resolved].rules.has_gate or axes.cells[resolved].floors
         if gated or (resolved.cell.model == NO_MODEL and not selection.has_other_tests):
             why = " for its gate" if gated else ""
             own = ""
@@ -217,14 +219,14 @@ def _with_recordings(axes: Axes, selection: Selection) -> tuple[dict[str, Job], 
     }
 
 
-def _place_of(offer: Offer, origin: Origin) -> str | None:
+def _place_of(collected: CollectedCell, origin: Origin) -> str | None:
     """Say where a taskset is defined. That of a format may stand in many files, so it is their folder."""
-    taskset = offer.resolved.taskset
-    name = offer.resolved.config.format
-    is_of_files = name and not offer.owner.startswith(f"{name}:")
+    taskset = collected.resolved.taskset
+    name = collected.resolved.config.format
+    is_of_files = name and not collected.owner.startswith(f"{name}:")
     if is_of_files and isinstance(taskset, Format) and taskset.location.is_dir():
         return Path(os.path.relpath(taskset.location.resolve(), origin.root.resolve())).as_posix()
-    return offer.owner if "::" in offer.owner or isinstance(taskset, Cases) else None
+    return collected.owner if "::" in collected.owner or isinstance(taskset, Cases) else None
 
 
 def _notes(resolved: ResolvedCell, jobs: Iterable[Job], rescore: Rescore | None) -> Iterator[str]:

@@ -8,18 +8,18 @@ from contextlib import ExitStack, suppress
 
 from pytest_vf.config.settings import Config
 from pytest_vf.errors import ConfigError, DataError
-from pytest_vf.models.providers import split_name
+from pytest_vf.models.endpoints import split_name
 from pytest_vf.models.throttle import RateLimiter
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.summary import Summary
 from pytest_vf.report.examples import add_examples
 from pytest_vf.report.table import label
-from pytest_vf.run import messages
-from pytest_vf.run.accepting import update_baselines
+from pytest_vf.run import protocol
+from pytest_vf.run.baseline_files import update_baselines
 from pytest_vf.run.confirming import Confirming
 from pytest_vf.run.gating import Gating
-from pytest_vf.run.messages import Recipient, ToRun
 from pytest_vf.run.plan import Origin, Plan
+from pytest_vf.run.protocol import Recipient, ToRun
 from pytest_vf.run.scheduler import Scheduler
 from pytest_vf.run.writer import RunWriter
 from pytest_vf.text import count, listed, printable
@@ -139,7 +139,7 @@ class Run:
         with self._lock:
             self._playing.add(worker)
             name = self.writer.folder.path.name if self.plan else ""
-            greeting = messages.Begin(
+            greeting = protocol.Begin(
                 self._local_models, tuple(self.measured), tuple(self._confirmable), name
             )
             self.scheduler.attach(worker, greeting)
@@ -149,41 +149,41 @@ class Run:
             match message:
                 case _ if self.summary:
                     pass
-                case messages.Ask(name) if name in self._finished:
-                    worker(messages.Drop(name))
-                case messages.Ask():
+                case protocol.Ask(name) if name in self._finished:
+                    worker(protocol.Drop(name))
+                case protocol.Ask():
                     self.scheduler.ask(worker, message)
-                case messages.Ended():
+                case protocol.Ended():
                     self._take_in(message)
-                case messages.Confirm():
+                case protocol.Confirm():
                     self._played_by[message.name] = worker
                     worker(self._confirming.answer(message, self._has_ended, self._may_play_again))
-                case messages.Idle(ticket, skipped):
+                case protocol.Idle(ticket, skipped):
                     for name in skipped:
                         self.settle(name, skipped=True)
                     self._idle[worker] = ticket
                     self._start_the_next_pass()
-                case messages.Done(ticket):
+                case protocol.Done(ticket):
                     self._playing.discard(worker)
                     lines = {} if self._playing else self.writer.lines_to_aggregate()
-                    worker(messages.Records(ticket, lines))
-                case messages.Aggregated():
+                    worker(protocol.Records(ticket, lines))
+                case protocol.Aggregated():
                     self.writer.aggregated[message.cell] = message
-                case messages.Spent():
+                case protocol.Spent():
                     self.scheduler.spend(message)
-                case messages.Book(ticket, model, per_minute):
-                    worker(messages.Booked(ticket, self._rate_limiter.book(model, per_minute)))
-                case messages.Note(text, warns):
+                case protocol.Book(ticket, model, per_minute):
+                    worker(protocol.Booked(ticket, self._rate_limiter.book(model, per_minute)))
+                case protocol.Note(text, warns):
                     if warns:
                         self._warn(text)
                     self._observer.note(text)
-                case messages.SlowHooks(hooks) if self.scheduler.ending != messages.Stop():
+                case protocol.SlowHooks(hooks) if self.scheduler.ending != protocol.Stop():
                     self._slow_hooks[worker] = hooks
-                case messages.Stuck(reason):
+                case protocol.Stuck(reason):
                     self.scheduler.stop(reason)
-                case messages.InternalError(traceback) if self.plan:
+                case protocol.InternalError(traceback) if self.plan:
                     self._warn(self.writer.keep_traceback(traceback))
-                case messages.InternalError(traceback):
+                case protocol.InternalError(traceback):
                     self._observer.note(traceback)
 
     def settle(self, name: str, skipped: bool = False) -> None:
@@ -337,7 +337,7 @@ class Run:
             share = shares[worker] if worker in shares else min(shares.values(), key=len)
             share.append(name)
         for worker, ticket in idle.items():
-            worker(messages.NextPass(ticket, tuple(shares[worker]) if names else None))
+            worker(protocol.NextPass(ticket, tuple(shares[worker]) if names else None))
 
     def close(self) -> None:
         self._cleanup.close()
@@ -349,8 +349,8 @@ class Run:
     def _has_ended(self, name: str) -> bool:
         return name in self._finished or name in self._held_back
 
-    def _take_in(self, ended: messages.Ended) -> None:
-        if ended.name.endswith(messages.CONFIRMING):
+    def _take_in(self, ended: protocol.Ended) -> None:
+        if ended.name.endswith(protocol.CONFIRMING):
             for episode in self.writer.add(ended.lines):
                 self._confirming.add(episode)
             if self.writer.failure:

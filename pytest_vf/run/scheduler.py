@@ -20,7 +20,7 @@ from enum import IntEnum, auto
 
 from pytest_vf.config.settings import Config, default_sandboxes
 from pytest_vf.run.budget import Budget
-from pytest_vf.run.messages import CONFIRMING, Ask, Drop, Grant, Recipient, Spent, Stop, ToWorker, WindDown
+from pytest_vf.run.protocol import CONFIRMING, Ask, Drop, Grant, Recipient, Spent, Stop, ToWorker, WindDown
 
 
 class _Need(IntEnum):  # which hashes faster than a plain Enum

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import FrameType
 
 from pytest_vf.episode.context import Shared
-from pytest_vf.run.messages import Note, SlowHooks, Stuck, ToRun
+from pytest_vf.run.protocol import Note, SlowHooks, Stuck, ToRun
 from pytest_vf.timing.stalls import Heartbeat
 
 _LOOK_EVERY = 0.1

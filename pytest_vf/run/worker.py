@@ -25,10 +25,10 @@ from pytest_vf.interception.meter import SPENDER, Abandoned
 from pytest_vf.notices import LISTENER
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.folder import to_line
-from pytest_vf.run import messages
+from pytest_vf.run import protocol
 from pytest_vf.run.aggregates import compute
-from pytest_vf.run.messages import Confirmation, ToRun, ToWorker
-from pytest_vf.run.rescore import Rescore
+from pytest_vf.run.protocol import Confirmation, ToRun, ToWorker
+from pytest_vf.run.rescored_run import Rescore
 from pytest_vf.run.run import Run
 from pytest_vf.run.watchdog import Watchdog
 from pytest_vf.tasks.taskset import Taskset, aggregates_of
@@ -70,7 +70,7 @@ class Worker:
         if settings.cache and not settings.validating:
             self.shared.cache = Path(settings.cache).expanduser().absolute()  # a test may change the folder
         if settings.budget_cost or settings.budget_tokens:
-            self.shared.meter.on_call = lambda *spent: send(messages.Spent(*spent))
+            self.shared.meter.on_call = lambda *spent: send(protocol.Spent(*spent))
         self._settings = settings
         self._rescore = rescore
         self._answers: dict[str | int, Future[Any]] = {}
@@ -105,19 +105,19 @@ class Worker:
     def receive(self, message: ToWorker) -> None:
         """Take in a message from the run, on any thread."""
         match message:
-            case messages.Begin(local_models, measured, confirmable, run_name):
+            case protocol.Begin(local_models, measured, confirmable, run_name):
                 self.shared.upstreams.local = local_models
                 self.shared.run_name = run_name
                 self.measured = frozenset(measured)
                 self.confirmable = frozenset(confirmable)
-            case messages.Confirmation(ticket) | messages.NextPass(ticket) | messages.Records(ticket):
+            case protocol.Confirmation(ticket) | protocol.NextPass(ticket) | protocol.Records(ticket):
                 self._answer_question(ticket, message)
-            case messages.Grant(name) | messages.Drop(name):
-                self._answer(name, isinstance(message, messages.Grant))
-            case messages.Booked(ticket, delay):
+            case protocol.Grant(name) | protocol.Drop(name):
+                self._answer(name, isinstance(message, protocol.Grant))
+            case protocol.Booked(ticket, delay):
                 self._answer(ticket, delay)
-            case messages.WindDown() | messages.Stop():
-                self.is_stopped |= isinstance(message, messages.Stop)
+            case protocol.WindDown() | protocol.Stop():
+                self.is_stopped |= isinstance(message, protocol.Stop)
                 self.shared.meter.exhausted = True
                 for waiting in [key for key in list(self._answers) if isinstance(key, str)]:
                     self._answer(waiting, False)
@@ -129,7 +129,7 @@ class Worker:
     def ask(self, name: str, cell: int, job: Job) -> Ticket:
         """Queue a job for a slot, on any thread. Every ticket must then be played."""
         if job.confirming:
-            name += messages.CONFIRMING
+            name += protocol.CONFIRMING
         settings = self._settings
         slots = 1
         # The default for `sandboxes` comes from this machine's size, so it is not meant for others.
@@ -138,10 +138,10 @@ class Worker:
             slots = min(len(job.rollouts), settings.concurrency)
             if counted:
                 slots = min(slots, settings.sandboxes or default_sandboxes())
-        ask = messages.Ask(name, cell, job.image, bool(counted) and not self._rescore, slots)
+        ask = protocol.Ask(name, cell, job.image, bool(counted) and not self._rescore, slots)
         return Ticket(name, job, self.ask_for_slot(ask), slots)
 
-    def ask_for_slot(self, ask: messages.Ask) -> Future[bool]:
+    def ask_for_slot(self, ask: protocol.Ask) -> Future[bool]:
         granted = Future[bool]()
         self._answers[ask.name] = granted
         self.send(ask)
@@ -149,9 +149,9 @@ class Worker:
             self._answer(ask.name, False)
         return granted
 
-    def ask_for_next_pass(self, skipped: Iterable[str] = ()) -> Future[messages.NextPass]:
+    def ask_for_next_pass(self, skipped: Iterable[str] = ()) -> Future[protocol.NextPass]:
         """Tell the run that none of our jobs is playing. The answer waits for the other workers."""
-        return self._ask_question(lambda ticket: messages.Idle(ticket, tuple(skipped)), messages.NextPass())
+        return self._ask_question(lambda ticket: protocol.Idle(ticket, tuple(skipped)), protocol.NextPass())
 
     def aggregate(self, tasksets: Mapping[int, Taskset]) -> None:
         """Compute the aggregates, if this is the last worker to finish. `tasksets` are by cell.
@@ -160,10 +160,10 @@ class Worker:
         """
         if not any(aggregates_of(type(taskset)) for taskset in tasksets.values()):
             return
-        records = self._ask_question(messages.Done, messages.Records(-1, {})).result()
+        records = self._ask_question(protocol.Done, protocol.Records(-1, {})).result()
         for cell, lines in records.by_cell.items():
             episodes = (Episode.model_validate(json.loads(line)) for line in lines)
-            self.send(messages.Aggregated(cell, len(lines), compute(tasksets[cell], episodes)))
+            self.send(protocol.Aggregated(cell, len(lines), compute(tasksets[cell], episodes)))
 
     async def confirm(
         self, name: str, cell: int, job: Job, play: Callable[[Ticket], Awaitable[object]]
@@ -172,7 +172,7 @@ class Worker:
         if name not in self.confirmable:
             return None
         while True:
-            question = self._ask_question(lambda ticket: messages.Confirm(ticket, name), Confirmation())
+            question = self._ask_question(lambda ticket: protocol.Confirm(ticket, name), Confirmation())
             answer = await asyncio.wrap_future(question)
             if not answer.rollouts:
                 return answer.failure
@@ -198,7 +198,7 @@ class Worker:
         It gives None if the run has dropped the job or cut it off. Call it in a task of its own, since it
         sets context variables.
         """
-        ended = messages.Ended(ticket.name)
+        ended = protocol.Ended(ticket.name)
         try:
             granted = ticket.granted
             if not (granted.result() if granted.done() else await asyncio.wrap_future(granted)):
@@ -207,7 +207,7 @@ class Worker:
             HEARTBEAT.set(self._watchdog.heartbeat)
             SPENDER.set(ticket.name)
             OWNER.set(NO_APP)  # a reward may call a model with a client of its own
-            LISTENER.set(lambda text, warns: self.send(messages.Note(text, warns)))
+            LISTENER.set(lambda text, warns: self.send(protocol.Note(text, warns)))
             async with self._starting:
                 await asyncio.sleep(0)
             try:
@@ -236,25 +236,25 @@ class Worker:
         """Whether something is blocking its event loop."""
         return bool(self._watchdog and self._watchdog.heartbeat.stalled_for > 2)
 
-    def _ending(self, name: str, outcome: Outcome) -> messages.Ended:
+    def _ending(self, name: str, outcome: Outcome) -> protocol.Ended:
         fault = outcome.fault
         scored = outcome.is_scored
         if fault and fault.kind == "runner" and fault.__cause__:
-            self.send(messages.InternalError(redact("".join(traceback.format_exception(fault.__cause__)))))
+            self.send(protocol.InternalError(redact("".join(traceback.format_exception(fault.__cause__)))))
         lines = tuple(map(to_line, outcome.episodes)) if self.sends_records else ()
         fatal_to: Literal["cell", "image"] | None = None
         if fault and fault.fatal:
             in_setup = any(episode.error and episode.error.phase == "setup" for episode in outcome.episodes)
             fatal_to = "image" if in_setup else "cell"
         objects = tuple(outcome.episodes) if self._shares_a_process else ()
-        return messages.Ended(name, scored, lines, self.errors_may_repeat and not scored, fatal_to, objects)
+        return protocol.Ended(name, scored, lines, self.errors_may_repeat and not scored, fatal_to, objects)
 
     async def _pace(self, model: str, per_minute: float) -> None:
         """Wait for a turn under a model's cap on requests."""
         number = next(self._numbers)
         booked = Future[float]()
         self._answers[number] = booked
-        self.send(messages.Book(number, model, per_minute))
+        self.send(protocol.Book(number, model, per_minute))
         await asyncio.sleep(await asyncio.wrap_future(booked))
 
     def _answer(self, key: str | int, value: float) -> None:
@@ -284,4 +284,4 @@ class Worker:
                 text = (
                     f"A record cannot hold {attribute}, which a reward reads, so this run cannot be rescored."
                 )
-                self.send(messages.Note(f"{text} Keep plain data in a field.", warns=True))
+                self.send(protocol.Note(f"{text} Keep plain data in a field.", warns=True))

@@ -21,9 +21,9 @@ from pytest_vf.records.messages import Json
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import CellSummary, ScoredCell, Summary
 from pytest_vf.report import markdown
-from pytest_vf.run.messages import Aggregated
 from pytest_vf.run.plan import Origin, Plan
 from pytest_vf.run.project_files import ProjectFiles
+from pytest_vf.run.protocol import Aggregated
 from pytest_vf.run.resume import refuse_if_the_project_changed
 from pytest_vf.stats.tally import Tally
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from urllib.parse import urlsplit
 
-from pytest_vf.sandbox.settings import Network
+from pytest_vf.sandbox.sandbox_settings import Network
 
 _WEB_PORTS = ("80", "443")
 _CHUNK = 1 << 16

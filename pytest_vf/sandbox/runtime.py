@@ -17,9 +17,9 @@ from typing import ClassVar, NamedTuple, Self, TypeVar
 
 from pytest_vf.errors import Fault, describe
 from pytest_vf.sandbox.egress import Egress
-from pytest_vf.sandbox.files import Entry
+from pytest_vf.sandbox.entries import Entry
 from pytest_vf.sandbox.process import Process, Result
-from pytest_vf.sandbox.settings import Network, Sandbox
+from pytest_vf.sandbox.sandbox_settings import Network, Sandbox
 from pytest_vf.threads import in_thread
 from pytest_vf.timing.clock import EPISODE_CLOCK, HOOK_CLOCK, paused
 

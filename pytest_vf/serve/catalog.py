@@ -11,14 +11,14 @@ from typing import Annotated
 from pydantic import Field
 
 from pytest_vf.agents.harness import Harness
-from pytest_vf.config.base import Settings, Table, merge, validate
 from pytest_vf.config.imports import module_at
 from pytest_vf.config.settings import Config
 from pytest_vf.config.sources import Layers
+from pytest_vf.config.tables import Settings, Table, merge, validate
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.tasksets import Source, class_of
 from pytest_vf.errors import ConfigError, Fault, suggest
-from pytest_vf.models.providers import split_name
+from pytest_vf.models.endpoints import split_name
 from pytest_vf.models.upstream import APP
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.messages import Json
@@ -71,7 +71,7 @@ class Catalog:
             raise ConfigError("validate, resume and rescore are for pytest and vf.evaluate.")
         axes = Axes(layers)
         axes.own_harnesses = self._own_harnesses = own_harnesses or {}
-        cells = [next(axes.offers(one, class_of(one).__name__, with_arms=False)) for one in sources]
+        cells = [next(axes.collect(one, class_of(one).__name__, with_arms=False)) for one in sources]
         self._cells: dict[str, ResolvedCell] = {}
         self.tasks: dict[str, dict[str, Task]] = {}
         """By taskset, and then by id."""

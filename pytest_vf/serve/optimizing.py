@@ -11,7 +11,7 @@ import numpy as np
 from pytest_vf.agents.prompts import text_of
 from pytest_vf.config.secrets import redact
 from pytest_vf.config.settings import Sampling
-from pytest_vf.dialects.base import Request
+from pytest_vf.dialects.dialect import Request
 from pytest_vf.errors import ConfigError, Fault
 from pytest_vf.interception.counting import tokens_of
 from pytest_vf.models.upstream import Position, Upstream

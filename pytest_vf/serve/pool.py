@@ -14,11 +14,11 @@ from pytest_vf.config.sources import Layers
 from pytest_vf.errors import Fault
 from pytest_vf.records import wire
 from pytest_vf.records.messages import Json
-from pytest_vf.run import messages
+from pytest_vf.run import protocol
 from pytest_vf.run.run import Observer, Run
 from pytest_vf.run.worker import Worker
 from pytest_vf.serve.catalog import Catalog, Order, RunStopped, tasksets_in
-from pytest_vf.serve.server import play_here
+from pytest_vf.serve.routes import play_here
 
 _CALLS: ContextVar[list[Any]] = ContextVar("vf_calls")
 _TRIES = 3
@@ -77,15 +77,15 @@ class Pool:
         scored = False
         try:
             alike = hash((order.taskset, order.n))  # such orders cost about the same
-            if not await asyncio.wrap_future(self._front.ask_for_slot(messages.Ask(name, alike))):
+            if not await asyncio.wrap_future(self._front.ask_for_slot(protocol.Ask(name, alike))):
                 raise RunStopped(self._run)
             episodes, calls = await self._play_remotely(order)
             for call in calls:
-                self._front.send(messages.Spent(name, *call))
+                self._front.send(protocol.Spent(name, *call))
             scored = not any(episode.get("error") for episode in episodes)
             return list(episodes)
         finally:
-            self._front.send(messages.Ended(name, scored))
+            self._front.send(protocol.Ended(name, scored))
 
     async def _play_remotely(self, order: Order) -> Any:
         """Play an order on an actor. It is played again only if that dies, and never for a low reward."""

@@ -7,7 +7,7 @@ from pytest_vf.errors import DataError
 from pytest_vf.tasks.taskset import Taskset
 
 
-def is_offered(module: ModuleType, name: str, cls: type[Taskset]) -> bool:
+def is_a_taskset_of(module: ModuleType, name: str, cls: type[Taskset]) -> bool:
     """Whether pytest should collect this class, which the module holds under this name."""
     if cls.__module__ != module.__name__:
         return False
@@ -24,7 +24,7 @@ def tasksets_of(module: ModuleType) -> list[type[Taskset]]:
     return [
         found
         for name, found in vars(module).items()
-        if isinstance(found, type) and Taskset in found.__mro__ and is_offered(module, name, found)
+        if isinstance(found, type) and Taskset in found.__mro__ and is_a_taskset_of(module, name, found)
     ]
 
 

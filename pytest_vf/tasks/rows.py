@@ -18,7 +18,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from pytest_vf.agents.prompts import to_messages
-from pytest_vf.config.base import explain
+from pytest_vf.config.tables import explain
 from pytest_vf.errors import DataError, suggest
 from pytest_vf.records.jsonl import shallow
 from pytest_vf.records.messages import Json

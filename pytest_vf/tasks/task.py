@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr, field_validator, model_
 
 from pytest_vf.agents.prompts import Prompt, to_messages
 from pytest_vf.errors import DataError
-from pytest_vf.sandbox.settings import Sandbox
+from pytest_vf.sandbox.sandbox_settings import Sandbox
 from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.rows import read_models
 

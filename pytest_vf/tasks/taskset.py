@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from pytest_vf.config.base import Names, Table
+from pytest_vf.config.tables import Names, Table
 from pytest_vf.errors import DataError
 from pytest_vf.tasks.marks import is_async, marks_of, method_of
 from pytest_vf.tasks.task import Task, refuse_shadowing

@@ -104,7 +104,7 @@ def declared_tools(task: BaseModel) -> list[Tool]:
     return [value for value in _values_of(task) if isinstance(value, Tool)]
 
 
-def as_offered(tool: Tool) -> Tool:
+def as_the_model_sees(tool: Tool) -> Tool:
     """Give a tool's schema the types of JSON. Some data sets name Python's, which providers refuse."""
 
     def mended(schema: Any) -> Any:

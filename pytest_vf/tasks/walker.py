@@ -7,6 +7,7 @@ the way in which a value is spelt must not change.
 
 import hashlib
 import inspect
+import json
 import os
 import re
 import sys
@@ -140,7 +141,7 @@ class Walker:
                 return {"": ""}
             return {"": short_hash(self._text(value) if type(value) is str else value)}
         if depth > _MAX_DEPTH:
-            return {"": ""}
+            return {"": "" if hashed else self._too_deep(value)}
         key = (id(value), depth, hashed, split)
         if key not in self._known:
             outer = self.reached
@@ -336,7 +337,16 @@ class Walker:
             return name not in CONSTRUCTORS
         return self._read.covers(name)
 
-    # Everything counts. Format 1 left some names and items out, so `former/` overrides these two.
+    # Everything counts. Format 1 left some names, items and depths out, so `former/` overrides these three.
+
+    def _too_deep(self, value: Any) -> str:
+        """Digest the plain data in a value that is no longer walked, such as the rest of a JSON schema."""
+        if type(value) not in (dict, list, tuple):
+            return ""
+        try:
+            return short_hash(json.dumps(value, skipkeys=True, default=lambda _: None))
+        except (ValueError, RecursionError):  # it holds itself
+            return ""
 
     def _counts(self, name: str) -> bool:
         return True

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
 
-from pytest_vf.config.base import Table, merge
+from pytest_vf.config.tables import Table, merge
 from pytest_vf.episode.tasksets import Source
 from pytest_vf.errors import ConfigError, Fault, needs_extra
 from pytest_vf.records.episode import Episode

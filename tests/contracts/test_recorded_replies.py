@@ -9,9 +9,9 @@ from aiohttp.test_utils import TestServer
 from google import genai
 
 from pytest_vf.dialects import DIALECTS
+from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.models.failures import Failure
 from pytest_vf.models.http import Connection
-from pytest_vf.models.providers import Endpoint
 from support.project import DATA
 
 PROVIDERS = sorted(path.stem for path in DATA.glob("recorded/*.jsonl"))

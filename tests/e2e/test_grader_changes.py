@@ -109,3 +109,31 @@ def test_the_line_that_a_refusal_prints_lets_a_gate_and_a_resume_go_on(project):
     project.echoes(task=task, taskset=line)
     assert project.run(flag, "--vf-baseline=baseline.json", env=there).gate["paired"] == 4
     project.run("--vf-resume=old", env=there)
+
+
+def test_an_input_that_differs_between_workers_is_named_and_can_be_ignored(project):
+    path = project.echoes(task="@vf.reward\nasync def fresh(self, trace): return STARTED > 0")
+    path.write_text(path.read_text() + "\nimport os\nSTARTED = os.getpid()\n")
+    flags = (project.answers("a", range(4), 4), "-n2")
+    assert 'ignored_inputs: list[str] = ["STARTED"]' in project.run(*flags, code=4).out
+    project.run(*flags, '--vf-set=taskset.ignored_inputs=["STARTED"]')
+
+
+def test_a_part_is_accepted_although_an_ignored_constant_differs(project):
+    path = project.echoes(task="@vf.reward\nasync def fresh(self, trace): return LIMIT > 0")
+    path.write_text(path.read_text() + "\nLIMIT = 1\n")
+    ignoring = '--vf-set=taskset.ignored_inputs=["LIMIT"]'
+    project.run(project.answers("a", range(4), 4), ignoring, "--vf-out=old")
+    project.vf("accept", "old")
+    project.edit("taskset.py", "LIMIT = 1", "LIMIT = 2")
+    project.run(project.answers("a", range(1, 4), 4), ignoring, "--vf-out=new")
+    assert "Wrote baseline.json" in project.vf("accept", "new", "--task=t0")
+
+
+def test_a_change_deep_in_plain_data_is_refused(project):
+    path = project.echoes(task="@vf.reward\nasync def fits(self, trace): return bool(SCHEMA)")
+    path.write_text(path.read_text() + "\nSCHEMA = " + "{'a': " * 30 + "'deep'" + "}" * 30)
+    model = project.answers("a", range(4), 4)
+    project.run(model, "--vf-out=old")
+    project.edit("taskset.py", "'deep'", "'other'")
+    assert "SCHEMA" in project.run(model, "--vf-baseline=old", code=4).out

@@ -8,7 +8,7 @@ from pytest_vf.interception.pipeline import CallHooks, Pipeline, Routes
 from pytest_vf.interception.recorder import Recorder
 from pytest_vf.interception.server import Server
 from pytest_vf.interception.toolbox import Toolbox
-from pytest_vf.models.providers import Endpoint
+from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.models.remote import Remote
 from pytest_vf.models.upstream import Position
 from pytest_vf.records.trace import Trace

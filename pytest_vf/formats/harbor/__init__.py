@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pytest_vf.config.base import Names
+from pytest_vf.config.tables import Names
 from pytest_vf.errors import DataError
-from pytest_vf.formats.base import Format
+from pytest_vf.formats.format import Format
 from pytest_vf.formats.harbor.environment import is_defined_in, resolved, sandbox_of
+from pytest_vf.formats.harbor.harbor_task import HarborTask, Script
 from pytest_vf.formats.harbor.spec import Server, read_spec
 from pytest_vf.formats.harbor.stages import stages_of
-from pytest_vf.formats.harbor.task import HarborTask, Script
-from pytest_vf.sandbox.settings import Network
+from pytest_vf.sandbox.sandbox_settings import Network
 from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.mcp import McpServer
 

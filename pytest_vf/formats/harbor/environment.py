@@ -14,7 +14,7 @@ from pytest_vf.config import secrets
 from pytest_vf.errors import DataError
 from pytest_vf.formats.harbor.spec import Environment, refusals
 from pytest_vf.formats.yaml_files import read_yaml
-from pytest_vf.sandbox.settings import Sandbox, Service
+from pytest_vf.sandbox.sandbox_settings import Sandbox, Service
 
 COMPOSE = "docker-compose.yaml"
 _VARIABLE = re.compile(r"\$\{([^}:]+)(?::-([^}]*))?\}")

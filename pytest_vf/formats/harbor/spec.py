@@ -9,7 +9,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from pytest_vf.config.files import open_text
 from pytest_vf.errors import DataError
-from pytest_vf.sandbox.settings import Network
+from pytest_vf.sandbox.sandbox_settings import Network
 
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024}
 

@@ -9,7 +9,7 @@ from pytest_vf.config.files import open_text
 from pytest_vf.errors import DataError
 from pytest_vf.formats.harbor.environment import is_defined_in, resolved, sandbox_of
 from pytest_vf.formats.harbor.spec import AgentPhase, Spec, Step, Verifier
-from pytest_vf.sandbox.settings import Network, Sandbox
+from pytest_vf.sandbox.sandbox_settings import Network, Sandbox
 
 _CANARY = re.compile(r"\A([ \t]*(<!--.*canary.*-->|#.*canary.*)[ \t]*\n)*([ \t]*\n)*", re.IGNORECASE)
 

@@ -25,7 +25,7 @@ class Inspect(FrameworkFormat):
 
     def load(self) -> Iterator[Task]:
         require("inspect_ai", "inspect")
-        from pytest_vf.formats.inspect_ai.samples import samples_of
+        from pytest_vf.formats.inspect_ai.sample_tasks import samples_of
 
         file = self.location if self.location.is_file() else None
         return samples_of(file, self.target, self.args, self.reward_key)

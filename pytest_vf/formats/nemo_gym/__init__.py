@@ -5,13 +5,13 @@ from pathlib import Path
 
 from pydantic import Field
 
-from pytest_vf.config.base import Count
+from pytest_vf.config.tables import Count
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Request, WireError, reading
+from pytest_vf.dialects.dialect import Request, WireError, reading
 from pytest_vf.errors import ConfigError, DataError
-from pytest_vf.formats.base import Format
-from pytest_vf.formats.nemo_gym.rows import PARAMS, Row, ShapedRow
-from pytest_vf.formats.nemo_gym.session import Session
+from pytest_vf.formats.format import Format
+from pytest_vf.formats.nemo_gym.resources_server import Session
+from pytest_vf.formats.nemo_gym.row_tasks import PARAMS, Row, ShapedRow
 from pytest_vf.records.jsonl import read_jsonl
 from pytest_vf.records.messages import Json
 

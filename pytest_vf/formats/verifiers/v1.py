@@ -16,7 +16,7 @@ from verifiers.v1.runtimes import runtime_is_local
 from verifiers.v1.utils.loaders import default_harness_id, load_harness
 
 from pytest_vf.agents.agent import Agent
-from pytest_vf.config.base import merge
+from pytest_vf.config.tables import merge
 from pytest_vf.errors import ConfigError, Fault, needs_extra
 from pytest_vf.formats.driving import Caller, WhileInUse, drive
 from pytest_vf.formats.frameworks import ScoredWhilePlayed, refuse, with_code, with_range

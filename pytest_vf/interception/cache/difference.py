@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from difflib import unified_diff
 from typing import Any
 
-from pytest_vf.interception.cache.files import EMBEDDINGS, Entry
+from pytest_vf.interception.cache.entry_files import EMBEDDINGS, Entry
 from pytest_vf.text import count
 
 _MOST_LINES = 16

@@ -30,8 +30,8 @@ from urllib.parse import urlsplit
 
 from pytest_vf.config import secrets
 from pytest_vf.errors import Fault, Stopped
-from pytest_vf.interception.cache.episode import Sent
-from pytest_vf.interception.cache.files import EMBEDDINGS
+from pytest_vf.interception.cache.entry_files import EMBEDDINGS
+from pytest_vf.interception.cache.episode_cache import Sent
 from pytest_vf.interception.capture.attribution import FIXTURE_TASK, OWNER, Owner
 from pytest_vf.interception.capture.clients import Handling
 from pytest_vf.interception.capture.observed import Observed

@@ -11,10 +11,10 @@ from typing import Any
 from pytest_vf.errors import Fault
 from pytest_vf.interception.capture.recognition import AppCall
 from pytest_vf.interception.exchange import Exchange
+from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.models.failures import Failure, Kind, classify
 from pytest_vf.models.ollama import warn_of_a_cut_prompt
 from pytest_vf.models.prices import cost_of
-from pytest_vf.models.providers import Endpoint
 from pytest_vf.models.replies import (
     MAX_REPLY_BYTES,
     complaint,

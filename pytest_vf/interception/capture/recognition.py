@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 from yarl import URL
 
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Dialect, Request, WireError, reading
+from pytest_vf.dialects.dialect import Dialect, Request, WireError, reading
 from pytest_vf.records.jsonl import parse_shallow
 from pytest_vf.records.messages import Json
 

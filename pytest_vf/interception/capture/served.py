@@ -6,12 +6,12 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import RELAYED_HEADERS, Response
+from pytest_vf.dialects.dialect import RELAYED_HEADERS, Response
 from pytest_vf.errors import Fault
 from pytest_vf.interception.capture.recognition import AppCall
 from pytest_vf.interception.exchange import Exchange
 from pytest_vf.interception.pipeline import ENDED_STATUS, Pipeline
-from pytest_vf.models.providers import Endpoint
+from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.notices import tell
 from pytest_vf.records.messages import Json
 

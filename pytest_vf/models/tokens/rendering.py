@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from pytest_vf.dialects.base import EarlierTokens, as_json_text, present
+from pytest_vf.dialects.dialect import EarlierTokens, as_json_text, present
 from pytest_vf.errors import Fault
 from pytest_vf.records.messages import Json
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from pytest_vf.dialects.base import WireError
+from pytest_vf.dialects.dialect import WireError
 from pytest_vf.records.messages import Json
 
 Post = Callable[[str, Json], Awaitable[Any]]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import pytest
 from pydantic import ConfigDict, Field, field_validator
 
-from pytest_vf.config.base import Count, Names, Settings, validate
+from pytest_vf.config.tables import Count, Names, Settings, validate
 from pytest_vf.errors import ConfigError
 from pytest_vf.plugin.collect.markers import tag_marker
 

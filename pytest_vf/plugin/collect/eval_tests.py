@@ -83,7 +83,7 @@ class EvalTests:
         self._config = config
         self._digest_of_body = cache(digest_of_body)
 
-    def offer(self, axes: Axes, hash_format: int) -> dict[pytest.Item, Job]:
+    def jobs(self, axes: Axes, hash_format: int) -> dict[pytest.Item, Job]:
         """Make a job of each item, except those that `--vf-tasks` leaves out."""
         by_taskset: dict[str, list[tuple[Any, EvalMarker]]] = defaultdict(list)
         for item in self.items.values():
@@ -127,7 +127,7 @@ class EvalTests:
         taskset._recording = recording or None
         files = {item.nodeid.partition("::")[0] for item, _ in members}
         place = Path(os.path.commonpath(files)).as_posix()
-        return axes.offer_tests(taskset, place, wanted, [*floors.values()])
+        return axes.collect_tests(taskset, place, wanted, [*floors.values()])
 
     def _case(
         self, item: Any, nodeid: str, ids: CaseIds, former_cases: FormerCases, hash_format: int

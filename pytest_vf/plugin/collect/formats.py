@@ -12,8 +12,7 @@ import pytest
 from pydantic import Field
 
 from pytest_vf.errors import DataError
-from pytest_vf.formats.base import Format
-from pytest_vf.formats.registry import format_class
+from pytest_vf.formats.format import Format, format_class
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import scope
 from pytest_vf.plugin.collect.named import BENCHMARK, Named

@@ -46,7 +46,7 @@ class InstalledModule(pytest.Module):
         except (ConfigError, DataError) as error:
             raise self.CollectError(printable(str(error))) from None
 
-    def offers(self, cls: type) -> bool:
+    def holds(self, cls: type) -> bool:
         return cls in self._tasksets
 
     def _getobj(self) -> ModuleType:

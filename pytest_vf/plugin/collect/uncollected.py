@@ -12,7 +12,7 @@ from pytest_vf.config.projects import project_files
 from pytest_vf.config.sources import read_layers
 from pytest_vf.episode.tasksets import rules_for
 from pytest_vf.errors import ConfigError, DataError
-from pytest_vf.formats.registry import format_class
+from pytest_vf.formats.format import format_class
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import modules, scope
 from pytest_vf.plugin.collect.taskset_files import may_hold_evals, taskset_names
@@ -62,7 +62,7 @@ class Uncollected:
         if not kinds:
             return
         places = [] if axes.config.format else self._missing_files(selected)
-        if not (places or axes.offered):
+        if not (places or axes.cells):
             by = scope.rules_out(self._config, "") if "." in selected.paths else BY_PATH
             if by:
                 unjudged.excuse(uncollected_cell("every taskset"), by)
@@ -86,7 +86,7 @@ class Uncollected:
     def _add_unread_gates(self, unjudged: Unjudged, axes: Axes) -> None:
         """Add the gates of each `pyproject.toml` between a taskset and the rootdir, which is not read."""
         config = self._config
-        files = [config.rootpath / offer.owner.partition("::")[0] for offer in axes.offered.values()]
+        files = [config.rootpath / collected.owner.partition("::")[0] for collected in axes.cells.values()]
         read = options.pyprojects(config, config.option)
         for file in project_files(*dict.fromkeys(file.parent for file in files)):
             if file in read or not file.is_relative_to(config.rootpath) or _is_the_config_file(file, config):

@@ -8,10 +8,10 @@ from shlex import join
 
 import pytest
 
-from pytest_vf.config.base import AXES, Table, merge
 from pytest_vf.config.rules import without_rules
 from pytest_vf.config.secrets import public_config
 from pytest_vf.config.settings import Variant
+from pytest_vf.config.tables import AXES, Table, merge
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import named, scope
 from pytest_vf.plugin.collect.markers import marked_axes

@@ -9,7 +9,7 @@ import pytest
 
 from pytest_vf.plugin import options
 from pytest_vf.plugin.output import commands
-from pytest_vf.plugin.output.progress import ProgressLine
+from pytest_vf.plugin.output.progress_line import ProgressLine
 from pytest_vf.plugin.output.reasons import Reasons
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.summary import Gate, Summary

@@ -29,7 +29,7 @@ class NoEpisodes:
         if self.plan and (is_green or session.exitstatus == codes.TESTS_FAILED):
             from pytest_vf.errors import ConfigError, DataError
             from pytest_vf.plugin.output import commands, results
-            from pytest_vf.run.accepting import update_baselines
+            from pytest_vf.run.baseline_files import update_baselines
             from pytest_vf.run.gating import Gating
             from pytest_vf.run.writer import write_step_summary
             from pytest_vf.text import printable

@@ -15,9 +15,9 @@ from pytest_vf.interception.meter import Abandoned
 from pytest_vf.plugin import private
 from pytest_vf.plugin.xdist.bridge import channel_of
 from pytest_vf.run.background import BackgroundLoop
-from pytest_vf.run.messages import Stop, decode, encode
 from pytest_vf.run.plan import Plan
-from pytest_vf.run.rescore import Rescore
+from pytest_vf.run.protocol import Stop, decode, encode
+from pytest_vf.run.rescored_run import Rescore
 from pytest_vf.run.worker import Worker
 from pytest_vf.tasks.taskset import Taskset
 

@@ -13,7 +13,7 @@ import pytest
 from pytest_vf.errors import describe
 from pytest_vf.plugin import private
 from pytest_vf.plugin.play.connection import WorkerConnection
-from pytest_vf.run.messages import Note
+from pytest_vf.run.protocol import Note
 
 
 class FurtherPasses:

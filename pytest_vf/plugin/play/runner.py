@@ -35,7 +35,7 @@ from pytest_vf.plugin.play.logs import EpisodeLogs
 from pytest_vf.plugin.play.pending import Pending
 from pytest_vf.plugin.play.task_item import TaskItem
 from pytest_vf.run.background import cancel_all
-from pytest_vf.run.messages import Note
+from pytest_vf.run.protocol import Note
 
 _BATCH = 32
 

@@ -11,7 +11,7 @@ from pytest_vf.plugin.controller import Controller
 from pytest_vf.plugin.xdist.link import Link
 from pytest_vf.records.episode import Episode, Error, TaskRecord
 from pytest_vf.records.folder import to_line
-from pytest_vf.run.messages import Ended
+from pytest_vf.run.protocol import Ended
 from pytest_vf.text import count
 
 _LOSSES_TO_RUN_ALONE = 2

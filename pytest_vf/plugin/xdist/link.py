@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 Data = tuple[Any, ...]
 """A worker first sends `("plan", JSON)`, `("no episodes", JSON)` or `("refused", REASON)`.
-The rest is from `run.messages`."""
+The rest is from `run/protocol.py`."""
 
 
 class Channel(Protocol):
@@ -31,7 +31,7 @@ class Link:
         channel.setcallback(lambda data: self._deliver(data))
 
     def _before_connecting(self, data: Data) -> None:
-        from pytest_vf.run.messages import Done, Idle, Stop, encode
+        from pytest_vf.run.protocol import Done, Idle, Stop, encode
 
         if data[0] in (Idle.__name__, Done.__name__):
             # xdist is ending, and never introduces a worker that it has just started in place of a dead one.
@@ -41,7 +41,7 @@ class Link:
 
     def connect(self, controller: "Controller") -> None:
         from pytest_vf.plugin.private import send_one_at_a_time
-        from pytest_vf.run.messages import Ask, ToWorker, decode, encode
+        from pytest_vf.run.protocol import Ask, ToWorker, decode, encode
 
         def send(message: ToWorker) -> None:
             with suppress(OSError):  # the worker is gone

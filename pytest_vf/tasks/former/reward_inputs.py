@@ -105,6 +105,9 @@ class _FormerWalker(Walker):
     def definition(self, value: FunctionType | type, place: Place) -> Iterator[Any]:
         return iter(())
 
+    def _too_deep(self, value: Any) -> str:
+        return ""
+
     def _hides(self, slot: Slot, is_data: bool) -> bool:
         name = slot.name
         if not name:

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Request, Response
+from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.models.failures import Failure
 from pytest_vf.models.replies import parse_reply
 from pytest_vf.records.messages import Message, Tool, ToolCall, image_part, text_part

@@ -8,7 +8,7 @@ import pytest
 
 import pytest_vf as vf
 from pytest_vf.agents.agent import Agent
-from pytest_vf.dialects.base import Request
+from pytest_vf.dialects.dialect import Request
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.formats.driving import WhileInUse, drive
 from pytest_vf.formats.inspect_ai import Inspect

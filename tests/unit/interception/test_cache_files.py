@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_vf.errors import DataError
-from pytest_vf.interception.cache import files
+from pytest_vf.interception.cache import entry_files
 from pytest_vf.interception.cache.difference import from_the_nearest
 from pytest_vf.models.normalizing import Normalizer
 from support.project import REPO
@@ -21,11 +21,11 @@ VALUES = st.recursive(
 
 def entry(request, number=0):
     place = {"cell": "c", "rollout": 0, "role": "agent", "model": "m", "api": "chat", "number": number}
-    return files.Entry(**place, request=request, reply={"text": "é"}, seconds=1, waited=1, cost=None)
+    return entry_files.Entry(**place, request=request, reply={"text": "é"}, seconds=1, waited=1, cost=None)
 
 
 def written(path, entries):
-    files.update(path, files.TaskFile(taskset="s", task="t"), lambda _: entries)
+    entry_files.update(path, entry_files.TaskFile(taskset="s", task="t"), lambda _: entries)
     return path.read_bytes()
 
 
@@ -34,7 +34,7 @@ def test_a_file_gives_back_its_entries_and_its_bytes_do_not_depend_on_their_orde
     folder = tmp_path_factory.mktemp("cache")
     entries = [entry(request, number) for number, request in enumerate(requests)]
     assert written(folder / "a.json", entries) == written(folder / "b.json", entries[::-1])
-    assert {one.id for one in files.read(folder / "a.json").calls} == {one.id for one in entries}
+    assert {one.id for one in entry_files.read(folder / "a.json").calls} == {one.id for one in entries}
 
 
 def test_a_long_conversation_holds_each_long_message_once(tmp_path):
@@ -51,11 +51,13 @@ def test_a_vector_takes_one_line(tmp_path):
 
 
 def test_a_stored_file_is_written_again_byte_for_byte(tmp_path):
-    paths = list(files.files_in(REPO / "tests/stored/format_1_eval_tests/cache"))
+    paths = list(entry_files.files_in(REPO / "tests/stored/format_1_eval_tests/cache"))
     assert len(paths) == 4
     for path in paths:
-        old = files.read(path)
-        files.update(tmp_path / path.name, old.model_copy(update={"calls": []}), lambda _, old=old: old.calls)
+        old = entry_files.read(path)
+        entry_files.update(
+            tmp_path / path.name, old.model_copy(update={"calls": []}), lambda _, old=old: old.calls
+        )
         assert (tmp_path / path.name).read_bytes() == path.read_bytes()
 
 
@@ -69,11 +71,11 @@ def test_an_edited_file_is_refused_with_the_cause(tmp_path, old, new, cause):
     ).decode()
     path.write_text(text.replace(old, new), encoding="utf-8")
     with pytest.raises(DataError, match=cause):
-        files.read(path)
+        entry_files.read(path)
 
 
 def test_any_name_gives_a_path_of_its_own_inside_the_cache(tmp_path):
-    paths = {files.path_of(tmp_path, "../up", task) for task in ("a", "A", "a/", "..", "x" * 999, "问")}
+    paths = {entry_files.path_of(tmp_path, "../up", task) for task in ("a", "A", "a/", "..", "x" * 999, "问")}
     assert len({str(path).lower() for path in paths}) == 6
     assert all(path.parent.parent == tmp_path and len(path.name) < 80 for path in paths)
 

@@ -16,7 +16,7 @@ from pytest_vf.config.settings import Price, Provider
 from pytest_vf.interception import server as server_module
 from pytest_vf.interception.server import Server
 from pytest_vf.interception.toolbox import Toolbox
-from pytest_vf.models.providers import Endpoint
+from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.models.remote import Remote
 from support.model_server import Reply, error
 from support.pipelines import DIALECTS, pipeline_to, serving

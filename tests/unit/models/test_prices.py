@@ -2,8 +2,8 @@ import pytest
 
 from pytest_vf.config.settings import Price
 from pytest_vf.dialects import DIALECTS
+from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.models.prices import cost_of
-from pytest_vf.models.providers import Endpoint
 from pytest_vf.records.trace import Usage
 
 USAGE = Usage(input_tokens=1_000_000, output_tokens=100_000, cached_tokens=500_000)

@@ -4,7 +4,7 @@ import pytest
 from pytest_vf.config.providers import PROVIDERS
 from pytest_vf.config.settings import Config, Price, Provider
 from pytest_vf.errors import ConfigError
-from pytest_vf.models.providers import Endpoint, find_endpoint
+from pytest_vf.models.endpoints import Endpoint, find_endpoint
 from pytest_vf.models.remote import Remote
 from support.episodes import Echo, play
 

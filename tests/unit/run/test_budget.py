@@ -7,7 +7,7 @@ import pytest
 
 from pytest_vf.config.settings import Config
 from pytest_vf.run.budget import Budget
-from pytest_vf.run.messages import Ask, Begin, Grant, Spent
+from pytest_vf.run.protocol import Ask, Begin, Grant, Spent
 from pytest_vf.run.scheduler import Scheduler
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_vf.config.settings import Config
-from pytest_vf.run.messages import Ask, Begin, Drop, Ended, Grant, Spent, Stop, WindDown, decode, encode
+from pytest_vf.run.protocol import Ask, Begin, Drop, Ended, Grant, Spent, Stop, WindDown, decode, encode
 from pytest_vf.run.scheduler import Scheduler
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from pytest_vf.config.base import Count, Seconds, Settings
+from pytest_vf.config.tables import Count, Seconds, Settings
 
 Network = Literal["none", "open"] | list[str]
 _HOST = re.compile(r"(\*\.)?[\w-]+(\.[\w-]+)*(:\d{1,5})?", re.ASCII)

@@ -1,9 +1,12 @@
 """What `--vf-format` needs from a format."""
 
+from functools import cache
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from pydantic import Field
 
+from pytest_vf.errors import ConfigError, suggest
 from pytest_vf.tasks.task import folder_of
 from pytest_vf.tasks.taskset import Taskset
 
@@ -49,3 +52,17 @@ class Format(Taskset):
     def location(self) -> Path:
         """The file or folder that `path` names."""
         return folder_of(type(self)) / self.path.expanduser()
+
+
+@cache
+def format_class(name: str) -> type[Format]:
+    """Find a format by its entry point, ours like anyone's."""
+    installed = entry_points(group="pytest_vf.formats")
+    if name not in installed.names:
+        raise ConfigError(f"No format is named {name!r}. {suggest(name, installed.names)}")
+    found = installed[name].load()
+    if not (isinstance(found, type) and issubclass(found, Format)):
+        raise ConfigError(
+            f"The format {name!r} is {installed[name].value}, which must subclass pytest_vf.extend.Format."
+        )
+    return found

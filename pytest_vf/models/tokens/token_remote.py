@@ -6,13 +6,13 @@ from typing import Any
 
 from pytest_vf.config.settings import Price, Provider, Sampling, Tokens
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Request, Response, WireError, reading
+from pytest_vf.dialects.dialect import Request, Response, WireError, reading
 from pytest_vf.errors import ConfigError, Fault, describe, needs_extra
 from pytest_vf.models.adapting import Adaptation
+from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.models.failures import Failure, Kind
 from pytest_vf.models.http import Connection
 from pytest_vf.models.outgoing import Outgoing, prepare
-from pytest_vf.models.providers import Endpoint
 from pytest_vf.models.remote import Remote
 from pytest_vf.models.throttle import Pace
 from pytest_vf.models.tokens.rendering import Rendering

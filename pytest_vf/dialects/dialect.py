@@ -16,8 +16,8 @@ from typing import Any, ClassVar, NamedTuple
 from pydantic import ValidationError
 from yarl import URL
 
-from pytest_vf.config.base import explain
 from pytest_vf.config.settings import Sampling
+from pytest_vf.config.tables import explain
 from pytest_vf.dialects import sse
 from pytest_vf.records.jsonl import parse_shallow
 from pytest_vf.records.messages import Json, Message, Tool, text_part

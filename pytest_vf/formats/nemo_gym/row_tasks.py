@@ -7,10 +7,10 @@ from pydantic import Field
 from pytest_vf.agents.agent import Agent
 from pytest_vf.agents.prompts import to_messages
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Request, Response
+from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.formats.driving import Caller, drive
-from pytest_vf.formats.nemo_gym.session import Session
+from pytest_vf.formats.nemo_gym.resources_server import Session
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.messages import MCP_PREFIX, Json, Message
 from pytest_vf.records.trace import Trace, replies_in

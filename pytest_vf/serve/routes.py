@@ -6,8 +6,8 @@ from functools import partial
 
 from aiohttp import web
 
-from pytest_vf.config.base import validate
 from pytest_vf.config.secrets import redact
+from pytest_vf.config.tables import validate
 from pytest_vf.errors import ConfigError, DataError, Fault
 from pytest_vf.records import wire
 from pytest_vf.records.episode import redact_record

@@ -8,7 +8,7 @@ from yarl import URL
 
 from pytest_vf.config.settings import Sampling
 from pytest_vf.dialects import messages_blocks, messages_stream, messages_thinking, sse
-from pytest_vf.dialects.base import (
+from pytest_vf.dialects.dialect import (
     Dialect,
     Native,
     Request,
@@ -20,7 +20,7 @@ from pytest_vf.dialects.base import (
     split_system,
 )
 from pytest_vf.dialects.messages_schemas import fitted
-from pytest_vf.dialects.options import AMPLE_LIMIT, of_tools, read_options
+from pytest_vf.dialects.request_options import AMPLE_LIMIT, of_tools, read_options
 from pytest_vf.records.messages import Json, Message, Tool, text_part
 from pytest_vf.records.trace import Usage
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from pytest_vf.config.base import explain
 from pytest_vf.config.files import locked, open_text, write_whole
+from pytest_vf.config.tables import explain
 from pytest_vf.errors import DataError
 from pytest_vf.models.normalizing import digest
 from pytest_vf.records.folder import check_format

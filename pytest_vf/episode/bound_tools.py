@@ -22,7 +22,7 @@ from pytest_vf.tasks.tools import (
     RemoteToolset,
     ToolMethod,
     as_content,
-    as_offered,
+    as_the_model_sees,
     declared_tools,
     owners_of,
     tools_of,
@@ -59,7 +59,7 @@ class EpisodeTools:
             for m in tools_of(type(owner))
         ]
         declared = [
-            LocalTool(as_offered(tool), partial(self._use_declared, task, tool.name, trace))
+            LocalTool(as_the_model_sees(tool), partial(self._use_declared, task, tool.name, trace))
             for tool in declared_tools(task)
         ]
         return own + declared + self._outside

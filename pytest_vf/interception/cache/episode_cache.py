@@ -12,11 +12,11 @@ from typing import NamedTuple
 from pytest_vf.config.secrets import keys_in
 from pytest_vf.config.settings import CacheMode
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.base import Response, WireError, reading
+from pytest_vf.dialects.dialect import Response, WireError, reading
 from pytest_vf.errors import DataError, Fault, Stopped
-from pytest_vf.interception.cache import files
+from pytest_vf.interception.cache import entry_files
 from pytest_vf.interception.cache.difference import from_the_nearest
-from pytest_vf.interception.cache.files import Entry, TaskFile
+from pytest_vf.interception.cache.entry_files import Entry, TaskFile
 from pytest_vf.models.normalizing import Normalizer, digest
 from pytest_vf.models.reply_store import Key, ReplyStore, Slot
 from pytest_vf.records.episode import Cell
@@ -97,7 +97,7 @@ class EpisodeCache:
         self._rollout = rollout
         self._may_borrow = may_borrow
         self._cell = " ".join(filter(None, cell[1:]))
-        self._sources = [files.path_of(folder, cell.taskset, task) for task in task_ids]
+        self._sources = [entry_files.path_of(folder, cell.taskset, task) for task in task_ids]
         self._path = self._sources[0]
         self._empty = TaskFile(taskset=cell.taskset, task=task_ids[0])
         self._stores: dict[str, ReplyStore[Entry]] = {}
@@ -146,7 +146,7 @@ class EpisodeCache:
         if not new:
             return
         try:
-            files.update(self._path, self._empty, lambda old: _merged(old, new))
+            entry_files.update(self._path, self._empty, lambda old: _merged(old, new))
         except OSError as error:
             problem = f"Cannot write the cache file {self._path}: {error.strerror}."
             raise Fault("runner", problem, fatal=True) from None
@@ -156,7 +156,9 @@ class EpisodeCache:
     @cached_property
     def _entries(self) -> list[Entry]:
         try:
-            return [entry for path in self._sources for entry in (files.read(path) or self._empty).calls]
+            return [
+                entry for path in self._sources for entry in (entry_files.read(path) or self._empty).calls
+            ]
         except DataError as error:
             raise Fault("provider", str(error)) from None
 

@@ -7,7 +7,7 @@ import pytest
 
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.errors import ConfigError
-from pytest_vf.formats.base import Format
+from pytest_vf.formats.format import Format
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import scope
 from pytest_vf.plugin.collect.eval_tests import EvalTests
@@ -43,17 +43,17 @@ def plan_and_start(
     """
     config = session.config
     option = config.option
-    offered = {item: job for item in episodes if (job := job_of(item))}
-    offered |= _offer_tests(session, axes, tests)
+    all_jobs = {item: job for item in episodes if (job := job_of(item))}
+    all_jobs |= _jobs_of_tests(session, axes, tests)
     jobs = {}
     for item in session.items:
-        if job := job_of(item) or offered.get(item):
+        if job := job_of(item) or all_jobs.get(item):
             jobs[item] = job
     # A taskset that failed to load may be the one that a key is meant for.
     notes = axes.stray_keys() if jobs and not session.testsfailed else []
     if option.collectonly or option.setuponly or option.setupplan or option.show_fixtures_per_test:
         return
-    selection = _selection(session, axes, offered, jobs, uncollected)
+    selection = _selection(session, axes, all_jobs, jobs, uncollected)
     plan, rescore = make_plan(axes, selection, commands.origin(config))
     plan.notes += notes
     if not axes.config.validating:
@@ -81,7 +81,7 @@ def plan_and_start(
         no_episodes.plan = plan
 
 
-def _offer_tests(session: pytest.Session, axes: Axes, tests: EvalTests) -> dict[pytest.Item, Job]:
+def _jobs_of_tests(session: pytest.Session, axes: Axes, tests: EvalTests) -> dict[pytest.Item, Job]:
     """Give the job of every eval test, and put those that are selected in the order of play."""
     selected = [item for item in session.items if item.nodeid in tests.items]
     if axes.config.validating:
@@ -94,7 +94,7 @@ def _offer_tests(session: pytest.Session, axes: Axes, tests: EvalTests) -> dict[
             f"Run it on the recorded replies with --vf-model=replay:{axes.config.rescore}, "
             "or leave it out with -m 'not vf_eval'."
         )
-    jobs = tests.offer(axes, _hash_format(session.config, axes))
+    jobs = tests.jobs(axes, _hash_format(session.config, axes))
     if not jobs:
         return {}
     _deselect(session, [item for item in selected if item not in jobs])
@@ -112,16 +112,16 @@ def _hash_format(config: pytest.Config, axes: Axes) -> int:
 
 
 def _selection(
-    session: pytest.Session, axes: Axes, offered: Jobs, jobs: Jobs, others: Uncollected
+    session: pytest.Session, axes: Axes, all_jobs: Jobs, jobs: Jobs, others: Uncollected
 ) -> Selection:
     """Describe what pytest has selected, and why it left out the rest."""
     config = session.config
     # With no taskset under them, `testpaths` are how a project runs its ordinary tests.
-    selected = Scope(paths=scope.paths_of(config, with_testpaths=not axes.offered))
+    selected = Scope(paths=scope.paths_of(config, with_testpaths=not axes.cells))
     reasons: dict[Job, str] = {}
     marks: dict[ResolvedCell, set[str]] = defaultdict(set)
     strict: dict[ResolvedCell, set[str]] = defaultdict(set)
-    for item, job in offered.items():
+    for item, job in all_jobs.items():
         if item.get_closest_marker("vf_strict"):
             strict[job.resolved].add(job.task.id)
         if item not in jobs:
