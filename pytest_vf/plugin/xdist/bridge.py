@@ -3,7 +3,6 @@
 It is there for every run with `-n`, so it loads nothing until a worker reports episodes.
 """
 
-import json
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +18,13 @@ if TYPE_CHECKING:
 _OUR_SEED = "PYTEST_VF_HASH_SEED"
 _KEY = "vf_channel"
 _DONE = "vf_done"
+_MAY_DIFFER: dict[str, Any] = {
+    # These come from the baseline, which a remote host need not have.
+    "beyond_count": True,
+    "renamed": True,
+    # These also cover the inputs that a taskset ignores, so `scoring_change` compares them.
+    "cells": {"__all__": {"scorer", "reward_code", "reward_inputs"}},
+}
 
 
 def channel_of(config: pytest.Config) -> Channel | None:
@@ -61,7 +67,6 @@ class XdistBridge:
         self._config = config
         self._links: dict[Any, Link] = {}
         self._controller: Controller | None = None
-        self._plan: object = None
 
     def pytest_configure_node(self, node: Any) -> None:
         link = Link(node.gateway.newchannel())
@@ -81,12 +86,7 @@ class XdistBridge:
             plugin.plan = Plan.model_validate_json(text)
         if kind == "plan":
             self._controller = self._controller or self._start_controller(text)
-            if _comparable(text) != self._plan:
-                raise pytest.UsageError(
-                    "The workers loaded different tasks or settings. Seed whatever is random in `load`, "
-                    "sort what comes from a set, and give every host the same files and VF_* variables."
-                    + _difference_in_rewards(self._controller.plan, text)
-                )
+            _refuse_if_different(self._controller.plan, text)
             self._admit_host(node, self._controller)
             link.connect(self._controller)
 
@@ -112,7 +112,6 @@ class XdistBridge:
             raise pytest.UsageError(
                 "--dist=each would play every episode on every worker. Use --vf-rollouts."
             )
-        self._plan = _comparable(plan)
         self._config.pluginmanager.register(remotes.Hosts(self._config))
         session = self._config.pluginmanager.getplugin("session")
         settings = options.layers(self._config).resolve()
@@ -121,18 +120,18 @@ class XdistBridge:
         return controller
 
 
-def _difference_in_rewards(first: "Plan", other: str) -> str:
-    """Name what a reward reads that differs between two workers, such as a time."""
+def _refuse_if_different(first: "Plan", text: str) -> None:
+    """Refuse a worker whose plan is not that of the first one."""
     from pytest_vf.records.stored import scoring_change
 
-    second = type(first).model_validate_json(other)
+    other = first.model_validate_json(text)
+    problem = "The workers loaded different tasks or settings."
+    if first.model_dump(exclude=_MAY_DIFFER) != other.model_dump(exclude=_MAY_DIFFER):
+        raise pytest.UsageError(
+            f"{problem} Seed whatever is random in `load`, "
+            "sort what comes from a set, and give every host the same files and VF_* variables."
+        )
     tasks = {item.task for item in first.items.values()}
-    for one, two in zip(first.cells, second.cells, strict=False):
+    for one, two in zip(first.cells, other.cells, strict=True):
         if change := scoring_change(one, two, tasks):
-            return f" Between the workers, {change}."
-    return ""
-
-
-def _comparable(plan: str) -> object:
-    """Give a plan without what comes from the baseline, which a remote host need not have."""
-    return json.loads(plan) | {"beyond_count": None, "renamed": None}
+            raise pytest.UsageError(f"{problem} Between two of them, {change}.")
