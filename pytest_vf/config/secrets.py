@@ -4,9 +4,10 @@ import json
 import logging
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from string import Template
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 from pytest_vf.config.placeholders import is_placeholder, is_trivial
 from pytest_vf.config.providers import PROVIDERS
@@ -17,6 +18,7 @@ _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=\?)\S+")
 _SECRET_NAME = re.compile(r"(key|token|secret|password|authorization|credentials?)$", re.IGNORECASE)
 _PROVIDER_VARIABLES = [variable for one in PROVIDERS.values() for variable in one.key_variables]
 _FROM_A_VARIABLE = re.compile(r"(\w+ )?\$(\{[A-Z_][A-Z0-9_]*\}|[A-Z_][A-Z0-9_]*)")
+_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _keys: set[str] = set()
 _phrases: set[str] = set()
 
@@ -27,6 +29,13 @@ def remember(key: str) -> None:
         return
     known = _phrases if is_placeholder(key) else _keys
     known.update(_spellings(key))
+
+
+def remember_credentials(url: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> None:
+    """Hide the credentials that a request carries from now on. The headers' names are in lower case."""
+    sent = [headers[name].rpartition(" ")[2] for name in _KEY_HEADERS if name in headers]
+    for key in sent + parse_qs(urlsplit(url).query).get("key", []):
+        remember(key)
 
 
 def is_named_as_secret(name: str) -> bool:

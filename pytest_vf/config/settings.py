@@ -157,6 +157,7 @@ class Config(Variant, Rules):
     cache: str | None = None
     cache_mode: CacheMode = "auto"
     cache_ignore: Names = []
+    cache_hosts: Names = []
     accept: bool = False
     out: str | None = None
     resume: str | None = None

@@ -17,6 +17,8 @@ from pytest_vf.records.folder import check_format
 from pytest_vf.records.jsonl import parse_json
 from pytest_vf.records.messages import Json
 
+UNREAD = "bytes"
+"""The API of a call that we cannot read."""
 EMBEDDINGS = "embeddings"
 """The `api` of an entry that holds embeddings. Any other names a dialect."""
 _CONFLICT = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)

@@ -2,11 +2,12 @@
 
 import threading
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from pytest_vf.config.secrets import keys_in
@@ -32,6 +33,9 @@ class Sent(NamedTuple):
     model: str
     api: str
     body: Json
+    url: str = ""
+    headers: Mapping[str, str] = MappingProxyType({})
+    """The names are in lower case."""
 
 
 @dataclass(eq=False)

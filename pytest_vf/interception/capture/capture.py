@@ -184,15 +184,15 @@ class Capture:
 
     def _take(self, call: AppCall) -> Observed | Served | Reply:
         pipeline = self.pipeline
-        for key in call.keys:
-            secrets.remember(key)
+        secrets.remember_credentials(call.url, call.headers, call.body)
         if isinstance(pipeline.reason, Stopped):
             raise pipeline.reason
         if not (call.request or call.is_embedding):
             return self._take_unreadable(call)
         if pipeline.must_serve(call.model, call.is_embedding) or not self.lets_calls_out:
             return Served(self, call)
-        sent = Sent(call.full_name, call.dialect.name if call.dialect else EMBEDDINGS, call.body)
+        api = call.dialect.name if call.dialect else EMBEDDINGS
+        sent = Sent(call.full_name, api, call.body, call.url, call.headers)
         if pipeline.reason is not None:
             return Served(self, call)  # which tells the app that the episode has ended
         try:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
 from yarl import URL
 
@@ -22,7 +22,6 @@ _OTHER_ROUTES = re.compile(
 _GEMINI = DIALECTS["gemini"]
 _INPUTS = {"messages", "message", "prompt", "input", "inputs", "contents", "query", "texts"}
 _NO_GENERATION = ("/count_tokens", "/input_tokens", "/tokenize")
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 
 @dataclass(repr=False)
@@ -53,12 +52,6 @@ class AppCall:
         """The host and the path, without the password or the query, which may be secret."""
         parts = urlsplit(self.url)
         return parts.netloc.rpartition("@")[2] + parts.path
-
-    @property
-    def keys(self) -> list[str]:
-        """The API keys that it carries."""
-        sent = [self.headers[name].rpartition(" ")[2] for name in _KEY_HEADERS if name in self.headers]
-        return sent + parse_qs(urlsplit(self.url).query).get("key", [])
 
 
 def recognize(url: str, headers: Mapping[str, str], raw: bytes) -> AppCall | None:
