@@ -17,7 +17,7 @@ from pytest_vf.dialects.dialect import Response, WireError, reading
 from pytest_vf.errors import DataError, Fault, Stopped
 from pytest_vf.interception.cache import entry_files
 from pytest_vf.interception.cache.difference import from_the_nearest
-from pytest_vf.interception.cache.entry_files import Entry, TaskFile
+from pytest_vf.interception.cache.entry_files import EMBEDDINGS, Entry, TaskFile
 from pytest_vf.models.normalizing import Normalizer, digest
 from pytest_vf.models.reply_store import Key, ReplyStore, Slot
 from pytest_vf.records.episode import Cell
@@ -47,7 +47,7 @@ class Lookup:
     in_run: bool
     """Whether the call counts towards the episode's latency."""
     response: Response | None = None
-    """The reply of a hit, unless that is a list of embeddings."""
+    """The reply of a hit, if a dialect can read it. Otherwise it is only in `entry`."""
     start: float = field(default_factory=time.monotonic)
     stored_at: float | None = None
 
@@ -261,8 +261,10 @@ def _merged(old: list[Entry], new: list[Entry]) -> Iterable[Entry]:
 
 def _answer_of(entry: Entry) -> object:
     """Give what a reply says, without the ids and times that differ each time."""
-    if entry.api not in DIALECTS or _LIMIT in entry.reply:
+    if entry.api == EMBEDDINGS:
         return entry.reply.get("data")
+    if entry.api not in DIALECTS or _LIMIT in entry.reply:
+        return entry.reply
     try:
         response = _parsed(entry)
     except WireError:
