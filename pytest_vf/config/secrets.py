@@ -1,4 +1,15 @@
-"""Keeps keys out of everything that is written or shown."""
+"""Keeps secrets out of everything that is stored or shown.
+
+A secret is known by where it comes from, and never by its look:
+
+- a variable whose name ends in KEY, TOKEN, SECRET or PASSWORD, or that the config names as holding one;
+- the password of a URL;
+- a credential of a request, which `credentials.py` finds.
+
+Its value is hidden wherever it appears, if it has 12 characters or more. Any text may hold a shorter one by
+chance, so that is hidden only in its own field. Hiding applies to the copy that is stored or shown. What a
+model, an app or a reward gets is left alone, since a score depends on it.
+"""
 
 import json
 import logging
@@ -7,39 +18,74 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from string import Template
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import quote
 
-from pytest_vf.config.placeholders import is_placeholder, is_trivial
+from pytest_vf.config import credentials
+from pytest_vf.config.credentials import URL_PASSWORD, Field
 from pytest_vf.config.providers import PROVIDERS
 from pytest_vf.config.tables import AXES
 
 HIDDEN = "[redacted]"
+_SHORTEST = 12
+_SECRET_VARIABLES = ("KEY", "TOKEN", "SECRET", "PASSWORD")
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=\?)\S+")
-_SECRET_NAME = re.compile(r"(key|token|secret|password|authorization|credentials?)$", re.IGNORECASE)
-_PROVIDER_VARIABLES = [variable for one in PROVIDERS.values() for variable in one.key_variables]
+_SECRET_SETTING = re.compile(r"(key|token|secret|password|authorization|credentials?)$", re.IGNORECASE)
 _FROM_A_VARIABLE = re.compile(r"(\w+ )?\$(\{[A-Z_][A-Z0-9_]*\}|[A-Z_][A-Z0-9_]*)")
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
-_keys: set[str] = set()
-_phrases: set[str] = set()
+_PROVIDER_VARIABLES = [variable for one in PROVIDERS.values() for variable in one.key_variables]
+_STAYS_IN_A_DIGEST = re.compile(r".{0,7}|[A-Za-z]{0,15}|\d{0,15}")
+"""Runs have stored digests that depend on this, so it must not change."""
+
+
+class _Known:
+    """The secrets that this process has met, in all their spellings. None is ever forgotten."""
+
+    def __init__(self) -> None:
+        self.own: set[str] = set()
+        """The keys that pytest-vf itself sends to a server."""
+        self._values: set[str] = set()
+        self._variables: set[str] = set()
+        self._environment: dict[Any, Any] = {}
+
+    def add(self, values: Iterable[str]) -> None:
+        self._values.update(_spellings(value for value in values if value not in self._values))
+
+    def add_variables(self, names: Iterable[str]) -> None:
+        self._variables.update(names)
+        self._environment = {}
+
+    def now(self) -> tuple[str, ...]:
+        """Return them all. Variables that have changed are read again, since an app may load a `.env`."""
+        if _raw_environment() != self._environment:
+            current = dict(_raw_environment())
+            self.add(_in_variables(current.items() - self._environment.items(), self._variables))
+            self._environment = current
+        return tuple(self._values)
+
+
+_known = _Known()
 
 
 def remember(key: str) -> None:
-    """Hide this key from now on. One that looks made up is hidden only in a provider's errors."""
-    if is_trivial(key):
-        return
-    known = _phrases if is_placeholder(key) else _keys
-    known.update(_spellings(key))
+    """Hide a key that pytest-vf itself sends. It is also kept from agents, in case a server echoes it."""
+    _known.add([key])
+    _known.own.update(_spellings([key]))
 
 
 def remember_credentials(url: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> None:
-    """Hide the credentials that a request carries from now on. The headers' names are in lower case."""
-    sent = [headers[name].rpartition(" ")[2] for name in _KEY_HEADERS if name in headers]
-    for key in sent + parse_qs(urlsplit(url).query).get("key", []):
-        remember(key)
+    """Hide the credentials that a request carries from now on."""
+    _known.add([*credentials.in_url(url), *credentials.in_headers(headers), *credentials.in_body(body)])
+    remember_environment()
 
 
-def is_named_as_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+def remember_config(config: Any) -> None:
+    """Hide the secrets that a config holds or names from now on, whether or not a model needs them."""
+    _known.add_variables(_variables_named_in(config))
+    _known.add(_written_in(config))
+
+
+def remember_environment() -> None:
+    """Hide the secrets that are in variables now, also after a test has unset them."""
+    _known.now()
 
 
 def variables_in(values: Iterable[object]) -> Iterator[str]:
@@ -48,30 +94,48 @@ def variables_in(values: Iterable[object]) -> Iterator[str]:
 
 
 def keys_in(text: str) -> list[str]:
-    return [key for key in tuple(_keys) if key in text]
+    """Return the secrets that a text holds."""
+    found = [key for key in _known.now() if key in text]
+    return found + [password for _, password in URL_PASSWORD.findall(text) if len(password) >= _SHORTEST]
+
+
+def own_keys_in(text: str) -> list[str]:
+    """Return the keys in a text that pytest-vf itself sends to a server."""
+    return [key for key in tuple(_known.own) if key in text]
 
 
 def json_holds_key(text: str) -> bool:
-    return any(_escaped(key) in text for key in tuple(_keys))
+    """Whether any string in this JSON may hold a secret."""
+    if any(_escaped(key) in text for key in _known.now()):
+        return True
+    return bool(URL_PASSWORD.search(text))
 
 
 def redact(text: str) -> str:
-    return _hide(text, tuple(_keys))
+    """Hide the secrets in a message. No score depends on it, so a URL's password goes however short."""
+    return URL_PASSWORD.sub(rf"\1{HIDDEN}", _hide(text, _known.now()))
 
 
-def redact_complaint(text: str) -> str:
-    """Hide keys in a provider's error, also those of plain words, since no score depends on it."""
-    return _hide(text, (*_keys, *_phrases))
+redact_complaint = redact
 
 
 def redact_values(value: Any, keys: Collection[str] | None = None) -> Any:
-    """Return a copy of JSON values without these keys, or else without all that are remembered."""
-    keys = tuple(_keys) if keys is None else keys
+    """Return a copy of JSON values without secrets, or else without just these keys.
+
+    A request's credential fields are hidden whatever they hold, so the copy is the same with dummy keys.
+    """
+    if keys is None:
+        return _without_secrets(value, credentials.BODY, _known.now())
     if isinstance(value, dict):
         return {redact_values(name, keys): redact_values(inner, keys) for name, inner in value.items()}
     if isinstance(value, list | tuple):
         return [redact_values(inner, keys) for inner in value]
     return _hide(value, keys) if isinstance(value, str) else value
+
+
+def redact_data(value: Any) -> Any:
+    """Return a copy of JSON values without secrets. They are no request, so a field's name means nothing."""
+    return _without_secrets(value, credentials.DATA, _known.now())
 
 
 class RedactingFormatter(logging.Formatter):
@@ -89,18 +153,24 @@ def public_url(url: str) -> str:
 
 
 def public_config(config: Any) -> Any:
-    """Return a copy of a config without keys, or values whose name or shape marks them as secret."""
-    return _public(config, "", {*_keys, *_keys_of_environment(config)})
+    """Return a copy of a config without secrets, or values whose name or shape marks them as secret."""
+    remember_config(config)
+    return _public(config, "", _known.now())
 
 
-def comparable_config(config: Any, passed: Iterable[str] = ()) -> Any:
-    """Hide secrets as `public_config` does, but alike in every process, whatever it has remembered.
+def comparable_config(config: Any, passed: Iterable[str] | None = None) -> Any:
+    """Hide secrets as `public_config` does, but alike in every process, whatever requests it has seen.
 
-    The values of the `passed` variables are left out too, so that they can change between two tries.
+    With `passed`, the copy is only for a digest. It lacks the values of those variables and the providers'
+    keys, so that they can change between two tries. No other variable has any effect on it.
     """
-    values = [os.environ.get(name, "") for name in passed]
-    keys = [value for value in values if not is_trivial(value)]
-    return _public(config, "", {*keys, *_keys_of_environment(config)})
+    if passed is None:
+        named = set(_variables_named_in(config))
+        values = [*_in_variables(dict(_raw_environment()).items(), named), *_written_in(config)]
+        return _public(config, "", _spellings(values))
+    given = [os.environ.get(name, "") for name in passed]
+    keys = _spellings(os.environ.get(name, "") for name in _PROVIDER_VARIABLES)
+    return _public(config, "", keys | {value for value in given if not _STAYS_IN_A_DIGEST.fullmatch(value)})
 
 
 def could_be(one: Any, other: Any) -> bool:
@@ -127,33 +197,80 @@ def _public(value: Any, name: str, keys: Collection[str]) -> Any:
         return [_public(inner, name, keys) for inner in value]
     if not isinstance(value, str):
         return value
-    if is_named_as_secret(name) and not _FROM_A_VARIABLE.fullmatch(value):
+    if _SECRET_SETTING.search(name) and not _FROM_A_VARIABLE.fullmatch(value):
         return HIDDEN
     text = public_url(value) if value.startswith(("http://", "https://")) else value
     return text if name in AXES else _hide(text, keys)
 
 
-def _keys_of_environment(config: Any) -> Iterator[str]:
-    """Yield the keys in the variables of the built-in providers, and in those that the config names.
-
-    An xdist controller stores the config, but calls no model, and so has remembered no key.
-    """
-    for variable in (*_PROVIDER_VARIABLES, *_key_variables(config)):
-        key = os.environ.get(variable, "").strip()
-        if not is_placeholder(key):
-            yield from _spellings(key)
+def _raw_environment() -> Mapping[Any, Any]:
+    """Return the table behind `os.environ`. It is far quicker to compare, and safe to copy among threads."""
+    return getattr(os.environ, "_data", os.environ)
 
 
-def _key_variables(config: Any) -> Iterator[str]:
-    """Yield the variables that `api_key_env` and `headers` name, at any depth of a config."""
-    if not isinstance(config, dict):
-        return
-    for name, value in config.items():
-        if name == "api_key_env" and isinstance(value, str):
+def _in_variables(variables: Iterable[tuple[Any, Any]], named: Collection[str]) -> Iterator[str]:
+    for variable in variables:
+        name, value = map(os.fsdecode, variable)
+        if name in named or name.upper().endswith(_SECRET_VARIABLES):
             yield value
-        yield from _key_variables(value)
-        if name == "headers" and isinstance(value, dict):
+        yield from credentials.passwords_in(value)
+
+
+def _settings_in(config: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each value of a config with its name, at any depth. The items of a list have its name."""
+    if isinstance(config, list):
+        for inner in config:
+            yield from _settings_in(inner, name)
+        return
+    yield name, config
+    if isinstance(config, dict):
+        for key, inner in config.items():
+            yield from _settings_in(inner, key)
+
+
+def _variables_named_in(config: Any) -> Iterator[str]:
+    for name, value in _settings_in(config):
+        if name in ("api_key_env", "pass_env") and isinstance(value, str):
+            yield from value.replace(",", " ").split()
+        elif name == "headers" and isinstance(value, dict):
             yield from variables_in(value.values())
+
+
+def _written_in(config: Any) -> Iterator[str]:
+    """Yield the credentials that a config spells out: in a URL, a header, or a field for the requests."""
+    for name, value in _settings_in(config):
+        if name == "headers" and isinstance(value, dict):
+            literal = {header: str(text) for header, text in value.items() if not any(variables_in([text]))}
+            yield from credentials.in_headers(literal)
+        elif name == "extra":
+            yield from credentials.in_body(value)
+        elif name == "base_url" and isinstance(value, str):
+            yield from credentials.in_url(value)
+        elif isinstance(value, str):
+            yield from credentials.passwords_in(value)
+
+
+def _without_secrets(value: Any, field: Field, keys: Collection[str]) -> Any:
+    if isinstance(value, dict):
+        copy = {}
+        for name, inner in value.items():
+            below = field if field.holds == "data" else credentials.field_in(field, name)
+            copy[_without_secrets(name, credentials.DATA, keys)] = _without_secrets(inner, below, keys)
+        return copy
+    if isinstance(value, list | tuple):
+        return [_without_secrets(inner, field, keys) for inner in value]
+    if field.holds == "credential":
+        return HIDDEN
+    if not isinstance(value, str) or len(value) < _SHORTEST:
+        return value
+    if field.holds == "address":
+        value = credentials.url_with(HIDDEN, value)
+    return URL_PASSWORD.sub(_without_a_long_password, _hide(value, keys))
+
+
+def _without_a_long_password(url: re.Match[str]) -> str:
+    """Leave a short password in data alone: models often write examples such as `user:pass@localhost`."""
+    return url[1] + HIDDEN if len(url[2]) >= _SHORTEST else url[0]
 
 
 def _hide(text: str, keys: Iterable[str]) -> str:
@@ -162,9 +279,14 @@ def _hide(text: str, keys: Iterable[str]) -> str:
     return text
 
 
-def _spellings(key: str) -> set[str]:
-    """Return the ways to write a key, since a tool call's arguments or a traceback may quote it."""
-    return {key, _escaped(key), _escaped(key).replace("/", "\\/"), repr(key)[1:-1]}
+def _spellings(values: Iterable[str]) -> set[str]:
+    """Return the ways to write those that are long enough, since JSON, Python or a URL may quote them."""
+    found = set()
+    for key in map(str.strip, values):
+        if len(key) >= _SHORTEST and HIDDEN not in key:
+            found |= {key, _escaped(key), _escaped(key).replace("/", "\\/"), repr(key)[1:-1]}
+            found |= {json.dumps(key, ensure_ascii=False)[1:-1], quote(key, safe="", errors="replace")}
+    return found
 
 
 def _escaped(text: str) -> str:

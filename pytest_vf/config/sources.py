@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from pytest_vf.config.files import open_text
 from pytest_vf.config.projects import project_files, unchecked_table
 from pytest_vf.config.rules import without_rules
-from pytest_vf.config.secrets import without_hidden
+from pytest_vf.config.secrets import remember_config, without_hidden
 from pytest_vf.config.settings import Config, Variant
 from pytest_vf.config.tables import AXES, Table, merge, validate
 from pytest_vf.errors import ConfigError, DataError, nearest
@@ -115,6 +115,7 @@ def from_assignments(assignments: Iterable[str]) -> Table:
 def _checked(source: str, layer: Table) -> Table:
     """Validate a layer alone, so that an error can name its source."""
     layer = underscored(layer)
+    remember_config(layer)  # before anything can print one of its secrets
     validate(Config, layer, source=source)
     variants = {name: underscored(overrides) for name, overrides in layer.get("variants", {}).items()}
     for name, overrides in variants.items():

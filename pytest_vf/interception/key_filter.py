@@ -1,10 +1,14 @@
-"""Hides the keys in a model's replies from an agent, while its trace keeps what the model said."""
+"""Hides our own keys in a model's replies from an agent, while its trace keeps what the model said.
+
+A server can echo the key that we sent it, and that must reach no sandbox. No other secret is hidden here.
+A model says one only if the task gave it, or by chance, and hiding it could then change the score.
+"""
 
 import re
 from dataclasses import replace
 from itertools import cycle
 
-from pytest_vf.config.secrets import HIDDEN, keys_in, redact_values
+from pytest_vf.config.secrets import HIDDEN, own_keys_in, redact_values
 from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.records.messages import Message
 
@@ -17,17 +21,18 @@ class KeyFilter:
         self._last_keys: list[str] = []
 
     def hide(self, request: Request, response: Response) -> Response:
-        """Hide the keys in a reply. One that a tool gave stays, since a task may pass it in to be used."""
+        """Hide the keys in a reply. One that the agent has sent stays, since it has that already."""
         said = response.message
         native = response.native
         text = _text_of(said)
         if native:
             text += repr(native.body)
-        keys = keys_in(text)
+        keys = own_keys_in(text)
         if not keys:
             return response
-        results = "\n".join(message.text for message in request.messages if message.role == "tool")
-        keys = [key for key in keys if key not in results]
+        sent = [message.text for message in request.messages if message.role != "assistant"]
+        given = "\n".join([*sent, repr(request.tools)])
+        keys = [key for key in keys if key not in given]
         shown = _without(said, keys)
         if shown != said:
             self._originals[_as_echoed(shown)] = said
@@ -56,7 +61,7 @@ class KeyFilter:
 def without_foreign_keys(messages: list[Message], task_prompt: object) -> list[Message]:
     """Hide the keys in messages, except those in the task's own prompt, which are there on purpose."""
     return [
-        _without(message, [key for key in keys_in(_text_of(message)) if key not in str(task_prompt)])
+        _without(message, [key for key in own_keys_in(_text_of(message)) if key not in str(task_prompt)])
         for message in messages
     ]
 

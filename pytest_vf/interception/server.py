@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
+from pytest_vf.config.secrets import remember_credentials
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.dialect import RELAYED_HEADERS, Dialect, Request, WireError, reading
 from pytest_vf.errors import Fault, Stopped
@@ -161,7 +162,9 @@ class Server:
                 raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, http.content_length or 0)
             raw = await http.read()
             with reading("the request"):
-                request = dialect.read_request(parse_shallow(raw) | fields)
+                sent = parse_shallow(raw) | fields
+                remember_credentials("", {}, sent)  # its key is our own secret, which ends with the episode
+                request = dialect.read_request(sent)
         except web.HTTPRequestEntityTooLarge:
             return _reject(client, dialect, 413, f"it is over the limit of {MAX_REQUEST_BYTES >> 20} MiB")
         except WireError as error:

@@ -8,7 +8,7 @@ from string import Template
 
 from yarl import URL
 
-from pytest_vf.config import secrets
+from pytest_vf.config import credentials, secrets
 from pytest_vf.config.providers import PROVIDERS, KnownProvider
 from pytest_vf.config.settings import Config, Server
 from pytest_vf.errors import ConfigError, Fault, nearest
@@ -163,8 +163,8 @@ def _headers_of(server: Server) -> Iterator[tuple[str, str]]:
         value = Template(text).safe_substitute({one: _secret(one) for one in secrets.variables_in([text])})
         if not (value.isascii() and value.isprintable()):
             raise ConfigError(f"The header {name} holds a character that HTTP does not allow there.")
-        if secrets.is_named_as_secret(name):
-            secrets.remember(value.rpartition(" ")[2])
+        for credential in credentials.in_headers({name: value}):
+            secrets.remember(credential)
         yield name.lower(), value
 
 

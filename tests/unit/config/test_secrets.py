@@ -1,7 +1,6 @@
 import json
 import random
 import string
-import uuid
 
 import pytest
 from hypothesis import given
@@ -9,7 +8,7 @@ from hypothesis import strategies as st
 
 import pytest_vf as vf
 from pytest_vf.config import secrets
-from pytest_vf.config.placeholders import is_placeholder
+from pytest_vf.config.sources import read_layers
 from pytest_vf.records import wire
 from pytest_vf.records.episode import Episode, redact_record
 from pytest_vf.records.folder import to_line
@@ -17,42 +16,18 @@ from support.episodes import Echo, play
 from support.model_server import Reply, error, events
 
 KEY = "sk-proj-4fQ9xT2LmZ8vB1nK"
-PLACEHOLDERS = [
-    *[
-        "not-needed",
-        "lm-studio",
-        "sk-no-key-required",
-        "ollama",
-        "EMPTY",
-        "token-abc123",
-        "sk-1234",
-        "dummy_key",
-        "no_api_key",
-    ],
-    *[
-        "your-api-key-here",
-        "<YOUR_API_KEY>",
-        "NoKeyRequiredHere",
-        "thisisnotarealkey",
-        "sk-1234567890",
-        "sk-dummy",
-    ],
-    *["sk-local-dev-server", "sk-xxxxxxxxxxxxxxxx", "llama.cpp", "vllm-key", "us-east-1", "gpt-4o-mini"],
-    "sk-" + "1" * 48,
-    "correct horse battery staple",
-]
-real_keys = st.text(string.printable[:94], max_size=20).map(lambda text: f"q7Zx{text}9fK2b")
+SHORT = ["not-needed", "lm-studio", "ollama", "EMPTY", "sk-1234", "dummy_key", "us-east-1", "gpt-4o-mini"]
+WORDS = ["sk-no-key-required", "token-abc123", "thisisnotarealkey", "correct horse battery staple"]
+real_keys = st.text(string.printable[:94], max_size=20).map(lambda text: f"q7Zx4m{text}w9fK2b")
 
 
 def forget():
-    secrets._keys.clear()
-    secrets._phrases.clear()
+    secrets._known = secrets._Known()
 
 
 @pytest.fixture(autouse=True)
 def no_keys(monkeypatch):
-    monkeypatch.setattr(secrets, "_keys", set())
-    monkeypatch.setattr(secrets, "_phrases", set())
+    monkeypatch.setattr(secrets, "_known", secrets._Known())
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
 
 
@@ -87,7 +62,7 @@ def stored_and_served(episode):
 @given(
     real_keys
     | st.text(min_size=1)
-    | st.sampled_from([*PLACEHOLDERS, '"reward":', "0.12345678", '","model":"'])
+    | st.sampled_from([*SHORT, *WORDS, '"reward":', "0.12345678", '","model":"'])
 )
 def test_identity_survives_any_key(key):
     forget()
@@ -104,31 +79,85 @@ def test_a_real_key_is_in_no_record(key):
     assert stored_and_served(episode_of("name", f"it is {key}.")) == (hidden, hidden)
 
 
-@pytest.mark.parametrize("key", PLACEHOLDERS)
-def test_a_placeholder_rewrites_nothing(key):
+@pytest.mark.parametrize("key", SHORT)
+def test_a_short_key_rewrites_nothing(key):
     secrets.remember(key)
     episode, config = episode_of(key, key), {"system_prompt": key, "base_url": f"http://{key[:9]}/v1"}
     assert stored_and_served(episode) == (episode, episode)
     assert secrets.public_config(config) == config
 
 
-def test_issued_keys_are_real():
+def test_a_key_is_hidden_whatever_its_look():
     draw = random.Random(0)
-    letters, digits = string.ascii_letters, string.digits
-    shapes = [
-        (letters + digits, 20),
-        (letters + digits + "-_", 32),
-        ("abcdef" + digits, 16),
-        (letters[:26], 24),
-    ]
-    keys = [
-        prefix + "".join(draw.choices(alphabet, k=length))
-        for alphabet, length in shapes
-        for prefix in ("", "sk-", "sk-test-", "hf_")
-        for _ in range(200)
-    ]
-    keys += [str(uuid.UUID(int=draw.getrandbits(128))) for _ in range(1000)]
-    assert list(filter(is_placeholder, [*keys, "sk-very-secret-key", "4821-9930-1174-6602"])) == []
+    alphabets = [string.ascii_letters + string.digits + "-_", string.ascii_lowercase, string.digits]
+    keys = ["".join(draw.choices(alphabet, k=length)) for alphabet in alphabets for length in range(12, 50)]
+    for key in [*keys, *WORDS]:
+        forget()
+        secrets.remember(key)
+        assert secrets.redact(f"It is {key}.") == "It is [redacted]."
+
+
+@pytest.mark.parametrize("name", ["ANTHROPIC_API_KEY", "HF_TOKEN", "APP_SECRET", "PGPASSWORD", "db_password"])
+def test_a_variable_is_hidden_by_its_name_before_any_call(monkeypatch, name):
+    assert secrets.redact("twelve chars") == "twelve chars"
+    monkeypatch.setenv(name, "twelve chars\n")
+    assert secrets.redact("twelve chars") == "[redacted]"
+    monkeypatch.delenv(name)
+    assert secrets.redact("twelve chars") == "[redacted]"
+
+
+@pytest.mark.parametrize(("name", "value"), [("KEY_FILE", "twelve chars"), ("A_KEY", "elevenchars")])
+def test_other_variables_stay(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    assert secrets.redact(value) == value
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"api_key_env": "MINE"},
+        {"providers": {"unused": {"api_key_env": "MINE"}}},
+        {"providers": {"unused": {"headers": {"X-Pass": "Bearer ${MINE}"}}}},
+        {"providers": {"unused": {"headers": {"Helicone-Auth": "Bearer twelve-chars"}}}},
+        {"variants": {"v": {"agents": {"judge": {"api_key_env": "MINE"}}}}},
+        {"taskset": {"pass_env": ["OTHER", "MINE"]}},
+        {"taskset": {"pass_env": "OTHER,MINE"}},
+        {"base_url": "https://me:twelve-chars@host/v1"},
+        {"sampling": {"extra": {"mcp_servers": [{"authorization_token": "twelve-chars"}]}}},
+    ],
+)
+def test_what_a_config_names_or_holds_is_hidden_once_it_is_read(monkeypatch, setting):
+    monkeypatch.setenv("MINE", "twelve-chars")
+    assert secrets.redact("twelve-chars") == "twelve-chars"
+    assert "twelve-chars" not in str(secrets.comparable_config(setting))
+    read_layers(setting, {}, None)
+    assert secrets.redact("twelve-chars") == "[redacted]"
+
+
+def test_the_password_of_a_url_in_any_variable_is_hidden(monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgres://app:p%40ss-of-the-db@db/shop")
+    assert secrets.redact("p@ss-of-the-db, p%40ss-of-the-db") == "[redacted], [redacted]"
+
+
+def test_a_message_loses_any_password_of_a_url_and_data_a_long_one():
+    short, long = "redis://:pass@db/0", "amqp://app:twelve-chars@queue"
+    assert secrets.redact(f"{short} {long}") == "redis://:[redacted]@db/0 amqp://app:[redacted]@queue"
+    assert secrets.redact_values([short, long]) == [short, "amqp://app:[redacted]@queue"]
+    assert [secrets.keys_in(short), secrets.keys_in(long)] == [[], ["twelve-chars"]]
+    assert "twelve-chars" not in to_line(episode_of("name", long))
+
+
+@pytest.mark.parametrize(
+    "text", ["pg://app:${DB_PASSWORD}@db", "pg://app:<your-password>@db", "http://host:80/a?to=me@host"]
+)
+def test_a_url_without_a_password_stays(text):
+    assert secrets.redact(text) == text
+
+
+def test_the_digest_of_a_sandbox_does_not_depend_on_other_variables(monkeypatch):
+    box = {"env": {"ORDER": "created_at_time"}}
+    monkeypatch.setenv("SORT_KEY", "created_at_time")
+    assert secrets.comparable_config(box, passed=[]) == box
 
 
 def test_a_key_that_holds_another_is_hidden_whole():
@@ -139,16 +168,16 @@ def test_a_key_that_holds_another_is_hidden_whole():
 
 def test_a_comparable_config_ignores_what_is_remembered(monkeypatch):
     monkeypatch.setenv("MINE", mine := "q7Zx81mm9fK2b")
-    config = {"model": KEY, "api_key_env": "MINE", "system_prompt": f"{KEY} {mine} a8Fk2Lq0zP"}
+    config = {"model": KEY, "api_key_env": "MINE", "system_prompt": f"{KEY} {mine} a8Fk2Lq0zP5t"}
     before = secrets.comparable_config(config)
-    secrets.remember("a8Fk2Lq0zP")
-    assert before == config | {"system_prompt": "[redacted] [redacted] a8Fk2Lq0zP"}
+    secrets.remember("a8Fk2Lq0zP5t")
+    assert before == config | {"system_prompt": "[redacted] [redacted] a8Fk2Lq0zP5t"}
     assert secrets.comparable_config(config) == before
     assert secrets.public_config(config) == config | {"system_prompt": "[redacted] [redacted] [redacted]"}
 
 
 def test_a_passed_variable_may_change_between_tries(monkeypatch):
-    for value in ("first-value", "a8Fk2Lq0zP"):
+    for value in ("first-value", "a8Fk2Lq0zP5t"):
         monkeypatch.setenv("PASSED", value)
         assert secrets.comparable_config({"A": value}, ["PASSED"]) == {"A": "[redacted]"}
 
@@ -218,3 +247,21 @@ async def test_a_reply_that_becomes_a_sandboxed_agents_prompt_is_hidden(model):
     model.plays(f"It is {KEY}")
     await play(Relay(), model, "bash")
     assert model.calls[1].prompt == "It is [redacted]"
+
+
+@pytest.mark.parametrize(
+    ("variable", "prompt"), [("SORT_KEY", "Sort them."), ("OPENAI_API_KEY", "Sort by created_at_time.")]
+)
+async def test_a_shell_gets_a_secret_that_is_also_the_tasks_own_text(
+    model, tmp_path, monkeypatch, variable, prompt
+):
+    class Sorts(vf.Task):
+        @vf.reward
+        def wrote_it(self):
+            return (tmp_path / "order").read_text() == "created_at_time\n"
+
+    monkeypatch.setenv(variable, "created_at_time")
+    model.plays(Reply(calls=[("bash", {"command": f"echo created_at_time > {tmp_path}/order"})]), "Done.")
+    episode = await play(Sorts(prompt=prompt), model, "bash")
+    assert (episode.reward, model.calls[0].prompt) == (1, prompt)
+    assert "created_at_time" not in to_line(episode)
