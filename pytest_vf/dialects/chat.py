@@ -21,7 +21,7 @@ from pytest_vf.dialects.dialect import (
     split_system,
 )
 from pytest_vf.dialects.openai_usage import read_usage
-from pytest_vf.dialects.request_options import read_options
+from pytest_vf.dialects.request_options import read_options, read_sampling
 from pytest_vf.records.messages import Content, Json, Message, Tool, ToolCall, simplest, text_part
 from pytest_vf.records.trace import Usage
 
@@ -46,7 +46,7 @@ class Chat(Dialect):
     option_paths: ClassVar = {name: name for name in _OPTIONS}
 
     def read_request(self, body: Json) -> Request:
-        if body.get("n") not in (None, 1):
+        if body.get("n") not in (None, 0, 1):
             raise WireError("n above 1 is not supported; send the request n times")
         tools = body.get("tools") or []
         choice = body.get("tool_choice")
@@ -54,22 +54,23 @@ class Chat(Dialect):
         if isinstance(choice, dict) and "function" not in choice:
             foreign.append(f"a tool_choice of type {choice['type']!r}")
         foreign += [name for name in ("functions", "audio", "web_search_options") if body.get(name)]
+        sampling, odd_sampling = read_sampling(
+            temperature=body.get("temperature"),
+            top_p=body.get("top_p") or None,
+            max_tokens=body.get("max_completion_tokens") or body.get("max_tokens"),
+            stop=body.get("stop") or None,
+        )
         return Request(
             messages=[read_message(message) for message in body["messages"]],
             tools=[Tool(**present(**tool["function"])) for tool in tools if "function" in tool],
             tool_choice=choice.get("function") if isinstance(choice, dict) else choice,
             parallel_tool_calls=body.get("parallel_tool_calls"),
             response_format=body.get("response_format"),
-            sampling=Sampling(
-                temperature=body.get("temperature"),
-                top_p=body.get("top_p") or None,
-                max_tokens=body.get("max_completion_tokens") or body.get("max_tokens"),
-                stop=body.get("stop") or None,
-            ),
+            sampling=sampling,
             stream=bool(body.get("stream")),
             native=Native(self.name, body),
             untranslatable=foreign,
-            options=read_options(body, (*self.conversation, *_READ), self.option_paths),
+            options=odd_sampling | read_options(body, (*self.conversation, *_READ), self.option_paths),
         )
 
     def write_request(self, request: Request) -> Json:

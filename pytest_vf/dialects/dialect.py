@@ -24,6 +24,8 @@ from pytest_vf.records.messages import Json, Message, Tool, text_part
 from pytest_vf.records.trace import Usage
 
 RELAYED_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
+MAX_REQUEST_BYTES = 64 << 20
+TOO_LARGE = f"it is over the limit of {MAX_REQUEST_BYTES >> 20} MiB"
 
 
 @dataclass

@@ -22,7 +22,7 @@ from pytest_vf.dialects.dialect import (
     split_system,
 )
 from pytest_vf.dialects.gemini_parts import camel, listed
-from pytest_vf.dialects.request_options import read_options, with_field
+from pytest_vf.dialects.request_options import read_options, read_sampling, with_field
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.trace import Usage
 
@@ -89,21 +89,22 @@ class Gemini(Dialect):
         fields = _in_camel_case(body)
         config = fields[_CONFIG]
         foreign = ["cachedContent"] if "cachedContent" in fields else []
-        if config.get("candidateCount", 1) != 1:
+        if config.get("candidateCount") not in (None, 0, 1):
             raise WireError("a candidateCount above 1 is not supported; send the request several times")
         said = listed((fields.get("systemInstruction") or {}).get("parts"))
         system = [Message(role="system", content=part["text"]) for part in said]
         wanted = _read_format(config)
+        sampling, odd_sampling = read_sampling(
+            temperature=config.get("temperature"),
+            top_p=config.get("topP") or None,
+            max_tokens=config.get("maxOutputTokens") or None,
+            stop=config.get("stopSequences") or None,
+        )
         request = Request(
             messages=[*system, *gemini_parts.read_contents(listed(fields["contents"]), foreign)],
             response_format=wanted,
-            sampling=Sampling(
-                temperature=config.get("temperature"),
-                top_p=config.get("topP") or None,
-                max_tokens=config.get("maxOutputTokens") or None,
-                stop=config.get("stopSequences") or None,
-            ),
-            options=read_options(fields, _READ, self.option_paths),
+            sampling=sampling,
+            options=odd_sampling | read_options(fields, _READ, self.option_paths),
             stream=bool(body.get("stream")),
             native=Native(self.name, body),
             untranslatable=foreign,
@@ -114,9 +115,9 @@ class Gemini(Dialect):
         if options.get(f"{_THINKING}.thinkingBudget") == 0:
             del options[f"{_THINKING}.thinkingBudget"]
             options["reasoning_effort"] = "none"
-        if "reasoning_effort" in options:
+        if isinstance(options.get("reasoning_effort"), str):
             options["reasoning_effort"] = options["reasoning_effort"].lower()
-        if "top_k" in options:
+        if isinstance(options.get("top_k"), float) and options["top_k"].is_integer():
             options["top_k"] = int(options["top_k"])  # the SDK sends 40.0
         calling = camel(fields["toolConfig"].get("functionCallingConfig"))
         gemini_tools.read_into(request, fields.get("tools"), calling)

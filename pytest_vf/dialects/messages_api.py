@@ -7,7 +7,7 @@ from typing import ClassVar
 from yarl import URL
 
 from pytest_vf.config.settings import Sampling
-from pytest_vf.dialects import messages_blocks, messages_stream, messages_thinking, sse
+from pytest_vf.dialects import messages_blocks, messages_clouds, messages_stream, messages_thinking, sse
 from pytest_vf.dialects.dialect import (
     Dialect,
     Native,
@@ -20,7 +20,7 @@ from pytest_vf.dialects.dialect import (
     split_system,
 )
 from pytest_vf.dialects.messages_schemas import fitted
-from pytest_vf.dialects.request_options import AMPLE_LIMIT, of_tools, read_options
+from pytest_vf.dialects.request_options import AMPLE_LIMIT, of_tools, read_options, read_sampling
 from pytest_vf.records.messages import Json, Message, Tool, text_part
 from pytest_vf.records.trace import Usage
 
@@ -54,6 +54,8 @@ class Messages(Dialect):
     option_paths: ClassVar = {"top_k": "top_k", "reasoning_effort": "output_config.effort"}
 
     def address(self, base: URL, body: Json) -> tuple[URL, Json]:
+        if at_a_cloud := messages_clouds.address(base, body):
+            return at_a_cloud
         # Anthropic's base URLs leave out the version.
         path = base.path.rstrip("/").removesuffix(self.route).removesuffix("/v1")
         return base.with_path(f"{path}/v1{self.route}").with_query(base.query), body
@@ -65,26 +67,27 @@ class Messages(Dialect):
         turns = [{"role": "system", "content": body.get("system") or []}, *body["messages"]]
         choice = body.get("tool_choice") or {}
         schema = ((body.get("output_config") or {}).get("format") or {}).get("schema")
-        limit = body.get("max_tokens") or _AMPLE_TOKENS
+        limit = body.get("max_tokens") or None
         messages: list[Message] = []
         for turn in turns:
             messages += messages_blocks.read_turn(turn["role"], turn["content"], foreign)
+        sampling, odd_sampling = read_sampling(
+            temperature=body.get("temperature"),
+            top_p=body.get("top_p") or None,
+            max_tokens=None if _is_ample(limit) else limit,
+            stop=body.get("stop_sequences") or None,
+        )
         return Request(
             messages=messages,
             tools=[_read_tool(tool) for tool in tools if "input_schema" in tool],
             tool_choice=_read_choice(choice),
             parallel_tool_calls=False if choice.get("disable_parallel_tool_use") else None,
             response_format=schema and schema_format(schema),
-            sampling=Sampling(
-                temperature=body.get("temperature"),
-                top_p=body.get("top_p") or None,
-                max_tokens=limit if limit < _AMPLE_TOKENS else None,
-                stop=body.get("stop_sequences") or None,
-            ),
+            sampling=sampling,
             stream=bool(body.get("stream")),
             native=Native(self.name, body),
             untranslatable=foreign,
-            options=_read_options(body, (*self.conversation, *_READ), self.option_paths),
+            options=odd_sampling | _read_options(body, (*self.conversation, *_READ), self.option_paths),
         )
 
     def write_request(self, request: Request) -> Json:
@@ -182,6 +185,10 @@ class Messages(Dialect):
         return present(**{"anthropic-version": "2023-06-01", "x-api-key": key})
 
 
+def _is_ample(limit: object) -> bool:
+    return isinstance(limit, int | float) and limit >= _AMPLE_TOKENS
+
+
 def _read_choice(choice: Json) -> str | Json | None:
     if "name" in choice:
         return {"name": choice["name"]}
@@ -208,7 +215,7 @@ def _read_options(body: Json, known: tuple[str, ...], paths: Mapping[str, str]) 
         options["reasoning_effort"] = "none"
     elif kind and "reasoning_effort" not in options and "thinking.budget_tokens" not in options:
         options["thinking"] = kind
-    if (body.get("max_tokens") or 0) >= _AMPLE_TOKENS:
+    if _is_ample(body.get("max_tokens")):
         options[AMPLE_LIMIT] = True
     return options
 

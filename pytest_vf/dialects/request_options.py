@@ -7,6 +7,9 @@ field or can name it as lost, and that holds for fields that providers add later
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from pydantic import ValidationError
+
+from pytest_vf.config.settings import Sampling
 from pytest_vf.records.messages import Json
 
 AMPLE_LIMIT = "a max_tokens of 8,192 or more"
@@ -56,6 +59,19 @@ def read_options(body: Json, known: Collection[str], paths: Mapping[str, str]) -
 
     add(body, "")
     return found
+
+
+def read_sampling(**asked: Any) -> tuple[Sampling, Json]:
+    """Return the sampling that a request asks for, and as options the values that our settings do not allow.
+
+    What a provider accepts is for it to say. LangChain.js sends a `top_p` of -1 for "not set".
+    """
+    try:
+        return Sampling(**asked), {}
+    except ValidationError as error:
+        odd = {str(problem["loc"][0]) for problem in error.errors()}
+    usual = {name: value for name, value in asked.items() if name not in odd}
+    return Sampling(**usual), {name: value for name, value in asked.items() if name in odd}
 
 
 def of_tools(tools: Iterable[Json], known: Collection[str]) -> Json:

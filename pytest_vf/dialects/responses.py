@@ -18,7 +18,7 @@ from pytest_vf.dialects.dialect import (
     raise_if_error,
 )
 from pytest_vf.dialects.openai_usage import read_usage
-from pytest_vf.dialects.request_options import of_tools, read_options
+from pytest_vf.dialects.request_options import of_tools, read_options, read_sampling
 from pytest_vf.records.messages import Json, Message, Tool
 from pytest_vf.records.trace import Usage
 
@@ -52,21 +52,23 @@ class Responses(Dialect):
         choice = body.get("tool_choice")
         if isinstance(choice, dict) and "name" not in choice:
             foreign.append(f"a tool_choice of type {choice['type']!r}")
+        sampling, odd_sampling = read_sampling(
+            temperature=body.get("temperature"),
+            top_p=body.get("top_p") or None,
+            max_tokens=body.get("max_output_tokens"),
+        )
         return Request(
             messages=messages,
             tools=list(tools.values()),
             tool_choice={"name": responses_tools.flat_name(choice)} if isinstance(choice, dict) else choice,
             parallel_tool_calls=body.get("parallel_tool_calls"),
             response_format=_read_format((body.get("text") or {}).get("format")),
-            sampling=Sampling(
-                temperature=body.get("temperature"),
-                top_p=body.get("top_p") or None,
-                max_tokens=body.get("max_output_tokens"),
-            ),
+            sampling=sampling,
             stream=bool(body.get("stream")),
             native=Native(self.name, body),
             untranslatable=foreign,
-            options=read_options(body, (*self.conversation, *_READ), self.option_paths)
+            options=odd_sampling
+            | read_options(body, (*self.conversation, *_READ), self.option_paths)
             | of_tools(responses_tools.declared_in(body), _OF_A_TOOL),
         )
 

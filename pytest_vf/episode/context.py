@@ -11,7 +11,7 @@ from weakref import proxy
 
 from pytest_vf.agents.agent import Agent, AgentParts, LazyServer
 from pytest_vf.agents.prompts import to_messages
-from pytest_vf.config.settings import Limits
+from pytest_vf.config.settings import Config, Limits
 from pytest_vf.config.tables import Table
 from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.episode.bound_tools import ANSWERS_TOOLS, EpisodeTools, invoke
@@ -235,7 +235,14 @@ class EpisodeContext:
         connect = partial(self._shared.upstreams.connect, self.job.resolved, role)
         pipeline = Pipeline(
             upstream=self._upstream_of(role, grading=bool(grades)),
-            routes=Routes(connect, role.model_map, settings.price, is_alone=settings.concurrency == 1),
+            routes=Routes(
+                connect,
+                role.model_map,
+                settings.price,
+                is_alone=settings.concurrency == 1,
+                base_urls=_base_urls(settings),
+                cache_hosts=tuple(settings.cache_hosts),
+            ),
             position=Position(self.job.task.id, self.job.task.hash, episode.rollout, role.name, number),
             settings=settings,
             timeout=_timeout_of(settings.limits, timeout),
@@ -283,6 +290,11 @@ def _open_cache(folder: Path, job: Job, rollout: int) -> EpisodeCache:
 def _sets_base_url(table: Table) -> bool:
     """Whether this table of settings, or one inside it such as a role's, has the key `base_url`."""
     return "base_url" in table or any(_sets_base_url(one) for one in table.values() if isinstance(one, dict))
+
+
+def _base_urls(config: Config) -> tuple[str, ...]:
+    urls = [config.base_url, *(server.base_url for server in config.providers.values())]
+    return tuple(filter(None, urls))
 
 
 def _timeout_of(limits: Limits, of_task: float | None) -> float | None:

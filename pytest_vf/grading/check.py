@@ -12,12 +12,13 @@ from typing import Any, get_args
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from pytest_vf.errors import Fault
 from pytest_vf.grading import math_processes
 from pytest_vf.grading.json_text import json_in
 from pytest_vf.grading.reply_text import without_thoughts
 from pytest_vf.grading.score import LONGEST_LABEL, Score
 from pytest_vf.grading.tool_calls import Expected, Order, Wanted, problem_with
-from pytest_vf.records.trace import Trace
+from pytest_vf.records.trace import Trace, unread_replies_in
 from pytest_vf.text import clip
 
 __all__ = ["contains", "json", "label", "matches", "math", "tools"]
@@ -76,6 +77,7 @@ def tools(
 
     An expected call is a name, or a name and its arguments: `["search", ("refund", {"order": 7})]`.
     With `order="exact"` there is no other call. `"in_order"` and `"any"` allow other calls.
+    It raises a `vf.Fault` if the trace lacks a reply because that could not be read.
     """
     banned = {forbidden} if isinstance(forbidden, str) else set(forbidden)
     if order not in get_args(Order) or (expected is None and not banned):
@@ -83,6 +85,10 @@ def tools(
             'tools needs `expected` or `forbidden`, and an order of "exact", "in_order" or "any"'
         )
     wanted = list(map(Expected.of, [expected] if isinstance(expected, str) else expected or ()))
+    if unread_replies_in(trace):
+        places = clip(", ".join(dict.fromkeys(trace.unrecorded_calls)), 3 * _SHOWN)
+        cause = f"check.tools cannot tell which tools were called, since pytest-vf cannot read {places}."
+        raise Fault("provider", cause)
     calls = trace.tool_calls
     problem = next((f"{call.name} must not be called." for call in calls if call.name in banned), None)
     if expected is not None:

@@ -111,10 +111,22 @@ class Exchange:
         self._recorder.charge(self._model, tokens_in(request_size), None)
         self._recorder.add_call(self._call("abandoned", None, self.seconds))
 
-    def end_unread(self, place: str) -> None:
-        """Record that a call went to `place` and got an answer that we cannot read."""
+    def end_unread(self, reply: Json | None) -> None:
+        """End a call that `begin_unread` admitted. `reply` is what the cache is to keep, if anything."""
         self._on_end()
-        self._recorder.add_unread(place)
+        if self._lookup and reply:
+            self._lookup.store(reply, self.seconds, None)
+
+    def end_with_cached_bytes(self) -> Json:
+        """End a hit that `begin_unread` admitted, and give the reply that the cache has kept."""
+        assert self._lookup
+        self._on_end()
+        return self._lookup.entry.reply
+
+    def end_in_another_api(self, place: str) -> None:
+        """Record that a request which we read went to `place`, and got a reply that we cannot read."""
+        self._on_end()
+        self._recorder.add_unread(place, generates=True, is_billed=True, is_hit=False)
 
     def end_without_reply(self, error: BaseException | None = None) -> None:
         """End a call that failed. The trace gets nothing, and a retry takes its place in the cache."""

@@ -14,7 +14,7 @@ and becomes its `reason`, so an agent that swallows a provider's error is still 
 
 There are two kinds of front end. Harnesses and `server.py` use `call` and `embed`, which apply the task's
 hooks, fetch the reply from an upstream, and do the steps above. `capture/` does those steps itself for a call
-that an app sends with its own client. A call that we cannot read is an exchange without a `request`.
+that an app sends with its own client. A call that we cannot read starts with `begin_unread`.
 """
 
 import asyncio
@@ -76,6 +76,9 @@ class Routes(NamedTuple):
     price: Price
     is_alone: bool = False
     """Whether the run plays one episode at a time."""
+    base_urls: tuple[str, ...] = ()
+    """The addresses that the config gives to providers."""
+    cache_hosts: tuple[str, ...] = ()
 
 
 class Pipeline:
@@ -128,7 +131,20 @@ class Pipeline:
         """
         with self._ending_on_error():
             path = self.recorder.add_request(request) if request else []
-            return self._begin(request, path, requested, model, sent)
+            return self._begin(request, path, requested, model, sent, is_turn=bool(request))
+
+    def begin_unread(self, place: str, sent: Sent | None, *, generates: bool, is_billed: bool) -> Exchange:
+        """Admit a call that we cannot read, as `begin` does. It is a turn if it `generates` a reply.
+
+        The trace lists it at once, since a test may look there while the app still has its stream open.
+        """
+        with self._ending_on_error():
+            if self.is_offline and not sent:
+                problem = f"The request to {place} has a stream or a file as its body, so it cannot be cached"
+                raise Fault("provider", f"{problem}, and the run is offline.")
+            exchange = self._begin(None, [], "", "", sent, is_turn=generates)
+            self.recorder.add_unread(place, generates=generates, is_billed=is_billed, is_hit=exchange.is_hit)
+            return exchange
 
     async def call(self, request: Request, upstream: Upstream | None = None) -> Response:
         """Answer a request from `upstream`, or else from the pipeline's own model."""
@@ -145,7 +161,9 @@ class Pipeline:
             if upstream.takes_tokens:
                 outgoing = self.recorder.with_earlier_tokens(outgoing, path)
             sent = self._as_sent(upstream, outgoing)
-            exchange = self._begin(request, path, str(named or upstream.name), upstream.name, sent)
+            exchange = self._begin(
+                request, path, str(named or upstream.name), upstream.name, sent, is_turn=True
+            )
             try:
                 response = await self._fetch(exchange, upstream, outgoing)
             except BaseException as error:
@@ -183,6 +201,11 @@ class Pipeline:
             exchange.end_with_embedding(reply, usage, len(str(body)))
             return reply
 
+    @property
+    def replaces_every_model(self) -> bool:
+        """Whether the run has named a model, which answers in place of any that an app asks for."""
+        return not isinstance(self._upstream, AppsOwn)
+
     def must_serve(self, requested: str, is_embedding: bool) -> bool:
         """Whether an app's call must be changed or sent elsewhere, so that the app cannot send it itself."""
         if requested in self.routes.model_map:
@@ -191,13 +214,13 @@ class Pipeline:
             return False
         has_settings = bool(self.imposed_system_prompt) or self._sampling != _NO_SAMPLING
         has_hooks = self._hooks.rewrites or self._hooks.stops
-        return has_settings or has_hooks or not isinstance(self._upstream, AppsOwn)
+        return has_settings or has_hooks or self.replaces_every_model
 
     def upstream_for(self, requested: str, is_embedding: bool) -> Upstream | None:
         """Give what replaces the model that an app asks for, if anything does."""
         if target := self.routes.model_map.get(requested):
             return self.routes.connect(target)
-        if is_embedding or isinstance(self._upstream, AppsOwn):
+        if is_embedding or not self.replaces_every_model:
             return None
         return self._upstream
 
@@ -223,15 +246,22 @@ class Pipeline:
         return threading.get_ident() == self._thread
 
     def _begin(
-        self, request: Request | None, path: list[int], requested: str, model: str, sent: Sent | None
+        self,
+        request: Request | None,
+        path: list[int],
+        requested: str,
+        model: str,
+        sent: Sent | None,
+        *,
+        is_turn: bool,
     ) -> Exchange:
         with self._lock:
             turn = self._turns
-            if request and (condition := self._limit_reached()):
+            if is_turn and (condition := self._limit_reached()):
                 raise Stopped(condition)
             if self.recorder.meter.exhausted:
                 raise Abandoned
-            if request:
+            if is_turn:
                 self._turns += 1
         lookup = self._cache.look_up(sent) if self._cache and sent else None
         return Exchange(

@@ -22,15 +22,13 @@ class Recorder:
         self.trace = trace
         self.meter = meter
         self.tokens = 0
+        self.calls_seen = 0
+        """How many calls went to a model, whether or not we can read them."""
         self._normalize = normalize
         self._keeps_tokens = keeps_tokens
         self._graph = Graph(trace.nodes)
         self._lock = threading.RLock()
         self._tools_at: dict[int, list[Tool]] = {}
-
-    @property
-    def calls_seen(self) -> int:
-        return len(self.trace.calls) + len(self.trace.unrecorded_calls)
 
     def add_request(self, request: Request) -> list[int]:
         """Add a request's tools and messages, and give its path: the index of each message's node."""
@@ -104,13 +102,19 @@ class Recorder:
             trace = self.trace
             trace.usage = Usage.total([trace.usage, call.usage]) if self.calls_seen else call.usage
             trace.calls.append(call)
+            self.calls_seen += 1
 
-    def add_unread(self, place: str) -> None:
-        """Note a call that we cannot read. The trace's usage is then unknown, and so is the run's cost."""
+    def add_unread(self, place: str, *, generates: bool, is_billed: bool, is_hit: bool) -> None:
+        """Note a call that we cannot read. If a model bills for it, the trace's usage becomes unknown."""
         with self._lock:
             self.trace.unrecorded_calls.append(place)
-            self.trace.usage = None
-        self.charge(place, 0, None)
+            self.trace.auxiliary_calls += not generates
+            self.trace.unrecorded_hits += is_hit
+            if is_billed:
+                self.trace.usage = None
+                self.calls_seen += 1
+        if is_billed and not is_hit:
+            self.charge(place, 0, None)
 
 
 def ending_of(response: Response, shown: Message) -> str:

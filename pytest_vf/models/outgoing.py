@@ -73,7 +73,7 @@ def prepare(
     """Write a request in a provider's dialect. `sampling` is the user's, and wins over the request's own."""
     out = Outgoing(dialect, refused=refused)
     native = request.native
-    named = {"model": model}
+    named = {"model": model} if model else {}  # an app may leave the choice to its server
     try:
         if native and native.dialect == dialect.name and may_relay:
             body = _relayed(out, request, native.body | named)

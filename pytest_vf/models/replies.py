@@ -1,6 +1,7 @@
 """From the text that a provider sent to a response, or to the reason why it is none."""
 
 import json
+import re
 from contextlib import suppress
 
 from pytest_vf.config.secrets import redact_complaint
@@ -13,6 +14,7 @@ from pytest_vf.records.trace import Usage
 
 MAX_REPLY_BYTES = 256 << 20
 _CHAT = DIALECTS["chat"]
+_BLANK_LINE = re.compile(r"\n\r?\n")
 
 
 def embedding_usage(text: str) -> Usage | None:
@@ -35,12 +37,31 @@ def parse_reply(dialect: Dialect, text: str) -> Response:
                 return dialect.read_response(shallow(dialect.read_stream(events)))
             raise WireError(f"the reply is not JSON: {complaint(text)}")
     except WireError as failure:
-        error = failure.error
-        codes = (error.get("code"), error.get("status_code")) if isinstance(error, dict) else ()
-        status = next((code for code in codes if isinstance(code, int)), 200)
-        found = Failure(classify(status, json.dumps(error)), _brief(str(failure)), status)
-        found.text = text
-        raise found from None
+        raise _failure_of(failure.error, str(failure), text) from None
+
+
+def reported_error(text: str) -> Failure | None:
+    """Find an error in a reply of any API that came with a good status, as one in the middle of a stream."""
+    if "error" not in text:
+        return None
+    # Gemini ends a stream with an error that is plain JSON, and no event.
+    last_block = _BLANK_LINE.split(text.strip())[-1]
+    for data in (*sse.read_events(text), last_block):
+        with suppress(ValueError, RecursionError):
+            match json.loads(data):
+                case {"error": error} | {"response": {"error": error}} if error:
+                    return _failure_of(error, error_text(error), text)
+                case ({"type": "error"} | {"choices": [{"finish_reason": "error"}]}) as error:
+                    return _failure_of(error, error_text(error), text)
+    return None
+
+
+def _failure_of(error: object, message: str, text: str) -> Failure:
+    codes = (error.get("code"), error.get("status_code")) if isinstance(error, dict) else ()
+    status = next((code for code in codes if isinstance(code, int)), 200)
+    failure = Failure(classify(status, json.dumps(error)), _brief(message), status)
+    failure.text = text
+    return failure
 
 
 def failed_generation(text: str) -> Response | None:

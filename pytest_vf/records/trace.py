@@ -112,7 +112,11 @@ class Trace(BaseModel):
     output: Any = None
     """What the app returned."""
     unrecorded_calls: list[str] = Field(default_factory=list)
-    """The address of each call to an API that we cannot read."""
+    """The address of each call that we cannot read."""
+    auxiliary_calls: int = Field(default=0, exclude_if=lambda value: not value)
+    """How many of those generate no reply, as a search or a token count does not."""
+    unrecorded_hits: int = Field(default=0, exclude_if=lambda value: not value)
+    """How many of those the cache answered."""
     tool_errors: int = 0
     """How often a tool of the task raised an exception."""
     stop_condition: str | None = None
@@ -161,6 +165,11 @@ class Trace(BaseModel):
             path.append(index)
             index = self.nodes[index].parent
         return path[::-1]
+
+
+def unread_replies_in(trace: Trace) -> int:
+    """Return how many calls may have given a reply that the trace does not hold."""
+    return len(trace.unrecorded_calls) - trace.auxiliary_calls
 
 
 def replies_in(trace: Trace) -> list[tuple[int, Call]]:

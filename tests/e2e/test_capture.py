@@ -133,17 +133,18 @@ def test_a_providers_fault_is_an_error_unless_a_retry_succeeds(project, provider
     assert ("provider error: small at 127.0.0.1" in run.out) == (status == "error")
 
 
-def test_an_unknown_model_api_passes_untouched_and_other_traffic_is_not_mentioned(project, provider):
-    eval_test(
-        project,
-        """
-        base = os.environ["OPENAI_BASE_URL"]
-        assert requests.post(f"{base}/other/gemini:generateContent?key=k", json={"contents": []}).ok
-        assert requests.post(f"{base}/other/channels/1/messages", json={"text": "hello"}).json()["echo"]
-        answer("x")
-        """,
-    )
-    run = project.run(*provider.flags, "--vf-set=gate.max_mean_tokens=99", code=1)
+def test_an_unknown_model_api_is_counted_and_other_traffic_is_not_mentioned(project, provider):
+    with ModelServer() as elsewhere:
+        eval_test(
+            project,
+            f"""
+            base = "{elsewhere.url}"
+            assert requests.post(base + "/other/gemini:generateContent?key=k", json=dict(contents=[])).ok
+            assert requests.post(base + "/other/channels/1/messages", json=dict(text="hello")).json()["echo"]
+            answer("x")
+            """,
+        )
+        run = project.run("--vf-set=gate.max_mean_tokens=99", code=1)
     assert re.search(r"1 call to [\d.:]+/v1/other/gemini:generateContent was not recorded", run.out)
     assert (run.cell["solved"], "channels" in run.out, run.gate["verdict"]) == (1, False, "incomplete")
 

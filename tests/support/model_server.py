@@ -1,11 +1,13 @@
 """A scripted model behind real HTTP. It shares no code with the package, so it can disagree with it."""
 
 import asyncio
+import base64
 import inspect
 import json
 import socket
 import threading
 import time
+import zlib
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -67,12 +69,32 @@ def events(*data):
     return web.Response(text=text, content_type="text/event-stream")
 
 
+def aws_events(*named):
+    """Give a Bedrock stream of these pairs of a type and a payload."""
+    body = b""
+    for name, payload in named:
+        kind = "exception" if name.endswith("Exception") else "event"
+        fields = {f":{kind}-type": name, ":content-type": "application/json", ":message-type": kind}
+        headers = b"".join(
+            b"%c%b\x07%b%b" % (len(key), key.encode(), len(value).to_bytes(2), value.encode())
+            for key, value in fields.items()
+        )
+        data = json.dumps(payload).encode()
+        frame = (16 + len(headers) + len(data)).to_bytes(4) + len(headers).to_bytes(4)
+        frame += zlib.crc32(frame).to_bytes(4) + headers + data
+        body += frame + zlib.crc32(frame).to_bytes(4)
+    return web.Response(body=body, content_type="application/vnd.amazon.eventstream")
+
+
 class ModelServer:
     """`script` gets a `Call`, and gives text, a `Reply`, a JSON body or a whole HTTP response."""
 
     def __init__(self, tls=None):
         self._tls = tls
         self.script = lambda call: call.prompt
+        self.other = lambda http: web.Response(status=404)
+        """Gives the HTTP response to a request on any other route. Those are listed in `others`."""
+        self.others = []
         self.latency = 0
         self.calls, self.embeddings = [], []
         self.in_flight = self.peak = 0
@@ -113,9 +135,12 @@ class ModelServer:
         app.router.add_post("/{version:v1|v1beta}/models/{model}:{method}", self._handle)
         app.router.add_post("/openai/v1/{route:chat/completions|responses}", self._handle)
         app.router.add_post("/model/{model}/{route:converse}", self._handle)
+        app.router.add_post("/model/{model}/{action:invoke|invoke-with-response-stream}", self._at_a_cloud)
+        app.router.add_post("/v1/projects/{place:.+}/publishers/anthropic/models/{model}", self._at_a_cloud)
         app.router.add_post("/{route:inference/v1/generate|completion}", self._handle)
         app.router.add_post("/v1/embeddings", self._embed)
         app.router.add_post("/v1/other/{rest:.*}", self._echo)
+        app.router.add_route("*", "/{rest:.*}", self._other)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.SockSite(self._runner, self._listener, backlog=4096, ssl_context=self._tls).start()
@@ -132,9 +157,18 @@ class ModelServer:
     async def _echo(self, http):
         return web.json_response({"echo": await http.text()})
 
-    async def _handle(self, http):
+    async def _other(self, http):
+        self.others.append((http.method, http.path_qs, await http.read()))
+        answer = self.other(http)
+        return await answer if inspect.isawaitable(answer) else answer
+
+    async def _at_a_cloud(self, http):
+        return await self._handle(http, "messages")
+
+    async def _handle(self, http, dialect=None):
         body = await http.json()
-        call = Call(len(self.calls), http.match_info.get("route", "gemini").partition("/")[0], body, http)
+        dialect = dialect or http.match_info.get("route", "gemini").partition("/")[0]
+        call = Call(len(self.calls), dialect, body, http)
         self.calls.append(call)
         self.in_flight += 1
         self.peak = max(self.peak, self.in_flight)
@@ -151,6 +185,9 @@ class ModelServer:
         whole, stream = wire.WRITERS[call.dialect](
             Reply(answer) if isinstance(answer, str) else answer, call.number
         )
+        if http.path.endswith("/invoke-with-response-stream"):
+            chunks = ({"bytes": base64.b64encode(json.dumps(event).encode()).decode()} for event in stream)
+            return aws_events(*(("chunk", chunk) for chunk in chunks))
         is_streamed = body.get("stream") or http.query.get("alt") == "sse"
         return events(*stream) if is_streamed else web.json_response(whole)
 

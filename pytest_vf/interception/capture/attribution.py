@@ -21,8 +21,8 @@ NO_APP = Owner(None)
 FIXTURE_TASK = "vf-fixture"
 """The name of a task that holds a fixture, and so may outlive the episode in which it made a call."""
 OWNER: ContextVar[Owner | None] = ContextVar("vf_owner", default=None)
-Patch = tuple[type, str, Callable[[Any], Any]]
-"""A class, the name of a method, and what wraps that."""
+Patch = tuple[Any, str, Callable[[Any], Any]]
+"""A class or a module, the name of a function in it, and what wraps that."""
 
 
 def _thread_start(original: Any) -> Any:

@@ -6,7 +6,7 @@ Say that the eval tests A and B overlap, and each calls `OpenAI().chat.completio
    wrapped, with the wrappers of `clients.py`.
 2. A's body runs inside `capture.applied()`, which sets the context variable `OWNER`. `attribution.py` carries
    that into the pool's thread, so the wrapper knows that the request is A's and not B's.
-3. `recognition.py` reads the request as a model call. Any other traffic passes untouched.
+3. `recognition.py` knows a model call by where it goes. Any other traffic passes untouched.
 4. `Capture._take` decides who answers it:
 
        the run names a model, or changes the request   `Served`: the pipeline fetches the reply
@@ -14,17 +14,22 @@ Say that the eval tests A and B overlap, and each calls `OpenAI().chat.completio
        neither                                         `Observed`: the app sends it, and we read along
 
    In each case the call is an exchange of A's pipeline, and the app gets its own library's kind of response.
+   A call that we cannot read is an exchange too, but it is never `Served`. If it had to be, that is a fault.
+
+`sockets.py` sees the connections that go around those wrappers, and `forks.py` deals with a forked process.
 
 A call on a thread that has no owner could be A's or B's. It makes both errors, since a guess could give a
 wrong score. If only one episode can be playing, every call is that one's.
 """
 
 import asyncio
+import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
+from functools import partial
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
@@ -32,12 +37,22 @@ from pytest_vf.config import secrets
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.interception.cache.entry_files import EMBEDDINGS
 from pytest_vf.interception.cache.episode_cache import Sent
+from pytest_vf.interception.capture import forks, unread
 from pytest_vf.interception.capture.attribution import FIXTURE_TASK, OWNER, Owner
-from pytest_vf.interception.capture.clients import Handling
+from pytest_vf.interception.capture.clients import Handling, Passed
+from pytest_vf.interception.capture.destinations import (
+    Address,
+    Destinations,
+    address_of,
+    is_gateway,
+    through_gateway,
+)
 from pytest_vf.interception.capture.observed import Observed
 from pytest_vf.interception.capture.patching import Patches
-from pytest_vf.interception.capture.recognition import AppCall, recognize
-from pytest_vf.interception.capture.served import Reply, Served, from_cache, refusal
+from pytest_vf.interception.capture.recognition import AppCall, Outbound, Purpose, recognize
+from pytest_vf.interception.capture.served import Served, from_cache, refusal
+from pytest_vf.interception.capture.unread import Reply
+from pytest_vf.interception.exchange import Exchange
 from pytest_vf.interception.pipeline import Pipeline
 
 _GRACE_SECONDS = 0.2
@@ -45,6 +60,7 @@ _ADVICE = (
     "Make the call in a task or a thread that the episode starts, or through a ThreadPoolExecutor. "
     "Or play one episode at a time: overlap=False for a test, and --vf-concurrency=1 for a harness."
 )
+_FORKED = "was made in a forked process, from which it cannot be recorded. Use threads in place of processes."
 
 
 class Capture:
@@ -54,6 +70,9 @@ class Capture:
     """
 
     _open: ClassVar[list["Capture"]] = []
+    _page: ClassVar[forks.SharedPage] = forks.SharedPage()
+    _parent: ClassVar[tuple[forks.SharedPage, Destinations] | None] = None
+    """Set in a process that was forked while a capture was open."""
 
     def __init__(
         self,
@@ -71,15 +90,18 @@ class Capture:
         """
         self.pipeline = pipeline
         self.context = copy_context()
-        self.faults: dict[bytes, Fault] = {}
-        """The provider's errors that no retry has made good yet, by the body of their request."""
+        self.faults: dict[object, Fault] = {}
+        """The provider's errors that no retry has made good yet, by their request."""
         self.unfinished: set[Observed | Served] = set()
         self.lets_calls_out = lets_calls_out
         self._is_alone = is_alone
         self._endpoint = endpoint
         self._loop_thread = threading.current_thread()
         self._callers: set[threading.Thread | asyncio.Task[Any]] = set()
+        self._destinations = Destinations(pipeline.routes.base_urls, pipeline.routes.cache_hosts)
+        self._refused_in_forks, _ = self._page.refusals()
         self._open.append(self)
+        self._page.takes_calls = True
         _PATCHES.acquire()
 
     @contextmanager
@@ -93,6 +115,9 @@ class Capture:
 
     def fault(self) -> Fault | None:
         """Give a provider's error that still stands, even if the app has swallowed it."""
+        refused, place = self._page.refusals()
+        if refused > self._refused_in_forks and self in self._open:
+            self.faults[_FORKED] = Fault("harness", f"A call to {place} {_FORKED}")
         for call in list(self.unfinished):
             if isinstance(call, Observed):
                 call.note_failure()
@@ -125,10 +150,12 @@ class Capture:
 
     def close(self) -> None:
         """Stop taking calls. A provider's error that still stands ends the pipeline."""
+        self.fault()  # which looks at the forks only while this is open
         try:
             self._open.remove(self)
         except ValueError:
             return
+        self._page.takes_calls = bool(self._open)
         _PATCHES.release()
         for call in list(self.unfinished):
             call.abandon()
@@ -136,39 +163,102 @@ class Capture:
             self.pipeline.end(fault)
 
     @classmethod
-    def _intercept(cls, url: str, headers: Mapping[str, str], read: Callable[[], bytes]) -> Handling:
-        """Decide what becomes of a POST request that any code in this process is about to send."""
+    def _intercept(cls, http: Outbound) -> Handling:
+        """Decide what becomes of a request that any code in this process is about to send."""
         owner = OWNER.get()
         captures = list(cls._open)
-        if not captures or (owner and not owner.capture):
+        if owner and not owner.capture:
             return None
-        capture: Capture | None
-        if owner and owner.capture in captures:
-            capture = owner.capture
-        else:
-            capture = next((one for one in reversed(captures) if one._is_alone), None)
-        if capture and capture._endpoint:
-            return _key_headers(capture._endpoint, url, headers)
-        if any(one._endpoint and url.startswith(f"{one._endpoint[0]}/") for one in captures):
+        if not captures:
+            return cls._intercept_in_a_fork(http)
+        address = address_of(http.url)
+        if is_gateway(address):
+            return None  # it is seen when the gateway forwards it
+        capture = cls._capture_for(owner, captures)
+        if (
+            capture
+            and capture._endpoint
+            and urlsplit(http.url).netloc == urlsplit(capture._endpoint[0]).netloc
+        ):
+            return Passed(_key_headers(capture._endpoint[1], http))
+        if any(one._endpoint and http.url.startswith(f"{one._endpoint[0]}/") for one in captures):
             return None  # our server knows the episode by its key
-        call = recognize(url, headers, read())
+        if "upgrade" in http.headers:  # aiohttp opens a websocket in this way
+            cls._on_connection(address)
+            return Passed()
+        destinations = (capture or captures[-1])._destinations
+        call = recognize(http, destinations)
         if call is None:
-            return None
+            return Passed() if destinations.is_providers_server(address) else None
         if capture is None:
-            cls._refuse_unattributed(call, owner, [one for one in captures if not one._endpoint])
+            cls._refuse_unattributed(call.place, owner, [one for one in captures if not one._endpoint])
+            return None
+        if capture._endpoint and call.purpose is not Purpose.TOOL:
             return None
         capture._note_caller(owner)
         return capture._take(call)
 
+    @classmethod
+    def _intercept_in_a_fork(cls, http: Outbound) -> Handling:
+        if not (cls._parent and cls._parent[0].takes_calls):
+            return None
+        page, destinations = cls._parent
+        call = recognize(http, destinations)
+        if call is None:
+            return None
+        forks.make_errors_portable()
+        if is_gateway(address_of(http.url)):
+            return None
+        if url := through_gateway(http.url):
+            return Passed(url=url)
+        page.note_refusal(call.place)
+        return refusal(call, f"this call {_FORKED}")
+
+    @classmethod
+    def _on_connection(cls, address: Address) -> None:
+        """Deal with a connection that is about to be made, if it goes around us to a provider."""
+        owner = OWNER.get()
+        captures = list(cls._open)
+        if (owner and not owner.capture) or is_gateway(address):
+            return
+        place = f"{address.host}:{address.port}"
+        if not captures:
+            if cls._parent and cls._parent[0].takes_calls and cls._parent[1].is_providers_server(address):
+                cls._parent[0].note_refusal(place)
+                raise ConnectionRefusedError(f"pytest-vf ended the episode: this call {_FORKED}")
+            return
+        capture = cls._capture_for(owner, captures)
+        if not (capture or captures[-1])._destinations.is_providers_server(address):
+            return
+        if capture is None:
+            cls._refuse_unattributed(place, owner, [one for one in captures if not one._endpoint])
+        elif not capture._endpoint:
+            capture._take_connection(place)
+
+    @classmethod
+    def _after_fork(cls) -> None:
+        """Forget the parent's captures, whose pipelines do not run in this process."""
+        if taking := [one for one in cls._open if not one._endpoint]:
+            cls._parent = cls._page, taking[-1]._destinations
+        cls._page = forks.SharedPage()
+        cls._open.clear()
+
     @staticmethod
-    def _refuse_unattributed(call: AppCall, owner: Owner | None, captures: list["Capture"]) -> None:
+    def _capture_for(owner: Owner | None, captures: list["Capture"]) -> "Capture | None":
+        if owner and owner.capture in captures:
+            capture: Capture = owner.capture
+            return capture
+        return next((one for one in reversed(captures) if one._is_alone), None)
+
+    @staticmethod
+    def _refuse_unattributed(place: str, owner: Owner | None, captures: list["Capture"]) -> None:
         """Raise a fault for a call of no known episode, unless it is pytest's own thread that makes it."""
         thread = threading.current_thread()
         plays_episodes = any(capture._loop_thread is thread for capture in captures)
         is_pytests_own = thread is threading.main_thread() and not plays_episodes and not owner
         if not captures or is_pytests_own:
             return
-        problem = f"A call to {call.place} on {thread.name!r} belongs to no known episode."
+        problem = f"A call to {place} on {thread.name!r} belongs to no known episode."
         fault = Fault("harness", f"{problem} {_ADVICE}")
         if not owner or owner.thread:  # otherwise it is left over from an episode that has ended
             for capture in captures:
@@ -187,43 +277,77 @@ class Capture:
         secrets.remember_credentials(call.url, call.headers, call.body)
         if isinstance(pipeline.reason, Stopped):
             raise pipeline.reason
-        if not (call.request or call.is_embedding):
-            return self._take_unreadable(call)
-        if pipeline.must_serve(call.model, call.is_embedding) or not self.lets_calls_out:
+        if fault := self._what_forbids(call):
+            pipeline.end(fault)
+        if isinstance(pipeline.reason, Fault):
+            return refusal(call, pipeline.reason)
+        must_serve = pipeline.must_serve(call.model, call.is_embedding) or not self.lets_calls_out
+        if must_serve and not call.is_unread:
             return Served(self, call)
-        api = call.dialect.name if call.dialect else EMBEDDINGS
-        sent = Sent(call.full_name, api, call.body, call.url, call.headers)
-        if pipeline.reason is not None:
-            return Served(self, call)  # which tells the app that the episode has ended
         try:
-            exchange = pipeline.begin(call.request, requested=call.model, model=call.model, sent=sent)
-        except Fault:
-            return refusal(call, pipeline)
-        if exchange.is_hit:
-            return from_cache(call, exchange)
+            exchange = self.context.copy().run(self._begin, call)
+            if exchange.is_hit:
+                return from_cache(call, exchange)
+        except Fault as fault:
+            pipeline.end(fault)
+            return refusal(call, pipeline.reason)
         return Observed(self, call, exchange)
 
-    def _take_unreadable(self, call: AppCall) -> Observed:
+    def _begin(self, call: AppCall) -> Exchange:
+        if call.is_unread:
+            return self.pipeline.begin_unread(
+                call.place,
+                unread.as_sent(call),
+                generates=call.purpose is Purpose.REPLY,
+                is_billed=call.purpose in (Purpose.REPLY, Purpose.VECTORS),
+            )
+        api = call.dialect.name if call.dialect else EMBEDDINGS
+        sent = Sent(call.full_name, api, call.body, call.url, call.headers)
+        return self.pipeline.begin(call.request, requested=call.model, model=call.model, sent=sent)
+
+    def _what_forbids(self, call: AppCall) -> Fault | None:
+        """Give the fault of a call that may not be sent as it is, and that we cannot answer either."""
+        pipeline = self.pipeline
+        model_map = pipeline.routes.model_map
+        if call.past_limit:
+            return Fault("harness", f"The request to {call.place} was not sent: {call.past_limit}.")
+        if call.purpose in (Purpose.HOUSEKEEPING, Purpose.TOOL):
+            return None
+        generates = call.purpose is Purpose.REPLY
+        replaces_all = pipeline.replaces_every_model or not self.lets_calls_out
+        if call.is_unread and (call.model in model_map or (generates and replaces_all)):
+            problem = f"pytest-vf cannot read the call to {call.place}, so no other model can answer it."
+            return Fault("provider", f"{problem} It was not sent.")
+        if generates and model_map and not (call.model or replaces_all):
+            problem = (
+                f"The call to {call.place} names no model, so model_map cannot tell whether to replace it."
+            )
+            return Fault("provider", f"{problem} It was not sent.")
+        return None
+
+    def _take_connection(self, place: str) -> None:
+        """Count a connection as a call that we cannot read, or refuse it if the run needs more of us."""
         pipeline = self.pipeline
         if pipeline.is_offline:
-            effect = "the cache has no reply from there. The run is offline"
-        elif not self.lets_calls_out:
-            effect = "it was not called"
+            cause = "the run is offline"
+        elif pipeline.replaces_every_model or pipeline.routes.model_map or not self.lets_calls_out:
+            cause = "no other model can answer there"
         else:
-            exchange = pipeline.begin(None, requested=call.model, model=call.model, sent=None)
-            return Observed(self, call, exchange)
-        fault = Fault("provider", f"pytest-vf cannot read the API at {call.place}, so {effect}.")
+            begin = partial(pipeline.begin_unread, place, None, generates=True, is_billed=True)
+            self.context.copy().run(begin).end_unread(None)
+            return
+        problem = f"A connection to {place} goes around pytest-vf, as a websocket does."
+        fault = Fault("provider", f"{problem} It was refused, since {cause}.")
         pipeline.end(fault)
         raise fault
 
 
-def _key_headers(endpoint: tuple[str, str], url: str, headers: Mapping[str, str]) -> dict[str, str] | None:
+def _key_headers(key: str, http: Outbound) -> dict[str, str]:
     """Give a request to our server this episode's key. A shared client still holds an earlier episode's."""
-    origin, key = endpoint
-    if urlsplit(url).netloc != urlsplit(origin).netloc:
-        return None
     keys = {"authorization": f"Bearer {key}", "x-api-key": key, "x-goog-api-key": key}
-    return {name: value for name, value in keys.items() if name in headers}
+    return {name: value for name, value in keys.items() if name in http.headers}
 
 
-_PATCHES = Patches(Capture._intercept)
+_PATCHES = Patches(Capture._intercept, Capture._on_connection)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=Capture._after_fork)

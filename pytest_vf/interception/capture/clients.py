@@ -3,28 +3,44 @@
 import asyncio
 import io
 import json
+import zlib
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache, partial, wraps
-from typing import Any
+from importlib import import_module
+from typing import Any, NamedTuple
+from urllib.parse import urlencode, urlsplit
 
+from pytest_vf.dialects import aws_events
 from pytest_vf.interception.capture.attribution import NO_APP, OWNER, Patch
 from pytest_vf.interception.capture.observed import Observed
-from pytest_vf.interception.capture.served import Reply, Served
+from pytest_vf.interception.capture.recognition import Outbound
+from pytest_vf.interception.capture.served import Served
+from pytest_vf.interception.capture.unread import Reply
 from pytest_vf.models.upstream import OWN_CALL
 
-Handling = Observed | Served | Reply | dict[str, str] | None
-"""What becomes of a request. With a dict it is sent with those headers, and with None it is left alone."""
-Intercept = Callable[[str, Mapping[str, str], Callable[[], bytes]], Handling]
-"""Decides that from the request's URL, its headers, and a function that reads its body."""
-LIBRARIES = ("httpx", "httpx2", "requests", "aiohttp")
+
+class Passed(NamedTuple):
+    """A request that is sent unrecorded, with these changes. Its connection does not go around us."""
+
+    headers: Mapping[str, str] = {}
+    url: str | None = None
+
+
+Handling = Observed | Served | Reply | Passed | None
+"""What becomes of a request. With None it is left alone."""
+Intercept = Callable[[Outbound], Handling]
+LIBRARIES = ("httpx", "httpx2", "requests", "aiohttp", "botocore.httpsession")
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 def patches(name: str, library: Any, intercept: Intercept) -> list[Patch]:
     """Give the patches for one of `LIBRARIES`."""
     if name == "requests":
         return [(library.Session, "send", partial(_requests_send, library, intercept))]
+    if name == "botocore.httpsession":
+        return [(library.URLLib3Session, "send", partial(_botocore_send, intercept))]
     if name == "aiohttp":
         return [(library.ClientSession, "_request", partial(_aiohttp_request, library, intercept))]
     return [
@@ -34,12 +50,15 @@ def patches(name: str, library: Any, intercept: Intercept) -> list[Patch]:
 
 
 @contextmanager
-def _sending(observed: Observed) -> Iterator[None]:
+def _sending(handling: Observed | Passed) -> Iterator[None]:
     """Capture nothing more while a request is sent. LiteLLM's httpx sends through aiohttp, as one call."""
     token = OWNER.set(NO_APP)
     try:
-        with _reading(observed):
-            yield
+        yield
+    except Exception as error:
+        if isinstance(handling, Observed):
+            handling.broke(error)
+        raise
     finally:
         OWNER.reset(token)
 
@@ -61,29 +80,33 @@ def _lowered(headers: Any) -> dict[str, str]:
     return lowered
 
 
-def _as_bytes(body: object) -> bytes:
-    """Give a request's body. A file or a generator is left unread, and counts as empty."""
+def _as_bytes(body: object) -> bytes | None:
+    """Give a request's body, or None for a file or a generator, which is left unread."""
+    if body is None:
+        return b""
     if isinstance(body, str):
         return body.encode()
-    return bytes(body) if isinstance(body, bytes | bytearray) else b""
+    if isinstance(body, io.BytesIO):
+        return body.getvalue()[body.tell() :]
+    return bytes(body) if isinstance(body, bytes | bytearray) else None
 
 
-def _decide(
-    intercept: Intercept, request: Any, read: Callable[[], bytes]
-) -> Observed | Served | Reply | None:
-    if request.method != "POST":
-        return None
-    handling = intercept(str(request.url), _lowered(request.headers), read)
-    if isinstance(handling, dict):
-        request.headers.update(handling)
-        return None
+def _decide(intercept: Intercept, request: Any, read: Callable[[], bytes | None]) -> Handling:
+    """Decide what becomes of a request object, and make the changes to one that is passed."""
+    handling = intercept(Outbound(request.method, str(request.url), _lowered(request.headers), read))
+    if isinstance(handling, Passed):
+        request.headers.update(handling.headers)
+        if handling.url:
+            request.url = type(request.url)(handling.url)
+            request.headers["host"] = urlsplit(handling.url).netloc
     return handling
 
 
-def _httpx_body(library: Any, request: Any) -> bytes:
+def _httpx_body(library: Any, request: Any) -> bytes | None:
     with suppress(library.RequestNotRead):
         return _as_bytes(request.content)
-    return b""
+    # An upload is such a stream. httpx keeps what it has read, and sends that.
+    return _as_bytes(request.read()) if isinstance(request.stream, library.SyncByteStream) else None
 
 
 def _httpx_response(library: Any, reply: Reply, request: Any) -> Any:
@@ -93,9 +116,11 @@ def _httpx_response(library: Any, reply: Reply, request: Any) -> Any:
     return response
 
 
-def _observe_httpx(library: Any, observed: Observed, response: Any) -> Any:
+def _observe_httpx(library: Any, observed: Observed | Passed, response: Any) -> Any:
+    if isinstance(observed, Passed):
+        return response
     if response.is_closed:
-        observed.begin(response.status_code)
+        observed.begin(response.status_code, _lowered(response.headers))
         observed.feed(response.content)
         observed.finish()
     else:
@@ -104,7 +129,7 @@ def _observe_httpx(library: Any, observed: Observed, response: Any) -> Any:
         def decompress(raw: bytes) -> Any:
             return library.Response(200, headers=headers, content=raw).content
 
-        observed.begin(response.status_code, decompress)
+        observed.begin(response.status_code, _lowered(response.headers), decompress)
         response.stream = _httpx_tee(library)(observed, response.stream)
     return response
 
@@ -213,7 +238,9 @@ def _requests_send(library: Any, intercept: Intercept, original: Any) -> Any:
             return _requests_response(library, handling, request)
         with _sending(handling):
             response = original(session, request, **options)
-        handling.begin(response.status_code)
+        if isinstance(handling, Passed):
+            return response
+        handling.begin(response.status_code, _lowered(response.headers))
         if not options.get("stream", session.stream):
             handling.feed(response.content)
             handling.finish()
@@ -232,37 +259,110 @@ def _requests_send(library: Any, intercept: Intercept, original: Any) -> Any:
     return send
 
 
+def _botocore_send(intercept: Intercept, original: Any) -> Any:
+    @wraps(original)
+    def send(session: Any, request: Any) -> Any:
+        handling = _decide(intercept, request, lambda: _as_bytes(request.body))
+        if handling is None:
+            return original(session, request)
+        if isinstance(handling, Served):
+            handling = handling.reply()
+        if isinstance(handling, Reply):
+            return _botocore_response(handling, request)
+        with _sending(handling):
+            response = original(session, request)
+        if isinstance(handling, Observed):
+            _observe_botocore(handling, request, response)
+        return response
+
+    return send
+
+
+def _botocore_response(reply: Reply, request: Any) -> Any:
+    raw = import_module("urllib3").HTTPResponse(io.BytesIO(reply.body), preload_content=False)
+    return import_module("botocore.awsrequest").AWSResponse(request.url, reply.status, reply.headers, raw)
+
+
+def _observe_botocore(observed: Observed, request: Any, response: Any) -> None:
+    """Read along. botocore takes events from `raw.stream`, and any other streamed body from `raw.read`."""
+    headers = _lowered(response.headers)
+    observed.begin(response.status_code, headers)
+    if not request.stream_output or response.status_code >= 300:
+        with _reading(observed):
+            observed.feed(response.content)
+        observed.finish()
+        return
+    raw = response.raw
+    if headers.get("content-type") == aws_events.MEDIA_TYPE:
+        stream = raw.stream
+        raw.stream = lambda *args, **kwargs: _tee(observed, stream(*args, **kwargs))
+        return
+    original = raw.read
+
+    def read(*args: Any, **kwargs: Any) -> Any:
+        with _reading(observed):
+            data = original(*args, **kwargs)
+        observed.feed(data)
+        if raw.isclosed():
+            observed.finish(is_whole=not raw.length_remaining)
+        return data
+
+    raw.read = read
+
+
 def _aiohttp_request(library: Any, intercept: Intercept, original: Any) -> Any:
     @wraps(original)
     async def request(session: Any, method: str, url: Any, **options: Any) -> Any:
-        if method.upper() != "POST" or options.get("trace_request_ctx") is OWN_CALL:
-            return await original(session, method, url, **options)
         headers = _lowered(session.headers) | _lowered(dict(options.get("headers") or {}))
-        address = session._build_url(url)
-        handling = intercept(str(address), headers, partial(_aiohttp_body, session, options))
+        handling: Handling = Passed()
+        if options.get("trace_request_ctx") is not OWN_CALL:
+            address = session._build_url(url).extend_query(options.get("params") or {})
+            read = partial(_aiohttp_body, session, options)
+            handling = intercept(Outbound(method.upper(), str(address), headers, read))
+        if handling is None:
+            return await original(session, method, url, **options)
         if isinstance(handling, Served):
             handling = await handling.reply_later()
         if isinstance(handling, Reply):
             raises = options.get("raise_for_status", session.raise_for_status)
             return await _aiohttp_response(library, original, session, handling, raises)
-        if not isinstance(handling, Observed):
-            if handling:
-                options["headers"] = headers | handling
-            return await original(session, method, url, **options)
+        if isinstance(handling, Passed):
+            if handling.headers:
+                options["headers"] = {**headers, **handling.headers}
+            if handling.url:
+                url = handling.url
+                options.pop("params", None)
         with _sending(handling):
             response = await original(session, method, url, **options)
-        handling.begin(response.status)
-        response.content = _AiohttpTee(handling, response.content)
+        if isinstance(handling, Observed):
+            _observe_aiohttp(handling, response, session, options)
         return response
 
     return request
 
 
-def _aiohttp_body(session: Any, options: Mapping[str, Any]) -> bytes:
-    if options.get("json") is None:
-        return _as_bytes(options.get("data"))
-    serialize = getattr(session, "json_serialize", None) or json.dumps
-    return _as_bytes(serialize(options["json"]))
+def _observe_aiohttp(observed: Observed, response: Any, session: Any, options: Mapping[str, Any]) -> None:
+    headers = _lowered(response.headers)
+    is_decompressed = options.get("auto_decompress")
+    if is_decompressed is None:
+        is_decompressed = session.auto_decompress
+    if is_decompressed or headers.get("content-encoding", "identity") == "identity":
+        observed.begin(response.status, headers)
+    else:
+        observed.begin(response.status, headers, partial(zlib.decompress, wbits=_GZIP_OR_ZLIB))
+    if response.content.at_eof():  # there is no body, so the app may never read
+        observed.finish()
+    response.content = _AiohttpTee(observed, response.content)
+
+
+def _aiohttp_body(session: Any, options: Mapping[str, Any]) -> bytes | None:
+    if options.get("json") is not None:
+        serialize = getattr(session, "json_serialize", None) or json.dumps
+        return _as_bytes(serialize(options["json"]))
+    data = options.get("data")
+    if isinstance(data, dict) and all(isinstance(value, str | int | float) for value in data.values()):
+        return urlencode(data).encode()
+    return _as_bytes(data)
 
 
 async def _aiohttp_response(library: Any, original: Any, session: Any, reply: Reply, raises: Any) -> Any:
@@ -279,7 +379,8 @@ async def _aiohttp_response(library: Any, original: Any, session: Any, reply: Re
     try:
         async with library.ClientSession(connector=session.connector, connector_owner=False) as direct:
             address = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
-            return await original(direct, "GET", address, raise_for_status=raises)
+            with _sending(Passed()):
+                return await original(direct, "GET", address, raise_for_status=raises, allow_redirects=False)
     finally:
         server.close()
 

@@ -7,23 +7,24 @@ from contextlib import suppress
 from copy import copy
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FunctionType, MethodDescriptorType, ModuleType
 from typing import Any
 
-from pytest_vf.interception.capture import attribution, clients
+from pytest_vf.interception.capture import attribution, clients, sockets
 
 
 class Patches:
-    """Keeps threads and HTTP libraries wrapped, from the first `acquire` to the last `release`.
+    """Keeps threads, sockets and HTTP libraries wrapped, from the first `acquire` to the last `release`.
 
     It is an import finder too, since an app may import its library in the middle of an episode.
     """
 
-    def __init__(self, intercept: clients.Intercept) -> None:
+    def __init__(self, intercept: clients.Intercept, on_connection: sockets.OnConnection) -> None:
+        self._standard = attribution.PATCHES + sockets.patches(on_connection)
         self._intercept = intercept
         self._lock = threading.RLock()
         self._users = 0
-        self._applied: dict[tuple[type, str], tuple[Any, Any]] = {}
+        self._applied: dict[tuple[Any, str], tuple[Any, Any]] = {}
 
     def acquire(self) -> None:
         with self._lock:
@@ -31,7 +32,7 @@ class Patches:
             if self._users > 1:
                 return
             sys.meta_path.insert(0, self)
-            self._apply(attribution.PATCHES)
+            self._apply(self._standard)
         for name in sys.modules.keys() & clients.LIBRARIES:
             self._apply_to(name, import_module(name))  # which waits if another thread is importing it
 
@@ -43,7 +44,7 @@ class Patches:
             sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
             for (cls, name), (original, wrapper) in list(self._applied.items()):
                 # A wrapper that someone else has wrapped since must stay. It does nothing between episodes.
-                if vars(cls)[name] in (wrapper, original):
+                if vars(cls).get(name) in (wrapper, original):
                     setattr(cls, name, original)
                     del self._applied[cls, name]
 
@@ -75,8 +76,10 @@ class Patches:
             if not self._users:  # the last episode ended while the library was being imported
                 return
             for cls, name, wrap in patches:
-                original = vars(cls).get(name)
-                if (cls, name) not in self._applied and inspect.isfunction(original):
+                original = inspect.getattr_static(cls, name, None)
+                if (cls, name) not in self._applied and isinstance(
+                    original, FunctionType | MethodDescriptorType
+                ):
                     wrapper = wrap(original)
                     self._applied[cls, name] = original, wrapper
                     setattr(cls, name, wrapper)
