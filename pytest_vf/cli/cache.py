@@ -94,16 +94,20 @@ def _prune(folder: RunFolder, name: str | None) -> None:
     skipped = {(cell.taskset, task) for cell in summary.cells for task in cell.skipped}
     # Every file is read first, so that a damaged one stops the command before anything is removed.
     found = []
+    missing = {place: set(ids) for place, ids in used.items()}
     for path in entry_files.files_in(cache):
         if file := entry_files.read(path):
             found.append((path, file.taskset, file.task))
+            missing.get((file.taskset, file.task), set()).difference_update(entry.id for entry in file.calls)
+    # What a case used and its own file lacks is from the file of its former id, or of another case.
+    from_other_files = set().union(*missing.values())
     removed: list[entry_files.Entry] = []
     kept = set()
     for path, taskset, task in found:
         if taskset not in tasksets and "." not in scope.paths:
             kept.add(one_line(taskset))
         elif (taskset, task) not in skipped:
-            keep = partial(_only, used[taskset, task], removed)
+            keep = partial(_only, used[taskset, task] | from_other_files, removed)
             entry_files.update(path, entry_files.TaskFile(taskset=taskset, task=task), keep)
             with suppress(OSError):  # it still holds a file
                 path.parent.rmdir()
@@ -119,9 +123,6 @@ def _entries_used(folder: RunFolder, summary: Summary) -> dict[tuple[str, str], 
         ids = used[episode.taskset, episode.task.id]
         ids.update(call.cache_entry for trace in episode.traces for call in trace.calls)
         ids.update(episode.cache_entries)
-    for cell in summary.ledger.cells:
-        for task, former in cell.former_ids.items():  # a task also reads the file of its former id
-            used[cell.taskset, former] |= used[cell.taskset, task]
     return used
 
 

@@ -10,6 +10,8 @@ from dataclasses import replace
 from itertools import count
 from urllib.parse import urlsplit
 
+from yarl import URL
+
 from pytest_vf.config.providers import PROVIDERS
 from pytest_vf.config.secrets import public_url
 from pytest_vf.config.settings import Price, Provider, Sampling
@@ -29,7 +31,7 @@ from pytest_vf.models.prices import cost_of
 from pytest_vf.models.replies import complaint, embedding_usage
 from pytest_vf.models.throttle import Pace, RateLimiter, Throttle
 from pytest_vf.models.through_litellm import LiteLlmConnection
-from pytest_vf.models.upstream import Position, Upstream
+from pytest_vf.models.upstream import Position, Sent, Upstream
 from pytest_vf.notices import notices, tell, warn
 from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import Usage
@@ -56,6 +58,7 @@ class Remote(Upstream):
     ) -> None:
         self.name = endpoint.model
         self.full_name = endpoint.full_name or endpoint.model
+        self.embeddings_url = endpoint.base_url.partition("?")[0].rstrip("/") + "/embeddings"
         self._endpoint = endpoint
         self._settings = settings
         self._price = price
@@ -84,14 +87,16 @@ class Remote(Upstream):
         warn_of_a_cut_prompt(request, response, self._endpoint.base_url, self.full_name)
         return response
 
-    def as_sent(self, request: Request, sampling: Sampling) -> tuple[str, str, Json]:
-        """Return the model, dialect and body of a request, for the cache's key.
+    def as_sent(self, request: Request, sampling: Sampling) -> Sent:
+        """Give what it would send, for the cache's key.
 
         What refusals have taught is left out, since a key must not depend on the order of calls.
         """
         sent = Adaptation(self._endpoint).prepare(request, sampling, stream=self._streams(request))
         self._report_lost(sent)
-        return self.full_name, sent.dialect.name, sent.body
+        url, _ = sent.dialect.address(URL(self._endpoint.base_url), sent.body)
+        headers = sent.headers | dict(self._endpoint.headers)
+        return Sent(self.full_name, sent.dialect.name, sent.body, str(url), headers)
 
     async def embed(self, body: Json) -> tuple[Json, Usage | None]:
         self._endpoint.require_key()

@@ -20,7 +20,7 @@ from pytest_vf.errors import Fault, Stopped
 from pytest_vf.models.normalizing import Normalizer, digest, options_of
 from pytest_vf.models.recordings import RecordedTrace, RecordedTraces, as_compared, read_reply
 from pytest_vf.models.reply_store import Key, ReplyStore, Slot
-from pytest_vf.models.upstream import Position, Unavailable, Upstream
+from pytest_vf.models.upstream import Position, Sent, Unavailable, Upstream
 from pytest_vf.records.episode import WHY_NOT_AGAIN
 from pytest_vf.records.messages import MCP_PREFIX, Json
 
@@ -75,7 +75,10 @@ class Comparison:
         if self.is_program:  # the rest has ids that are new each time
             return Key(content)
         history = [(at, message) for at, message in enumerate(messages) if message[0] == "assistant"]
-        return Key(content, model, digest(history), options)
+        order = None
+        if options and "-" in options:
+            options, order = options.split("-", 1)
+        return Key(content, model, digest(history), options, order)
 
 
 class Replay(Upstream):
@@ -98,7 +101,7 @@ class Replay(Upstream):
         self._comparison = comparison
         self._on_miss = on_miss
 
-    def as_sent(self, request: Request, sampling: Sampling) -> tuple[str, str, Json] | None:
+    def as_sent(self, request: Request, sampling: Sampling) -> Sent | None:
         if not self.full_name or self._slot_for(request):
             return None
         return self._on_miss().as_sent(request, sampling)

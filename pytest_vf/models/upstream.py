@@ -1,6 +1,8 @@
 """What the pipeline needs from a model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from pytest_vf.config.settings import Sampling
@@ -25,6 +27,17 @@ class Position(NamedTuple):
     trace: int
 
 
+class Sent(NamedTuple):
+    """A request as it goes to its model."""
+
+    model: str
+    api: str
+    body: Json
+    url: str = ""
+    headers: Mapping[str, str] = MappingProxyType({})
+    """The names are in lower case."""
+
+
 class Upstream(ABC):
     """Whatever answers a pipeline's requests: a model behind an API, a recording or a script."""
 
@@ -34,13 +47,15 @@ class Upstream(ABC):
     """The model's name with its provider. It is empty if no model is called."""
     takes_tokens = False
     """Whether it extends `Request.earlier_tokens`."""
+    embeddings_url = ""
+    """Where `embed` sends its request, for the cache's key."""
 
     @abstractmethod
     async def complete(self, request: Request, sampling: Sampling, position: Position, turn: int) -> Response:
         """Give a whole reply, or raise `Fault`, or `Stopped` if the conversation can go no further."""
 
-    def as_sent(self, request: Request, sampling: Sampling) -> tuple[str, str, Json] | None:
-        """Give the full name, the dialect and the body that it would send, or None if it calls no model."""
+    def as_sent(self, request: Request, sampling: Sampling) -> Sent | None:
+        """Give what it would send, for the cache's key, or None if it calls no model."""
         return None
 
     async def embed(self, body: Json) -> tuple[Json, Usage | None]:

@@ -241,7 +241,7 @@ def test_cache_ignore_also_finds_what_was_stored_before_it_was_set(project, mode
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda text: text.replace('  "calls"', '<<<<<<< HEAD\n  "calls"'), "has merge conflict marks"),
+        (lambda text: text.replace('  "reply"', '<<<<<<< HEAD\n  "reply"'), "has merge conflict marks"),
         (lambda text: text[: len(text) // 2], "is cut short or damaged"),
         (lambda text: "\ufeff" + text.replace("\n", "\r\n"), None),
     ],

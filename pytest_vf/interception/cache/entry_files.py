@@ -1,18 +1,29 @@
-"""The cache on disk: a folder for each taskset, and in it a JSON file for each task."""
+"""The cache on disk: a folder for each taskset, and in it a JSON file for each task.
+
+A call takes three lines: where it was made, its request, and its reply. It may name an earlier call as its
+`base`, and then holds only how it differs from that one, as `delta.py` describes. The name is a digest of the
+base's request and reply, so an edit or a bad merge is noticed. A base is always of the same cell and role, so
+branches that change different cells can be merged.
+"""
 
 import json
 import re
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
+from hashlib import sha256
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 
+from pytest_vf.config import secrets
 from pytest_vf.config.files import locked, open_text, write_whole
 from pytest_vf.config.tables import explain
 from pytest_vf.errors import DataError
-from pytest_vf.models.normalizing import digest
+from pytest_vf.interception.cache.delta import SAME, packed, unpacked
+from pytest_vf.models.normalizing import digest, field_order
 from pytest_vf.records.folder import check_format
 from pytest_vf.records.jsonl import parse_json
 from pytest_vf.records.messages import Json
@@ -20,12 +31,11 @@ from pytest_vf.records.messages import Json
 UNREAD = "bytes"
 """The API of a call that we cannot read."""
 EMBEDDINGS = "embeddings"
-"""The `api` of an entry that holds embeddings. Any other names a dialect."""
+"""The `api` of an entry that holds embeddings. Any other but `UNREAD` names a dialect."""
 _CONFLICT = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
-_SAME = "$same"
-_WORTH_SHARING = 400
+_SHARED_IN_FORMAT_1 = 400
 _NAME_LENGTH = 60
-_FORMAT = 1
+_FORMAT = 2
 
 
 class Entry(BaseModel):
@@ -36,11 +46,15 @@ class Entry(BaseModel):
     role: str
     model: str
     api: str
+    url: str | None = None
+    """The server's host and path. It is None in an entry from format 1, which had no `headers` either."""
+    headers: dict[str, str] = {}
+    """Only those that turn on beta features."""
     number: int
     """How many equal requests the episode had made before."""
     request: Json
     reply: Json
-    reply_api: str | None = Field(default=None, exclude_if=lambda value: not value)
+    reply_api: str | None = None
     """The reply's dialect, if the server had the request sent again in another one."""
     seconds: float
     waited: float
@@ -49,7 +63,11 @@ class Entry(BaseModel):
 
     @cached_property
     def id(self) -> str:
-        return digest([self.cell, self.rollout, self.role, self.model, self.api, self.number, self.request])
+        """The name by which a run's records say that they used it."""
+        parts = [self.cell, self.rollout, self.role, self.model, self.api, self.number, self.request]
+        if self.url is not None:
+            parts += [self.url, self.headers, field_order(self.request)]
+        return digest(parts)
 
 
 class TaskFile(BaseModel):
@@ -87,10 +105,11 @@ def read(path: Path) -> TaskFile | None:
     check_format(record, str(path), _FORMAT)
     try:
         found = TaskFile.model_validate(record)
-        parts = dict[str, Any]()
-        for entry in found.calls:
-            entry.request = _with_parts(entry.request, lambda part: _expanded(part, parts))
-    except KeyError:
+        if record["format"] == 1:
+            _expand_format_1(found.calls)
+        else:
+            _expand(found.calls, [row.get("base") for row in record.get("calls", ())])
+    except (KeyError, TypeError):
         cause = "a long text that later requests refer to was edited or removed"
         raise DataError(f"The cache file {path} is damaged: {cause}. {advice}") from None
     except ValidationError as error:
@@ -104,67 +123,121 @@ def update(path: Path, empty: TaskFile, change: Callable[[list[Entry]], Iterable
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(path.parent, wait=True):
         found = read(path) or empty
-        calls = sorted(change(list(found.calls)), key=_place_in_file)
+        calls = sorted(_without_secrets(change(list(found.calls))), key=_place_in_file)
         if not calls:
             path.unlink(missing_ok=True)
-        elif calls != found.calls:
+        elif {entry.id: entry for entry in calls} != {entry.id: entry for entry in found.calls}:
             write_whole(path, [_as_text(found, calls).encode(errors="backslashreplace")])
+
+
+def _without_secrets(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Hide what was not known as a secret when an entry was made.
+
+    An entry with one in its reply is dropped, since that reply may score otherwise once it is hidden.
+    """
+    for entry in entries:
+        if secrets.keys_in(repr(entry.reply)):
+            continue
+        if entry.url is None or secrets.keys_in(repr([entry.url, entry.request])):
+            hidden = secrets.redact_values({"url": entry.url, "request": entry.request})
+            yield Entry.model_validate(entry.model_dump() | hidden)
+        else:
+            yield entry
 
 
 def _place_in_file(entry: Entry) -> tuple[Any, ...]:
     """Give a sort key. A conversation's requests grow, so size is mostly the order of the calls."""
-    return entry.cell, entry.rollout, entry.role, len(json.dumps(entry.request)), entry.number, entry.id
+    return entry.cell, entry.role, entry.rollout, len(json.dumps(entry.request)), entry.number, entry.id
 
 
 def _as_text(file: TaskFile, calls: list[Entry]) -> str:
-    seen: set[str] = set()
     rows = []
-    for entry in calls:
-        request = _with_parts(entry.request, lambda part: _shared(part, seen))
-        rows.append(entry.model_dump() | {"request": request})
-    return _readable({"format": _FORMAT, "taskset": file.taskset, "task": file.task, "calls": rows}) + "\n"
+    for _, group in groupby(calls, lambda entry: (entry.cell, entry.role)):
+        rows += [_as_row(entry, base) for entry, base in _with_bases(group)]
+    head = _json({"format": _FORMAT, "taskset": file.taskset, "task": file.task}).removesuffix("}")
+    return f'{head}, "calls": [\n' + ",\n".join(rows) + "\n]}\n"
 
 
-def _with_parts(request: Json, change: Callable[[Any], Any]) -> Json:
-    """Change each part of a request: a field's value, or each item of it if it is a list."""
-    changed = {}
-    for name, value in request.items():
-        changed[name] = list(map(change, value)) if isinstance(value, list) else change(value)
-    return changed
+def _with_bases(entries: Iterable[Entry]) -> Iterator[tuple[Entry, Entry | None]]:
+    """Give each entry with the earlier one against which its request is shortest.
 
-
-def _shared(part: Any, seen: set[str]) -> Any:
-    """Replace a long part that was written before by its digest. An agent resends its whole history."""
-    if len(json.dumps(part)) < _WORTH_SHARING:
-        return part
-    name = digest(part)
-    if name in seen:
-        return {_SAME: name}
-    seen.add(name)
-    return part
-
-
-def _expanded(part: Any, parts: dict[str, Any]) -> Any:
-    """Undo `_shared`. `parts` collects the long parts that were read so far, by digest."""
-    if isinstance(part, dict) and part.keys() == {_SAME}:
-        return parts[part[_SAME]]
-    if len(json.dumps(part)) >= _WORTH_SHARING:
-        parts[digest(part)] = part
-    return part
-
-
-def _readable(value: Any, indent: str = "") -> str:
-    """Write indented JSON, but keep a list of plain values on one line.
-
-    These files are committed and reviewed, and `json.dumps(indent=2)` gives each number of a vector a line.
+    Only three are tried. One is the entry before it. The others are its neighbours in the alphabetical order
+    of the requests, one of which has the longest start in common with it.
     """
-    inner = indent + "  "
-    if isinstance(value, dict) and value:
-        rows = (f"{inner}{_readable(key)}: {_readable(item, inner)}" for key, item in value.items())
-        return "{\n" + ",\n".join(rows) + f"\n{indent}}}"
-    if isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
-        return "[\n" + ",\n".join(inner + _readable(item, inner) for item in value) + f"\n{indent}]"
+    texts: list[str] = []
+    alphabetical: list[Entry] = []
+    previous: list[Entry] = []
+    for entry in entries:
+        text = json.dumps(entry.request)
+        at = bisect(texts, text)
+        candidates = {one.id: one for one in alphabetical[max(at - 1, 0) : at + 1] + previous}
+        yield entry, min(candidates.values(), key=partial(_size_against, entry), default=None)
+        texts.insert(at, text)
+        alphabetical.insert(at, entry)
+        previous = [entry]
+
+
+def _size_against(entry: Entry, base: Entry) -> int:
+    return len(_json(packed(entry.request, base.request)))
+
+
+def _as_row(entry: Entry, base: Entry | None) -> str:
+    head = entry.model_dump(exclude={"request", "reply"}, exclude_defaults=True)
+    content = _content_of(entry)
+    if base:
+        shorter = [packed(entry.request, base.request), packed(entry.reply, base.reply)]
+        if shorter != content:
+            content = shorter
+            head["base"] = _name_as_base(base)
+    request, reply = map(_json, content)
+    return f'{_json(head).removesuffix("}")},\n  "request": {request},\n  "reply": {reply}}}'
+
+
+def _expand(entries: list[Entry], base_names: list[str | None]) -> None:
+    """Make each entry whole that was written against a base."""
+    if not any(base_names):
+        return
+    bases: dict[str, Entry] = {}
+    for entry, name in zip(entries, base_names, strict=True):
+        if name:
+            entry.request = unpacked(entry.request, bases[name].request)
+            entry.reply = unpacked(entry.reply, bases[name].reply)
+        bases[_name_as_base(entry)] = entry
+
+
+def _content_of(entry: Entry) -> list[Json]:
+    return [entry.request, entry.reply]
+
+
+def _name_as_base(entry: Entry) -> str:
+    return sha256(json.dumps(_content_of(entry)).encode()).hexdigest()[:16]
+
+
+def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def _expand_format_1(entries: list[Entry]) -> None:
+    """Make each request whole, and hide its credentials from now on, which format 1 stored as they were.
+
+    A long field of a request, or a long item of such a field, was written once and then named by its digest.
+    """
+    parts: dict[str, Any] = {}
+
+    def expanded(part: Any) -> Any:
+        if isinstance(part, dict) and part.keys() == {SAME}:
+            return parts[part[SAME]]
+        if len(json.dumps(part)) >= _SHARED_IN_FORMAT_1:
+            parts[digest(part)] = part
+        return part
+
+    for entry in entries:
+        for name, value in entry.request.items():
+            if isinstance(value, list):
+                entry.request[name] = list(map(expanded, value))
+            else:
+                entry.request[name] = expanded(value)
+        secrets.remember_credentials("", {}, entry.request)
 
 
 def _file_name(text: str) -> str:

@@ -1,13 +1,22 @@
-"""One episode's use of the cache. It reads its task's file once, and writes it when the episode ends."""
+"""One episode's use of the cache. It reads its task's file once, and writes it when the episode ends.
+
+A request is looked for in this order, always under the episode's role and rollout:
+
+1. among the task's entries, those of its own cell first;
+2. among the task's entries from format 1, which have no address. A live run stores such a hit anew, with one;
+3. offline, among the entries of other eval tests. An app may make a call only once in each process, and
+   which test meets that call depends on the selection and on the workers.
+"""
 
 import threading
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from types import MappingProxyType
 from typing import NamedTuple
 
 from pytest_vf.config.secrets import keys_in
@@ -18,8 +27,10 @@ from pytest_vf.errors import DataError, Fault, Stopped
 from pytest_vf.interception.cache import entry_files
 from pytest_vf.interception.cache.difference import from_the_nearest
 from pytest_vf.interception.cache.entry_files import EMBEDDINGS, Entry, TaskFile
-from pytest_vf.models.normalizing import Normalizer, digest
+from pytest_vf.interception.cache.key_parts import address_of, betas_in, with_numbered_calls
+from pytest_vf.models.normalizing import Normalizer, digest, field_order
 from pytest_vf.models.reply_store import Key, ReplyStore, Slot
+from pytest_vf.models.upstream import Sent as Sent
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import Usage
@@ -27,33 +38,21 @@ from pytest_vf.records.trace import Usage
 _LIMIT = "ended_by"
 
 
-class Sent(NamedTuple):
-    """A request as it goes to its model."""
-
-    model: str
-    api: str
-    body: Json
-    url: str = ""
-    headers: Mapping[str, str] = MappingProxyType({})
-    """The names are in lower case."""
-
-
 @dataclass(eq=False)
 class Lookup:
     """What the cache has for one call. After a miss, `entry` waits for the reply."""
 
     entry: Entry
-    slot: Slot[Entry]
+    slots: list[Slot[Entry]]
+    is_hit: bool
     in_run: bool
     """Whether the call counts towards the episode's latency."""
+    replaces: Entry | None = None
+    """The entry from format 1 whose place `entry` takes."""
     response: Response | None = None
     """The reply of a hit, if a dialect can read it. Otherwise it is only in `entry`."""
     start: float = field(default_factory=time.monotonic)
     stored_at: float | None = None
-
-    @property
-    def is_hit(self) -> bool:
-        return self.slot.reply is not None
 
     @property
     def entry_id(self) -> str | None:
@@ -61,7 +60,7 @@ class Lookup:
         return self.entry.id if self.is_hit or self.stored_at else None
 
     def store(self, reply: Json, seconds: float, usage: Usage | None, dialect: str | None = None) -> None:
-        """Keep the reply to a miss, unless it holds an API key. With that hidden, it may score otherwise."""
+        """Keep the reply to a miss, unless it holds a secret. With that hidden, it may score otherwise."""
         if self.is_hit or keys_in(repr(reply)):
             return
         self.stored_at = time.monotonic()
@@ -77,7 +76,8 @@ class Lookup:
 
     def give_up(self) -> None:
         """Free the slot of a call that failed, for its retry."""
-        self.slot.is_taken = False
+        for slot in self.slots:
+            slot.is_taken = False
 
 
 class EpisodeCache:
@@ -93,11 +93,13 @@ class EpisodeCache:
         *,
         may_borrow: bool,
     ) -> None:
-        """It reads the file of each of `task_ids`, and writes only the first.
+        """It reads the file of each of `task_ids`, and adds only to the first.
 
         With `may_borrow`, it uses another cell's reply to a request for which it has none of its own.
         """
         self.mode = mode
+        self._folder = folder
+        self._is_eval_test = cell.is_eval_test
         self._rollout = rollout
         self._may_borrow = may_borrow
         self._cell = " ".join(filter(None, cell[1:]))
@@ -111,21 +113,14 @@ class EpisodeCache:
 
     def look_up(self, role: str, sent: Sent, normalize: Normalizer, in_run: bool) -> Lookup:
         """Find the reply to a call. A stored limit raises `Stopped`, and a miss offline a `Fault`."""
-        request = normalize(sent.body)
+        wanted = self._new_entry(role, sent, normalize)
         with self._lock:
-            if role not in self._stores:
-                self._stores[role] = self._store_for(role, normalize)
-            slot = self._stores[role].take(_key_of(sent.model, sent.api, request))
-            if slot.reply:
-                entry = self._as_own(slot.reply)
-            else:
-                entry = self._new_entry(role, sent._replace(body=request), slot.number)
-            lookup = Lookup(entry, slot, in_run)
+            lookup = self._look_up(wanted, sent, normalize, in_run)
             self._lookups.append(lookup)
         if lookup.is_hit:
-            lookup.response = self._response_in(entry)
+            lookup.response = self._response_in(lookup.entry)
         elif self.mode == "offline":
-            raise Fault("provider", self._explain_miss(entry))
+            raise Fault("provider", self._explain_miss(wanted, normalize))
         return lookup
 
     @property
@@ -149,8 +144,13 @@ class EpisodeCache:
                 new.append(lookup.entry)
         if not new:
             return
+        new_ids = {entry.id for entry in new}
+        replaced = {one.replaces.id for one in self._lookups if one.replaces and one.entry.id in new_ids}
         try:
-            entry_files.update(self._path, self._empty, lambda old: _merged(old, new))
+            entry_files.update(self._path, self._empty, partial(_merged, new, replaced))
+            for path in self._sources[1:]:
+                if replaced and path.exists():
+                    entry_files.update(path, self._empty, partial(_merged, [], replaced))
         except OSError as error:
             problem = f"Cannot write the cache file {self._path}: {error.strerror}."
             raise Fault("runner", problem, fatal=True) from None
@@ -166,18 +166,52 @@ class EpisodeCache:
         except DataError as error:
             raise Fault("provider", str(error)) from None
 
+    def _look_up(self, wanted: Entry, sent: Sent, normalize: Normalizer, in_run: bool) -> Lookup:
+        if wanted.role not in self._stores:
+            self._stores[wanted.role] = self._store_for(wanted.role, normalize)
+        store = self._stores[wanted.role]
+        slots = [store.take(_key_of(wanted))]
+        wanted.number = slots[0].number
+        found = slots[0].reply
+        replaces = None
+        if self._has_format_1 and not self._has_an_address_for(wanted):
+            slots.append(store.take(_key_of(_as_in_format_1(wanted, sent, normalize))))
+            old = slots[1].reply
+            found = found or old
+            if old and old.cell == self._cell:
+                replaces = old
+        if not found and self.mode == "offline" and self._is_eval_test:
+            found = self._of_another_case(wanted)
+            if not found and not self._has_an_address_for(wanted):
+                found = self._of_another_case(_as_in_format_1(wanted, sent, normalize))
+        if not found or self.mode == "refresh":
+            return Lookup(wanted, slots, is_hit=False, in_run=in_run, replaces=replaces)
+        return Lookup(self._as_own(found, wanted), slots, is_hit=True, in_run=in_run, replaces=replaces)
+
+    @cached_property
+    def _has_format_1(self) -> bool:
+        return any(entry.url is None for entry in self._entries)
+
+    def _has_an_address_for(self, wanted: Entry) -> bool:
+        """Whether the cell is known to have sent this request somewhere.
+
+        An entry with no address must not answer it then, or a change of server would go unnoticed.
+        """
+        place = (wanted.cell, wanted.role, wanted.rollout, wanted.model, wanted.number)
+        return any(
+            entry.url is not None
+            and (entry.cell, entry.role, entry.rollout, entry.model, entry.number) == place
+            and entry.request == wanted.request
+            for entry in self._entries
+        )
+
     def _store_for(self, role: str, normalize: Normalizer) -> ReplyStore[Entry]:
-        entries = [entry for entry in self._entries if entry.role == role and entry.rollout == self._rollout]
         store = ReplyStore[Entry]()
-        if self.mode == "refresh":
-            return store
-        # Two cells that ask at once get two replies. Each prefers its own, so that it scores the same again.
-        usable = [entry for entry in entries if entry.cell == self._cell]
-        if self._may_borrow:
-            usable += [entry for entry in entries if entry.cell != self._cell]
-        for entry in usable:
+        for entry in self._usable(self._entries, role):
+            if entry.rollout != self._rollout or (self.mode == "refresh" and entry.url is not None):
+                continue
             # It is normalized once more, so that a pattern which is new to `cache_ignore` finds it.
-            key = _key_of(entry.model, entry.api, normalize(entry.request))
+            key = _key_of(_normalized(entry, normalize))
             slots = store.slots_for(key)
             while len(slots) <= entry.number:  # a reply that was not stored leaves its slot empty
                 slots.append(store.add(key, None))
@@ -185,23 +219,48 @@ class EpisodeCache:
                 slots[entry.number].reply = entry
         return store
 
-    def _as_own(self, entry: Entry) -> Entry:
-        """Copy another cell's entry for this one, so that a later change in that cell leaves it alone."""
-        if entry.cell == self._cell or self.mode == "offline":
-            return entry
-        copy = Entry.model_validate(entry.model_dump() | {"cell": self._cell})
+    def _usable(self, entries: list[Entry], role: str) -> list[Entry]:
+        """Give a role's entries that this cell may use, its own first.
+
+        Two cells that ask at once get two replies. Each prefers its own, so that it scores the same again.
+        """
+        usable = [entry for entry in entries if entry.role == role and entry.cell == self._cell]
+        if self._may_borrow:
+            usable += [entry for entry in entries if entry.role == role and entry.cell != self._cell]
+        return usable
+
+    def _of_another_case(self, wanted: Entry) -> Entry | None:
+        """Find a request anywhere in the cache.
+
+        Only embeddings may come from another rollout. One sampled reply must not count as several.
+        """
+        written_at = tuple(path.stat().st_mtime_ns for path in self._folder.glob("*/"))
+        same = _entries_by_key(self._folder, written_at).get(_key_of(wanted), [])
+        for entry in self._usable(same, wanted.role):
+            if entry.api == EMBEDDINGS or (entry.rollout, entry.number) == (wanted.rollout, wanted.number):
+                return entry
+        return None
+
+    def _as_own(self, found: Entry, wanted: Entry) -> Entry:
+        """Copy a reply from another cell, so that a later change there leaves it alone, or from format 1."""
+        if self.mode == "offline" or (found.cell == self._cell and found.url is not None):
+            return found
+        reply = found.model_dump(include={"reply", "reply_api", "seconds", "waited", "cost"})
+        copy = wanted.model_copy(update=reply)
         self._borrowed.append(copy)
         return copy
 
-    def _new_entry(self, role: str, sent: Sent, number: int) -> Entry:
+    def _new_entry(self, role: str, sent: Sent, normalize: Normalizer) -> Entry:
         return Entry(
             cell=self._cell,
             rollout=self._rollout,
             role=role,
             model=sent.model,
             api=sent.api,
-            number=number,
-            request=sent.body,
+            url=normalize(address_of(sent.url)),
+            headers=betas_in(sent.headers),
+            number=0,
+            request=normalize(with_numbered_calls(sent.api, sent.body)),
             reply={},
             seconds=0,
             waited=0,
@@ -223,10 +282,14 @@ class EpisodeCache:
         response.replayed = True
         return response
 
-    def _explain_miss(self, wanted: Entry) -> str:
+    def _explain_miss(self, wanted: Entry, normalize: Normalizer) -> str:
         start = f"The cache has no reply to this request to {wanted.model}, and the run is offline."
         advice = "To record it, run with --vf-cache-mode=auto."
-        return f"{start}\n{from_the_nearest(wanted, self._entries)}\n{advice}"
+        stored = []
+        for entry in self._entries:  # one from format 1 may hold a secret, and has its calls' own ids
+            numbered = entry.model_copy(update={"request": with_numbered_calls(entry.api, entry.request)})
+            stored.append(_normalized(numbered, normalize))
+        return f"{start}\n{from_the_nearest(wanted, stored)}\n{advice}"
 
 
 class TraceCache(NamedTuple):
@@ -246,13 +309,34 @@ class TraceCache(NamedTuple):
         return self.episode.look_up(self.role, sent, self.normalize, self.in_run)
 
 
-def _key_of(model: str, api: str, request: Json) -> Key:
-    return Key(digest([api, request]), model)
+def _key_of(entry: Entry) -> Key:
+    content = [entry.api, entry.url, entry.headers, entry.request, field_order(entry.request)]
+    return Key(digest(content), entry.model)
 
 
-def _merged(old: list[Entry], new: list[Entry]) -> Iterable[Entry]:
+def _normalized(entry: Entry, normalize: Normalizer) -> Entry:
+    return entry.model_copy(update={"url": normalize(entry.url), "request": normalize(entry.request)})
+
+
+def _as_in_format_1(wanted: Entry, sent: Sent, normalize: Normalizer) -> Entry:
+    return wanted.model_copy(update={"url": None, "headers": {}, "request": normalize(sent.body)})
+
+
+@lru_cache(maxsize=1)
+def _entries_by_key(folder: Path, written_at: tuple[int, ...]) -> dict[Key, list[Entry]]:
+    """Read a whole cache. `written_at` has its folders' times, so that it is read again after a change."""
+    by_key = defaultdict(list)
+    for path in entry_files.files_in(folder):
+        with suppress(DataError):  # a damaged file is an error of its own case
+            if file := entry_files.read(path):
+                for entry in file.calls:
+                    by_key[_key_of(entry)].append(entry)
+    return by_key
+
+
+def _merged(new: list[Entry], replaced: Collection[str], old: list[Entry]) -> Iterable[Entry]:
     """Add new entries to old ones. An old one with the same answer stays, so that the file does too."""
-    by_id = {entry.id: entry for entry in old}
+    by_id = {entry.id: entry for entry in old if entry.id not in replaced}
     for entry in new:
         if entry.id not in by_id or _answer_of(by_id[entry.id]) != _answer_of(entry):
             by_id[entry.id] = entry

@@ -17,6 +17,7 @@ from pytest_vf.models.remote import Remote
 from pytest_vf.models.throttle import Pace
 from pytest_vf.models.tokens.rendering import Rendering
 from pytest_vf.models.tokens.servers import SERVERS
+from pytest_vf.models.upstream import Sent
 from pytest_vf.records.messages import Json
 from pytest_vf.threads import in_thread, once
 
@@ -65,10 +66,11 @@ class TokenRemote(Remote):
         tokenizer = tokens.tokenizer or endpoint.model
         self._rendered_by = (tokenizer, json.dumps(tokens.renderer, sort_keys=True))
 
-    def as_sent(self, request: Request, sampling: Sampling) -> tuple[str, str, Json]:
+    def as_sent(self, request: Request, sampling: Sampling) -> Sent:
         sent = self._adaptation.prepare(request, sampling, stream=False)
         self._report_lost(sent)
-        return self.full_name, _CHAT.name, sent.body | {"rendered_by": list(self._rendered_by)}
+        body = sent.body | {"rendered_by": list(self._rendered_by)}
+        return Sent(self.full_name, _CHAT.name, body, self._endpoint.base_url)
 
     async def _send(self, request: Request, sent: Outgoing) -> Response:
         rendering = await once(Rendering, *self._rendered_by)
