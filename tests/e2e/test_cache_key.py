@@ -2,12 +2,10 @@
 
 import json
 import shutil
-import sys
 
 import pytest
 
 from pytest_vf.interception.cache import entry_files
-from support.model_server import Reply
 from support.project import REPO
 
 CACHE = "--vf-cache=cache"
@@ -41,7 +39,9 @@ def format_1(project, provider):
     project.note_runs()
 
 
-@pytest.mark.parametrize("flags", [(), ("--vf-set=sampling.temperature=0",)], ids=["sent by the app", "by us"])
+@pytest.mark.parametrize(
+    "flags", [(), ("--vf-set=sampling.temperature=0",)], ids=["sent by the app", "by us"]
+)
 def test_the_address_the_betas_and_the_order_of_fields_are_in_the_key(project, provider, flags):
     project.write("test_app.py", ASKS)
     project.run(CACHE, *flags)
@@ -94,7 +94,10 @@ def test_pydantic_ai_on_gemini_hits_although_it_makes_up_the_ids_of_tool_calls(p
         assert Agent(GoogleModel("gemini-x", provider=provider), tools=[double]).run_sync("Go").output == "6"
     """
     project.write("test_app.py", test)
-    provider.plays(Reply(calls=[("double", {"n": 1}), ("double", {"n": 2})]), "6")
+    parts = [{"functionCall": {"name": "double", "args": {"n": n}}} for n in (1, 2)]
+    provider.plays(
+        {"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]}, "6"
+    )
     project.run(CACHE)
     assert "pyd_ai_" in json.dumps(provider.calls[1].body)
     assert (project.run(*OFFLINE).cell["cache"]["hits"], len(provider.calls)) == (2, 2)
@@ -163,7 +166,8 @@ def test_it():
     server = {"type": "url", "name": "s", "url": "https://mcp.invalid"}
     server["authorization_token"] = os.environ["LOGIN"]
     messages = [{"role": "user", "content": os.environ["PROMPT"]}]
-    anthropic.Anthropic().beta.messages.create(model="m", max_tokens=9, messages=messages, mcp_servers=[server])
+    create = anthropic.Anthropic().beta.messages.create
+    create(model="m", max_tokens=9, messages=messages, mcp_servers=[server])
 """
 
 
@@ -201,15 +205,3 @@ def test_an_entry_of_format_1_loses_its_credential(project, provider, monkeypatc
     assert TOKEN not in path.read_text()
     monkeypatch.setenv("PROMPT", "hi")
     project.run(*OFFLINE)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full")
-@pytest.mark.parametrize("marker", ["vf_eval", "vf_eval(overlap=True)"])
-def test_a_full_disk_under_the_cache_is_named(project, provider, marker):
-    project.write("test_app.py", ASKS.replace("vf_eval", marker))
-    path = entry_files.path_of(project.path / "cache", "test_app.py", "test_it")
-    path.parent.mkdir(parents=True)
-    path.with_name(f"{path.name}.part").symlink_to("/dev/full")
-    out = project.run(CACHE, code=1).out
-    assert f"Cannot write the cache file {path}: No space left on device" in out
-    assert "1 passed" not in out

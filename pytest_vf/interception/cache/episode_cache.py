@@ -26,7 +26,7 @@ from pytest_vf.dialects.dialect import Response, WireError, reading
 from pytest_vf.errors import DataError, Fault, Stopped
 from pytest_vf.interception.cache import entry_files
 from pytest_vf.interception.cache.difference import from_the_nearest
-from pytest_vf.interception.cache.entry_files import EMBEDDINGS, Entry, TaskFile
+from pytest_vf.interception.cache.entry_files import EMBEDDINGS, UNREAD, Entry, TaskFile
 from pytest_vf.interception.cache.key_parts import address_of, betas_in, with_numbered_calls
 from pytest_vf.models.normalizing import Normalizer, digest, field_order
 from pytest_vf.models.reply_store import Key, ReplyStore, Slot
@@ -129,8 +129,9 @@ class EpisodeCache:
 
     @property
     def limits_met(self) -> list[str]:
-        """The ids of the entries that hold a limit. They were used, although no recorded call names them."""
-        return [one.entry.id for one in self._lookups if _LIMIT in one.entry.reply]
+        """The ids of the used entries that belong to no recorded call: limits, and unread calls."""
+        unnamed = [one for one in self._lookups if _LIMIT in one.entry.reply or one.entry.api == UNREAD]
+        return [one.entry_id for one in unnamed if one.entry_id]
 
     def write(self, roles_left_out: Collection[str] = ()) -> None:
         """Add the episode's new and borrowed replies to its task's file."""

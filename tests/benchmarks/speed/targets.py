@@ -128,6 +128,19 @@ def length(new, model, options):
     judged("growth for twice the turns", sizes[200] / sizes[100], 2.02, "×")
 
 
+def cache_size(new, model, options):
+    """The cache of an episode with many turns"""
+    sizes = {}
+    for turns in (125, 250, 500):
+        trial = new()
+        trial.play(model, 1, "--vf-cache=cache", task=TURNS.format(turns=turns))
+        [path] = trial.folder.glob("cache/*/*.json")
+        data = path.read_bytes()
+        sizes[turns] = len(data)
+        print(f"  {turns} turns {len(data) / 1000:.1f} KB in {len(data.splitlines()):,} lines")
+    judged("growth for twice the turns", sizes[500] / sizes[250], 2.02, "×")
+
+
 def group(new, model, options):
     """One task with a group reward, 8 rollouts, 1 s of latency"""
     model.latency, spans = 1, []
