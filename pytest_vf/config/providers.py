@@ -20,13 +20,25 @@ class KnownProvider(NamedTuple):
     """Its own names for fields of chat completions. A field with None is left out of a request."""
     priced_as: str | None = None
     """Its id in genai-prices, if that is not its name."""
+    other_url_variables: tuple[str, ...] = ()
+    """Further variables in which frameworks look for its address."""
+
+    @property
+    def version(self) -> str:
+        """The path that its API has below `origin`."""
+        return "/v1" if self.dialects == ("messages",) else self.path
 
 
 _OPENAIS = ("chat", "responses")
 _MISTRALS = {"seed": "random_seed", "max_completion_tokens": "max_tokens", "stream_options": None}
 PROVIDERS = {
     "openai": KnownProvider(
-        "https://api.openai.com/v1", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "", _OPENAIS
+        "https://api.openai.com/v1",
+        ("OPENAI_API_KEY",),
+        "OPENAI_BASE_URL",
+        "",
+        _OPENAIS,
+        other_url_variables=("OPENAI_API_BASE",),
     ),
     "anthropic": KnownProvider(
         "https://api.anthropic.com", ("ANTHROPIC_API_KEY",), "ANTHROPIC_BASE_URL", "", ("messages",)

@@ -7,12 +7,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator
 
+from pytest_vf.config import secrets
 from pytest_vf.config.rules import Rules
 from pytest_vf.config.tables import Amount, Count, Names, Seconds, Settings, Table, merge
 from pytest_vf.errors import ConfigError, suggest
 
 CacheMode = Literal["auto", "offline", "refresh"]
 DialectName = Literal["chat", "responses", "messages", "gemini"]
+_GATEWAY = re.compile(
+    r"http://([\w.-]+|\[[\da-fA-F:]+\])(:(?P<port>\d{1,5}))?(/(?P<secret>[\w-]{16,}))?/?", re.ASCII
+)
 
 
 def _is_http(url: str) -> str:
@@ -158,6 +162,7 @@ class Config(Variant, Rules):
     cache_mode: CacheMode = "auto"
     cache_ignore: Names = []
     cache_hosts: Names = []
+    gateway: str | None = None
     accept: bool = False
     out: str | None = None
     resume: str | None = None
@@ -174,6 +179,21 @@ class Config(Variant, Rules):
             if name in ("local", "replay") or ":" in name:
                 raise ValueError(f"{name!r} cannot be the name of a provider")
         return providers
+
+    @field_validator("gateway")
+    @classmethod
+    def _is_an_address(cls, address: str | None) -> str | None:
+        if address is None:
+            return None
+        found = _GATEWAY.fullmatch(address)
+        if not found or int(found["port"] or 0) > 65535:
+            raise ValueError(
+                "must be http://HOST, with :PORT and /SECRET if those are to be fixed. "
+                "The secret needs at least 16 letters, digits, hyphens or underscores"
+            )
+        if found["secret"]:  # from here on, since a run stores its settings
+            secrets.remember(found["secret"])
+        return address
 
     @field_validator("cache_ignore")
     @classmethod

@@ -32,6 +32,14 @@ def judge(request: pytest.FixtureRequest) -> Any:
     return _episode_of(request).judge
 
 
+@pytest.fixture(scope="session")
+def model_env(pytestconfig: pytest.Config) -> dict[str, str]:
+    """The variables that send a container's model calls through the gateway (pytest-vf)."""
+    from pytest_vf.plugin.services import Services
+
+    return Services.of(pytestconfig).variables()
+
+
 def _episode_of(request: pytest.FixtureRequest) -> Any:
     if EPISODE in request.node.stash:
         return request.node.stash[EPISODE]

@@ -19,6 +19,7 @@ from pytest_vf.plugin.play.connection import WorkerConnection
 from pytest_vf.plugin.play.overlap_rules import inline_tests
 from pytest_vf.plugin.play.passes import FurtherPasses
 from pytest_vf.plugin.play.runner import Runner
+from pytest_vf.plugin.services import Services
 from pytest_vf.plugin.xdist.bridge import channel_of, done_at_start
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.ledger import BY_PATH, UNEXCUSED, Scope
@@ -65,10 +66,13 @@ def plan_and_start(
         plan.problems.append("A file could not be collected.")
     due = plan.items.keys() - set(plan.done)
     _deselect(session, [item for item in jobs if item.nodeid not in due and item.nodeid not in plan.skipped])
+    tests_to_play = [item for item in jobs if item.nodeid in plan.items and not job_of(item)]
+    if tests_to_play or axes.config.gateway:
+        Services(config, axes.config, tests_to_play)
     if plan.items:
         jobs = {item: job for item, job in jobs.items() if item.nodeid in plan.items}
         to_play = [job for item, job in jobs.items() if item.nodeid in due]
-        inline, reasons = inline_tests([item for item in jobs if not job_of(item)])
+        inline, reasons = inline_tests(tests_to_play, has_fixed_gateway=bool(axes.config.gateway))
         plan.warnings += reasons
         tasksets = {plan.items[item.nodeid].cell: job.resolved.taskset for item, job in jobs.items()}
         link = WorkerConnection(session, to_play, plan, axes.config, rescore, tasksets)

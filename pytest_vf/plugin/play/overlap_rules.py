@@ -40,14 +40,16 @@ _SAFE_FIXTURES = {"tmp_path", "tmpdir", "cache"}
 _PACKAGES_OF_SAFE_FIXTURES = {"pytest_vf", "pytest_asyncio", "anyio"}
 
 
-def inline_tests(items: Iterable[pytest.Item]) -> tuple[set[pytest.Item], list[str]]:
+def inline_tests(
+    items: Iterable[pytest.Item], *, has_fixed_gateway: bool
+) -> tuple[set[pytest.Item], list[str]]:
     """Give the eval tests that run inline, and a warning for each reason why some asked not to in vain."""
     inline = set()
     names_by_reason: dict[str, dict[str, None]] = defaultdict(dict)
     for item in items:
         if not marker_of(item).overlap:
             inline.add(item)
-        elif reason := next(_obstacles(item), None):
+        elif reason := next(_obstacles(item, has_fixed_gateway), None):
             inline.add(item)
             names_by_reason[reason][item.name.partition("[")[0]] = None
     warnings = [
@@ -71,7 +73,9 @@ def why_it_cannot_overlap(fixture: Any, item: Any) -> str | None:
     return None
 
 
-def _obstacles(item: Any) -> Iterator[str]:
+def _obstacles(item: Any, has_fixed_gateway: bool) -> Iterator[str]:
+    if has_fixed_gateway or "model_env" in item.fixturenames:
+        yield "a call through the gateway belongs to the one test that is running"
     if hasattr(item.cls, "doCleanups"):
         yield "unittest runs the methods of a TestCase itself"
     if _parameters_of(item).get("anyio_backend", "asyncio") != "asyncio":

@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.speed import targets
 from benchmarks.speed.app import app
 from benchmarks.speed.container import container
+from benchmarks.speed.gateway import gateway
 from benchmarks.speed.hosted import hosted
 from benchmarks.speed.measuring import Trial
 from pytest_vf.episode.descriptors import make_room_for
@@ -32,6 +33,7 @@ NAMES = (
 TARGETS = {name: getattr(targets, name) for name in NAMES} | {
     "app": app,
     "container": container,
+    "gateway": gateway,
     "hosted": hosted,
 }
 

@@ -1,0 +1,106 @@
+"""Starts the gateway when it is first needed, and decides which processes are pointed at it."""
+
+import threading
+from collections.abc import Generator, Iterable
+from contextlib import ExitStack
+from contextvars import Context
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import pytest
+
+from pytest_vf.config.settings import Config
+from pytest_vf.errors import ConfigError, Fault
+from pytest_vf.interception.capture.attribution import NO_APP, OWNER
+from pytest_vf.interception.gateway.children import give_to_children
+from pytest_vf.interception.gateway.destinations import routes_of, variables_for
+from pytest_vf.plugin import options
+from pytest_vf.run.background import BackgroundLoop
+
+_NAME = "vf-services"
+
+
+class Services:
+    """The pytest plugin that gives the gateway to each process that an eval test or its fixtures start."""
+
+    def __init__(self, config: pytest.Config, settings: Config, eval_tests: Iterable[pytest.Item]) -> None:
+        self._address = settings.gateway
+        self._routes = routes_of(settings.providers)
+        self._eval_tests = set(eval_tests)
+        self._is_at_an_eval_test = False
+        """Whether the item that pytest last handed over is one. Overlapped bodies go on after their turn."""
+        self._shared_fixtures_in_setup = 0
+        self._url: str | None = None
+        self._lock = threading.Lock()
+        self._cleanup = ExitStack()
+        config.add_cleanup(self._cleanup.close)
+        if self._address:  # a service that runs apart from pytest may call at any time
+            _refuse_one_port_for_many_workers(config, self._address)
+            self.variables()
+        if self._eval_tests:
+            give_to_children(self._variables_of_a_child, self._cleanup)
+        config.pluginmanager.register(self, _NAME)
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> Self:
+        """Give the run's plugin, or make one if only ordinary tests are selected."""
+        return config.pluginmanager.getplugin(_NAME) or cls(config, options.layers(config).resolve(), ())
+
+    def variables(self) -> dict[str, str]:
+        """Give the variables that point a process at the gateway, which is running from then on."""
+        with self._lock:
+            if self._url is None:
+                self._url = Context().run(self._start)  # it outlives the test that first needs it
+        return variables_for(self._url, self._routes)
+
+    def _start(self) -> str:
+        OWNER.set(NO_APP)  # an import may start a process
+        from pytest_vf.interception.gateway.gateway import Gateway
+
+        gateway = Gateway(self._address, self._routes, self._stray_call)
+        loop = BackgroundLoop()
+        self._cleanup.callback(loop.close)
+        loop.submit(gateway.start()).result()
+        self._cleanup.callback(lambda: loop.clean_up(gateway.close(), is_stalled=lambda: False))
+        return gateway.url
+
+    def _variables_of_a_child(self) -> dict[str, str]:
+        is_wanted = self._is_at_an_eval_test or self._shared_fixtures_in_setup
+        return self.variables() if is_wanted and OWNER.get() is not NO_APP else {}
+
+    def _stray_call(self) -> Fault | None:
+        if not self._is_at_an_eval_test:
+            return None
+        return Fault("harness", "Another process called a model after its eval test had ended.")
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._is_at_an_eval_test = item in self._eval_tests
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, object, object]:
+        """An ordinary test may be the first to ask for a fixture that eval tests will share."""
+        if self._is_at_an_eval_test or not self._is_shared(fixturedef, request.node):
+            return (yield)
+        self._shared_fixtures_in_setup += 1
+        try:
+            return (yield)
+        finally:
+            self._shared_fixtures_in_setup -= 1
+
+    def _is_shared(self, fixture: Any, node: pytest.Item | pytest.Collector) -> bool:
+        """Whether an eval test needs this fixture, which lasts as long as `node`."""
+        if isinstance(node, pytest.Item):
+            return False
+        tests: set[Any] = self._eval_tests
+        return any(fixture.argname in test.fixturenames and node in test.listchain() for test in tests)
+
+
+def _refuse_one_port_for_many_workers(config: pytest.Config, address: str) -> None:
+    workers = getattr(config, "workerinput", {}).get("workercount", 1)
+    if workers > 1 and urlsplit(address).port:
+        raise ConfigError(
+            "`gateway` names a port, which only one process can listen on. "
+            "Run without -n, or leave the port out and start a service for each worker."
+        )
