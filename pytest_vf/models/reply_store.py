@@ -19,8 +19,8 @@ class Key(NamedTuple):
     content: str
     """A digest of what the model is told.
 
-    The cache has the whole body as it is sent, and where it goes. A recording must answer in any dialect, so
-    it has the messages of the system, the user and the tools, and the parts below hold the rest.
+    The cache has the whole body as it is sent. A recording must answer in any dialect, so it has the messages
+    of the system, the user and the tools, and the parts below hold the rest.
     """
     model: str | None = None
     history: str | None = None
@@ -29,6 +29,8 @@ class Key(NamedTuple):
     """A digest of the tools, the response format and the sampling."""
     field_order: str | None = None
     """A digest of the order of the fields in their schemas."""
+    address: str | None = None
+    """Where it goes. Only the cache knows that, and not in a replay, where a request goes nowhere."""
 
     def matches(self, other: "Key") -> bool:
         pairs = zip(self, other, strict=True)

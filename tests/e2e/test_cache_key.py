@@ -1,11 +1,14 @@
 """What the cache takes for the same request, and what becomes of the entries of format 1."""
 
 import json
+import re
 import shutil
+from urllib.parse import urlsplit
 
 import pytest
 
 from pytest_vf.interception.cache import entry_files
+from support.model_server import ModelServer
 from support.project import REPO
 
 CACHE = "--vf-cache=cache"
@@ -205,3 +208,36 @@ def test_an_entry_of_format_1_loses_its_credential(project, provider, monkeypatc
     assert TOKEN not in path.read_text()
     monkeypatch.setenv("PROMPT", "hi")
     project.run(*OFFLINE)
+
+
+def test_a_replay_finds_the_embeddings_that_a_live_run_cached(project, provider):
+    project.write("test_app.py", ONCE)
+    replay = f"--vf-model=replay:{project.run(CACHE).folder}"
+    assert (project.run(replay, *OFFLINE).cell["solved"], len(provider.embeddings)) == (2, 1)
+
+
+UNREAD = """
+import os, pytest, requests
+
+@pytest.mark.vf_eval
+def test_it():
+    url = os.environ["OPENAI_BASE_URL"]
+    body = {"model": "m", "n": 3, "messages": [{"role": "user", "content": "hi"}]}
+    requests.post(f"{url}/chat/completions", json=body).raise_for_status()
+    assert requests.post(os.environ["SEARCH"], data="shoes").json() == {"echo": "shoes"}
+"""
+
+
+def test_calls_that_are_cached_as_bytes_are_shown_and_pruned(project, provider, monkeypatch):
+    project.write("test_app.py", UNREAD)
+    with ModelServer() as search:
+        monkeypatch.setenv("SEARCH", f"{search.url}/other/search")
+        hosts = f"--vf-set=cache_hosts={urlsplit(search.url).netloc}"
+        project.run(CACHE, hosts)
+        project.write("test_app.py", UNREAD.replace("shoes", "boots"))
+        assert "+ $text: boots" in project.run(*OFFLINE, hosts, code=1).out
+        live = project.run(CACHE, hosts)
+    assert re.search(r"3 stored calls.* 127.0.0.1 +1 +2 .* m +1 +1 ", project.vf("cache"), re.DOTALL)
+    assert "Removed 1 " in project.vf("cache", "prune", live.folder)
+    assert "Removed 0 " in project.vf("cache", "prune", project.run(*OFFLINE, hosts).folder)
+    assert len(provider.calls) == 1

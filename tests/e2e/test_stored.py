@@ -156,3 +156,9 @@ def test_a_judge_that_saw_thoughts_and_no_system_prompt_or_image_replays(project
     assert project.run("--vf-model=replay:recording.jsonl").cell["solved"] == 4
     project.edit("taskset.py", "Is polite", "Is rude")
     assert project.run("--vf-model=replay:recording.jsonl", code=1).cell["errors"] == 4
+
+
+def test_a_cache_of_format_2_hits_offline(project, provider):
+    shutil.copytree(REPO / "tests/stored/format_2_cache", project.path, dirs_exist_ok=True)
+    cell = project.run("--vf-cache=cache", "--vf-cache-mode=offline").cell
+    assert (cell["solved"], cell["cache"]["hits"], provider.calls) == (1, 3, [])

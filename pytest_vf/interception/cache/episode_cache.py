@@ -27,7 +27,7 @@ from pytest_vf.errors import DataError, Fault, Stopped
 from pytest_vf.interception.cache import entry_files
 from pytest_vf.interception.cache.difference import from_the_nearest
 from pytest_vf.interception.cache.entry_files import EMBEDDINGS, UNREAD, Entry, TaskFile
-from pytest_vf.interception.cache.key_parts import address_of, betas_in, with_numbered_calls
+from pytest_vf.interception.cache.key_parts import betas_in, keyed_address, with_numbered_calls
 from pytest_vf.models.normalizing import Normalizer, digest, field_order
 from pytest_vf.models.reply_store import Key, ReplyStore, Slot
 from pytest_vf.models.upstream import Sent as Sent
@@ -236,7 +236,9 @@ class EpisodeCache:
         Only embeddings may come from another rollout. One sampled reply must not count as several.
         """
         written_at = tuple(path.stat().st_mtime_ns for path in self._folder.glob("*/"))
-        same = _entries_by_key(self._folder, written_at).get(_key_of(wanted), [])
+        key = _key_of(wanted)
+        alike = _entries_by_content(self._folder, written_at).get(key.content, [])
+        same = [entry for entry in alike if _key_of(entry).matches(key)]
         for entry in self._usable(same, wanted.role):
             if entry.api == EMBEDDINGS or (entry.rollout, entry.number) == (wanted.rollout, wanted.number):
                 return entry
@@ -258,7 +260,7 @@ class EpisodeCache:
             role=role,
             model=sent.model,
             api=sent.api,
-            url=normalize(address_of(sent.url)),
+            url=normalize(keyed_address(sent.url)),
             headers=betas_in(sent.headers),
             number=0,
             request=normalize(with_numbered_calls(sent.api, sent.body)),
@@ -311,8 +313,9 @@ class TraceCache(NamedTuple):
 
 
 def _key_of(entry: Entry) -> Key:
-    content = [entry.api, entry.url, entry.headers, entry.request, field_order(entry.request)]
-    return Key(digest(content), entry.model)
+    is_format_1 = entry.url is None
+    content = [is_format_1, entry.api, entry.headers, entry.request, field_order(entry.request)]
+    return Key(digest(content), entry.model, address=entry.url or None)
 
 
 def _normalized(entry: Entry, normalize: Normalizer) -> Entry:
@@ -324,15 +327,15 @@ def _as_in_format_1(wanted: Entry, sent: Sent, normalize: Normalizer) -> Entry:
 
 
 @lru_cache(maxsize=1)
-def _entries_by_key(folder: Path, written_at: tuple[int, ...]) -> dict[Key, list[Entry]]:
+def _entries_by_content(folder: Path, written_at: tuple[int, ...]) -> dict[str, list[Entry]]:
     """Read a whole cache. `written_at` has its folders' times, so that it is read again after a change."""
-    by_key = defaultdict(list)
+    by_content = defaultdict(list)
     for path in entry_files.files_in(folder):
         with suppress(DataError):  # a damaged file is an error of its own case
             if file := entry_files.read(path):
                 for entry in file.calls:
-                    by_key[_key_of(entry)].append(entry)
-    return by_key
+                    by_content[_key_of(entry).content].append(entry)
+    return by_content
 
 
 def _merged(new: list[Entry], replaced: Collection[str], old: list[Entry]) -> Iterable[Entry]:

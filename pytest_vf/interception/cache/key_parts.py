@@ -25,7 +25,7 @@ _CALL_IDS = {
 
 
 @lru_cache(maxsize=64)
-def address_of(url: str) -> str:
+def keyed_address(url: str) -> str:
     """Give a URL's host, port and path. Loopback has one name, and no port: that is often random."""
     parts = urlsplit(url)
     host = parts.netloc.rpartition("@")[2].lower().removesuffix(_DEFAULT_PORTS.get(parts.scheme, ""))
@@ -62,7 +62,8 @@ def with_numbered_calls(api: str, body: Json) -> Json:
 
 def _is_loopback(host: str) -> bool:
     with suppress(ValueError):
-        return ip_address(host).is_loopback
+        address = ip_address(host)
+        return address.is_loopback or address.is_unspecified
     return host == "localhost"
 
 

@@ -10,7 +10,7 @@ from pytest_vf.errors import DataError
 from pytest_vf.interception.cache import entry_files
 from pytest_vf.interception.cache.delta import packed, unpacked
 from pytest_vf.interception.cache.difference import from_the_nearest
-from pytest_vf.interception.cache.key_parts import address_of, betas_in, with_numbered_calls
+from pytest_vf.interception.cache.key_parts import betas_in, keyed_address, with_numbered_calls
 from pytest_vf.models.normalizing import Normalizer, field_order
 from support.project import REPO
 
@@ -151,7 +151,7 @@ def test_a_file_of_format_1_is_left_alone_or_rewritten_with_the_same_entries(tmp
     ],
 )
 def test_an_address_has_no_secret_and_no_port_on_loopback(url, address):
-    assert address_of(url) == address
+    assert keyed_address(url) == address
 
 
 def test_only_beta_headers_count_and_their_order_does_not():
