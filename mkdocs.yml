@@ -12,6 +12,7 @@ nav:
   - concepts.md
   - How-to guides:
       - how-to/eval-tests.md
+      - how-to/services.md
       - how-to/pull-requests.md
       - how-to/cache.md
       - how-to/writing-evals.md

@@ -1,7 +1,8 @@
 """Starts the gateway when it is first needed, and decides which processes are pointed at it."""
 
+import asyncio
 import threading
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Coroutine, Generator, Iterable
 from contextlib import ExitStack
 from contextvars import Context
 from typing import Any, Self
@@ -12,12 +13,18 @@ import pytest
 from pytest_vf.config.settings import Config
 from pytest_vf.errors import ConfigError, Fault
 from pytest_vf.interception.capture.attribution import NO_APP, OWNER
+from pytest_vf.interception.capture.destinations import GATEWAY_ROUTES
 from pytest_vf.interception.gateway.children import give_to_children
-from pytest_vf.interception.gateway.destinations import routes_of, variables_for
+from pytest_vf.interception.gateway.listener import Listener
+from pytest_vf.interception.gateway.provider_routes import announce, routes_of
 from pytest_vf.plugin import options
-from pytest_vf.run.background import BackgroundLoop
+from pytest_vf.run.background import BackgroundLoop, cancel_all
 
 _NAME = "vf-services"
+_STRAY = (
+    "Another process called a model while no test was running, so the call was refused. "
+    "Have each test wait for the work that it starts."
+)
 
 
 class Services:
@@ -27,8 +34,9 @@ class Services:
         self._address = settings.gateway
         self._routes = routes_of(settings.providers)
         self._eval_tests = set(eval_tests)
-        self._is_at_an_eval_test = False
-        """Whether the item that pytest last handed over is one. Overlapped bodies go on after their turn."""
+        self.fail_the_run: Callable[[Fault], None] | None = None
+        self._item: pytest.Item | None = None
+        """The item that pytest last handed over. Overlapped bodies go on after their turn."""
         self._shared_fixtures_in_setup = 0
         self._url: str | None = None
         self._lock = threading.Lock()
@@ -48,40 +56,53 @@ class Services:
 
     def variables(self) -> dict[str, str]:
         """Give the variables that point a process at the gateway, which is running from then on."""
+        if self._url is None:
+            Context().run(self._start)  # it outlives the test that first needs it
+        assert self._url
+        return announce(self._url, self._routes)
+
+    def _start(self) -> None:
         with self._lock:
-            if self._url is None:
-                self._url = Context().run(self._start)  # it outlives the test that first needs it
-        return variables_for(self._url, self._routes)
-
-    def _start(self) -> str:
-        OWNER.set(NO_APP)  # an import may start a process
-        from pytest_vf.interception.gateway.gateway import Gateway
-
-        gateway = Gateway(self._address, self._routes, self._stray_call)
-        loop = BackgroundLoop()
-        self._cleanup.callback(loop.close)
-        loop.submit(gateway.start()).result()
-        self._cleanup.callback(lambda: loop.clean_up(gateway.close(), is_stalled=lambda: False))
-        return gateway.url
+            if self._url:
+                return
+            OWNER.set(NO_APP)
+            listener = Listener(self._address)
+            loop = BackgroundLoop()
+            serving = loop.submit(_as_task(listener.serve(self._routes, self._stray_call))).result()
+            self._cleanup.callback(GATEWAY_ROUTES.clear)
+            self._cleanup.callback(loop.close)
+            self._cleanup.callback(lambda: loop.clean_up(cancel_all({serving}), is_stalled=lambda: False))
+            self._url = listener.url
 
     def _variables_of_a_child(self) -> dict[str, str]:
-        is_wanted = self._is_at_an_eval_test or self._shared_fixtures_in_setup
+        is_wanted = self._item in self._eval_tests or self._shared_fixtures_in_setup
         return self.variables() if is_wanted and OWNER.get() is not NO_APP else {}
 
     def _stray_call(self) -> Fault | None:
-        if not self._is_at_an_eval_test:
+        """Give the fault of a call that comes while no episode is open, unless an ordinary test made it."""
+        if not self._eval_tests or (self._item and self._item not in self._eval_tests):
             return None
-        return Fault("harness", "Another process called a model after its eval test had ended.")
+        fault = Fault("harness", _STRAY)
+        if self._item and self.fail_the_run:
+            self.fail_the_run(fault)
+        return fault
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            self._item = None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._is_at_an_eval_test = item in self._eval_tests
+        self._item = item
         return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, object, object]:
         """An ordinary test may be the first to ask for a fixture that eval tests will share."""
-        if self._is_at_an_eval_test or not self._is_shared(fixturedef, request.node):
+        if self._item in self._eval_tests or not self._is_shared(fixturedef, request.node):
             return (yield)
         self._shared_fixtures_in_setup += 1
         try:
@@ -95,6 +116,10 @@ class Services:
             return False
         tests: set[Any] = self._eval_tests
         return any(fixture.argname in test.fixturenames and node in test.listchain() for test in tests)
+
+
+async def _as_task(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    return asyncio.create_task(work)
 
 
 def _refuse_one_port_for_many_workers(config: pytest.Config, address: str) -> None:

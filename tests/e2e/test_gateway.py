@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import socket
 import sys
@@ -10,10 +11,11 @@ import sys
 import pytest
 from aiohttp import web
 
+from pytest_vf.interception.gateway.provider_routes import routes_of
 from support import services
 from support.apps import QUICK
-from support.model_server import ModelServer, error, never
-from support.project import REPO, wait_until
+from support.model_server import ModelServer, Reply, error, never
+from support.project import REPO, blocks, wait_until
 from support.servers import listening
 
 SECRET = "Zk3vQ9xT7mWb2LpR8dYc"
@@ -372,11 +374,87 @@ def test_the_sdks_of_anthropic_and_google_and_an_address_under_providers(
     assert calls_of(project.run()) == [1, 1]
 
 
-def test_a_run_that_starts_no_process_has_no_gateway(project, write):
+def test_a_run_whose_children_call_no_model_loads_no_server(project, write):
     project.may_fork = False
     write("""
         @pytest.mark.vf_eval
         def test_it():
+            assert address_of_a_child() != os.environ["OPENAI_BASE_URL"]
             assert "aiohttp.web" not in sys.modules
     """)
     project.run()
+
+
+@pytest.mark.parametrize(("named", "answering"), [("app", "small"), ("openai:other", "other")])
+def test_the_calls_of_forks_are_recorded_and_replaced(project, provider, write, named, answering):
+    project.write("bot.py", QUICK["openai"])
+    write("""
+        import bot
+
+        @pytest.mark.vf_eval
+        def test_a_pool():
+            with multiprocessing.get_context("fork").Pool(2) as pool:
+                assert pool.map_async(bot.answer, "ab").get(60) == ["a", "b"]
+
+        @pytest.mark.vf_eval
+        def test_a_fork_that_becomes_a_program():
+            assert os.spawnv(os.P_WAIT, sys.executable, command("c")) == 0
+    """)
+    assert calls_of(project.run(f"--vf-model={named}")) == [1, 2]
+    assert [call.body["model"] for call in provider.calls] == [answering] * 3
+
+
+def test_a_websocket_is_passed_on_and_counted_but_not_in_an_offline_run(project, write, model, monkeypatch):
+    heard = []
+
+    async def echo(http):
+        await (connection := web.WebSocketResponse()).prepare(http)
+        async for message in connection:
+            heard.append((http.path, http.headers["authorization"]))
+            await connection.send_str(message.data)
+        return connection
+
+    async def start():
+        await (runner := web.ServerRunner(web.Server(echo))).setup()
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        return runner
+
+    runner = model.call(start())
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{runner.addresses[0][1]}/v1")
+    project.write(
+        "talk.py",
+        """
+        import asyncio, os, aiohttp
+        async def talk():
+            async with aiohttp.ClientSession(headers={"authorization": "Bearer own"}) as http:
+                async with http.ws_connect(os.environ["OPENAI_BASE_URL"] + "/realtime") as connection:
+                    await connection.send_str("hi")
+                    print(await connection.receive_str())
+        asyncio.run(talk())
+        """,
+    )
+    write("""
+        @pytest.mark.vf_eval
+        def test_it(trace):
+            assert subprocess.check_output([sys.executable, "talk.py"]) == b"hi\\n"
+            assert trace.unrecorded_calls
+    """)
+    try:
+        project.run()
+        [refusal] = errors_of(project.run("--vf-cache=cache", "--vf-cache-mode=offline", code=1))
+    finally:
+        model.call(runner.cleanup())
+    assert ("the run is offline" in refusal, heard) == (True, [("/v1/realtime", "Bearer own")])
+
+
+def test_the_guides_example_and_its_table_of_variables(project, provider):
+    project.write("test_agent.py", blocks("docs/how-to/services.md", "python")[0])
+    project.write("agent.mjs", services.NODE_PROGRAM)
+    (project.path / "node_modules").symlink_to(services.node_modules())
+    provider.plays(Reply(calls=[("lookup_order", {})]), Reply(calls=[("refund_order", {})]))
+    assert (project.run().cell["solved"], project.run(code=1).cell["solved"]) == (1, 0)
+
+    rows = re.findall(r"^\| `(\w+)`.* \| `/(\w+)` \|$", (REPO / "docs/how-to/services.md").read_text(), re.M)
+    assert dict(rows) == {
+        route.variables[0]: name for name, route in routes_of({}).items() if route.variables
+    }

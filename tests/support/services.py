@@ -14,6 +14,15 @@ from support.sandboxes import program
 
 OPENAI_FOR_NODE = "6.49.0"
 
+NODE_PROGRAM = """
+import OpenAI from "openai";
+
+await new OpenAI().chat.completions.create({
+  model: "small",
+  messages: [{ role: "user", content: process.argv[2] }],
+});
+"""
+
 NODE_SERVICE = """
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import wraps
+from importlib import import_module
 from multiprocessing.process import BaseProcess
 from typing import Any
 from urllib.parse import urlsplit
@@ -28,6 +29,8 @@ def give_to_children(variables: Variables, cleanup: ExitStack) -> None:
         (subprocess.Popen, "__init__", _with_env),  # which asyncio uses too
         (BaseProcess, "start", _with_inherited_env),
         (os, "system", _with_inherited_env),
+        (os, "fork", _with_env_in_the_fork),
+        (os, "forkpty", _with_env_in_the_fork),
     )
     for owner, name, wrap in wrappers:
         original = getattr(owner, name)
@@ -75,6 +78,24 @@ def _with_inherited_env(original: Any, variables: Variables) -> Any:
             return original(*args, **options)
 
     return start
+
+
+def _with_env_in_the_fork(original: Any, variables: Variables) -> Any:
+    """The variables are for a program that the fork may become. `capture/` redirects its own clients."""
+
+    @wraps(original)
+    def fork() -> Any:
+        changes = changes_to(os.environ, variables())
+        if changes:  # a fork in the middle of the listener's import would inherit that import's lock
+            import_module("pytest_vf.interception.gateway.gateway")
+        parent = os.getpid()
+        result = original()
+        if os.getpid() != parent:
+            for name, value in changes.items():
+                os.putenv(name, value)
+        return result
+
+    return fork
 
 
 @contextmanager

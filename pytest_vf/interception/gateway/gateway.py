@@ -3,7 +3,7 @@
 Say that a session's fixture has started a service, and the eval test A posts a question to it:
 
 1. The service got `OPENAI_BASE_URL` from `children.py`, so its SDK calls the gateway.
-2. `destinations.py` gives the provider's URL for that path.
+2. `provider_routes.py` gives the provider's URL for that path.
 3. The gateway sends the request there with aiohttp, as if A itself did. So A's capture records it, or answers
    it from the cache or from another model, and notes a provider's failure.
 4. Whatever aiohttp gets goes back to the service, a chunk at a time.
@@ -16,7 +16,7 @@ import asyncio
 import os
 import socket
 from collections.abc import Callable, Mapping
-from secrets import compare_digest, token_urlsafe
+from secrets import compare_digest
 from typing import Any
 from urllib.parse import unquote
 
@@ -28,12 +28,11 @@ from pytest_vf.config import secrets
 from pytest_vf.errors import ConfigError, Fault, Stopped
 from pytest_vf.interception.capture.attribution import NO_APP, OWNER, Owner
 from pytest_vf.interception.capture.capture import Capture
-from pytest_vf.interception.gateway.destinations import Route
+from pytest_vf.interception.gateway.provider_routes import Route
 from pytest_vf.interception.meter import Abandoned
 from pytest_vf.interception.pipeline import ENDED_STATUS
 from pytest_vf.models.certificates import certificates_for
 from pytest_vf.models.http import _proxy_for
-from pytest_vf.models.upstream import APP
 
 _CONNECT_SECONDS = 30
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
@@ -49,45 +48,44 @@ _OVERLAP = (
 
 
 class Gateway:
-    """Listens from the moment that it is made, and answers once `start` has run on an event loop."""
+    """Forwards the requests whose path starts with its secret."""
 
     def __init__(
-        self, address: str | None, routes: Mapping[str, Route], stray_call: Callable[[], Fault | None]
+        self, secret: str, routes: Mapping[str, Route], stray_call: Callable[[], Fault | None]
     ) -> None:
-        """`address` is the config key `gateway`.
-
-        `stray_call` is told of a call that comes while no episode is open, and gives a fault to refuse it.
-        """
-        wanted = URL(address or "http://127.0.0.1")
-        self._secret = wanted.path.strip("/") or token_urlsafe(24)
-        secrets.remember(self._secret)
-        self._listener = _listen(wanted)
-        self.url = str(wanted.with_port(self._listener.getsockname()[1]).with_path(self._secret))
+        """`stray_call` is told of a call that comes while no episode is open, and may refuse it."""
+        self._secret = secret
         self._routes = routes
         self._stray_call = stray_call
         self._sessions: dict[tuple[URL, bool], aiohttp.ClientSession] = {}
 
-    async def start(self) -> None:
+    async def serve(self, listening: socket.socket) -> None:
+        """Answer requests until this is cancelled."""
         server = web.Server(self._handle, access_log=None, handler_cancellation=True)
-        self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
-        await self._runner.setup()
-        await web.SockSite(self._runner, self._listener, backlog=4096).start()
-
-    async def close(self) -> None:
-        await self._runner.cleanup()
-        for session in self._sessions.values():
-            await session.close()
+        runner = web.ServerRunner(server, shutdown_timeout=0.1)
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listening, backlog=4096).start()
+            await asyncio.Event().wait()
+        finally:
+            await runner.cleanup()
+            for session in self._sessions.values():
+                await session.close()
 
     async def _handle(self, http: web.BaseRequest) -> web.StreamResponse:
         secret, _, rest = http.rel_url.raw_path.removeprefix("/").partition("/")
         if not compare_digest(secret.encode(errors="replace"), self._secret.encode()):
             return web.Response(status=404)
-        capture = next((one for one in reversed(Capture._open) if one._is_alone), None)
+        if http.headers.get("expect", "").lower() == "100-continue":
+            await http.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = await http.content.read()
+        # Nothing waits between here and the capture's wrapper, or the episode could end meanwhile.
+        capture = Capture._capture_for(None, list(Capture._open))
         OWNER.set(Owner(capture) if capture else NO_APP)
         try:
-            if capture is None and http.method == "POST":
+            if capture is None:
                 self._refuse_unless_unmarked()
-            return await self._forward(http, rest, capture)
+            return await self._forward(http, rest, body, capture)
         except (Fault, Stopped, Abandoned) as reason:
             if capture:  # the service may swallow the refusal
                 capture.pipeline.end(reason)
@@ -103,22 +101,22 @@ class Gateway:
         if stray := self._stray_call():
             raise stray
 
-    async def _forward(self, http: web.BaseRequest, rest: str, capture: Capture | None) -> web.StreamResponse:
+    async def _forward(
+        self, http: web.BaseRequest, rest: str, body: bytes, capture: Capture | None
+    ) -> web.StreamResponse:
         name, slash, path = rest.partition("/")
         route = self._route_named(name)
         if ".." in unquote(path).replace("\\", "/").split("/"):
             raise Fault("harness", f"The gateway forwards only to paths below the address of {name}.")
-        if http.headers.get("upgrade", "").lower() == "websocket":
-            raise Fault("harness", f"Another process opened a websocket to {name}, which cannot be recorded.")
         url = route.url_of(slash + path, http.rel_url.raw_query_string)
         may_leave = bool(route.given) or _has_our_key(http, route)
         if not (may_leave or (capture and _answers_by_itself(capture))):
             raise _unknown_key(route)
-        if http.headers.get("expect", "").lower() == "100-continue":
-            await http.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        body = await http.content.read()
+        session = self._session_for(url, may_leave)
         try:
-            reply = await self._session_for(url, may_leave).request(
+            if http.headers.get("upgrade", "").lower() == "websocket":
+                return await _tunnel(session, url, http)
+            reply = await session.request(
                 http.method,
                 url,
                 headers=_passed_on(http.headers),
@@ -127,7 +125,8 @@ class Gateway:
                 trace_request_ctx=route,
             )
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            return _error(502, f"pytest-vf cannot reach {url.host} ({type(error).__name__}).")
+            problem = f"pytest-vf cannot reach {url.host} ({type(error).__name__})."
+            return _error(502, problem)
         async with reply:
             if capture and http.method == "POST" and 300 <= reply.status < 400:
                 # The client would follow it, and so go around us.
@@ -199,14 +198,28 @@ async def _relay(reply: aiohttp.ClientResponse, http: web.BaseRequest) -> web.St
     return stream
 
 
-def _listen(address: URL) -> socket.socket:
-    host = address.host or ""
-    port = address.explicit_port or 0
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+async def _tunnel(session: aiohttp.ClientSession, url: URL, http: web.BaseRequest) -> web.StreamResponse:
+    """Join the app's websocket to the provider's. The capture counts that as a call which we cannot read."""
+    headers = [pair for pair in _passed_on(http.headers) if not pair[0].lower().startswith("sec-websocket-")]
+    offered = http.headers.get("sec-websocket-protocol", "").replace(",", " ").split()
+    async with session.ws_connect(url, headers=headers, protocols=offered, max_msg_size=0) as provider:
+        app = web.WebSocketResponse(
+            protocols=[provider.protocol] if provider.protocol else (), max_msg_size=0
+        )
+        await app.prepare(http)
+        await asyncio.gather(_copy(app, provider), _copy(provider, app), return_exceptions=True)
+    return app
+
+
+async def _copy(source: Any, target: Any) -> None:
     try:
-        return socket.create_server((host, port), family=family, backlog=4096)
-    except OSError as error:
-        raise ConfigError(f"The gateway cannot listen at {address.origin()}: {error.strerror}") from None
+        async for message in source:
+            if message.type is aiohttp.WSMsgType.TEXT:
+                await target.send_str(message.data)
+            elif message.type is aiohttp.WSMsgType.BINARY:
+                await target.send_bytes(message.data)
+    finally:
+        await target.close()
 
 
 def _passed_on(headers: Mapping[str, str]) -> list[tuple[str, str]]:
@@ -225,7 +238,7 @@ def _has_our_key(http: web.BaseRequest, route: Route) -> bool:
 
 def _answers_by_itself(capture: Capture) -> bool:
     """Whether the cache or a named model takes the place of the app's provider."""
-    return capture.pipeline.is_offline or capture.pipeline.model != APP
+    return capture.pipeline.is_offline or capture.pipeline.replaces_every_model
 
 
 def _unknown_key(route: Route) -> Fault:

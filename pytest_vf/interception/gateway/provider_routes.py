@@ -16,6 +16,7 @@ from yarl import URL
 
 from pytest_vf.config.providers import PROVIDERS, KnownProvider
 from pytest_vf.config.settings import Server
+from pytest_vf.interception.capture.destinations import GATEWAY_ROUTES
 
 _VERSION = re.compile(r"/v\d\w*(?=/|$)")
 
@@ -73,7 +74,10 @@ def routes_of(providers: Mapping[str, Server]) -> dict[str, Route]:
     return routes
 
 
-def variables_for(gateway: str, routes: Mapping[str, Route]) -> dict[str, str]:
-    """Give the variables that point SDKs at the gateway with this URL."""
+def announce(gateway: str, routes: Mapping[str, Route]) -> dict[str, str]:
+    """Tell `capture/` what the gateway with this URL stands for, and give the variables that lead there."""
+    GATEWAY_ROUTES.update(
+        {f"{gateway}/{name}": route.address for name, route in routes.items() if route.address}
+    )
     usable = {name: route for name, route in routes.items() if route.variables and route.address}
     return {route.variables[0]: f"{gateway}/{name}" for name, route in usable.items()}
