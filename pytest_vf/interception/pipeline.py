@@ -30,13 +30,13 @@ from pytest_vf.config.settings import AgentSettings, Price, Sampling
 from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.interception.cache.entry_files import EMBEDDINGS
-from pytest_vf.interception.cache.episode_cache import Sent, TraceCache
+from pytest_vf.interception.cache.episode_cache import TraceCache
 from pytest_vf.interception.exchange import Exchange
 from pytest_vf.interception.key_filter import KeyFilter
 from pytest_vf.interception.meter import Abandoned
 from pytest_vf.interception.recorder import Recorder, ending_of
 from pytest_vf.models.endpoints import Endpoint
-from pytest_vf.models.upstream import AppsOwn, Position, Upstream
+from pytest_vf.models.upstream import AppsOwn, Position, Sent, Upstream
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.trace import Trace
 from pytest_vf.timing.clock import Clock
@@ -189,12 +189,13 @@ class Pipeline:
             requested = body["model"]
             model = upstream.name if upstream else requested
             full_name = upstream.full_name if upstream else requested
-            sent = Sent(full_name, EMBEDDINGS, body | {"model": model})
+            server = upstream or self._upstream
+            sent = Sent(full_name, EMBEDDINGS, body | {"model": model}, server.embeddings_url)
             exchange = self.begin(None, requested=requested, model=model, sent=sent)
             if exchange.is_hit:
                 return exchange.end_with_cached_embedding()
             try:
-                reply, usage = await (upstream or self._upstream).embed(sent.body)
+                reply, usage = await server.embed(sent.body)
             except BaseException as error:
                 exchange.end_without_reply(error)
                 raise
@@ -290,9 +291,7 @@ class Pipeline:
         return partial(self._on_its_loop, self.clock.hold, -1)
 
     def _as_sent(self, upstream: Upstream, request: Request) -> Sent | None:
-        if self._cache and (parts := upstream.as_sent(request, self._sampling)):
-            return Sent(*parts)
-        return None
+        return upstream.as_sent(request, self._sampling) if self._cache else None
 
     async def _fetch(self, exchange: Exchange, upstream: Upstream, request: Request) -> Response:
         if exchange.is_hit:

@@ -1,6 +1,5 @@
 """Whatever client an app uses, its calls are recorded, cached as bytes or refused, and never just lost."""
 
-import asyncio
 import json
 import os
 
@@ -8,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from support import wire
-from support.model_server import ModelServer, Reply, aws_events, error, events
+from support.model_server import ModelServer, Reply, aws_events, error, events, never
 
 APP = """
 import asyncio, json, os
@@ -16,9 +15,10 @@ import anthropic, boto3, openai
 from google import genai
 
 ORIGIN = os.environ["ANTHROPIC_BASE_URL"]
-ASKED = dict(model="small", max_tokens=9, messages=[{"role": "user", "content": "hello"}])
+USER = [{"role": "user", "content": "hello"}]
+ASKED = dict(model="small", max_tokens=9, messages=USER)
 CONVERSE = dict(modelId="small", messages=[{"role": "user", "content": [{"text": "hello"}]}])
-CLAUDE = json.dumps({"anthropic_version": "bedrock-2023-05-31", "max_tokens": 9, "messages": ASKED["messages"]})
+CLAUDE = json.dumps({"anthropic_version": "bedrock-2023-05-31", "max_tokens": 9, "messages": USER})
 client = openai.OpenAI(max_retries=0)
 claude = anthropic.Anthropic(max_retries=0)
 aws = boto3.client("bedrock-runtime", endpoint_url=ORIGIN)
@@ -34,18 +34,21 @@ def bedrock_whole(): return bedrock.beta.messages.create(**ASKED, betas=["b1"]).
 def bedrock_stream(): return streamed(bedrock)
 def vertex_whole(): return vertex.messages.create(**ASKED).content[0].text
 def vertex_stream(): return streamed(vertex)
-def boto3_claude(): return json.load(aws.invoke_model(modelId="small", body=CLAUDE)["body"])["content"][0]["text"]
+def boto3_claude():
+    return json.load(aws.invoke_model(modelId="small", body=CLAUDE)["body"])["content"][0]["text"]
 def boto3_claude_stream():
     stream = aws.invoke_model_with_response_stream(modelId="small", body=CLAUDE)["body"]
     return "".join(json.loads(event["chunk"]["bytes"]).get("delta", {}).get("text", "") for event in stream)
 def no_model():
-    return client.post("/chat/completions", cast_to=object, body={"messages": ASKED["messages"]})["choices"][0]["message"]["content"]
+    reply = client.post("/chat/completions", cast_to=object, body={"messages": USER})
+    return reply["choices"][0]["message"]["content"]
 
 def boto3_converse(): return aws.converse(**CONVERSE)["output"]["message"]["content"][0]["text"]
 def boto3_converse_stream():
     stream = aws.converse_stream(**CONVERSE)["stream"]
-    return "".join(event["contentBlockDelta"]["delta"]["text"] for event in stream if "contentBlockDelta" in event)
-def boto3_invoke(): return json.load(aws.invoke_model(modelId="llama", body='{"prompt": "hello"}')["body"])["generation"]
+    return "".join(one["contentBlockDelta"]["delta"]["text"] for one in stream if "contentBlockDelta" in one)
+def boto3_invoke():
+    return json.load(aws.invoke_model(modelId="llama", body='{"prompt": "hello"}')["body"])["generation"]
 def interactions(): return gemini.interactions.create(model="small", input="hello").id
 def stored_prompt(): return client.responses.create(prompt={"id": "p1"}).output_text
 def three_choices(): return client.chat.completions.create(**ASKED, n=3).choices[0].message.content
@@ -183,7 +186,7 @@ def test_a_named_model_answers_or_the_episode_is_an_error(project, provider, cli
 def test_model_map_is_an_error_for_a_call_that_it_may_mean_and_cannot_replace(project, provider, clients):
     may_be_meant = ["boto3_converse", "stored_prompt", "no_model", "websocket"]
     clients(["boto3_invoke", "vertex_whole", *may_be_meant])
-    run = project.run('--vf-set=model_map={small="openai:large"}', code=1)
+    run = project.run("--vf-set=model_map.small=openai:large", code=1)
     assert statuses(run) == expected(["boto3_invoke", "vertex_whole"], errors=may_be_meant)
     assert [call.body.get("model") for call in provider.calls] == [None, "large"]
 
@@ -216,15 +219,13 @@ def test_an_error_in_the_middle_of_a_stream_is_a_fault_and_is_not_cached(project
         _, stream = wire.WRITERS[call.dialect](Reply("hello"), 0)
         failure = {"error": {"code": 503, "message": "overloaded"}}
         if call.dialect == "gemini":
-            text = events({"candidates": [{"content": {"parts": [{"text": "h"}]}}]}).text + json.dumps(
-                failure
-            )
-            text += "\n"
+            start = {"candidates": [{"content": {"parts": [{"text": "h"}]}}]}
+            text = f"{events(start).text}{json.dumps(failure)}\n"
         else:
             text = events(stream[0], failure if call.dialect == "chat" else failure | {"type": "error"}).text
         await (reply := web.StreamResponse(headers={"content-type": "text/event-stream"})).prepare(call.http)
         await reply.write(text.encode())
-        await asyncio.Event().wait()
+        return await never(call)
 
     provider.script = break_off
     provider.other = lambda _: aws_events(
@@ -298,6 +299,8 @@ import multiprocessing, os, openai, pytest
 from concurrent.futures import ProcessPoolExecutor
 
 FORK = multiprocessing.get_context("fork")
+POOLS = {"pool": lambda: FORK.Pool(2), "executor": lambda: ProcessPoolExecutor(2, FORK)}
+POOLS["of an ordinary test"] = None
 client = openai.OpenAI(base_url=os.environ["ELSEWHERE"])
 
 def ask(text):
@@ -305,9 +308,16 @@ def ask(text):
     return reply.choices[0].message.content
 
 @pytest.mark.vf_eval
-@pytest.mark.parametrize("name", ["pool", "executor"])
+def test_first():
+    pass
+
+def test_ordinary():
+    POOLS["of an ordinary test"] = lambda pool=FORK.Pool(1): pool
+
+@pytest.mark.vf_eval
+@pytest.mark.parametrize("name", POOLS)
 def test_it(name):
-    with FORK.Pool(2) if name == "pool" else ProcessPoolExecutor(2, FORK) as pool:
+    with POOLS[name]() as pool:
         try:
             list(pool.map(ask, "ab"))
         except Exception:
@@ -328,9 +338,36 @@ def test_a_forked_call_that_cannot_be_recorded_is_an_error_and_no_hang(
     with ModelServer() as elsewhere:
         monkeypatch.setenv("ELSEWHERE", elsewhere.url)
         run = project.run(*provider.flags * is_replaced, code=1)
-    assert [episode["status"] for episode in run.episodes] == ["error", "error", "solved"]
+    assert [episode["status"] for episode in run.episodes] == ["solved", *["error"] * 3, "solved"]
     assert "was made in a forked process" in run.out
     assert sent_to(elsewhere) + sent_to(provider) == 1
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_forked_call_to_a_provider_goes_through_the_gateway(project, provider, monkeypatch, is_replaced):
+    project.write("test_app.py", FORKING)
+    monkeypatch.setenv("ELSEWHERE", provider.url)
+    flags = (*provider.flags * is_replaced, "--vf-cache=cache", "-k", "test_it and not ordinary")
+    for mode in ("auto", "offline"):
+        run = project.run(*flags, f"--vf-cache-mode={mode}")
+        models = [call["model"] for episode in run.episodes for call in episode["traces"][0]["calls"]]
+        assert (models, sent_to(provider)) == (["scripted" if is_replaced else "small"] * 4, 4)
+
+
+def test_a_provider_that_is_down_is_an_answer_to_a_health_check(project, provider):
+    provider.other = lambda _: error(503)
+    project.write(
+        "test_app.py",
+        """
+        import os, pytest, requests
+
+        @pytest.mark.vf_eval
+        @pytest.mark.parametrize("name", ["models", "responses/r1"])
+        def test_it(name):
+            assert not requests.get(os.environ["OPENAI_BASE_URL"] + "/" + name).ok
+        """,
+    )
+    assert statuses(project.run(code=1)) == expected(["models"], errors=["responses/r1"])
 
 
 ODD_REQUESTS = """

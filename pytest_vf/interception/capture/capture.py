@@ -14,7 +14,7 @@ Say that the eval tests A and B overlap, and each calls `OpenAI().chat.completio
        neither                                         `Observed`: the app sends it, and we read along
 
    In each case the call is an exchange of A's pipeline, and the app gets its own library's kind of response.
-   A call that we cannot read is an exchange too, but it is never `Served`. If it had to be, that is a fault.
+   A call that we cannot read is an exchange too, but no other model can answer it.
 
 `sockets.py` sees the connections that go around those wrappers, and `forks.py` deals with a forked process.
 
@@ -36,17 +36,10 @@ from urllib.parse import urlsplit
 from pytest_vf.config import secrets
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.interception.cache.entry_files import EMBEDDINGS
-from pytest_vf.interception.cache.episode_cache import Sent
 from pytest_vf.interception.capture import forks, unread
 from pytest_vf.interception.capture.attribution import FIXTURE_TASK, OWNER, Owner
 from pytest_vf.interception.capture.clients import Handling, Passed
-from pytest_vf.interception.capture.destinations import (
-    Address,
-    Destinations,
-    address_of,
-    is_gateway,
-    through_gateway,
-)
+from pytest_vf.interception.capture.destinations import Address, Destinations, address_of, is_gateway
 from pytest_vf.interception.capture.observed import Observed
 from pytest_vf.interception.capture.patching import Patches
 from pytest_vf.interception.capture.recognition import AppCall, Outbound, Purpose, recognize
@@ -54,13 +47,14 @@ from pytest_vf.interception.capture.served import Served, from_cache, refusal
 from pytest_vf.interception.capture.unread import Reply
 from pytest_vf.interception.exchange import Exchange
 from pytest_vf.interception.pipeline import Pipeline
+from pytest_vf.models.upstream import Sent
+from pytest_vf.notices import warn
 
 _GRACE_SECONDS = 0.2
 _ADVICE = (
     "Make the call in a task or a thread that the episode starts, or through a ThreadPoolExecutor. "
     "Or play one episode at a time: overlap=False for a test, and --vf-concurrency=1 for a harness."
 )
-_FORKED = "was made in a forked process, from which it cannot be recorded. Use threads in place of processes."
 
 
 class Capture:
@@ -71,8 +65,9 @@ class Capture:
 
     _open: ClassVar[list["Capture"]] = []
     _page: ClassVar[forks.SharedPage] = forks.SharedPage()
-    _parent: ClassVar[tuple[forks.SharedPage, Destinations] | None] = None
-    """Set in a process that was forked while a capture was open."""
+    _newest_destinations: ClassVar[Destinations | None] = None
+    _parent: ClassVar[forks.Parent | None] = None
+    """Set in a process that was forked from one that has opened a capture."""
 
     def __init__(
         self,
@@ -101,7 +96,8 @@ class Capture:
         self._destinations = Destinations(pipeline.routes.base_urls, pipeline.routes.cache_hosts)
         self._refused_in_forks, _ = self._page.refusals()
         self._open.append(self)
-        self._page.takes_calls = True
+        Capture._newest_destinations = self._destinations
+        self._tell_forks()
         _PATCHES.acquire()
 
     @contextmanager
@@ -117,7 +113,7 @@ class Capture:
         """Give a provider's error that still stands, even if the app has swallowed it."""
         refused, place = self._page.refusals()
         if refused > self._refused_in_forks and self in self._open:
-            self.faults[_FORKED] = Fault("harness", f"A call to {place} {_FORKED}")
+            self.faults[forks.REFUSED] = Fault("harness", f"A call to {place} {forks.REFUSED}")
         for call in list(self.unfinished):
             if isinstance(call, Observed):
                 call.note_failure()
@@ -155,7 +151,7 @@ class Capture:
             self._open.remove(self)
         except ValueError:
             return
-        self._page.takes_calls = bool(self._open)
+        self._tell_forks()
         _PATCHES.release()
         for call in list(self.unfinished):
             call.abandon()
@@ -170,7 +166,7 @@ class Capture:
         if owner and not owner.capture:
             return None
         if not captures:
-            return cls._intercept_in_a_fork(http)
+            return cls._parent.intercept(http) if cls._parent else None
         address = address_of(http.url)
         if is_gateway(address):
             return None  # it is seen when the gateway forwards it
@@ -199,49 +195,37 @@ class Capture:
         return capture._take(call)
 
     @classmethod
-    def _intercept_in_a_fork(cls, http: Outbound) -> Handling:
-        if not (cls._parent and cls._parent[0].takes_calls):
-            return None
-        page, destinations = cls._parent
-        call = recognize(http, destinations)
-        if call is None:
-            return None
-        forks.make_errors_portable()
-        if is_gateway(address_of(http.url)):
-            return None
-        if url := through_gateway(http.url):
-            return Passed(url=url)
-        page.note_refusal(call.place)
-        return refusal(call, f"this call {_FORKED}")
-
-    @classmethod
     def _on_connection(cls, address: Address) -> None:
         """Deal with a connection that is about to be made, if it goes around us to a provider."""
         owner = OWNER.get()
         captures = list(cls._open)
         if (owner and not owner.capture) or is_gateway(address):
             return
-        place = f"{address.host}:{address.port}"
         if not captures:
-            if cls._parent and cls._parent[0].takes_calls and cls._parent[1].is_providers_server(address):
-                cls._parent[0].note_refusal(place)
-                raise ConnectionRefusedError(f"pytest-vf ended the episode: this call {_FORKED}")
+            if cls._parent:
+                cls._parent.on_connection(address)
             return
         capture = cls._capture_for(owner, captures)
         if not (capture or captures[-1])._destinations.is_providers_server(address):
             return
         if capture is None:
-            cls._refuse_unattributed(place, owner, [one for one in captures if not one._endpoint])
+            cls._refuse_unattributed(address.server, owner, [one for one in captures if not one._endpoint])
         elif not capture._endpoint:
-            capture._take_connection(place)
+            capture._take_connection(address.server)
 
     @classmethod
     def _after_fork(cls) -> None:
         """Forget the parent's captures, whose pipelines do not run in this process."""
-        if taking := [one for one in cls._open if not one._endpoint]:
-            cls._parent = cls._page, taking[-1]._destinations
+        if cls._newest_destinations:
+            cls._parent = forks.Parent(cls._page, cls._newest_destinations)
+            cls._newest_destinations = None
+            _PATCHES.keep_in_a_fork()  # a pool that an ordinary test starts may later work for an eval test
         cls._page = forks.SharedPage()
         cls._open.clear()
+
+    @classmethod
+    def _tell_forks(cls) -> None:
+        cls._page.takes_calls = any(not one._endpoint for one in list(cls._open))
 
     @staticmethod
     def _capture_for(owner: Owner | None, captures: list["Capture"]) -> "Capture | None":
@@ -295,6 +279,8 @@ class Capture:
 
     def _begin(self, call: AppCall) -> Exchange:
         if call.is_unread:
+            if call.purpose is Purpose.REPLY and self.pipeline.must_serve(call.model, is_embedding=False):
+                warn(f"{call.place} cannot be read, so sampling, system_prompt and hooks do not apply there.")
             return self.pipeline.begin_unread(
                 call.place,
                 unread.as_sent(call),

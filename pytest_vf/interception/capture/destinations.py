@@ -41,6 +41,10 @@ class Address(NamedTuple):
     """None stands for any port."""
     path: str = ""
 
+    @property
+    def server(self) -> str:
+        return f"{self.host}:{self.port}"
+
     def has_server_of(self, other: "Address") -> bool:
         return self.host == other.host and self.port in (None, other.port)
 

@@ -151,6 +151,8 @@ class Observed:
 
     def _note_fault(self, problem: str) -> None:
         call = self._call
+        if call.is_a_probe:
+            return
         subject = call.model or ("The server" if call.purpose is Purpose.TOOL else "The model")
         self._capture.faults[self._identity] = Fault("provider", f"{subject} at {call.place}: {problem}")
 

@@ -36,6 +36,16 @@ class Patches:
         for name in sys.modules.keys() & clients.LIBRARIES:
             self._apply_to(name, import_module(name))  # which waits if another thread is importing it
 
+    def keep_in_a_fork(self) -> None:
+        """Acquire for good in a process that has just been forked."""
+        self._lock = threading.RLock()  # a thread that does not exist here may hold the old one
+        self._users += 1
+        if self._users == 1:
+            sys.meta_path.insert(0, self)
+            self._apply(self._standard)
+            for name in sys.modules.keys() & clients.LIBRARIES:
+                self._apply_to(name, sys.modules[name])
+
     def release(self) -> None:
         with self._lock:
             self._users -= 1

@@ -36,6 +36,7 @@ _HOUSEKEEPING = re.compile(
     r"(/count[_-]tokens(:rawPredict)?|:countTokens|:computeTokens|/input_tokens|/(de)?tokenize|/moderations"
     r"|/guardrail/.+/apply|/cachedContents|/api/show|/(files|uploads|vector_stores)(/[^/]+){0,3})$"
 )
+_PROBES = re.compile(r"(/v1|/models|/health|/api/tags|/api/version|^)/?$")
 _MODEL_IN_PATH = re.compile(r"/deployments/([^/]+)|/model/(.+)/[\w-]+$|/models/(.+):\w+$")
 
 
@@ -82,6 +83,12 @@ class AppCall:
     @property
     def is_unread(self) -> bool:
         return not (self.request or self.is_embedding)
+
+    @property
+    def is_a_probe(self) -> bool:
+        """Whether it only asks a provider if it is up, to which a failure is a proper answer."""
+        is_a_look = self.method in ("GET", "HEAD") and self.purpose is Purpose.HOUSEKEEPING
+        return is_a_look and bool(_PROBES.search(urlsplit(self.url).path))
 
     @property
     def model(self) -> str:

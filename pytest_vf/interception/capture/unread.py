@@ -9,8 +9,8 @@ from urllib.parse import parse_qs, urlsplit
 
 from pytest_vf.config import secrets
 from pytest_vf.interception.cache.entry_files import UNREAD
-from pytest_vf.interception.cache.episode_cache import Sent
 from pytest_vf.interception.capture.recognition import AppCall
+from pytest_vf.models.upstream import Sent
 from pytest_vf.records.messages import Json
 
 _KEPT_HEADERS = ("content-type", "location", "link", "x-amzn-bedrock-", "x-goog-upload-")
