@@ -126,13 +126,12 @@ def test_the_fields_of_a_runs_config(project):
 
 
 def test_the_architecture_follows_an_episode_down_the_layers_and_back_up():
-    text = page("architecture").partition("## One episode")[2].partition("An eval test")[0]
-    files = [name for name in quoted(text) if name.endswith(".py")]
+    files = re.findall(r"^\| \d+ \| `(.+?)` \|", page("architecture"), re.MULTILINE)
     contracts = tomllib.loads((REPO / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
     depths = [contracts[0]["layers"].index(name.partition("/")[0]) for name in files]
     turn = depths.index(max(depths))
     assert (depths[:turn], depths[turn:]) == (sorted(depths[:turn]), sorted(depths[turn:], reverse=True))
-    assert len(set(files)) <= 10
+    assert 8 <= len(set(files)) <= 12
 
 
 @pytest.mark.parametrize("file", ["docs/explanation/architecture.md", "CONTRIBUTING.md"])

@@ -15,8 +15,8 @@ from pytest_vf.tasks.marks import versioned
 @pytest.mark.parametrize(
     ("module", "name", "stored"),
     [
-        ("harbor.task", "HarborTask", {"reward": "ee9b2d8b6ae3afc7"}),
-        ("nemo_gym.rows", "Row", {"reward": "5d3017234d3c6e63"}),
+        ("harbor.harbor_task", "HarborTask", {"reward": "ee9b2d8b6ae3afc7"}),
+        ("nemo_gym.row_tasks", "Row", {"reward": "5d3017234d3c6e63"}),
         ("skills", "Case", {"assertions_met": "cc4004a95f452f13"}),
         ("frameworks", "ScoredWhilePlayed", {"reward": "f4085ea12127c0b6"}),
         ("lm_eval", "Document", {"reward": "4835c6e04bb80bc3"}),
