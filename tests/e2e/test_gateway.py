@@ -458,3 +458,21 @@ def test_the_guides_example_and_its_table_of_variables(project, provider):
     assert dict(rows) == {
         route.variables[0]: name for name, route in routes_of({}).items() if route.variables
     }
+
+
+def test_an_async_fixture_starts_a_process(project, write, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:anyio -o asyncio_mode=auto")
+    write("""
+        @pytest.fixture
+        async def address():
+            return await asyncio.to_thread(address_of_a_child)
+
+        @pytest.mark.vf_eval
+        async def test_inline(address):
+            assert address == address_of_a_child() != os.environ["OPENAI_BASE_URL"]
+
+        @pytest.mark.vf_eval(overlap=True)
+        async def test_overlapped(address):
+            assert address == address_of_a_child() != os.environ["OPENAI_BASE_URL"]
+    """)
+    assert project.run().cell["solved"] == 2

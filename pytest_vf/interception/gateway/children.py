@@ -33,9 +33,9 @@ def give_to_children(variables: Variables, cleanup: ExitStack) -> None:
         (os, "forkpty", _with_env_in_the_fork),
     )
     for owner, name, wrap in wrappers:
-        original = getattr(owner, name)
-        setattr(owner, name, wrap(original, variables))
-        cleanup.callback(setattr, owner, name, original)
+        if original := getattr(owner, name, None):  # Windows cannot fork
+            setattr(owner, name, wrap(original, variables))
+            cleanup.callback(setattr, owner, name, original)
 
 
 def changes_to(env: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:

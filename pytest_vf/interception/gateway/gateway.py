@@ -59,13 +59,14 @@ class Gateway:
         self._stray_call = stray_call
         self._sessions: dict[tuple[URL, bool], aiohttp.ClientSession] = {}
 
-    async def serve(self, listening: socket.socket) -> None:
-        """Answer requests until this is cancelled."""
+    async def serve(self, listening: socket.socket, first: socket.socket) -> None:
+        """Answer requests until this is cancelled. `first` is a connection that has been accepted already."""
         server = web.Server(self._handle, access_log=None, handler_cancellation=True)
         runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await runner.setup()
         try:
             await web.SockSite(runner, listening, backlog=4096).start()
+            await asyncio.get_running_loop().connect_accepted_socket(server, first)
             await asyncio.Event().wait()
         finally:
             await runner.cleanup()

@@ -29,10 +29,11 @@ class Listener:
     async def serve(self, routes: Mapping[str, Route], stray_call: Callable[[], Fault | None]) -> None:
         """Answer requests until this is cancelled."""
         with self._socket:
-            await _readable(self._socket)
+            self._socket.setblocking(False)
+            first, _ = await asyncio.get_running_loop().sock_accept(self._socket)
             from pytest_vf.interception.gateway.gateway import Gateway
 
-            await Gateway(self._secret, routes, stray_call).serve(self._socket)
+            await Gateway(self._secret, routes, stray_call).serve(self._socket, first)
 
 
 def _listen(address: URL) -> socket.socket:
@@ -43,13 +44,3 @@ def _listen(address: URL) -> socket.socket:
         return socket.create_server((host, port), family=family, backlog=4096)
     except OSError as error:
         raise ConfigError(f"The gateway cannot listen at {address.origin()}: {error.strerror}") from None
-
-
-async def _readable(listening: socket.socket) -> None:
-    loop = asyncio.get_running_loop()
-    has_a_connection = asyncio.Event()
-    loop.add_reader(listening, has_a_connection.set)
-    try:
-        await has_a_connection.wait()
-    finally:
-        loop.remove_reader(listening)
