@@ -5,10 +5,10 @@ import json
 import math
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from contextvars import copy_context
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from pytest_vf.agents.agent import Agent
 from pytest_vf.agents.harness import Harness
@@ -20,10 +20,16 @@ from pytest_vf.errors import Fault, Stopped
 from pytest_vf.grading import score
 from pytest_vf.interception.capture.capture import Capture
 from pytest_vf.interception.meter import Abandoned
-from pytest_vf.records.episode import PASSED, Phase, Score
+from pytest_vf.records.episode import PASSED, Episode, Phase, Score
 from pytest_vf.records.messages import Message
+from pytest_vf.records.trace import Trace
 from pytest_vf.tasks.hooks import JUDGE_ROLE, MAIN_ROLE
 from pytest_vf.tasks.identity import to_json_value
+
+_ABOUT_CALLS = frozenset(
+    {"calls", "unrecorded_calls", "nodes", "tools", "usage", "model_dump", "model_dump_json", "model_copy"}
+)
+"""The attributes of a trace that show its calls. `messages`, `tool_calls` and the like read one of these."""
 
 
 class EvalTestHarness(Harness):
@@ -71,6 +77,7 @@ class EvalEpisode:
         role = context.job.resolved.role(MAIN_ROLE)
         pipeline, _ = context.open_pipeline(role, None, None)
         self.episode.main_trace = 0
+        self.trace = _TraceView.of(self.episode)
         self.capture = Capture(pipeline, is_alone=is_alone)
         self.judge = _Judge(context, is_alone, self._judges_faults)
 
@@ -136,6 +143,29 @@ class EvalEpisode:
             trace.answer = trace.output
         elif trace.output is not None:
             trace.answer = json.dumps(trace.output, ensure_ascii=False)
+
+
+class _TraceView(Trace):
+    """The `trace` fixture. It shares the state of the app's trace, and notes that the test read its calls.
+
+    The recorder reads the trace itself, which notes nothing.
+    """
+
+    __slots__ = ("_episode",)
+
+    @classmethod
+    def of(cls, episode: Episode) -> Self:
+        view = cls.__new__(cls)
+        for name in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"):
+            object.__setattr__(view, name, getattr(episode.traces[0], name))
+        object.__setattr__(view, "_episode", episode)
+        return view
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in _ABOUT_CALLS:
+            with suppress(AttributeError):  # a copy has no episode
+                super().__getattribute__("_episode").reads_calls = True
+        return super().__getattribute__(name)
 
 
 class _Judge(Agent):

@@ -9,17 +9,22 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_vf.garbage import fewer_collections
-from pytest_vf.plugin import options
+from pytest_vf.plugin import eval_fixtures, options
 from pytest_vf.plugin.collect import modules
 from pytest_vf.plugin.eval_fixtures import judge as judge
 from pytest_vf.plugin.eval_fixtures import metric as metric
 from pytest_vf.plugin.eval_fixtures import score as score
-from pytest_vf.plugin.eval_fixtures import trace as trace
 from pytest_vf.plugin.names import LAST_CLEANUP, NO_EPISODES
 from pytest_vf.plugin.xdist.bridge import XdistBridge, forget_the_hash_seed, share_a_hash_seed
 
 if TYPE_CHECKING:
     from pytest_vf.plugin.collection import Collection
+
+
+@pytest.fixture
+def trace(request: pytest.FixtureRequest) -> Any:
+    """The model calls that the app has made so far in this eval test (pytest-vf)."""
+    return eval_fixtures._episode_of(request).trace
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -31,6 +36,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     given = early_config.known_args_namespace
     if options.format_of(early_config, given):  # a task's tests/conftest.py is meant for its sandbox
         given.noconftest = True
+    with fewer_collections():
+        if settings := options.settings_for_imports(early_config, given):
+            from pytest_vf.plugin.collect.import_calls import ImportCalls
+
+            ImportCalls(early_config, settings)
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
@@ -49,8 +59,9 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     config.addinivalue_line(
         "markers",
-        "vf_eval(name, rollouts, min_reward, overlap=False, wrong=(), tags, cluster, default_recording): "
-        "record this test's model calls and its result as an episode of an eval (pytest-vf)",
+        "vf_eval(name, rollouts, min_reward, overlap=False, calls=True, wrong=(), tags, cluster, "
+        "default_recording): record this test's model calls and its result as an episode of an eval "
+        "(pytest-vf)",
     )
     if options.may_have_gates(config):
         _collection_of(config)  # a gate must fail if no taskset is met

@@ -10,6 +10,7 @@ import pytest
 from pytest_vf.config.projects import GATE_WORDS, project_files, unchecked_table
 
 if TYPE_CHECKING:
+    from pytest_vf.config.settings import Config
     from pytest_vf.config.sources import Layers
 
 _REPEATABLE = {
@@ -61,6 +62,10 @@ _SWITCHES = {
     "strict": "fail every unsolved episode, as an ordinary test would",
     "validate": "call no model, and check that each task's `solve` solves it and that doing nothing does not",
 }
+_ACTING_ON_CALLS = (
+    *("model", "model_map", "variant", "sampling", "system_prompt"),
+    *("cache", "budget_cost", "budget_tokens"),
+)
 _LAYERS: "pytest.StashKey[Layers]" = pytest.StashKey()
 
 
@@ -90,7 +95,7 @@ def layers(config: pytest.Config) -> "Layers":
 
 def format_of(config: pytest.Config, given: Namespace) -> str | None:
     """Give the run's format, if any. `given` holds the flags, which pytest has not yet put on its config."""
-    if not _may_set("format", config, given):
+    if not _may_set(("format",), config, given):
         return None
     from pytest_vf.errors import ConfigError, DataError
 
@@ -104,10 +109,25 @@ def format_of(config: pytest.Config, given: Namespace) -> str | None:
     return name
 
 
+def settings_for_imports(config: pytest.Config, given: Namespace) -> "Config | None":
+    """Give the run's settings if they change, store or limit model calls, which imports may make too."""
+    if not _may_set(_ACTING_ON_CALLS, config, given):
+        return None
+    from pytest_vf.errors import ConfigError, DataError
+
+    try:
+        settings = _read_layers(config, given).resolve()
+        for variant in settings.variant:
+            settings.under(variant)
+    except (ConfigError, DataError):  # which is reported if the run meets an eval
+        return None
+    return settings if settings.model_dump(include=set(_ACTING_ON_CALLS), exclude_defaults=True) else None
+
+
 def may_name_other_sources(config: pytest.Config) -> bool:
     """Whether a format or a benchmark may be asked for."""
     is_pasted = any(argument.startswith("benchmark:") for argument in config.args)
-    return is_pasted or any(_may_set(key, config, config.option) for key in ("format", "benchmark"))
+    return is_pasted or _may_set(("format", "benchmark"), config, config.option)
 
 
 def path_of(config: pytest.Config, text: str) -> Path:
@@ -152,15 +172,19 @@ def spelled(key: str, value: str) -> str:
     return f"--vf-set={key}={value}"
 
 
-def _may_set(key: str, config: pytest.Config, given: Namespace) -> bool:
-    """Whether this key may be set. This does not import the settings, which most suites must not pay for."""
-    flags = (f"vf_{key}", "vf_config", "vf_resume", "vf_rescore")
-    if any(getattr(given, flag) or os.environ.get(flag.upper()) for flag in flags):
+def _may_set(keys: tuple[str, ...], config: pytest.Config, given: Namespace) -> bool:
+    """Whether any of the keys may be set. This does not import the settings, which most suites never need."""
+    names = [name for name, value in vars(given).items() if value and name.startswith("vf_")]
+    names += [name.lower() for name, value in os.environ.items() if value and name.startswith("VF_")]
+    names = [name.removeprefix("vf_") for name in names]
+    if {"config", "resume", "rescore"}.intersection(names):
         return True
-    if any(assignment.strip().startswith(key) for assignment in given.vf_set or ()):
-        return True
-    tables = map(unchecked_table, pyprojects(config, given))
-    return any(table is None or key in table for table in tables)  # reading the settings reports a None
+    names += [assignment.strip() for assignment in given.vf_set or ()]
+    for table in map(unchecked_table, pyprojects(config, given)):
+        if table is None:  # reading the settings reports that
+            return True
+        names += table
+    return any(name.replace("-", "_").startswith(keys) for name in names)
 
 
 def _read_layers(config: pytest.Config, given: Namespace) -> "Layers":

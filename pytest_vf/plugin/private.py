@@ -202,6 +202,22 @@ def tear_down_fixture(fixture: Any, item: Any) -> None:
         fixture.finish(item._request)
 
 
+def wrap_teardown(fixture: Any, around: Callable[[], AbstractContextManager[object]]) -> None:
+    """Have each step of the fixture's next teardown run in a context. Call this before it is set up."""
+
+    def add(finalizer: Callable[[], object]) -> None:
+        def wrapped() -> None:
+            with around():
+                finalizer()
+
+        # pytest also lists here the end of each fixture that depends on this one.
+        is_of_another = isinstance(getattr(getattr(finalizer, "func", None), "__self__", None), type(fixture))
+        fixture._finalizers.append(finalizer if is_of_another else wrapped)
+
+    fixture._finalizers.append(lambda: vars(fixture).pop("addfinalizer", None))
+    fixture.addfinalizer = add
+
+
 def forbid_reruns(item: Any) -> None:
     """Keep pytest-rerunfailures from repeating an item. It stops once this count passes its limit."""
     item.execution_count = sys.maxsize

@@ -144,6 +144,8 @@ class Episode(CellRecord):
     """The cache entries that it used and that belong to no call. Each says that a context was full."""
     xfail: bool = False
     """True for an eval test that is expected to fail."""
+    reads_calls: bool = False
+    """True for an eval test that read the calls or the messages of its trace."""
     confirming: bool = False
     """True if it was played only to tell a broken case from a flaky one. It is in no mean and no count."""
     fresh: bool = False

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from pytest_vf.config.rules import Rules
 from pytest_vf.records.episode import CellRecord
+from pytest_vf.records.trace import Usage
 
 BY_PATH = "path"
 BY_KEYWORD = "-k"
@@ -82,6 +83,10 @@ class CellLedger(CellRecord):
     """The tasks that a mark or a tag makes strict, and how many of their episodes are selected."""
     ids_from_values: list[str] = []
     """The test functions whose cases get their ids from their parameters, and not from `ids=`."""
+    call_no_model: list[str] = []
+    """The eval tests that are marked with `calls=False`."""
+    mapped_models: list[str] = []
+    """The models to which `model_map` sends calls."""
     ruled_out: dict[str, str] = {}
     """The baseline's cases that were not collected, by the `-k` or `-m` that would have left each out."""
     renamed: dict[str, tuple[str, str]] = {}
@@ -96,6 +101,15 @@ class CellLedger(CellRecord):
     """If the early test ended the cell: the tasks that it counted."""
 
 
+class RunCalls(BaseModel):
+    """The model calls that belong to no case: those at import, and in fixtures that outlast a test."""
+
+    calls: int
+    cached: int
+    """How many of them the cache answered."""
+    usage: Usage | None
+
+
 class Ledger(BaseModel):
     """What a verdict needs to know about a run, apart from its scores."""
 
@@ -108,6 +122,8 @@ class Ledger(BaseModel):
     """A sentence for each gate of the config that a selection left out."""
     problems: list[str] = []
     """What went wrong with the run itself, such as a spent budget."""
+    run_calls: RunCalls | None = None
+    is_offline: bool = False
     accepting: bool = False
     """Whether the run updates the baseline, and so is judged by no gate."""
     replaces_all: bool = False

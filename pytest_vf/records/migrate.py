@@ -18,7 +18,16 @@ from pytest_vf.records.episode import Cell
 from pytest_vf.records.ledger import CellLedger, Ledger, MissingGate, Scope
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.stored import StoredCell
-from pytest_vf.records.summary import BASELINE_KINDS, FORMAT, Gate, ScoredCell, Summary, error_problems
+from pytest_vf.records.summary import (
+    BASELINE_KINDS,
+    FORMAT,
+    CellSummary,
+    Gate,
+    ScoredCell,
+    Summary,
+    TaskUsage,
+    error_problems,
+)
 from pytest_vf.records.trace import Trace
 
 T = TypeVar("T")
@@ -48,6 +57,7 @@ def upgrade_summary(summary: Summary, run: RunConfig | None) -> None:
     for cell in summary.cells:
         if summary.format == 1 and cell.is_eval_test:
             _upgrade_eval_tests(cell)
+            _note_absent_calls(cell)
     if "ledger" not in summary.model_fields_set:
         summary.ledger = _ledger_of(summary, run)
     if "problems" not in summary.model_fields_set:
@@ -160,6 +170,13 @@ def _upgrade_eval_tests(cell: ScoredCell) -> None:
     for scores in cell.scores.values():
         scores.hash_format = 1
         scores.file = cell.defined_in if is_one_file else None
+
+
+def _note_absent_calls(cell: CellSummary) -> None:
+    """Mark the tests of a cell that saw no call. Of any other cell, format 1 does not say which had none."""
+    if cell.without_calls == cell.episodes - cell.errors and not (cell.usage or cell.unrecorded_calls):
+        for task in cell.scores:
+            cell.task_usage.setdefault(task, TaskUsage(no_calls=True))
 
 
 def judge_request_under_rules_1(request: list[Message], replies: Iterable[tuple[str, str]]) -> list[Message]:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, FiniteFloat, model_validator
 
 from pytest_vf.config.rules import Rules
 from pytest_vf.records.episode import CellRecord, reaches
-from pytest_vf.records.ledger import Ledger, Omitted, Scope
+from pytest_vf.records.ledger import Ledger, Omitted, RunCalls, Scope
 from pytest_vf.records.trace import Usage
 from pytest_vf.text import count
 
@@ -86,6 +86,10 @@ class TaskUsage(BaseModel):
     """The models that answered for other roles."""
     cached: bool = False
     """Whether each episode made a call, and got every reply from the cache."""
+    no_calls: bool = False
+    """For an eval test: whether no call of the app was seen in any episode. A judge's do not count."""
+    reads_calls: bool = False
+    """For such a test: whether it read the calls of its trace all the same."""
 
 
 class Example(BaseModel):
@@ -286,6 +290,7 @@ class Summary(BaseModel):
     problems: list[str] = []
     """Why the run fails whatever its gates say, such as errors or a spent budget."""
     scope: Scope | None = None
+    run_calls: RunCalls | None = None
     ledger: Ledger = Ledger()
 
     @property

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from pytest_vf.models.upstream import APP
 from pytest_vf.records.episode import Cell
+from pytest_vf.records.ledger import RunCalls
 from pytest_vf.records.summary import CacheUse, CellSummary, ScoredCell
 from pytest_vf.records.trace import Usage
 from pytest_vf.text import clip, count, duration, one_line
@@ -14,7 +15,7 @@ _NAME_LENGTH = 80
 _SHOWN_LABELS = 12
 
 
-def render(cells: Sequence[CellSummary], width: int | None = None) -> list[str]:
+def render(cells: Sequence[CellSummary], width: int | None = None, own: RunCalls | None = None) -> list[str]:
     """Return the table and its notes. If a row is wider than `width`, each cell's name gets its own line."""
     table = rows(cells)
     lines = aligned(table, names=Cell._fields)
@@ -24,7 +25,7 @@ def render(cells: Sequence[CellSummary], width: int | None = None) -> list[str]:
         lines = [header]
         for cell, line in zip(cells, figures, strict=True):
             lines += [label(cell.cell), line]
-    if found := notes(cells):
+    if found := notes(cells, own):
         lines += ["", *found]
     return lines
 
@@ -36,8 +37,16 @@ def rows(cells: Sequence[CellSummary]) -> list[Row]:
     return [_names(cell.cell, axes) | _figures(cell, ks, with_cost) for cell in cells]
 
 
-def notes(cells: Sequence[CellSummary]) -> list[str]:
-    return [f"{short_label(cell.cell, cells)}: {one_line(note)}" for cell in cells for note in _notes(cell)]
+def notes(cells: Sequence[CellSummary], own: RunCalls | None = None) -> list[str]:
+    """Return the notes on each cell, and one on the run's `own` calls."""
+    found = [f"{short_label(cell.cell, cells)}: {one_line(note)}" for cell in cells for note in _notes(cell)]
+    if own:
+        facts = [_tokens_and_cost(own.usage) if own.usage else "tokens unknown"]
+        if own.cached:
+            facts.append(f"{own.cached:,} from the cache")
+        calls = f"{count(own.calls, 'model call')} ({', '.join(facts)})"
+        found.append(f"Imports and shared fixtures made {calls}, not counted above.")
+    return found
 
 
 def aligned(rows: list[Row], names: Collection[str] = ()) -> list[str]:

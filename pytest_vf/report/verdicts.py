@@ -15,7 +15,7 @@ _CAUSES_IN_THE_LINE = 3
 
 def summary_lines(summary: Summary, width: int | None = None) -> list[str]:
     """Return the lines for a terminal: the table, the cells in pairs, the verdict and the gates."""
-    lines = table.render(summary.cells, width)
+    lines = table.render(summary.cells, width, summary.run_calls)
     if pairs := comparisons(summary.cells):
         lines += ["", *table.aligned(pairs, names=("from", "to"))]
     if summary.gates or summary.problems:
@@ -194,6 +194,8 @@ def _where(gate: Gate, summary: Summary) -> str:
 
 def _cause(gate: Gate, summary: Summary) -> str:
     """Say in one sentence why a gate fails the run."""
+    if gate.kind == "calls":
+        return "The run is incomplete, since no model call of the app was seen."
     if gate.verdict == "incomplete":
         return "The run is incomplete, so it cannot pass."
     if gate.kind == "suite" and sum(one.kind == "suite" for one in summary.gates) == 1:

@@ -18,6 +18,7 @@ from pytest_vf.records.baseline import DEFAULT_BASELINE
 from pytest_vf.records.episode import TEST_HARNESS, Cell
 from pytest_vf.records.ledger import BY_COUNT, BY_NODE_ID, Floor
 from pytest_vf.run.nodeids import EpisodeId, readings
+from pytest_vf.run.outside_cases import untouched
 from pytest_vf.tasks.eval_cases import Cases
 from pytest_vf.tasks.finding import same_name
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hooks
@@ -74,7 +75,8 @@ class Axes:
             taskset = self.builder.build(source, config, arm)
             fields = repr(taskset)
             if fields not in loaded:
-                loaded[fields] = select(taskset, config.tasks, config.seed)
+                with untouched():  # the model under test must not write its own tasks
+                    loaded[fields] = select(taskset, config.tasks, config.seed)
             tasks = loaded[fields].tasks
             cut_by = None if loaded[fields].whole else BY_COUNT
             models = self._models(taskset)
@@ -100,7 +102,9 @@ class Axes:
                 if variant not in found:
                     taskset = self.builder.build(cls, config, arm)
                     limit = taskset.endless and max(SEARCHED_OF_ENDLESS, config.tasks or 0)
-                    found[variant] = taskset, {task.id: task for task in islice(identified(taskset), limit)}
+                    with untouched():
+                        loaded = list(islice(identified(taskset), limit))
+                    found[variant] = taskset, {task.id: task for task in loaded}
                 taskset, tasks = found[variant]
                 if task := tasks.get(named.task):
                     model = named.model or _only("model", self._models(taskset), text) or NO_MODEL

@@ -55,7 +55,9 @@ class PlannedCell(StoredCell):
     can_be_rescored: bool = True
     ids_from_values: list[str] = []
     former_ids: dict[str, str] = {}
-    """These two are for the ledger."""
+    call_no_model: list[str] = []
+    mapped_models: list[str] = []
+    """These four are for the ledger."""
 
 
 class PlannedItem(NamedTuple):

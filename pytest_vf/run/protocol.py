@@ -44,6 +44,13 @@ class Spent:
 
 
 @dataclass(frozen=True)
+class OwnCalls:
+    """The record of some model calls that belong to the run, and to no case."""
+
+    line: str
+
+
+@dataclass(frozen=True)
 class Book:
     """Asks for a turn under a model's cap on requests, which holds over all workers."""
 
@@ -189,7 +196,19 @@ class Stop:
 
 
 ToRun = (
-    Ask | Ended | Spent | Book | Confirm | Idle | Done | Aggregated | Note | SlowHooks | Stuck | InternalError
+    Ask
+    | Ended
+    | Spent
+    | OwnCalls
+    | Book
+    | Confirm
+    | Idle
+    | Done
+    | Aggregated
+    | Note
+    | SlowHooks
+    | Stuck
+    | InternalError
 )
 ToWorker = Begin | Grant | Drop | Booked | Confirmation | NextPass | Records | WindDown | Stop
 Recipient = Callable[[ToWorker], None]

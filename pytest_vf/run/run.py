@@ -11,6 +11,7 @@ from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.models.endpoints import split_name
 from pytest_vf.models.throttle import RateLimiter
 from pytest_vf.records.episode import Episode
+from pytest_vf.records.run_calls import AT_IMPORT, summed_up
 from pytest_vf.records.summary import Summary
 from pytest_vf.report.examples import add_examples
 from pytest_vf.report.table import label
@@ -89,6 +90,8 @@ class Run:
         self._finished: set[str] = set()
         self._held_back: dict[str, tuple[str, ...]] = {}
         self._slow_hooks: dict[Recipient, tuple[str, ...]] = {}
+        self.own_faults: dict[str, str] = {}
+        """By each import or fixture in which a model call failed, the sentence that says so."""
         self._open: dict[int, set[str]] = defaultdict(set)
         """By cell, the images whose jobs may still start."""
 
@@ -96,11 +99,12 @@ class Run:
         """Check all that can be checked, and claim the folder. Nothing has been paid for yet."""
         self._origin = origin
         self._gating = Gating(plan, origin)
+        is_offline = self.settings.cache_mode == "offline"
+        self._gating.ledger.is_offline = is_offline
         self.writer = RunWriter(plan, self.settings, origin)
         for note in (*_introduction(plan, self.settings), *plan.notes, *plan.warnings, *self._gating.notes):
             self._observer.note(note)
         self.warnings |= dict.fromkeys(plan.warnings)
-        is_offline = self.settings.cache_mode == "offline"
         if not is_offline and (plan.may_play_again or len(plan.done) < len(plan.items)):
             self.start_local_models([model for cell in plan.cells for model in cell.live_models])
         self._cleanup.callback(self.writer.close)
@@ -171,6 +175,8 @@ class Run:
                     self.writer.aggregated[message.cell] = message
                 case protocol.Spent():
                     self.scheduler.spend(message)
+                case protocol.OwnCalls(line):
+                    self._take_in_own_calls(line)
                 case protocol.Book(ticket, model, per_minute):
                     worker(protocol.Booked(ticket, self._rate_limiter.book(model, per_minute)))
                 case protocol.Note(text, warns):
@@ -236,7 +242,8 @@ class Run:
             self.stop_reason = self.writer.failure
             if self.is_resumable and not self.stop_reason:
                 self.stop_reason = self.scheduler.stop_reason
-            problems = []
+            self._gating.ledger.run_calls = summed_up(self.writer.own_traces)
+            problems = list(self.own_faults.values())
             if self.stop_reason:
                 problems.append(f"The run was stopped. {self.stop_reason}")
             if unfinished:
@@ -369,6 +376,17 @@ class Run:
                     cell = label(self.plan.cells[item.cell].cell)
                     self._warn(f"{cell}: episodes that would meet the error above were not started.")
         self.scheduler.release(ended.name, ended.scored)
+
+    def _take_in_own_calls(self, line: str) -> None:
+        record = self.writer.add_own_calls(line)
+        if record.error is None:
+            return
+        where = f"in {record.task.id}"
+        if record.task.id == AT_IMPORT:
+            where = "at import"
+            self.scheduler.stop()  # any episode may depend on that reply
+        cause = " ".join(record.error.message.split())
+        self.own_faults.setdefault(where, f"A model call {where} failed: {cause}")
 
     def _store(self, name: str, lines: tuple[str, ...], parsed: tuple[Episode, ...] = ()) -> None:
         assert self.plan

@@ -18,8 +18,10 @@ from pytest_vf.records.baseline import DEFAULT_BASELINE, Baseline, baseline_text
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.folder import RunFolder, refuse_if_used
 from pytest_vf.records.messages import Json
+from pytest_vf.records.run_calls import RUN_CALLS, read_run_calls
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import CellSummary, ScoredCell, Summary
+from pytest_vf.records.trace import Trace
 from pytest_vf.report import markdown
 from pytest_vf.run.plan import Origin, Plan
 from pytest_vf.run.project_files import ProjectFiles
@@ -38,6 +40,8 @@ class RunWriter:
         self._out = origin.path_of(settings.out) if settings.out else None
         self.tallies = {cell.cell: Tally.of(cell) for cell in plan.cells}
         self.aggregated: dict[int, Aggregated] = {}
+        self.own_traces: list[Trace] = []
+        """Those of the calls that belong to the run, and to no case."""
         self.folder = RunFolder(origin.path_of(settings.resume or ""))
         if self._out:
             refuse_if_used(self._out)
@@ -56,6 +60,7 @@ class RunWriter:
         done = set(self._plan.episodes_of(self._plan.done))
         if self._settings.resume:
             self.folder.reopen(keep=done)
+            self.own_traces = [record.traces[0] for record in read_run_calls(self.folder.path)]
         else:
             self.folder = RunFolder.create(self._out, self._origin.folder / "vf-runs", self._description())
         kept = 0
@@ -81,6 +86,14 @@ class RunWriter:
                 episodes.append(episode)
                 self.tallies[episode.cell].add(episode)
         return episodes
+
+    def add_own_calls(self, line: str) -> Episode:
+        """Append the record of some calls that belong to the run, and give it."""
+        record = Episode.model_validate(json.loads(line))
+        self.own_traces += record.traces
+        with self._noting_failure():
+            _append(self.folder.path / RUN_CALLS, f"{line}\n")
+        return record
 
     def lines_to_aggregate(self) -> dict[int, list[str]]:
         numbers = {cell.cell: number for number, cell in enumerate(self._plan.cells) if cell.has_aggregates}

@@ -109,6 +109,8 @@ class _UsageTally:
     """Each model, once for every episode in which it answered."""
     judges: tuple[str, ...] = ()
     cached: bool = True
+    no_calls: bool = True
+    reads_calls: bool = False
 
     def add(self, episode: Episode) -> None:
         self.seconds[episode.rollout] = episode.timing.run + episode.timing.cached
@@ -121,6 +123,9 @@ class _UsageTally:
         self.judges = tuple(sorted(judges.union(self.judges)))
         is_all_seen = not any(trace.unrecorded_calls for trace in episode.traces)
         self.cached &= bool(calls) and is_all_seen and all(call.cached for _, call in calls)
+        of_the_app = (trace for trace in episode.traces if not trace.grades)
+        self.no_calls &= episode.is_eval_test and not any(t.calls or t.unrecorded_calls for t in of_the_app)
+        self.reads_calls |= episode.reads_calls
 
     def usage(self) -> TaskUsage:
         return TaskUsage(
@@ -130,6 +135,8 @@ class _UsageTally:
             models=dict(sorted(Counter(self.models).items())),
             judges=list(self.judges),
             cached=self.cached,
+            no_calls=self.no_calls,
+            reads_calls=self.no_calls and self.reads_calls,
         )
 
 

@@ -23,6 +23,7 @@ class Case(Task):
     """A digest of the test function's body."""
     file: str
     marks: list[str]
+    calls_a_model: bool = Field(default=True, exclude=True)
     has_id_from_values: bool = Field(exclude=True)
     former: SkipValidation[FormerIdentity] = Field(exclude=True, repr=False)
     hash_format: int = Field(default=FORMAT, exclude=True)
@@ -49,6 +50,15 @@ class JudgedCase(Case):
 
     @reward
     async def passed(self, judge: Agent) -> None: ...  # type: ignore[override]
+
+
+class Occasion(Task):
+    """An import or a fixture, whose model calls belong to the run. Its hooks are never called."""
+
+    async def run(self) -> None: ...
+
+    @reward
+    def passed(self) -> None: ...
 
 
 class Cases(Taskset):

@@ -6,6 +6,7 @@ from pytest_vf.records.baseline import Baseline
 from pytest_vf.records.ledger import Ledger
 from pytest_vf.records.summary import CellSummary, Gate, Summary, error_problems
 from pytest_vf.verdict.accepting import unfinished_work
+from pytest_vf.verdict.backstop import without_calls
 from pytest_vf.verdict.by import by_parts
 from pytest_vf.verdict.cell import GatedCell, gated_cells
 from pytest_vf.verdict.differences import obstacle_of
@@ -24,13 +25,16 @@ def decide(cells: Sequence[CellSummary], ledger: Ledger, baselines: Mapping[str,
         cells=list(cells),
         problems=ledger.problems + error_problems(cells, ledger),
         scope=ledger.scope,
+        run_calls=ledger.run_calls,
         ledger=ledger,
     )
+    backstop = list(without_calls(gated, ledger, baselines))
     if ledger.accepting:
+        summary.problems += [gate.reason for gate in backstop]
         summary.problems = summary.problems or unfinished_work(gated, ledger)
         return summary
 
-    summary.gates = [*_gates_of_cells(gated), *_gates_of_suites(gated)]
+    summary.gates = [*backstop, *_gates_of_cells(gated), *_gates_of_suites(gated)]
     missing = missing_from(ledger, cells, baselines)
     summary.gates += [Gate(**dict(gate), verdict="incomplete", fails=True) for gate in missing.gates]
     summary.excused = missing.excused

@@ -22,6 +22,7 @@ class EvalMarker(Settings):
     rollouts: Count | None = None
     min_reward: Annotated[float, Field(ge=0, le=1)] | None = None
     overlap: bool = False
+    calls: bool = True
     tags: Names = []
     cluster: str | None = None
     wrong: tuple[type[BaseException], ...] = ()

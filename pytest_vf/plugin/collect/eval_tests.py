@@ -139,10 +139,12 @@ class EvalTests:
         former = former_cases.identity_of(item, nodeid, parameters)
         marks = {mark.name for mark in item.iter_markers() if not mark.name.startswith("tag_")}
         kind = JudgedCase if JUDGE_ROLE in item.fixturenames else Case
+        marker = marker_of(item)
         return kind(
             id=former.id if hash_format == 1 else ids.of(item, nodeid, parameters),
             tags=tags_of(item),
-            cluster=marker_of(item).cluster,
+            cluster=marker.cluster,
+            calls_a_model=marker.calls,
             parameters={name: parameter.json for name, parameter in parameters.items()},
             code=self._digest_of_body(item.function),
             file=nodeid.partition("::")[0],

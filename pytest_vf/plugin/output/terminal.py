@@ -123,7 +123,7 @@ class Terminal:
                 out.write_line("No gate was judged, since --vf-validate plays no model.")
             return
         width = out.config.get_terminal_writer().fullwidth if sys.stdout.isatty() else None
-        for line in table.render(summary.cells, width):
+        for line in table.render(summary.cells, width, summary.run_calls):
             out.write_line(line.rstrip())
         for rows in filter(None, (comparisons(summary.cells), self._rescored.rows(summary.cells))):
             out.write_line("\n".join(["", *table.aligned(rows, names=("from", "to", "rescored"))]))
@@ -131,7 +131,7 @@ class Terminal:
             out.write_line(line)
         # A rerun plugin hides a failure from pytest, but its score stands.
         hides_a_failure = any(cell.failed_tests for cell in summary.cells) and not out.stats.get("failed")
-        if summary.gates or hides_a_failure:
+        if summary.gates or hides_a_failure or (self._run.own_faults and not self._run.accepted):
             self._write_verdict(summary)
         if self._run.accepted:
             out.write_line(

@@ -11,8 +11,10 @@ import pytest
 
 from pytest_vf.config.settings import Config
 from pytest_vf.episode.job import Job
+from pytest_vf.errors import Fault
 from pytest_vf.interception.meter import Abandoned
 from pytest_vf.plugin import private
+from pytest_vf.plugin.collect.import_calls import ImportCalls
 from pytest_vf.plugin.xdist.bridge import channel_of
 from pytest_vf.run.background import BackgroundLoop
 from pytest_vf.run.plan import Plan
@@ -43,6 +45,8 @@ class WorkerConnection:
         """Work for pytest's thread: items that have ended, functions to call, and None to wake it up."""
         self.is_in_a_further_pass = False
         """If so, every item has been reported, and one that comes again plays only further episodes."""
+        self.spoilt_fixtures: dict[object, Fault | Abandoned] = {}
+        """Each live fixture in whose setup a model call failed. No eval test gets a score meanwhile."""
         self._tasksets = tasksets
         self._attach: Callable[[], None] = lambda: None
         channel = channel_of(session.config)
@@ -108,8 +112,15 @@ class WorkerConnection:
             self._attach()
         result = yield
         if may_play:
+            ImportCalls.hand_over(session.config, self.worker.send)  # for a worker that got no item
             self.worker.aggregate(self._tasksets)
         return result
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        """Hand over the calls at import. Under xdist, the first item shows that the run is listening."""
+        ImportCalls.hand_over(item.config, self.worker.send)
+        return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Generator[None]:

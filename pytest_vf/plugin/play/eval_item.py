@@ -100,6 +100,9 @@ class EvalItem(Pending):
         return self._episode.capture.applied() if self._episode else nullcontext()
 
     def take_in(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
+        if self._episode:
+            for trouble in self._link.spoilt_fixtures.values():
+                self._episode.capture.pipeline.end(trouble)
         if self._outcome:
             self._outcome.take_in(self.item, report, call)
 

@@ -34,6 +34,7 @@ from pytest_vf.plugin.play.groups import Group, Groups
 from pytest_vf.plugin.play.logs import EpisodeLogs
 from pytest_vf.plugin.play.pending import Pending
 from pytest_vf.plugin.play.task_item import TaskItem
+from pytest_vf.plugin.play.wide_fixtures import WideFixtures
 from pytest_vf.run.background import cancel_all
 from pytest_vf.run.protocol import Note
 
@@ -67,6 +68,8 @@ class Runner:
         self._fixtures = EpisodeFixtures()
         self._groups = Groups(jobs, inline, lambda text: link.worker.send(Note(text)))
         self._loops = EventLoops(session.config, link, jobs, inline)
+        if tests := {item: job for item, job in jobs.items() if not job_of(item)}:
+            WideFixtures(session.config, tests, link, is_alone=lambda: len(self._in_flight) <= 1)
         if any(item not in inline for item in jobs):
             private.keep_the_variable_of_the_current_test(session.config)
             EpisodeLogs(session.config)

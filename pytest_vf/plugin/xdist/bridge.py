@@ -89,6 +89,13 @@ class XdistBridge:
             _refuse_if_different(self._controller.plan, text)
             self._admit_host(node, self._controller)
             link.connect(self._controller)
+            self._hand_over_import_calls(self._controller)
+
+    def _hand_over_import_calls(self, controller: "Controller") -> None:
+        """The controller imports the conftest files too."""
+        from pytest_vf.plugin.collect.import_calls import ImportCalls
+
+        ImportCalls.hand_over(self._config, lambda message: controller.run.receive(lambda _: None, message))
 
     def _admit_host(self, node: Any, controller: "Controller") -> None:
         from pytest_vf.plugin.xdist import remotes
