@@ -34,6 +34,6 @@ def summed_up(traces: Sequence[Trace]) -> RunCalls | None:
         return None
     return RunCalls(
         calls=sum(len(trace.calls) + len(trace.unrecorded_calls) for trace in called),
-        cached=sum(call.cached for trace in called for call in trace.calls),
+        cached=sum(trace.unrecorded_hits + sum(call.cached for call in trace.calls) for trace in called),
         usage=Usage.total(trace.usage for trace in called),
     )

@@ -212,6 +212,14 @@ def test_a_recording_may_hold_a_fixtures_reply_under_the_first_test(project, pro
     assert sent(provider) == 0
 
 
+def test_a_service_that_a_shared_fixture_starts_makes_the_runs_calls(project, provider, write):
+    program = "import app; app.embed('refund')"
+    write(setup=f"import subprocess, sys; subprocess.run([sys.executable, '-c', {program!r}], check=True)")
+    assert calls_of_cases(project.run(CACHE)) == {1}
+    assert project.run(*OFFLINE, "-k", "test_bot[c]").summary["run_calls"]["cached"] == 1
+    assert len(provider.embeddings) == 1
+
+
 def test_the_model_under_test_does_not_write_a_tasksets_tasks(project, provider):
     project.write("app.py", APP)
     project.echoes(1)
