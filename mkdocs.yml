@@ -47,6 +47,7 @@ nav:
       - reference/limits.md
   - Explanation:
       - explanation/statistics.md
+      - explanation/model-calls.md
       - explanation/reliability.md
       - explanation/performance.md
       - explanation/architecture.md
