@@ -16,9 +16,14 @@ URL_PASSWORD = re.compile(r"""(://[^\s/?#:"\\]*:)(?!\$)([^\s/?#"\\<>{}\[\]]+)(?=
 """The start of a URL, and its password. A template such as `${PASSWORD}` or `<password>` is none."""
 _PAIR = re.compile(r"(?<![\w.-])([\w.-]+)=([^&;,#\s]*)")
 _CREDENTIAL_NAME = re.compile(
-    r"(key|token|secret|password|pwd|\bauth|authorization|authentication|credentials?|cookie|\bsig)$",
+    r"(key|token|secret|password|pwd|\bauth|authorization|authentication|credentials?|cookie)$",
     re.IGNORECASE,
 )
+_CREDENTIAL_PARAMETER = (
+    r"(key|token|auth|sig|\w*((api|access|subscription)key|(api|access|auth|security)token"
+    r"|secret|password|credential|authorization))"
+)
+"""It is narrower than a header's name, since `sort_key` and `pageToken` say what a request asks for."""
 _PLAIN_HEADERS = ("accept", "contenttype", "useragent")
 
 # These patterns read a path in lower case and without `_` or `-`, since Gemini takes either spelling.
@@ -28,6 +33,7 @@ _CREDENTIAL_FIELD = re.compile(
     rf"""(
         \.(apikey|authorizationtoken|clientsecret|refreshtoken)
         | ^\.token
+        | \.\$(query|form)\.{_CREDENTIAL_PARAMETER}  # as a call that we cannot read is stored
         | {_HOLDER}(authorization|apikeystring|accesstoken|idtoken|password|privatekey|secretvalue)
         | \.auth\.token
         | \.datasources\.(.*\.)?(key|keyid|encodedapikey|embeddingkey|connectionstring)  # Azure
@@ -56,7 +62,7 @@ DATA = Field(holds="data")
 @lru_cache(maxsize=4096)
 def field_in(parent: Field, name: object) -> Field:
     """Return the field of this name in an object."""
-    step = re.sub(r"[-_.]", "", str(name).lower())
+    step = _plain(str(name))
     path = f"{parent.path}.{step}"
     if parent.holds == "data" or _DATA.fullmatch(step):
         return DATA
@@ -67,22 +73,20 @@ def field_in(parent: Field, name: object) -> Field:
     return Field(path)
 
 
-def names_a_credential(name: str) -> bool:
-    """Whether a header or a query parameter of this name holds a credential."""
-    return bool(_CREDENTIAL_NAME.search(name)) and not name.lower().endswith("idempotency-key")
-
-
 def in_headers(headers: Mapping[str, str]) -> Iterator[str]:
     for name, value in headers.items():
         if name.lower() == "cookie":
             yield from (pair[2] for pair in _PAIR.finditer(value))
-        elif names_a_credential(name):
+        elif _CREDENTIAL_NAME.search(name) and not name.lower().endswith("idempotency-key"):
             yield from _parts_of(value)
 
 
 def in_url(url: str) -> Iterator[str]:
     yield from passwords_in(url)
-    yield from _in_pairs(url.partition("?")[2])
+    for name, value in _PAIR.findall(url.partition("?")[2]):
+        if _is_credential_parameter(name):
+            yield value
+            yield unquote(value)
 
 
 def in_body(value: Any, field: Field = BODY) -> Iterator[str]:
@@ -111,7 +115,7 @@ def url_with(mark: str, url: str) -> str:
     """Return a URL with a mark in place of each of its credentials."""
 
     def marked(pair: re.Match[str]) -> str:
-        return f"{pair[1]}={mark}" if names_a_credential(pair[1]) else pair[0]
+        return f"{pair[1]}={mark}" if _is_credential_parameter(pair[1]) else pair[0]
 
     address, question_mark, query = URL_PASSWORD.sub(rf"\1{mark}", url).partition("?")
     return address + question_mark + _PAIR.sub(marked, query)
@@ -130,11 +134,14 @@ def _parts_of(credential: str) -> Iterator[str]:
     has_a_scheme = rest and scheme.isalpha() and " " not in rest
     yield rest if has_a_scheme else credential
     yield from passwords_in(credential)
-    yield from _in_pairs(credential)  # as in a connection string
-
-
-def _in_pairs(text: str) -> Iterator[str]:
-    for name, value in _PAIR.findall(text):
-        if names_a_credential(name):
+    for name, value in _PAIR.findall(credential):  # as in a connection string
+        if _CREDENTIAL_NAME.search(name):
             yield value
-            yield unquote(value)
+
+
+def _is_credential_parameter(name: str) -> bool:
+    return bool(re.fullmatch(_CREDENTIAL_PARAMETER, _plain(name)))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_.]", "", name.lower())

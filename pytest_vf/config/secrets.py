@@ -12,7 +12,6 @@ model, an app or a reward gets is left alone, since a score depends on it.
 """
 
 import json
-import logging
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -27,6 +26,8 @@ from pytest_vf.config.tables import AXES
 
 HIDDEN = "[redacted]"
 _SHORTEST = 12
+_CUT = "..."
+_SHORTEST_END = 8
 _SECRET_VARIABLES = ("KEY", "TOKEN", "SECRET", "PASSWORD")
 _URL_SECRETS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=\?)\S+")
 _SECRET_SETTING = re.compile(r"(key|token|secret|password|authorization|credentials?)$", re.IGNORECASE)
@@ -40,8 +41,8 @@ class _Known:
     """The secrets that this process has met, in all their spellings. None is ever forgotten."""
 
     def __init__(self) -> None:
-        self.own: set[str] = set()
-        """The keys that pytest-vf itself sends to a server."""
+        self.sent: set[str] = set()
+        """Those that go to a server as credentials. The others are only in variables or in the config."""
         self._values: set[str] = set()
         self._variables: set[str] = set()
         self._environment: dict[Any, Any] = {}
@@ -66,14 +67,16 @@ _known = _Known()
 
 
 def remember(key: str) -> None:
-    """Hide a key that pytest-vf itself sends. It is also kept from agents, in case a server echoes it."""
-    _known.add([key])
-    _known.own.update(_spellings([key]))
+    """Hide a key that is sent to a server from now on. Agents do not get it, even if the server echoes it."""
+    if key not in _known.sent:
+        _known.add([key])
+        _known.sent.update(_spellings([key]))
 
 
 def remember_credentials(url: str, headers: Mapping[str, str], body: Mapping[str, Any]) -> None:
     """Hide the credentials that a request carries from now on."""
-    _known.add([*credentials.in_url(url), *credentials.in_headers(headers), *credentials.in_body(body)])
+    for key in (*credentials.in_url(url), *credentials.in_headers(headers), *credentials.in_body(body)):
+        remember(key)
     remember_environment()
 
 
@@ -99,9 +102,9 @@ def keys_in(text: str) -> list[str]:
     return found + [password for _, password in URL_PASSWORD.findall(text) if len(password) >= _SHORTEST]
 
 
-def own_keys_in(text: str) -> list[str]:
-    """Return the keys in a text that pytest-vf itself sends to a server."""
-    return [key for key in tuple(_known.own) if key in text]
+def sent_keys_in(text: str) -> list[str]:
+    """Return the keys in a text that are sent to a server as credentials."""
+    return [key for key in tuple(_known.sent) if key in text]
 
 
 def json_holds_key(text: str) -> bool:
@@ -113,10 +116,20 @@ def json_holds_key(text: str) -> bool:
 
 def redact(text: str) -> str:
     """Hide the secrets in a message. No score depends on it, so a URL's password goes however short."""
-    return URL_PASSWORD.sub(rf"\1{HIDDEN}", _hide(text, _known.now()))
+    keys = _known.now()
+    text = _hide(text, keys)
+    if _CUT in text:
+        for key in keys:
+            text = _hide_the_ends(text, key)
+    return URL_PASSWORD.sub(rf"\1{HIDDEN}", text)
 
 
 redact_complaint = redact
+
+
+def redact_sent(text: str) -> str:
+    """Hide only the keys that are sent to a server, in a text that a score or a gate depends on."""
+    return _hide(text, tuple(_known.sent))
 
 
 def redact_values(value: Any, keys: Collection[str] | None = None) -> Any:
@@ -136,15 +149,6 @@ def redact_values(value: Any, keys: Collection[str] | None = None) -> Any:
 def redact_data(value: Any) -> Any:
     """Return a copy of JSON values without secrets. They are no request, so a field's name means nothing."""
     return _without_secrets(value, credentials.DATA, _known.now())
-
-
-class RedactingFormatter(logging.Formatter):
-    def __init__(self, inner: logging.Formatter | None) -> None:
-        super().__init__()
-        self._inner = inner or logging.Formatter()
-
-    def format(self, record: logging.LogRecord) -> str:
-        return redact(self._inner.format(record))
 
 
 def public_url(url: str) -> str:
@@ -276,6 +280,15 @@ def _without_a_long_password(url: re.Match[str]) -> str:
 def _hide(text: str, keys: Iterable[str]) -> str:
     for key in sorted((key for key in keys if key in text), key=len, reverse=True):  # one may hold another
         text = text.replace(key, HIDDEN)
+    return text
+
+
+def _hide_the_ends(text: str, key: str) -> str:
+    """Hide what is left of a key on either side of a cut, since pytest shortens a value in its middle."""
+    if key[:_SHORTEST_END] not in text and key[-_SHORTEST_END:] not in text:
+        return text
+    for length in range(len(key) - 1, _SHORTEST_END - 1, -1):
+        text = text.replace(key[:length] + _CUT, HIDDEN + _CUT).replace(_CUT + key[-length:], _CUT + HIDDEN)
     return text
 
 

@@ -1,6 +1,6 @@
-"""Hides our own keys in a model's replies from an agent, while its trace keeps what the model said.
+"""Hides the keys in a model's replies from an agent, while its trace keeps what the model said.
 
-A server can echo the key that we sent it, and that must reach no sandbox. No other secret is hidden here.
+A server can echo a key that it was sent, and that must reach no sandbox. No other secret is hidden here.
 A model says one only if the task gave it, or by chance, and hiding it could then change the score.
 """
 
@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 from itertools import cycle
 
-from pytest_vf.config.secrets import HIDDEN, own_keys_in, redact_values
+from pytest_vf.config.secrets import HIDDEN, redact_values, sent_keys_in
 from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.records.messages import Message
 
@@ -27,7 +27,7 @@ class KeyFilter:
         text = _text_of(said)
         if native:
             text += repr(native.body)
-        keys = own_keys_in(text)
+        keys = sent_keys_in(text)
         if not keys:
             return response
         sent = [message.text for message in request.messages if message.role != "assistant"]
@@ -61,7 +61,7 @@ class KeyFilter:
 def without_foreign_keys(messages: list[Message], task_prompt: object) -> list[Message]:
     """Hide the keys in messages, except those in the task's own prompt, which are there on purpose."""
     return [
-        _without(message, [key for key in own_keys_in(_text_of(message)) if key not in str(task_prompt)])
+        _without(message, [key for key in sent_keys_in(_text_of(message)) if key not in str(task_prompt)])
         for message in messages
     ]
 

@@ -10,6 +10,7 @@ import pytest
 from pytest_vf.config.secrets import redact
 from pytest_vf.config.settings import Config
 from pytest_vf.errors import ConfigError, DataError
+from pytest_vf.plugin.hiding import hide_secrets
 from pytest_vf.plugin.names import CONTROLLER
 from pytest_vf.plugin.output import commands, results
 from pytest_vf.plugin.output.terminal import Terminal
@@ -43,6 +44,7 @@ class Controller(Observer):
         self._skipped: set[str] = set()
         self._errors = 0
         self._failed: set[str] = set()
+        hide_secrets(session.config)
         session.config.add_cleanup(self.run.close)
         session.config.pluginmanager.register(self, CONTROLLER)
 
@@ -52,10 +54,11 @@ class Controller(Observer):
             if not self.run.plan:
                 self.run.begin(self.plan, commands.origin(self._session.config))
         except (ConfigError, DataError) as error:
-            raise pytest.UsageError(printable(str(error))) from None
+            raise pytest.UsageError(printable(redact(str(error)))) from None
         self.run.attach(worker)
 
     def note(self, text: str) -> None:
+        text = redact(text)
         if threading.get_ident() == self._thread:
             self._terminal.note(text)
         else:

@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from pytest_vf.config.files import open_text
+from pytest_vf.config.secrets import redact
 from pytest_vf.errors import DataError
 from pytest_vf.records.folder import check_format, parse_summary, summary_file, validated
 from pytest_vf.records.jsonl import parse_json
@@ -77,6 +78,9 @@ class _Shape(BaseModel):
 def _read_cell(record: Json) -> Json:
     """Turn a cell of the file into the fields of a `ScoredCell`, which keeps inputs and usage apart."""
     lines = record["scores"]
+    for line in lines.values():
+        if isinstance(line.get("output"), str):  # the run that wrote it may not have known a secret
+            line["output"] = redact(line["output"])
     inputs: Json = {}
     for task, holder in [(OTHER_TASKS, record), *lines.items()]:
         for reward, names in holder.get("inputs", {}).items():

@@ -128,6 +128,12 @@ class RunFolder:
     def episodes(self, with_confirming: bool = False) -> Iterator[Episode]:
         return (episode for _, _, episode in self._lines() if with_confirming or not episode.confirming)
 
+    def shown_episodes(self, with_confirming: bool = False) -> Iterator[Episode]:
+        """Yield the episodes without the secrets that are known now, which their run may not have known."""
+        for _, line, episode in self._lines():
+            if with_confirming or not episode.confirming:
+                yield Episode(**json.loads(to_line(episode))) if json_holds_key(line) else episode
+
     def located(self) -> Iterator[tuple[int, Episode]]:
         """Yield each episode with the offset that `episode_at` takes."""
         return ((offset, episode) for offset, _, episode in self._lines())

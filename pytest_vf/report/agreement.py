@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from pytest_vf.config.secrets import redact
 from pytest_vf.records.episode import Episode, reaches
 from pytest_vf.records.messages import Json
 from pytest_vf.records.summary import Range
@@ -77,8 +78,8 @@ def _disagreement(row: _Labelled, name: str) -> Json:
         "task": row.episode.task.id,
         "rollout": row.episode.rollout,
         "kind": "false pass" if row.passed else "false fail",
-        "reply": clip(reply_of(row.episode), _LENGTH),
-        "reason": clip(row.episode.rewards[name].reason or "", _LENGTH),
+        "reply": clip(redact(reply_of(row.episode)), _LENGTH),
+        "reason": clip(redact(row.episode.rewards[name].reason or ""), _LENGTH),
     }
 
 

@@ -77,7 +77,7 @@ def best_outputs(episodes: Iterable[Episode]) -> dict[Case, str]:
 
 
 def _episodes_of(folder: RunFolder, cases: set[Case]) -> Iterable[Episode]:
-    return (episode for episode in folder.episodes() if (episode.cell, episode.task.id) in cases)
+    return (episode for episode in folder.shown_episodes() if (episode.cell, episode.task.id) in cases)
 
 
 def _old_outputs(gated: GatedCell, tasks: list[str], path: Path | None) -> dict[str, str | None]:

@@ -35,7 +35,7 @@ def render(folder: RunFolder, summary: Summary, baselines: Mapping[Cell, OldCell
     """Yield the page piece by piece. It holds its style, its script, its data and the packed transcripts."""
     config = folder.config()
     chunks = Chunks()
-    index = indexed(folder.episodes(with_confirming=True), chunks)
+    index = indexed(folder.shown_episodes(with_confirming=True), chunks)
     before = _of_the_baselines(baselines, index, chunks)
     cells = []
     for cell, row in zip(summary.cells, table.rows(summary.cells), strict=True):
@@ -82,7 +82,7 @@ def _of_the_baselines(baselines: Mapping[Cell, OldCell], index: Index, chunks: C
     found: Index = {}
     for path, olds in by_folder.items():
         wanted = {(old_cell, task) for cell, old_cell in olds.items() for task in index[cell]}
-        episodes = (one for one in RunFolder(path).episodes() if (one.cell, one.task.id) in wanted)
+        episodes = (one for one in RunFolder(path).shown_episodes() if (one.cell, one.task.id) in wanted)
         theirs = indexed(episodes, chunks)
         found |= {cell: theirs[old_cell] for cell, old_cell in olds.items()}
     return found

@@ -1,6 +1,9 @@
 """Hiding a key changes no score, id or hash."""
 
+import base64
+import gzip
 import json
+import re
 
 import pytest
 
@@ -95,3 +98,81 @@ def test_a_record_with_a_hidden_key_is_not_scored_again(project, model, monkeypa
         run = project.run(flag, code=1)
         assert rewards(run) == {"not-needed": 0, "other": None}
         assert "in place of a key" in run.by_task["other"]["error"]["message"]
+
+
+SORTING = """
+    import pytest_vf as vf
+
+    class Sorts(vf.Task):
+        answer: str
+
+        @vf.reward
+        def correct(self, trace):
+            return trace.last_reply == self.answer
+
+    class Sorting(vf.Taskset):
+        def load(self):
+            return [
+                Sorts(id="created_at_time", prompt="created_at_time", answer="created_at_time"),
+                Sorts(id="asked", prompt="Is it created_at_time?", answer="Yes."),
+                Sorts(id="other", prompt="name", answer="created_at_time"),
+            ]
+"""
+
+
+@WORKERS
+@pytest.mark.parametrize("variable", ["SORT_KEY", "OPENAI_API_KEY"])
+def test_a_secret_that_is_also_a_tasks_text_changes_no_score(project, model, monkeypatch, variable, workers):
+    def results(run):
+        return {task: (episode["task"]["hash"], episode["reward"]) for task, episode in run.by_task.items()}
+
+    project.write("taskset.py", SORTING)
+    model.script = lambda call: "Yes." if call.prompt.startswith("Is it") else call.prompt
+    before = project.run(*model.flags)
+    monkeypatch.setenv(variable, "created_at_time")
+    run = project.run(*model.flags, *workers, f"--vf-baseline={before.folder}", "--vf-cache=cache")
+    assert results(run) == results(before)
+    assert rewards(run) == {"created_at_time": 1, "asked": 1, "other": 0}
+    assert run.by_task["asked"]["task"]["data"]["prompt"] == "Is it [redacted]?"
+    if workers:
+        return
+    assert results(project.run(*model.flags, "--vf-cache=cache")) == results(before)
+    for flag in (f"--vf-rescore={before.folder}", f"--vf-model=replay:{before.folder}"):
+        assert results(project.run(flag)) == results(before)
+    # What cannot be scored as it was is an error, and never another score.
+    replayed = project.run(f"--vf-model=replay:{run.folder}", code=1)
+    assert rewards(replayed) == {"created_at_time": None, "asked": 1, "other": 0}
+    rescored = project.run(f"--vf-rescore={run.folder}", code=1)
+    assert rewards(rescored) == {"created_at_time": None, "asked": None, "other": 0}
+
+
+def test_a_secret_that_an_earlier_run_stored_is_not_shown(project, provider, monkeypatch):
+    test = """
+        import pytest, openai
+
+        @pytest.mark.vf_eval
+        def test_reply():
+            messages = [{"role": "user", "content": "Say it."}]
+            reply = openai.OpenAI().chat.completions.create(model="m", messages=messages)
+            assert reply.choices[0].message.content.startswith("It is")
+    """
+    project.write("test_reply.py", test)
+    provider.plays("It is hunter2-hunter2")
+    old = project.run("--vf-accept")
+    assert "hunter2" in (project.path / "baseline.json").read_text()
+    monkeypatch.setenv("DB_PASSWORD", "hunter2-hunter2")
+    project.vf("view", old.folder, "--out=report.html")
+    packed = re.findall(r"H4sI[\w+/=]+", (project.path / "report.html").read_text())
+    shown = [gzip.decompress(base64.b64decode(part)).decode() for part in packed]
+    shown.append(project.vf("show", old.folder, "test_reply"))
+    provider.plays("No.")
+    shown.append(project.run("--vf-baseline=baseline.json", code=1).out)
+    assert all("It is [redacted]" in text and "hunter2" not in text for text in shown)
+
+
+@WORKERS
+def test_a_config_that_is_refused_shows_no_secret(project, monkeypatch, workers):
+    monkeypatch.setenv("DB_PASSWORD", "hunter2-hunter2")
+    project.echoes(1)
+    for flag in ("--vf-base-url=ftp://me:hunter2@host", "--vf-set=sampling.temperature=hunter2-hunter2"):
+        assert "hunter2" not in project.run("--vf-model=m", flag, *workers, code=4).out

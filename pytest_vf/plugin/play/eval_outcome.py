@@ -11,6 +11,7 @@ from pytest_vf.episode.eval_episode import Ending, EvalEpisode
 from pytest_vf.errors import Fault, Stopped, describe
 from pytest_vf.interception.meter import Abandoned
 from pytest_vf.plugin import private
+from pytest_vf.plugin.hiding import hide_secrets
 from pytest_vf.report.transcript import model_calls
 from pytest_vf.text import clip, printable
 
@@ -45,6 +46,7 @@ class EvalOutcome:
 
         With subtests there are several calls, and the first failure stands.
         """
+        hide_secrets(item.config)
         if call.when == "call" and not self._episode.seconds:
             self._episode.seconds = call.duration
         if call.when == "teardown":
@@ -92,7 +94,7 @@ class EvalOutcome:
         ending = self.ending or Ending()
         if when == "call" and (is_xfail or self._is_wrong(error)):
             message = f"the limit {error} was reached" if isinstance(error, Stopped) else str(error)
-            reason = clip(message or type(error).__name__, _REASON_LENGTH)
+            reason = clip(redact(message) or type(error).__name__, _REASON_LENGTH)
             self.ending = ending._replace(wrong=ending.wrong or reason)
         elif ending.fault is None:
             fault = Fault("task", describe(error)) if not isinstance(error, Fault) else error
@@ -118,9 +120,8 @@ class EvalOutcome:
         if calls := model_calls(self._episode.episode):
             _add_section(report, "model calls", calls)
         text = report.longreprtext
-        safe = printable(redact(text))
-        if safe != text:
-            report.longrepr = safe
+        if printable(text) != text:
+            report.longrepr = printable(redact(text))
 
 
 def _add_section(report: Any, title: str, text: str) -> None:

@@ -7,8 +7,9 @@ from contextvars import ContextVar
 
 import pytest
 
-from pytest_vf.config.secrets import RedactingFormatter, redact
+from pytest_vf.config.secrets import redact
 from pytest_vf.notices import notices
+from pytest_vf.plugin.hiding import hide_secrets
 from pytest_vf.text import printable
 
 _KEPT_LINES = 200
@@ -32,14 +33,13 @@ class EpisodeLogs(logging.Handler):
 
     def __init__(self, config: pytest.Config) -> None:
         super().__init__()
+        hide_secrets(config)
         self.setFormatter(logging.Formatter("%(levelname)-8s %(name)s: %(message)s"))
         logging.getLogger().addHandler(self)
         config.add_cleanup(lambda: logging.getLogger().removeHandler(self))
         if plugin := config.pluginmanager.getplugin("logging-plugin"):
             for handler in (plugin.caplog_handler, plugin.report_handler):
                 handler.addFilter(lambda _: _lines.get() is None)
-            for handler in (plugin.log_cli_handler, plugin.log_file_handler):
-                handler.setFormatter(RedactingFormatter(handler.formatter))
 
     def emit(self, record: logging.LogRecord) -> None:
         try:

@@ -8,11 +8,11 @@ from typing import Any
 
 import pytest
 
-from pytest_vf.config.secrets import keys_in, redact
 from pytest_vf.episode.job import Job
 from pytest_vf.episode.play import Outcome
 from pytest_vf.errors import Fault, describe
 from pytest_vf.plugin import private
+from pytest_vf.plugin.hiding import hide_secrets
 from pytest_vf.plugin.play.connection import WorkerConnection
 from pytest_vf.plugin.play.fixtures import NoSetup
 from pytest_vf.plugin.play.logs import show_log, start_log
@@ -34,6 +34,7 @@ class TaskItem(Pending):
         start: Callable[[Pending], None],
     ) -> None:
         super().__init__(item, job, link)
+        hide_secrets(item.config)
         self._fixtures = fixtures
         self._start = start
         self._timeout = private.timeout_of(item)
@@ -128,8 +129,6 @@ class TaskItem(Pending):
     def take_in(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
         if self._outcome and self._outcome.episodes:
             self._add_the_status(report, call, self._outcome)
-        if report.failed and keys_in(report.longreprtext):  # --showlocals shows the replies
-            report.longrepr = redact(report.longreprtext)
         if call.when == "call" and self._span:
             report.start, report.stop = self._span
             report.duration = report.stop - report.start

@@ -49,6 +49,7 @@ def bodies(key):
         {"environment": {"env": {"GH_TOKEN": {"value": key}}}},
         {"type": "bearer_token", "token": key},
         {"query": "weather", "api_key": key},
+        {"$query": {"q": "weather", "key": key}, "$form": {"access_token": key}},
     ]
 
 
@@ -110,13 +111,14 @@ def test_an_apps_data_is_no_credential():
         "input": [{"type": "function_call", "arguments": data}, {"type": "function_result", "result": data}],
         "prompt": {"variables": data},
         "prompt_cache_key": CANARY,
+        "$query": {"sort_key": CANARY, "pageToken": CANARY},
         "tools": [
             {"input_schema": schema, "input_examples": [data]},
             {"type": "mcp", "server_url": f"https://a.test?shop={CANARY}", "headers": {"Accept": CANARY}},
         ],
     } | azure(index_name=CANARY, authentication={"type": CANARY})
     headers = dict.fromkeys(("idempotency-key", "x-title", "anthropic-beta", "user-agent"), CANARY)
-    secrets.remember_credentials(f"https://a.test?api-version={CANARY}", headers, body)
+    secrets.remember_credentials(f"https://a.test?sort_key={CANARY}&pageToken={CANARY}", headers, body)
     assert secrets.redact_values(body) == body
 
 

@@ -160,6 +160,12 @@ def test_the_digest_of_a_sandbox_does_not_depend_on_other_variables(monkeypatch)
     assert secrets.comparable_config(box, passed=[]) == box
 
 
+def test_what_is_left_of_a_shortened_key_is_hidden():
+    assert secrets.redact(f"'{KEY[:12]}...{KEY[-9:]}'") == "'[redacted]...[redacted]'"
+    assert secrets.redact(f"'a {KEY[:-1]}...b'") == "'a [redacted]...b'"
+    assert secrets.redact(f"{KEY[:7]}... {KEY[:12]}") == f"{KEY[:7]}... {KEY[:12]}"
+
+
 def test_a_key_that_holds_another_is_hidden_whole():
     secrets.remember(KEY)
     secrets.remember(f"{KEY}-7Hq2x")
