@@ -111,8 +111,9 @@ def refusal(call: AppCall, reason: object) -> Reply:
     """Give the HTTP error that tells the app why its episode has ended."""
     dialect = call.dialect or DIALECTS["chat"]
     first_line = str(reason).partition("\n")[0]
-    error = dialect.write_error(ENDED_STATUS, f"pytest-vf ended the episode: {first_line}")
-    return _json(ENDED_STATUS, error)
+    message = f"pytest-vf ended the episode: {first_line}"
+    error = dialect.write_error(ENDED_STATUS, message)
+    return _json(ENDED_STATUS, error | {"message": message})  # which is where boto3 looks
 
 
 def _in_apps_dialect(call: AppCall, response: Response) -> Reply:
