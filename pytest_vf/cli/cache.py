@@ -5,16 +5,20 @@ from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from pytest_vf.config.sources import layers_here
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.interception.cache import entry_files
 from pytest_vf.records.folder import RunFolder, read_summary
+from pytest_vf.records.run_calls import read_run_calls
 from pytest_vf.records.run_lookup import find_run
-from pytest_vf.records.summary import Summary
 from pytest_vf.report import table
 from pytest_vf.text import count, one_line
+
+_RUNS_OWN = "(run)"
+"""The taskset under which the calls at import and in shared fixtures are cached."""
 
 
 def main(arguments: Namespace) -> None:
@@ -83,13 +87,14 @@ def _prune(folder: RunFolder, name: str | None) -> None:
     cache = _existing(name)
     scope = summary.scope
     has_gaps = any(cell.partial or cell.unfinished or cell.errors for cell in summary.cells)
+    has_gaps |= any(record.error for record in read_run_calls(folder.path))
     selects_all = scope and not scope.left_out and not any("::" in path for path in scope.paths)
     if has_gaps or config.get("rescore") or not (scope and selects_all):
         raise ConfigError(
             f"{folder.path} is not a complete run: it is a part, a rescore or unfinished, or it has errors. "
             "What it did not use may still be needed, so nothing was removed."
         )
-    used = _entries_used(folder, summary)
+    used = _entries_used(folder)
     tasksets = {cell.taskset for cell in summary.cells}
     skipped = {(cell.taskset, task) for cell in summary.cells for task in cell.skipped}
     # Every file is read first, so that a damaged one stops the command before anything is removed.
@@ -101,25 +106,28 @@ def _prune(folder: RunFolder, name: str | None) -> None:
             missing.get((file.taskset, file.task), set()).difference_update(entry.id for entry in file.calls)
     # What a case used and its own file lacks is from the file of its former id, or of another case.
     from_other_files = set().union(*missing.values())
-    removed: list[entry_files.Entry] = []
     kept = set()
+    if "." not in scope.paths:
+        kept = {taskset for _, taskset, _ in found} - tasksets - {_RUNS_OWN}
+    removed: list[entry_files.Entry] = []
     for path, taskset, task in found:
-        if taskset not in tasksets and "." not in scope.paths:
-            kept.add(one_line(taskset))
-        elif (taskset, task) not in skipped:
+        if taskset == _RUNS_OWN and (kept or skipped):
+            continue  # a test that did not run may need any of these
+        if taskset not in kept and (taskset, task) not in skipped:
             keep = partial(_only, used[taskset, task] | from_other_files, removed)
             entry_files.update(path, entry_files.TaskFile(taskset=taskset, task=task), keep)
             with suppress(OSError):  # it still holds a file
                 path.parent.rmdir()
     print(f"Removed {count(len(removed), 'stored call')} from {cache}.")
     if kept:
-        print(f"Kept the tasksets that the run's paths may have left out: {', '.join(sorted(kept))}.")
+        names = ", ".join(map(one_line, sorted(kept)))
+        print(f"Kept the tasksets that the run's paths may have left out: {names}.")
 
 
-def _entries_used(folder: RunFolder, summary: Summary) -> dict[tuple[str, str], set[str | None]]:
+def _entries_used(folder: RunFolder) -> dict[tuple[str, str], set[str | None]]:
     """Give the ids of the cache entries that a run used, by the taskset and task of their file."""
     used: dict[tuple[str, str], set[str | None]] = defaultdict(set)
-    for episode in folder.episodes(with_confirming=True):
+    for episode in chain(folder.episodes(with_confirming=True), read_run_calls(folder.path)):
         ids = used[episode.taskset, episode.task.id]
         ids.update(call.cache_entry for trace in episode.traces for call in trace.calls)
         ids.update(episode.cache_entries)

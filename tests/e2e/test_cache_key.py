@@ -241,3 +241,36 @@ def test_calls_that_are_cached_as_bytes_are_shown_and_pruned(project, provider, 
     assert "Removed 1 " in project.vf("cache", "prune", live.folder)
     assert "Removed 0 " in project.vf("cache", "prune", project.run(*OFFLINE, hosts).folder)
     assert len(provider.calls) == 1
+
+
+SHARED = """
+import openai, pytest
+
+def embed(text):
+    openai.OpenAI().embeddings.create(model="e", input=text, encoding_format="float")
+
+embed("at import")
+
+@pytest.fixture(scope="module")
+def index():
+    embed("old documents")
+
+@pytest.mark.vf_eval
+def test_it(index):
+    embed("question")
+"""
+
+
+def test_the_runs_own_calls_are_pruned_only_if_no_other_test_can_need_them(project, provider):
+    project.write("evals/test_app.py", SHARED)
+    other = project.write("more/test_other.py", SHARED.replace("old", "other"))
+    project.run(CACHE)
+    assert re.search(r"\(run\) +e +3 +4 ", project.vf("cache"))
+    project.edit("evals/test_app.py", "old", "new")
+    assert "Removed 0 " in project.vf("cache", "prune", project.run(CACHE, "evals").folder)
+    assert "Removed 1 " in project.vf("cache", "prune", project.run(*OFFLINE).folder)
+
+    other.unlink()
+    shutil.rmtree(*project.path.glob("cache/more-*"))
+    assert "Removed 2 " in project.vf("cache", "prune", project.run(*OFFLINE, "evals").folder)
+    project.run(*OFFLINE)
