@@ -11,7 +11,7 @@ NAMES = ("trace", "score", "metric", "judge")
 @pytest.fixture
 def trace(request: pytest.FixtureRequest) -> Any:
     """The model calls that the app has made so far in this eval test (pytest-vf)."""
-    return _episode_of(request).episode.traces[0]
+    return _episode_of(request).trace
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine, Generator, Iterable
+from collections.abc import Coroutine, Generator, Iterable
 from contextlib import ExitStack
 from contextvars import Context
 from typing import Any, Self
@@ -19,12 +19,10 @@ from pytest_vf.interception.gateway.listener import Listener
 from pytest_vf.interception.gateway.provider_routes import announce, routes_of
 from pytest_vf.plugin import options
 from pytest_vf.run.background import BackgroundLoop, cancel_all
+from pytest_vf.run.outside_cases import OutsideCases
 
 _NAME = "vf-services"
-_STRAY = (
-    "Another process called a model while no test was running, so the call was refused. "
-    "Have each test wait for the work that it starts."
-)
+_STRAY = "No test was running, so the call has no owner. Have each test wait for the work that it starts."
 
 
 class Services:
@@ -34,7 +32,7 @@ class Services:
         self._address = settings.gateway
         self._routes = routes_of(settings.providers)
         self._eval_tests = set(eval_tests)
-        self.fail_the_run: Callable[[Fault], None] | None = None
+        self._runs_own_calls: OutsideCases | None = None
         self._item: pytest.Item | None = None
         """The item that pytest last handed over. Overlapped bodies go on after their turn."""
         self._shared_fixtures_in_setup = 0
@@ -53,6 +51,10 @@ class Services:
     def of(cls, config: pytest.Config) -> Self:
         """Give the run's plugin, or make one if only ordinary tests are selected."""
         return config.pluginmanager.getplugin(_NAME) or cls(config, options.layers(config).resolve(), ())
+
+    def attach(self, runs_own_calls: OutsideCases) -> None:
+        """From now on, a call between two eval tests fails the run."""
+        self._runs_own_calls = runs_own_calls
 
     def variables(self) -> dict[str, str]:
         """Give the variables that point a process at the gateway, which is running from then on."""
@@ -83,8 +85,11 @@ class Services:
         if not self._eval_tests or (self._item and self._item not in self._eval_tests):
             return None
         fault = Fault("harness", _STRAY)
-        if self._item and self.fail_the_run:
-            self.fail_the_run(fault)
+        if self._item and self._runs_own_calls:  # it may be left over from a test that has passed
+            with self._runs_own_calls.taking("another process", is_alone=False):
+                owner = OWNER.get()
+                assert owner
+                owner.capture.pipeline.end(fault)
         return fault
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -25,6 +25,7 @@ from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.ledger import BY_PATH, UNEXCUSED, Scope
 from pytest_vf.records.summary import FORMAT
 from pytest_vf.run.axes import Axes
+from pytest_vf.run.outside_cases import OutsideCases
 from pytest_vf.run.planning import Selection, in_order_of_play, make_plan
 
 _MARKS_OF_EVERY_ITEM = {"vf", "parametrize", "usefixtures"}
@@ -67,8 +68,9 @@ def plan_and_start(
     due = plan.items.keys() - set(plan.done)
     _deselect(session, [item for item in jobs if item.nodeid not in due and item.nodeid not in plan.skipped])
     tests_to_play = [item for item in jobs if item.nodeid in plan.items and not job_of(item)]
+    services = None
     if tests_to_play or axes.config.gateway:
-        Services(config, axes.config, tests_to_play)
+        services = Services(config, axes.config, tests_to_play)
     if plan.items:
         jobs = {item: job for item, job in jobs.items() if item.nodeid in plan.items}
         to_play = [job for item, job in jobs.items() if item.nodeid in due]
@@ -77,6 +79,8 @@ def plan_and_start(
         tasksets = {plan.items[item.nodeid].cell: job.resolved.taskset for item, job in jobs.items()}
         link = WorkerConnection(session, to_play, plan, axes.config, rescore, tasksets)
         Runner(session, jobs, inline, link)
+        if services:
+            services.attach(OutsideCases(link.settings, link.loop, link.worker.shared, link.worker.send))
         if plan.may_play_again:
             FurtherPasses(session, list(jobs), link)
     elif channel := channel_of(config):

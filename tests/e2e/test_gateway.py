@@ -476,3 +476,48 @@ def test_an_async_fixture_starts_a_process(project, write, monkeypatch):
             assert address == address_of_a_child() != os.environ["OPENAI_BASE_URL"]
     """)
     assert project.run().cell["solved"] == 2
+
+
+def test_the_calls_of_a_services_start_and_end_belong_to_the_run(project, provider, write):
+    write("""
+        @pytest.fixture(scope="session")
+        def service():
+            assert child("start") == "start"
+            yield
+            assert child("end") == "end"
+
+        @pytest.mark.vf_eval
+        @pytest.mark.parametrize("text", "ab")
+        def test_it(service, text):
+            assert child(text) == text
+    """)
+    assert calls_of(project.run("--vf-cache=cache")) == [1, 1]
+    assert calls_of(project.run("--vf-cache=cache", "--vf-cache-mode=offline", "-k", "b]")) == [1]
+    assert len(provider.calls) == 4
+
+
+def test_a_call_between_two_tests_fails_the_run(project, provider, write):
+    project.write(
+        "conftest.py", "import head\ndef pytest_runtest_logfinish(): head.ask('late', head.address)"
+    )
+    write("""
+        import head
+
+        @pytest.mark.vf_eval
+        def test_it():
+            head.address = address_of_a_child()
+            child("in time")
+    """)
+    assert "No test was running" in project.run(code=1).out
+    assert [call.prompt for call in provider.calls] == ["in time"]
+
+
+def test_a_service_that_goes_around_the_gateway_cannot_pass_for_a_named_model(project, provider, write):
+    write("""
+        @pytest.mark.vf_eval(min_reward=1)
+        def test_it():
+            own = os.environ["OPENAI_BASE_URL"].replace("127.0.0.1", "localhost")
+            assert child("hi", env={**os.environ, "OPENAI_BASE_URL": own}) == "hi"
+    """)
+    assert project.run("--vf-model=openai:other", code=1).verdict.startswith("FAIL")
+    assert [call.body["model"] for call in provider.calls] == ["small"]
