@@ -13,12 +13,8 @@ _NAME = "vf-hiding"
 
 def hide_secrets(config: pytest.Config) -> None:
     """Hide them from now on. Each of xdist's workers must, since only it knows its requests' credentials."""
-    if config.pluginmanager.hasplugin(_NAME):
-        return
-    config.pluginmanager.register(_Hiding(config), _NAME)
-    if plugin := config.pluginmanager.getplugin("logging-plugin"):
-        for handler in (plugin.log_cli_handler, plugin.log_file_handler):
-            handler.setFormatter(_RedactingFormatter(handler.formatter))
+    if not config.pluginmanager.hasplugin(_NAME):
+        config.pluginmanager.register(_Hiding(config), _NAME)
 
 
 class _Hiding:
@@ -26,6 +22,12 @@ class _Hiding:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
+
+    def pytest_plugin_registered(self, plugin: Any) -> None:
+        """Hide them in the live log and the log file. pytest calls this for earlier and later plugins."""
+        if plugin is self._config.pluginmanager.getplugin("logging-plugin"):
+            for handler in (plugin.log_cli_handler, plugin.log_file_handler):
+                handler.setFormatter(_RedactingFormatter(handler.formatter))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self) -> None:

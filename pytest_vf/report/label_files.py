@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from pytest_vf.config.secrets import redact_data
 from pytest_vf.errors import DataError, suggest
 from pytest_vf.records.episode import Cell, Episode
 from pytest_vf.records.messages import Json
@@ -47,7 +48,7 @@ def read_labels(path: Path, episodes: Iterable[Episode], column: str | None) -> 
         key, texts = _episode_of(row, exported, place)
         if labels.setdefault(key, label) != label:
             raise DataError(f"{place}: the task {key[1]!r} has another label further up.")
-        if "reply" in row and row["reply"] != texts["reply"]:
+        if "reply" in row and redact_data(row["reply"]) != redact_data(texts["reply"]):
             other_replies += 1
     if 2 * other_replies > len(labels):
         raise DataError(
