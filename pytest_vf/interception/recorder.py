@@ -109,6 +109,7 @@ class Recorder:
         with self._lock:
             self.trace.unrecorded_calls.append(place)
             self.trace.auxiliary_calls += not generates
+            self.trace.unbilled_calls += not is_billed
             self.trace.unrecorded_hits += is_hit
             if is_billed:
                 self.trace.usage = None

@@ -115,8 +115,10 @@ class Trace(BaseModel):
     """The address of each call that we cannot read."""
     auxiliary_calls: int = Field(default=0, exclude_if=lambda value: not value)
     """How many of those generate no reply, as a search or a token count does not."""
+    unbilled_calls: int = Field(default=0, exclude_if=lambda value: not value)
+    """How many of those use no model's tokens either. An embedding is auxiliary, but it is billed."""
     unrecorded_hits: int = Field(default=0, exclude_if=lambda value: not value)
-    """How many of those the cache answered."""
+    """How many of `unrecorded_calls` the cache answered."""
     tool_errors: int = 0
     """How often a tool of the task raised an exception."""
     stop_condition: str | None = None
@@ -165,6 +167,11 @@ class Trace(BaseModel):
             path.append(index)
             index = self.nodes[index].parent
         return path[::-1]
+
+
+def has_model_calls(trace: Trace) -> bool:
+    """Whether a model worked for the trace. A search or a health check is no sign of that."""
+    return bool(trace.calls) or len(trace.unrecorded_calls) > trace.unbilled_calls
 
 
 def unread_replies_in(trace: Trace) -> int:

@@ -31,6 +31,7 @@ _VARIABLES = (
     "GOOGLE_VERTEX_BASE_URL",
     "OPENAI_API_BASE",
 )
+_ENCODED_VARIABLES = tuple(map(os.environ.encodekey, _VARIABLES))
 
 
 class Address(NamedTuple):
@@ -75,35 +76,47 @@ _BUILT_IN = [address_of(one.origin)._replace(path="") for one in PROVIDERS.value
 class Destinations(NamedTuple):
     """Tells from an address whether a request to it is ours to see."""
 
-    configured: Iterable[str] = ()
+    configured: tuple[str, ...] = ()
     """The base URLs that the config gives to providers."""
-    cache_hosts: Iterable[str] = ()
+    cache_hosts: tuple[str, ...] = ()
 
     def is_provider(self, address: Address) -> bool:
-        if _OTHER_HOSTS.fullmatch(address.host):
-            return True
-        return any(provider.covers(address) for provider in self._providers())
+        return any(provider.covers(address) for provider in self._providers_on(address.host))
 
     def is_providers_server(self, address: Address) -> bool:
         """Whether a provider is at this host and port, under any path."""
-        if _OTHER_HOSTS.fullmatch(address.host):
-            return True
-        return any(provider.has_server_of(address) for provider in self._providers())
+        return any(provider.has_server_of(address) for provider in self._providers_on(address.host))
 
     def in_cache_hosts(self, address: Address) -> Address | None:
         """Give the entry of `cache_hosts` that covers an address most closely."""
+        if not self.cache_hosts:
+            return None
         entries = [entry for entry in map(address_of, self.cache_hosts) if entry.covers(address)]
         return max(entries, key=lambda entry: len(entry.path), default=None)
 
-    def _providers(self) -> list[Address]:
-        # The variables are read each time, since a fixture or a `.env` file may set them late.
-        texts = [os.environ.get(name, "").strip() for name in _VARIABLES]
-        texts += [*self.configured, *GATEWAY_ROUTES.values()]
-        return _BUILT_IN + [address_of(text) for text in texts if text]
+    def _providers_on(self, host: str) -> list[Address]:
+        return _providers_on(host, (*self.configured, *GATEWAY_ROUTES.values(), *_in_variables()))
+
+
+def _in_variables() -> Iterable[str]:
+    """Give the providers' variables as they are now, since a fixture or a `.env` file may set them late."""
+    encoded = getattr(os.environ, "_data", None)  # every request comes here, and `os.environ.get` is slow
+    if encoded is None:
+        return filter(None, map(os.environ.get, _VARIABLES))
+    return map(os.fsdecode, filter(None, map(encoded.get, _ENCODED_VARIABLES)))
+
+
+@lru_cache(maxsize=256)
+def _providers_on(host: str, urls: tuple[str, ...]) -> list[Address]:
+    if _OTHER_HOSTS.fullmatch(host):
+        return [Address(host, None)]
+    addresses = [*_BUILT_IN, *(address_of(url.strip()) for url in urls)]
+    return [address for address in addresses if address.host == host]
 
 
 def is_gateway(address: Address) -> bool:
-    return any(address_of(route).has_server_of(address) for route in tuple(GATEWAY_ROUTES))
+    route = next(iter(GATEWAY_ROUTES), None)  # they are all on one server
+    return route is not None and address_of(route).has_server_of(address)
 
 
 def through_gateway(url: str) -> str | None:

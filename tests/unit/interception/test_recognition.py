@@ -12,7 +12,7 @@ CHAT = {"model": "m", "messages": [{"role": "user", "content": "x"}]}
 GEMINI = {"contents": [{"parts": [{"text": "x"}]}]}
 CLAUDE = {"anthropic_version": "v", "max_tokens": 9, "messages": CHAT["messages"]}
 KNOWN = Destinations(
-    ["http://proxy:81/llm"], ["search", "docs:82/find", "api.openai.com", "proxy:81/llm/draw"]
+    ("http://proxy:81/llm",), ("search", "docs:82/find", "api.openai.com", "proxy:81/llm/draw")
 )
 
 
