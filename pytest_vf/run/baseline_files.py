@@ -13,6 +13,7 @@ from pytest_vf.records.migrate import with_todays_ids
 from pytest_vf.report import changes
 from pytest_vf.report.examples import best_outputs
 from pytest_vf.verdict.accepting import Taken, accepted
+from pytest_vf.verdict.backstop import without_calls
 from pytest_vf.verdict.cell import GatedCell
 
 
@@ -39,6 +40,8 @@ def update_baselines(
     only: Collection[str] | None = None,
 ) -> list[str]:
     """Write each baseline, and give the lines that say what changed. Their names are paths from `start`."""
+    for gate in without_calls(list(taken), ledger, baselines):
+        raise ConfigError(f"This run cannot be a baseline. {gate.reason}")
     taken = _with_outputs(taken, folder) if folder else taken
     run = [gated.cell for gated in taken]
     results = {}

@@ -40,6 +40,7 @@ def test_a_named_model_needs_a_call_unless_the_test_is_marked(project, model):
     run = project.run(*model.flags, "--junitxml=out.xml", code=1)
     assert run.verdict == "FAIL  The run is incomplete, since no model call of the app was seen."
     assert "the run names the model scripted" in (project.path / "out.xml").read_text()
+    assert UNSEEN in project.vf("accept", code=4)
     assert "Nothing was accepted" in project.run(*model.flags, "--vf-accept", code=1).out
     write(project, READS["calls"], marker="min_reward=1, calls=False")
     project.run(*model.flags)
