@@ -9,22 +9,18 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_vf.garbage import fewer_collections
-from pytest_vf.plugin import eval_fixtures, options
+from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import modules
 from pytest_vf.plugin.eval_fixtures import judge as judge
 from pytest_vf.plugin.eval_fixtures import metric as metric
+from pytest_vf.plugin.eval_fixtures import model_env as model_env
 from pytest_vf.plugin.eval_fixtures import score as score
+from pytest_vf.plugin.eval_fixtures import trace as trace
 from pytest_vf.plugin.names import LAST_CLEANUP, NO_EPISODES
 from pytest_vf.plugin.xdist.bridge import XdistBridge, forget_the_hash_seed, share_a_hash_seed
 
 if TYPE_CHECKING:
     from pytest_vf.plugin.collection import Collection
-
-
-@pytest.fixture
-def trace(request: pytest.FixtureRequest) -> Any:
-    """The model calls that the app has made so far in this eval test (pytest-vf)."""
-    return eval_fixtures._episode_of(request).trace
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
