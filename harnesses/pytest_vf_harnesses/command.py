@@ -14,10 +14,13 @@ Words = Annotated[
 ]
 """A command, as a list of words or as one string that a shell would split."""
 _LONGEST_ARGUMENT = 100_000  # Linux refuses one over 128 KiB
+_APP = "app"
+"""The model under which the program chooses its own."""
 
 
 class Command(vf.Harness):
     runs_commands = True
+    names_its_models = True
 
     command: Words
     """`{prompt}` and `{model}` are replaced. The prompt is on stdin too."""
@@ -37,6 +40,10 @@ class Command(vf.Harness):
         return self._program
 
     async def run_turn(self, session: vf.Session, messages: list[vf.Message]) -> None:
+        if session.model == _APP and any("{model}" in word for word in self.command):
+            raise vf.Fault(
+                "harness", "The command has {model}, so it needs a model other than app.", fatal=True
+            )
         origin, key = await session.endpoint()
         session.impose_system_prompt()
         prompt = messages[-1].text
@@ -79,5 +86,7 @@ def sdk_variables(origin: str, key: str, model: str) -> dict[str, str]:
     env = {"OPENAI_BASE_URL": f"{origin}/v1", "OPENAI_API_BASE": f"{origin}/v1", "ANTHROPIC_BASE_URL": origin}
     env["GOOGLE_GEMINI_BASE_URL"] = origin
     for maker in ("OPENAI", "ANTHROPIC", "GEMINI"):
-        env |= {f"{maker}_API_KEY": key, f"{maker}_MODEL": model}
+        env[f"{maker}_API_KEY"] = key
+        if model != _APP:
+            env[f"{maker}_MODEL"] = model
     return env

@@ -208,7 +208,7 @@ class Chat:
         pipeline.raise_if_ended()
         messages = to_messages(prompt)
         if self._harness.runs_commands:  # the prompt may quote another role's reply
-            messages = without_foreign_keys(messages, getattr(self._session.task, "prompt", None))
+            messages = without_foreign_keys(messages, self._session.task)
         if self._session.turn == 0:
             messages = self._opening(messages)
         work = asyncio.create_task(self._take_turn(messages))

@@ -26,6 +26,8 @@ class Harness(Settings, ABC):
     """Patterns for the text in its requests that changes every time, such as the date."""
     captures: ClassVar[bool] = False
     """Internal: whether its agent calls models with clients of its own, and so needs none to be named."""
+    names_its_models: ClassVar[bool] = False
+    """Internal: whether it takes the model `app`, under which its program chooses the model of each call."""
     needs_a_call: ClassVar[bool] = True
     """Internal: whether a turn without a model call is a fault."""
     may_embed: ClassVar[bool] = False

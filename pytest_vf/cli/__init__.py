@@ -38,7 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (ConfigError, DataError, Fault, OSError) as error:
-        print(f"vf: {printable(str(error))}", file=sys.stderr)
+        from pytest_vf.config.secrets import redact  # which loads pydantic
+
+        print(f"vf: {printable(redact(str(error)))}", file=sys.stderr)
         return _USAGE
     except KeyboardInterrupt:
         return _INTERRUPTED

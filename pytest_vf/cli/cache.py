@@ -12,13 +12,10 @@ from pytest_vf.config.sources import layers_here
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.interception.cache import entry_files
 from pytest_vf.records.folder import RunFolder, read_summary
-from pytest_vf.records.run_calls import read_run_calls
+from pytest_vf.records.run_calls import RUN_TASKSET, read_run_calls
 from pytest_vf.records.run_lookup import find_run
 from pytest_vf.report import table
 from pytest_vf.text import count, one_line
-
-_RUNS_OWN = "(run)"
-"""The taskset under which the calls at import and in shared fixtures are cached."""
 
 
 def main(arguments: Namespace) -> None:
@@ -108,10 +105,10 @@ def _prune(folder: RunFolder, name: str | None) -> None:
     from_other_files = set().union(*missing.values())
     kept = set()
     if "." not in scope.paths:
-        kept = {taskset for _, taskset, _ in found} - tasksets - {_RUNS_OWN}
+        kept = {taskset for _, taskset, _ in found} - tasksets - {RUN_TASKSET}
     removed: list[entry_files.Entry] = []
     for path, taskset, task in found:
-        if taskset == _RUNS_OWN and (kept or skipped):
+        if taskset == RUN_TASKSET and (kept or skipped):
             continue  # a test that did not run may need any of these
         if taskset not in kept and (taskset, task) not in skipped:
             keep = partial(_only, used[taskset, task] | from_other_files, removed)

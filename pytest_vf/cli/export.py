@@ -32,7 +32,7 @@ def main(arguments: Namespace) -> None:
         return arguments.format != "sft" or episode.status == "solved"
 
     def episodes() -> Iterator[Episode]:
-        stored = folder.episodes(with_confirming=arguments.format == "recording")
+        stored = folder.shown_episodes(with_confirming=arguments.format == "recording")
         return (episode for episode in stored if episode.cell in cells and is_wanted(episode))
 
     if next(episodes(), None) is None:

@@ -124,9 +124,6 @@ def redact(text: str) -> str:
     return URL_PASSWORD.sub(rf"\1{HIDDEN}", text)
 
 
-redact_complaint = redact
-
-
 def redact_sent(text: str) -> str:
     """Hide only the keys that are sent to a server, in a text that a score or a gate depends on."""
     return _hide(text, tuple(_known.sent))

@@ -90,4 +90,4 @@ class EpisodeTools:
         except Exception as error:
             trace.tool_errors += 1
             _log.warning("The tool %s raised %s", name, describe(error))
-            raise ToolError(secrets.redact(f"{type(error).__name__}: {error}")) from None
+            raise ToolError(secrets.redact_sent(f"{type(error).__name__}: {error}")) from None

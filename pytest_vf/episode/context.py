@@ -155,7 +155,7 @@ class EpisodeContext:
             return
         episode = self.episode
         episode.timing.cached += round(self._cache.seconds_saved, 4)  # a rescore has the old episode's
-        episode.cache_entries = self._cache.limits_met
+        episode.cache_entries = self._cache.entries_without_a_call
         left_out = []
         if episode.error and episode.error.kind == "judge":
             # If a reply without a verdict were stored, no later run could get past it.

@@ -9,7 +9,7 @@ from enum import Enum
 from numbers import Real
 from typing import Any
 
-from pytest_vf.config.secrets import redact
+from pytest_vf.config.secrets import redact, redact_sent
 from pytest_vf.episode.job import Job
 from pytest_vf.errors import Fault
 from pytest_vf.grading import score
@@ -64,7 +64,7 @@ def parts_of(given: Any) -> tuple[Any, str | None, tuple[str, str] | None]:
 def as_metrics(name: str, value: Any) -> dict[str, float | str | None]:
     if isinstance(value, Mapping):
         # Such a name may come from a reply, and so hold a key.
-        return {f"{name}.{redact(str(key))}": _as_metric(name, inner) for key, inner in value.items()}
+        return {f"{name}.{redact_sent(str(key))}": _as_metric(name, inner) for key, inner in value.items()}
     return {name: _as_metric(name, value)}
 
 

@@ -104,7 +104,7 @@ class Role:
 
     @property
     def is_apps_own(self) -> bool:
-        return self.model == APP and self.harness.captures
+        return self.model == APP and (self.harness.captures or self.harness.names_its_models)
 
     @property
     def model_map(self) -> Mapping[str, str]:

@@ -58,10 +58,10 @@ class KeyFilter:
         return self._originals.get(_as_echoed(message), message)
 
 
-def without_foreign_keys(messages: list[Message], task_prompt: object) -> list[Message]:
-    """Hide the keys in messages, except those in the task's own prompt, which are there on purpose."""
+def without_foreign_keys(messages: list[Message], task: object) -> list[Message]:
+    """Hide the keys in messages, except those that the task holds, which are there on purpose."""
     return [
-        _without(message, [key for key in sent_keys_in(_text_of(message)) if key not in str(task_prompt)])
+        _without(message, [key for key in sent_keys_in(_text_of(message)) if key not in str(task)])
         for message in messages
     ]
 

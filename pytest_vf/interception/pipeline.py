@@ -178,9 +178,9 @@ class Pipeline:
             return response
         return replace(response, message=shown, finish_reason=ending_of(response, shown), native=None)
 
-    async def call_hiding_keys(self, request: Request) -> Response:
+    async def call_hiding_keys(self, request: Request, upstream: Upstream | None = None) -> Response:
         """Like `call`, for an agent that must not get an API key even if the model says one."""
-        response = await self.call(self.key_filter.restore_history(request))
+        response = await self.call(self.key_filter.restore_history(request), upstream)
         return self.key_filter.hide(request, response)
 
     async def embed(self, body: Json, upstream: Upstream | None) -> Json:

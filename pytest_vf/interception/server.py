@@ -15,19 +15,28 @@ from aiohttp import web
 
 from pytest_vf.config.secrets import remember_credentials
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.dialect import RELAYED_HEADERS, Dialect, Request, WireError, reading
-from pytest_vf.errors import Fault, Stopped
+from pytest_vf.dialects.dialect import (
+    MAX_REQUEST_BYTES,
+    RELAYED_HEADERS,
+    TOO_LARGE,
+    Dialect,
+    Request,
+    WireError,
+    reading,
+)
+from pytest_vf.errors import ConfigError, Fault, Stopped
 from pytest_vf.interception.counting import estimate_tokens
 from pytest_vf.interception.meter import Abandoned
 from pytest_vf.interception.pipeline import ENDED_STATUS, Pipeline
 from pytest_vf.interception.toolbox import Toolbox
+from pytest_vf.models.upstream import APP, Upstream
 from pytest_vf.records.jsonl import parse_shallow
 from pytest_vf.records.messages import Json, Message, ToolCall
 from pytest_vf.threads import once
 
 T = TypeVar("T")
-MAX_REQUEST_BYTES = 64 << 20
 KEEP_ALIVE_SECONDS = 10.0
+_MAKERS = {"chat": "openai", "responses": "openai", "messages": "anthropic", "gemini": "gemini"}
 _NO_EPISODE = "This key belongs to no running episode."
 
 _Answer = asyncio.Task[Json | str]
@@ -166,7 +175,7 @@ class Server:
                 remember_credentials("", {}, sent)  # its key is our own secret, which ends with the episode
                 request = dialect.read_request(sent)
         except web.HTTPRequestEntityTooLarge:
-            return _reject(client, dialect, 413, f"it is over the limit of {MAX_REQUEST_BYTES >> 20} MiB")
+            return _reject(client, dialect, 413, TOO_LARGE)
         except WireError as error:
             return _reject(client, dialect, 400, str(error))
         assert request.native
@@ -206,7 +215,9 @@ def _start_call(client: _Client, dialect: Dialect, request: Request) -> _Answer:
     async def call() -> Json | str:
         assert request.native
         try:
-            return dialect.body_of(await client.pipeline.call_hiding_keys(request), request.native.body)
+            upstream = _programs_own(client.pipeline, dialect, request.native.body)
+            response = await client.pipeline.call_hiding_keys(request, upstream)
+            return dialect.body_of(response, request.native.body)
         except asyncio.CancelledError:
             raise
         except Stopped as stopped:
@@ -216,6 +227,18 @@ def _start_call(client: _Client, dialect: Dialect, request: Request) -> _Answer:
             return "The episode has ended with an error."  # its details are not for the sandbox
 
     return client.start(call())
+
+
+def _programs_own(pipeline: Pipeline, dialect: Dialect, body: Json) -> Upstream | None:
+    """Under the model `app`, give the model that the program asks for, at the maker of the API it speaks."""
+    model = str(body.get("model") or APP)
+    if pipeline.replaces_every_model or model == APP:
+        return None
+    try:
+        mapped = pipeline.upstream_for(model, is_embedding=False)
+        return mapped or pipeline.routes.connect(f"{_MAKERS[dialect.name]}:{model}")
+    except ConfigError as error:
+        raise Fault("provider", str(error), fatal=True) from None
 
 
 async def _use_tool(client: _Client, call: ToolCall) -> Message:

@@ -28,7 +28,7 @@ class Connection:
         self._key = None if self._base.user else endpoint.key
         self._key_header = endpoint.known.key_header
         self._is_gemini = endpoint.dialects == ("gemini",)
-        self._proxy = _proxy_for(self._base)  # aiohttp's trust_env would look it up for every call
+        self._proxy = proxy_for(self._base)  # aiohttp's trust_env would look it up for every call
         self._session: aiohttp.ClientSession | None = None
 
     async def send(self, dialect: Dialect, body: Json, headers: dict[str, str]) -> Response:
@@ -106,7 +106,7 @@ def _failure_of(reply: aiohttp.ClientResponse, text: str) -> Failure:
     return failure
 
 
-def _proxy_for(url: URL) -> str | None:
+def proxy_for(url: URL) -> str | None:
     """Return the proxy that the environment gives for an address.
 
     Two libraries are asked about NO_PROXY: urllib knows an entry with a port, and requests one with a range.

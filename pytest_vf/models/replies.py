@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 
-from pytest_vf.config.secrets import redact_complaint
+from pytest_vf.config.secrets import redact
 from pytest_vf.dialects import DIALECTS, sse
 from pytest_vf.dialects.dialect import Dialect, Response, WireError, error_text, reading
 from pytest_vf.models.failures import Failure, classify
@@ -99,4 +99,4 @@ def complaint(text: str) -> str:
 
 def _brief(text: str) -> str:
     """Shorten a text to one line and hide its keys, since some servers echo the request's headers."""
-    return " ".join(redact_complaint(text)[:10_000].split())[:500]
+    return " ".join(redact(text)[:10_000].split())[:500]

@@ -18,6 +18,7 @@ from pytest_vf.plugin.collect.eval_tests import EvalTests
 from pytest_vf.plugin.collect.items import PARAMETER, job_of, make_items
 from pytest_vf.plugin.collect.markers import Markers, marked_axes
 from pytest_vf.plugin.collect.uncollected import Uncollected
+from pytest_vf.plugin.hiding import hide_secrets
 from pytest_vf.plugin.names import LAST_CLEANUP
 from pytest_vf.plugin.starting import plan_and_start
 from pytest_vf.plugin.xdist.bridge import channel_of
@@ -34,6 +35,7 @@ class Collection:
     """The pytest plugin that makes the items, and has the run planned once pytest has selected them."""
 
     def __init__(self, config: pytest.Config) -> None:
+        hide_secrets(config)
         self._config = config
         self._markers = Markers(config)
         self._whole: dict[type, list[CollectedCell]] = {}

@@ -4,10 +4,10 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from pytest_vf.config.secrets import redact_values
+from pytest_vf.config.secrets import redact_data
 from pytest_vf.errors import FaultKind
 from pytest_vf.records.messages import Json
-from pytest_vf.records.trace import PER_TOKEN, Trace, Usage
+from pytest_vf.records.trace import PER_TOKEN, Trace, Usage, has_model_calls
 
 FORMAT = 1
 """The version of the format of an episode's record. A summary and a baseline have their own."""
@@ -141,7 +141,7 @@ class Episode(CellRecord):
     main_trace: int | None = None
     """The index of the trace that rewards got as `trace`."""
     cache_entries: list[str] = Field(default_factory=list)
-    """The cache entries that it used and that belong to no call. Each says that a context was full."""
+    """The cache entries that it used and no recorded call names: full contexts, and unread calls."""
     xfail: bool = False
     """True for an eval test that is expected to fail."""
     reads_calls: bool = False
@@ -172,7 +172,7 @@ def tags_of(episode: Episode) -> list[str]:
 
 def usage_under_test(episode: Episode) -> Usage | None:
     """Return what the model under test used in an episode, or None if that is not known."""
-    called = (trace for trace in episode.traces if trace.calls or trace.unrecorded_calls)
+    called = filter(has_model_calls, episode.traces)
     return Usage.total(trace.usage for trace in called if trace.under_test)
 
 
@@ -186,7 +186,10 @@ WHY_NOT_AGAIN = "holds [redacted] in place of a key that its rewards saw, so its
 
 def redact_record(record: Json) -> Json:
     """Hide the keys in what `to_record` or `to_wire` gave, in place."""
+    data = record["task"]["data"]
     _hide(record["task"], "data")
+    if isinstance(data.get("tags"), list):  # they are names, by which gates and figures go
+        record["task"]["data"]["tags"] = data["tags"]
     for score in record["rewards"].values():
         _hide(score, "reason")
         if "labels" in score:
@@ -198,6 +201,7 @@ def redact_record(record: Json) -> Json:
     seen_by_rewards = [_hide(record, "state"), _hide(record, "state_literals")]
     for trace in record["traces"]:
         _hide(trace, "sampling")
+        _hide(trace, "unrecorded_calls")
         if "title" in trace:
             _hide(trace, "title")
         seen_by_rewards += [_hide(trace, "answer"), _hide(trace, "output"), _hide(trace, "tools")]
@@ -211,5 +215,5 @@ def redact_record(record: Json) -> Json:
 def _hide(table: Json, name: str) -> bool:
     """Hide the keys in one field, and return whether it held any."""
     before = table[name]
-    table[name] = redact_values(table[name])
+    table[name] = redact_data(table[name])
     return bool(before != table[name])

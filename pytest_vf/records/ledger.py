@@ -91,8 +91,6 @@ class CellLedger(CellRecord):
     """The baseline's cases that were not collected, by the `-k` or `-m` that would have left each out."""
     renamed: dict[str, tuple[str, str]] = {}
     """By an eval test's former hash, its id and its hash today. `migrate.with_todays_ids` applies them."""
-    former_ids: dict[str, str] = {}
-    """By an eval test's id, the former id under which its replies may be cached."""
     baseline_digest: str | None = None
     """Identifies the baseline that the run had. The two fields below hold only for that one."""
     removed: list[str] | None = None

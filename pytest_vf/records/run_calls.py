@@ -10,9 +10,11 @@ from pathlib import Path
 
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.ledger import RunCalls
-from pytest_vf.records.trace import Trace, Usage
+from pytest_vf.records.trace import Trace, Usage, has_model_calls
 
 RUN_CALLS = "run-calls.jsonl"
+RUN_TASKSET = "(run)"
+"""The taskset of these records, and of their files in the cache."""
 AT_IMPORT = "import"
 """The task's id for the calls that are made while pytest imports and collects."""
 
@@ -28,8 +30,8 @@ def read_run_calls(folder: Path) -> Iterator[Episode]:
 
 
 def summed_up(traces: Sequence[Trace]) -> RunCalls | None:
-    """Count the calls of these traces, or give None if there is none."""
-    called = [trace for trace in traces if trace.calls or trace.unrecorded_calls]
+    """Count the calls of these traces, or give None if none of them called a model."""
+    called = list(filter(has_model_calls, traces))
     if not called:
         return None
     return RunCalls(

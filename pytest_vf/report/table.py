@@ -124,7 +124,7 @@ def _notes(cell: CellSummary) -> Iterator[str]:
     for place, calls in cell.unrecorded_calls.items():
         verb = "was" if calls == 1 else "were"
         unread = f"{count(calls, 'call')} to {place} {verb}"
-        yield f"{unread} not recorded or replaced, since pytest-vf cannot read that API."
+        yield f"{unread} not recorded, since pytest-vf cannot read that kind of call."
     if cell.without_calls and cell.model != APP:
         episodes = count(cell.without_calls, "episode")
         yield f"no model call was seen in {episodes}, so nothing there tests {cell.model}."
@@ -145,7 +145,7 @@ def _notes(cell: CellSummary) -> Iterator[str]:
 
 def _on_the_cache(use: CacheUse) -> str:
     hits = f"{use.hits:,} of {count(use.calls, 'call')} came from the cache"
-    if not use.hits:
+    if not (use.saved or use.seconds_saved):
         return f"{hits}."
     saved = f"{duration(use.seconds_saved)} of the models' time"
     if use.saved:

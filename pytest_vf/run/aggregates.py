@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from pytest_vf.config.secrets import redact
+from pytest_vf.config.secrets import redact, redact_sent
 from pytest_vf.episode.rewards import as_number
 from pytest_vf.errors import describe
 from pytest_vf.records.episode import Episode
@@ -48,7 +48,7 @@ def _figures(
     given = function(episodes)
     named = {name: given}
     if isinstance(given, Mapping):
-        named = {redact(f"{name}.{key}"): value for key, value in given.items()}
+        named = {redact_sent(f"{name}.{key}"): value for key, value in given.items()}
     found = {}
     for key, value in named.items():
         number = as_number(value)

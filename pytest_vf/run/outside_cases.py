@@ -35,13 +35,12 @@ from pytest_vf.models.upstream import APP, AppsOwn, Upstream
 from pytest_vf.notices import LISTENER
 from pytest_vf.records.episode import TEST_HARNESS, Cell
 from pytest_vf.records.folder import to_line
-from pytest_vf.records.run_calls import read_run_calls
+from pytest_vf.records.run_calls import RUN_TASKSET, read_run_calls
 from pytest_vf.run import protocol
 from pytest_vf.run.background import BackgroundLoop
 from pytest_vf.tasks.eval_cases import Cases, Occasion
 from pytest_vf.tasks.hooks import MAIN_ROLE
 
-_TASKSET = "(run)"
 _SEVERAL = "several"
 """Stands for the model of a call on which the run's models or variants disagree."""
 _SHAPING = AgentSettings.model_fields.keys() - {"limits", "provider", "price"}
@@ -201,5 +200,5 @@ def _common_cell(settings: Config) -> ResolvedCell:
         model_map[asked] = target if is_agreed else _SEVERAL
     # The limits are those of one episode, and a fixture may make more calls than any case.
     config = first.model_copy(update={"model_map": model_map, "limits": Limits(timeout=None), "rewards": {}})
-    cell = Cell(_TASKSET, model, TEST_HARNESS, "subprocess", None)
-    return ResolvedCell(cell, config, Cases(name=_TASKSET), EvalTestHarness)
+    cell = Cell(RUN_TASKSET, model, TEST_HARNESS, "subprocess", None)
+    return ResolvedCell(cell, config, Cases(name=RUN_TASKSET), EvalTestHarness)

@@ -54,10 +54,9 @@ class PlannedCell(StoredCell):
     has_aggregates: bool = False
     can_be_rescored: bool = True
     ids_from_values: list[str] = []
-    former_ids: dict[str, str] = {}
     call_no_model: list[str] = []
     mapped_models: list[str] = []
-    """These four are for the ledger."""
+    """These three are for the ledger."""
 
 
 class PlannedItem(NamedTuple):

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 
+from pytest_vf.config.secrets import redact
 from pytest_vf.config.settings import Config
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.models.endpoints import split_name
@@ -351,7 +352,7 @@ class Run:
 
     def _warn(self, text: str) -> None:
         """Repeat this in the summary, once."""
-        self.warnings[text] = None
+        self.warnings[redact(text)] = None
 
     def _has_ended(self, name: str) -> bool:
         return name in self._finished or name in self._held_back

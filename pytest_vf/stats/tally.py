@@ -12,7 +12,7 @@ from pytest_vf.config.secrets import redact
 from pytest_vf.records.episode import Cell, Episode, tags_of, usage_under_test
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import FORMAT, CacheUse, CellSummary, Range, TaskScores, TaskUsage
-from pytest_vf.records.trace import Trace, Usage
+from pytest_vf.records.trace import Trace, Usage, has_model_calls
 from pytest_vf.stats.figures import (
     Pair,
     confusion_of,
@@ -121,10 +121,11 @@ class _UsageTally:
         self.models += {call.model for trace, call in calls if call.model and trace.under_test}
         judges = {call.model for trace, call in calls if call.model and not trace.under_test}
         self.judges = tuple(sorted(judges.union(self.judges)))
-        is_all_seen = not any(trace.unrecorded_calls for trace in episode.traces)
-        self.cached &= bool(calls) and is_all_seen and all(call.cached for _, call in calls)
+        unread = sum(len(trace.unrecorded_calls) for trace in episode.traces)
+        hits = sum(call.cached for _, call in calls) + sum(trace.unrecorded_hits for trace in episode.traces)
+        self.cached &= 0 < hits == len(calls) + unread
         of_the_app = (trace for trace in episode.traces if not trace.grades)
-        self.no_calls &= episode.is_eval_test and not any(t.calls or t.unrecorded_calls for t in of_the_app)
+        self.no_calls &= episode.is_eval_test and not any(map(has_model_calls, of_the_app))
         self.reads_calls |= episode.reads_calls
 
     def usage(self) -> TaskUsage:
@@ -229,12 +230,14 @@ class Tally:
 
     def _add_calls(self, trace: Trace) -> None:
         for place in trace.unrecorded_calls:
-            self._unrecorded[place] += 1
+            self._unrecorded[redact(place)] += 1
         self._tool_errors += trace.tool_errors
         if trace.under_test:
             for call in trace.calls:
                 if call.requested_model and call.model and call.requested_model != call.model:
                     self._answered_by.setdefault(call.requested_model, set()).add(call.model)
+        if not has_model_calls(trace):
+            return
         role = None if trace.under_test else trace.agent
         usage = trace.usage if trace.usage and trace.usage.is_credible else None
         if role in self._usage:
@@ -247,7 +250,7 @@ class Tally:
             task.tokens.append(usage.total_tokens)
         self._latencies.append(episode.timing.run + episode.timing.cached)
         under_test = [trace for trace in episode.traces if trace.under_test]
-        if not any(trace.calls or trace.nodes for trace in under_test):
+        if not any(has_model_calls(trace) or trace.nodes for trace in under_test):
             self._without_calls += 1
         if any(trace.truncated for trace in under_test):
             self._truncated += 1
@@ -279,14 +282,18 @@ class Tally:
         use = self._cache
         calls = [call for trace in episode.traces for call in trace.calls]
         made = len(calls) + sum(len(trace.unrecorded_calls) for trace in episode.traces)
-        self._has_cache |= any(call.cache_entry for call in calls)
+        self._has_cache |= any(call.cache_entry for call in calls) or bool(episode.cache_entries)
         hits = [call for call in calls if call.cached]
         for call in hits:
             use.saved = Usage.total([use.saved, call.usage]) if use.hits else call.usage
             use.hits += 1
             use.seconds_saved = round(use.seconds_saved + call.seconds, 4)
+        unread_hits = sum(trace.unrecorded_hits for trace in episode.traces)
+        use.hits += unread_hits
+        if any(trace.unrecorded_hits and trace.usage is None for trace in episode.traces):
+            use.saved = None
         use.calls += made
-        if hits and len(hits) == made:
+        if 0 < len(hits) + unread_hits == made:
             use.episodes_all_hits += 1
 
     def summary(self) -> CellSummary:

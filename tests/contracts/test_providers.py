@@ -181,7 +181,7 @@ async def test_a_proxy_is_used(model, monkeypatch, variable):
 def test_no_proxy_takes_ports_and_ranges(monkeypatch, listed, is_direct):
     monkeypatch.setenv("http_proxy", "proxy.invalid:3128")
     monkeypatch.setenv("no_proxy", listed)
-    assert http._proxy_for(URL("http://10.1.2.3:8000/v1")) == (
+    assert http.proxy_for(URL("http://10.1.2.3:8000/v1")) == (
         None if is_direct else "http://proxy.invalid:3128"
     )
 

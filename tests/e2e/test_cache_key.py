@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 from urllib.parse import urlsplit
 
 import pytest
@@ -274,3 +275,15 @@ def test_the_runs_own_calls_are_pruned_only_if_no_other_test_can_need_them(proje
     shutil.rmtree(*project.path.glob("cache/more-*"))
     assert "Removed 2 " in project.vf("cache", "prune", project.run(*OFFLINE, "evals").folder)
     project.run(*OFFLINE)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full")
+@pytest.mark.parametrize("marker", ["vf_eval", "vf_eval(overlap=True)"])
+def test_a_full_disk_under_the_cache_is_named(project, provider, marker):
+    project.write("test_app.py", ASKS.replace("vf_eval", marker))
+    path = entry_files.path_of(project.path / "cache", "test_app.py", "test_it")
+    path.parent.mkdir(parents=True)
+    path.with_name(f"{path.name}.part").symlink_to("/dev/full")
+    out = project.run(CACHE, code=1).out
+    assert f"Cannot write the cache file {path}: No space left on device" in out
+    assert re.search(r"1 (failed|error)", out.splitlines()[-1])

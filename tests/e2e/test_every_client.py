@@ -168,6 +168,7 @@ def test_an_offline_run_sends_nothing_and_replays_what_a_live_one_cached(project
         "goes around pytest-vf, as a websocket does. It was refused, since the run is offline" in replayed.out
     )
     assert sent_to(provider) == len(READ + UNREAD + AROUND)
+    assert replayed.cell["cache"]["episodes_all_hits"] == len(READ + UNREAD)
 
 
 @pytest.mark.parametrize("dialect", ["chat", "messages"])
@@ -292,6 +293,25 @@ def test_a_search_tool_and_moderation_are_cached_and_generate_no_reply(project, 
         search.other = lambda _: error(503)
         run = project.run(*flags, "--vf-cache-mode=refresh", code=1)
         assert "provider error: The server at 127.0.0.1" in run.out
+
+
+def test_a_health_check_is_no_sign_that_the_named_model_was_called(project, provider):
+    project.write(
+        "test_app.py",
+        """
+        import os, pytest, requests
+
+        def look():
+            requests.get(os.environ["OPENAI_BASE_URL"] + "/models")
+
+        look()
+
+        @pytest.mark.vf_eval
+        def test_it():
+            look()
+        """,
+    )
+    assert "No model call of the app was seen" in project.run(*provider.flags, code=1).out
 
 
 FORKING = """

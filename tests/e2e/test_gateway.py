@@ -16,6 +16,7 @@ from support import services
 from support.apps import QUICK
 from support.model_server import ModelServer, Reply, error, never
 from support.project import REPO, blocks, wait_until
+from support.sandboxes import PYTHON, engine
 from support.servers import listening
 
 SECRET = "Zk3vQ9xT7mWb2LpR8dYc"
@@ -521,3 +522,56 @@ def test_a_service_that_goes_around_the_gateway_cannot_pass_for_a_named_model(pr
     """)
     assert project.run("--vf-model=openai:other", code=1).verdict.startswith("FAIL")
     assert [call.body["model"] for call in provider.calls] == ["small"]
+
+
+def test_a_service_in_a_container(shop, provider):
+    engine()
+    example = blocks("docs/how-to/services.md", "python")[1]
+    program = f"{PYTHON!r}, ['python3', '-c', {services.PLAIN_SERVICE!r}]"
+    shop.write("conftest.py", example.replace('"my-app"', program))
+    fixture = """
+@pytest.fixture(scope="session")
+def service(container, model_env):
+    assert model_env["OPENAI_BASE_URL"].startswith("http://127.0.0.2:")
+    return f"http://127.0.0.1:{int(next(container.logs(stream=True)))}"
+"""
+    with (shop.path / "test_service.py").open("a") as tests:
+        tests.write(fixture)
+    follow_the_life_of_a_suite(shop, provider, "--vf-set=gateway=http://127.0.0.2")
+
+
+def test_model_env_serves_any_test_and_a_client_in_this_process_is_counted_once(project, provider, write):
+    write("""
+        import openai
+
+        def echo(model_env):
+            client = openai.OpenAI(base_url=model_env["OPENAI_BASE_URL"])
+            client.chat.completions.create(model="small", messages=[{"role": "user", "content": "hi"}])
+
+        def test_ordinary(model_env):
+            echo(model_env)
+
+        @pytest.mark.vf_eval(overlap=True)
+        def test_eval(model_env):
+            echo(model_env)
+    """)
+    run = project.run()
+    assert (calls_of(run), "one case at a time" in run.out) == ([1], True)
+    project.run("-k", "ordinary")
+    assert len(provider.calls) == 3
+
+
+def test_the_command_harness_takes_the_model_app(project, provider):
+    project.echoes(2)
+    project.write("ask.py", ASK + "    assert 'OPENAI_MODEL' not in os.environ")
+    command = f"--vf-set=harnesses.command.command={sys.executable} ask.py {{prompt}}"
+    flags = ("-m", "subprocess and command", "--vf-model=app")
+    assert project.run(*flags, command).cell["solved"] == 2
+    assert project.run(*flags, command, "--vf-set=model_map.small=anthropic:large").cell["solved"] == 2
+    sent = [(call.dialect, call.body["model"]) for call in provider.calls]
+    assert sent == [("chat", "small")] * 2 + [("messages", "large")] * 2
+    assert provider.calls[0].http.headers["authorization"] == "Bearer dummy"
+
+    assert "other than app" in project.run(*flags, command + " {model}", code=1).out
+    key = "--vf-set=providers.openai.api_key_env=ABSENT_KEY"
+    assert "set the variable ABSENT_KEY" in project.run(*flags, command, key, code=1).out

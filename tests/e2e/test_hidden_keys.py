@@ -167,6 +167,7 @@ def test_a_secret_that_an_earlier_run_stored_is_not_shown(project, provider, mon
     shown.append(project.vf("show", old.folder, "test_reply"))
     provider.plays("No.")
     shown.append(project.run("--vf-baseline=baseline.json", code=1).out)
+    shown.append(project.vf("export", old.folder, "--as=recording"))
     assert all("It is [redacted]" in text and "hunter2" not in text for text in shown)
 
 
@@ -176,3 +177,29 @@ def test_a_config_that_is_refused_shows_no_secret(project, monkeypatch, workers)
     project.echoes(1)
     for flag in ("--vf-base-url=ftp://me:hunter2@host", "--vf-set=sampling.temperature=hunter2-hunter2"):
         assert "hunter2" not in project.run("--vf-model=m", flag, *workers, code=4).out
+
+
+@WORKERS
+def test_a_secret_changes_no_name_of_a_tag_or_a_metric(project, model, monkeypatch, workers):
+    monkeypatch.setenv("SORT_KEY", "created_at_time")
+    task = """
+        tags: list[str] = ["created_at_time"]
+
+        @vf.metric
+        def by(self):
+            return {"created_at_time": 1}
+    """
+    project.echoes(2, task=task)
+    run = project.run(*model.flags, *workers)
+    assert "[redacted]" not in json.dumps([run.summary, run.episodes])
+    assert run.episodes[0]["metrics"] == {"by.created_at_time": 1}
+
+
+@WORKERS
+def test_a_taskset_that_cannot_be_loaded_shows_no_secret(project, model, monkeypatch, workers):
+    monkeypatch.setenv("DB_PASSWORD", "hunter2-hunter2")
+    project.echoes(1)
+    project.edit("taskset.py", "return [Echo", "int(__import__('os').environ['DB_PASSWORD']); return [Echo")
+    run = project.run(*model.flags, *workers, code=None)
+    assert "base 10: '[redacted]'" in run.out
+    assert "hunter2" not in run.out

@@ -40,7 +40,8 @@ class Problem(ScoredWhilePlayed):
     async def _play(self, agent: Caller, judge: Caller) -> list[Any]:
         environment, serving, task = self.source
         url, key = await agent.endpoint()
-        variable = f"EPISODE_{uuid4().hex.upper()}_API_KEY"
+        # A name that ended in KEY would add a secret to hide for each episode.
+        variable = f"EPISODE_API_KEY_{uuid4().hex.upper()}"
         os.environ[variable] = key  # verifiers takes a key in no other way
         try:
             client = verifiers.EvalClientConfig(base_url=url, api_key_var=variable)

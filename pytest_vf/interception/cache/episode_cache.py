@@ -128,7 +128,7 @@ class EpisodeCache:
         return sum(one.entry.waited for one in self._lookups if one.is_hit and one.in_run)
 
     @property
-    def limits_met(self) -> list[str]:
+    def entries_without_a_call(self) -> list[str]:
         """The ids of the used entries that belong to no recorded call: limits, and unread calls."""
         unnamed = [one for one in self._lookups if _LIMIT in one.entry.reply or one.entry.api == UNREAD]
         return [one.entry_id for one in unnamed if one.entry_id]

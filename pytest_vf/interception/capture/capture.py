@@ -100,6 +100,16 @@ class Capture:
         self._tell_forks()
         _PATCHES.acquire()
 
+    @classmethod
+    def all_open(cls) -> list["Capture"]:
+        """Give the captures that are taking calls, the oldest first."""
+        return list(cls._open)
+
+    @classmethod
+    def alone(cls) -> "Capture | None":
+        """Give the capture that takes a call with no owner, if there is one."""
+        return cls._capture_for(None, cls.all_open())
+
     @contextmanager
     def applied(self) -> Iterator[None]:
         """Own the calls that are made in this block, and in the tasks and threads that start there."""

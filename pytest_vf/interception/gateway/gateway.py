@@ -32,7 +32,7 @@ from pytest_vf.interception.gateway.provider_routes import Route
 from pytest_vf.interception.meter import Abandoned
 from pytest_vf.interception.pipeline import ENDED_STATUS
 from pytest_vf.models.certificates import certificates_for
-from pytest_vf.models.http import _proxy_for
+from pytest_vf.models.http import proxy_for
 
 _CONNECT_SECONDS = 30
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
@@ -81,7 +81,7 @@ class Gateway:
             await http.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = await http.content.read()
         # Nothing waits between here and the capture's wrapper, or the episode could end meanwhile.
-        capture = Capture._capture_for(None, list(Capture._open))
+        capture = Capture.alone()
         OWNER.set(Owner(capture) if capture else NO_APP)
         try:
             if capture is None:
@@ -94,7 +94,7 @@ class Gateway:
 
     def _refuse_unless_unmarked(self) -> None:
         """Raise a fault for a call that no episode owns, unless an ordinary test is running."""
-        if in_flight := list(Capture._open):
+        if in_flight := Capture.all_open():
             fault = Fault("harness", _OVERLAP)
             for capture in in_flight:
                 capture.pipeline.end(fault)
@@ -157,7 +157,7 @@ class Gateway:
             barrier = aiohttp.TraceConfig()
             barrier.on_request_start.append(_refuse_to_send)
             try:
-                proxy = _proxy_for(origin)
+                proxy = proxy_for(origin)
                 certificates = certificates_for(origin)
             except ConfigError as error:
                 raise Fault("provider", str(error)) from None

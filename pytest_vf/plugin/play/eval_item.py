@@ -49,6 +49,8 @@ class EvalItem(Pending):
         self._last_attempt: tuple[list[pytest.TestReport], EvalOutcome] | None = None
         self._held: tuple[list[pytest.TestReport], EvalOutcome] | None = None
         """The attempt that will be reported."""
+        self._fault: Fault | None = None
+        """What made the last episode an error."""
 
     async def _play_own_episode(self, ticket: Ticket) -> bool:
         # A rerun plugin does not see this item, so we repeat an error as often as it would.
@@ -64,7 +66,9 @@ class EvalItem(Pending):
 
     async def _play_episode(self, ticket: Ticket) -> Outcome | None:
         body = eval_test_body(self._attempt, is_alone=self._is_alone)
-        return await self._worker.in_slot(ticket, lambda job: play_job(self._worker.shared, job, {}, body))
+        outcome = await self._worker.in_slot(ticket, lambda job: play_job(self._worker.shared, job, {}, body))
+        self._fault = outcome.fault if outcome else None
+        return outcome
 
     async def _attempt(self, episode: EvalEpisode) -> Ending | None:
         """Run the test in its open episode, and say how it ended."""
@@ -114,6 +118,7 @@ class EvalItem(Pending):
         assert self._held
         item = self.item
         (*earlier, last), outcome = self._held
+        outcome.show_late_fault(self._fault, earlier[-1])
         if self._unconfirmed and earlier[-1].when == "call":
             outcome.fail_after_all(earlier[-1], self._unconfirmed)
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
@@ -170,10 +175,12 @@ class EvalItemInPlace(EvalItem):
     def take_in(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
         super().take_in(report, call)
         if self._outcome and call.when == "teardown":
-            self._ended.set_result(self._outcome.ending)
+            outcome = self._outcome
+            self._ended.set_result(outcome.ending)
             self._leave_episode()
             # The run must have the record before pytest logs the end of the test.
             self._link.serve_inbox(until=lambda arrival: arrival is self)
+            outcome.show_late_fault(self._fault, report)
 
 
 class OverlappedEvalItem(EvalItem):

@@ -11,7 +11,6 @@ from pytest_vf.episode.eval_episode import Ending, EvalEpisode
 from pytest_vf.errors import Fault, Stopped, describe
 from pytest_vf.interception.meter import Abandoned
 from pytest_vf.plugin import private
-from pytest_vf.plugin.hiding import hide_secrets
 from pytest_vf.report.transcript import model_calls
 from pytest_vf.text import clip, printable
 
@@ -46,7 +45,6 @@ class EvalOutcome:
 
         With subtests there are several calls, and the first failure stands.
         """
-        hide_secrets(item.config)
         if call.when == "call" and not self._episode.seconds:
             self._episode.seconds = call.duration
         if call.when == "teardown":
@@ -88,6 +86,13 @@ class EvalOutcome:
             report.longrepr = self._hidden
             report.vf_status = "unsolved"
             _add_section(report, "not confirmed", why)
+            self._add_the_calls(report)
+
+    def show_late_fault(self, fault: Fault | None, report: Any) -> None:
+        """Fail a report for a fault that came after the test, as when the cache cannot be written."""
+        is_known = self._has_shown_a_fault or (self.ending and self.ending.fault)
+        if fault and not is_known:
+            self._fail_for(fault, report)
             self._add_the_calls(report)
 
     def _note(self, error: BaseException, when: str, is_xfail: bool) -> None:

@@ -9,7 +9,6 @@ import pytest
 
 from pytest_vf.config.secrets import redact
 from pytest_vf.notices import notices
-from pytest_vf.plugin.hiding import hide_secrets
 from pytest_vf.text import printable
 
 _KEPT_LINES = 200
@@ -33,7 +32,6 @@ class EpisodeLogs(logging.Handler):
 
     def __init__(self, config: pytest.Config) -> None:
         super().__init__()
-        hide_secrets(config)
         self.setFormatter(logging.Formatter("%(levelname)-8s %(name)s: %(message)s"))
         logging.getLogger().addHandler(self)
         config.add_cleanup(lambda: logging.getLogger().removeHandler(self))

@@ -12,7 +12,6 @@ from pytest_vf.episode.job import Job
 from pytest_vf.episode.play import Outcome
 from pytest_vf.errors import Fault, describe
 from pytest_vf.plugin import private
-from pytest_vf.plugin.hiding import hide_secrets
 from pytest_vf.plugin.play.connection import WorkerConnection
 from pytest_vf.plugin.play.fixtures import NoSetup
 from pytest_vf.plugin.play.logs import show_log, start_log
@@ -34,7 +33,6 @@ class TaskItem(Pending):
         start: Callable[[Pending], None],
     ) -> None:
         super().__init__(item, job, link)
-        hide_secrets(item.config)
         self._fixtures = fixtures
         self._start = start
         self._timeout = private.timeout_of(item)

@@ -21,6 +21,7 @@ NAMES = (
     "turns",
     "scale",
     "cache",
+    "cache_size",
     "width",
     "length",
     "group",

@@ -271,3 +271,22 @@ async def test_a_shell_gets_a_secret_that_is_also_the_tasks_own_text(
     episode = await play(Sorts(prompt=prompt), model, "bash")
     assert (episode.reward, model.calls[0].prompt) == (1, prompt)
     assert "created_at_time" not in to_line(episode)
+
+
+def test_a_record_is_no_request():
+    episode = episode_of("name", KEY)
+    episode.task.data = {"token": "word", "tools": {"password": "word"}}
+    assert [one.task.data for one in stored_and_served(episode)] == [episode.task.data] * 2
+
+
+async def test_a_model_gets_a_tools_error_as_it_is(model, monkeypatch):
+    class Looks(Echo):
+        @vf.tool
+        def look_up(self) -> str:
+            """Look it up."""
+            raise KeyError(f"created_at_time {KEY}")
+
+    monkeypatch.setenv("SORT_KEY", "created_at_time")
+    model.plays(Reply(calls=[("look_up", {})]), "x")
+    await play(Looks(prompt="x"), model)
+    assert "created_at_time [redacted]" in str(model.calls[1].messages)
