@@ -139,14 +139,6 @@ def gate_flags(config: pytest.Config) -> list[str]:
     return list(map(_flag, given))
 
 
-def has_settings(config: pytest.Config) -> bool:
-    """Whether the run has any flag, variable or table of ours."""
-    flags = [value for name, value in vars(config.option).items() if name.startswith("vf_")]
-    variables = [value for name, value in os.environ.items() if name.startswith("VF_")]
-    tables = [unchecked_table(file) != {} for file in pyprojects(config, config.option)]
-    return any([*flags, *variables, *tables])
-
-
 def may_have_gates(config: pytest.Config) -> bool:
     """Whether any gate may be set. This does not import the settings, which most suites must not pay for."""
     given = config.option

@@ -52,7 +52,7 @@ def render(folder: RunFolder, summary: Summary, baselines: Mapping[Cell, OldCell
         "baseline": ", ".join(dict.fromkeys(one.name for one in baselines.values())),
         "verdict": _verdict(summary),
         "gates": [_gate(gate, summary) for gate in verdicts.worst_first(summary)],
-        "notes": [*verdicts.not_judged(summary), *table.notes(summary.cells)],
+        "notes": [*verdicts.not_judged(summary), *table.notes(summary.cells, summary.run_calls)],
         "comparisons": comparisons(summary.cells),
         "cells": cells,
     }

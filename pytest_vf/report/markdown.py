@@ -36,7 +36,7 @@ def render(summary: Summary) -> str:
     blocks = ["## Evals", *page.verdict(), *page.errors(), *page.gates(), *page.examples()]
     if summary.cells:
         blocks.append(page.table(table.rows(summary.cells)))
-    blocks += map(page.text, table.notes(summary.cells))
+    blocks += map(page.text, table.notes(summary.cells, summary.run_calls))
     if compared := comparisons(summary.cells):
         blocks.append(page.table(compared))
     return "\n\n".join(blocks) + "\n"

@@ -66,6 +66,8 @@ def test_they_are_cached_and_counted_and_charged_to_no_case(project, provider, w
     assert run.cell["usage"]["input_tokens"] == 30
     assert run.summary["run_calls"]["usage"]["input_tokens"] == 31
     assert "Imports and shared fixtures made 4 model calls (46 tokens), not counted above." in run.out
+    project.vf("view", run.folder, "--out=report.html")
+    assert "Imports and shared fixtures made 4 model calls" in (project.path / "report.html").read_text()
     assert sent(provider) == 7
     assert "(46 tokens, 4 from the cache)" in project.run(*OFFLINE, "-k", "test_bot[c]").out
     run = project.run(*OFFLINE, "-n", "2")

@@ -151,6 +151,9 @@ class Project:
         return folders
 
     def run(self, *args, code=0, **options):
+        # Python would take a file that was edited within a second, and kept its size, for unchanged.
+        for compiled in (*self.path.glob("__pycache__/*.pyc"), *self.path.glob("*/__pycache__/*.pyc")):
+            compiled.unlink(missing_ok=True)
         if self._forks(options):
             done = forking.run("pytest", [*map(str, args)], self.path, timeout=240, merge_output=True)
             run = self._ended(done.returncode, done.stdout)

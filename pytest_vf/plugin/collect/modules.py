@@ -7,23 +7,19 @@ from types import ModuleType
 
 import pytest
 
-from pytest_vf.plugin import options
-from pytest_vf.plugin.collect.taskset_files import may_hold_evals, names_us
+from pytest_vf.plugin.collect.taskset_files import may_hold_evals
 
 _FOLDERS = pytest.StashKey[set[Path]]()
 
 
 def collect_file(path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     """Give the collector for a taskset's file that pytest would pass over."""
-    config = parent.config
-    if not has_our_name(path) or is_a_test_file(path, config):
+    if not has_our_name(path) or is_a_test_file(path, parent.config):
         return None
     if parent.session.isinitpath(path):  # pytest itself collects a file that is given as an argument
         return None
     # Another project's taskset.py must not be imported just because we are installed.
-    if names_us(path) or (options.has_settings(config) and may_hold_evals(path)):
-        return make_module(path, parent)
-    return None
+    return make_module(path, parent) if may_hold_evals(path) else None
 
 
 def make_module(path: Path, parent: pytest.Collector) -> pytest.Module | None:

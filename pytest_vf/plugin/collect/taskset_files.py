@@ -12,15 +12,10 @@ _OUR_NAMES = (b"pytest_vf", b"vf_eval")
 _PACKAGES_WITHOUT_TASKSETS = {*sys.stdlib_module_names, "pytest", "pydantic"}
 
 
-def names_us(file: Path) -> bool:
-    """Whether the file spells our package or our marker."""
-    source = _source_of(file)
-    return any(name in source for name in _OUR_NAMES)
-
-
 def may_hold_evals(file: Path) -> bool:
     """Whether the file names us, or has a class whose base it imports from a package that might."""
-    if names_us(file):
+    source = _source_of(file)
+    if any(name in source for name in _OUR_NAMES):
         return True
     nodes = _nodes_of(file)
     imported = _names_from_other_packages(nodes)
