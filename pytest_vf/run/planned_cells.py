@@ -106,6 +106,8 @@ def _fields_of_tests(
     return {
         "hash_format": cases[0].hash_format,
         "ids_from_values": sorted({case.id.partition("[")[0] for case in cases if case.has_id_from_values}),
+        "call_no_model": [case.id for case in cases if not case.calls_a_model],
+        "mapped_models": list(collected.resolved.config.model_map.values()),
         "scorer": "eval tests",
         "reward_code": {},
         "reward_inputs": {PASSED: {"the judge": judged}} if judged else {},

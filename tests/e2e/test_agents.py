@@ -356,7 +356,7 @@ def test_every_example_validates_and_replays(project):
     shutil.copytree(
         REPO / "environments",
         project.path / "environments",
-        ignore=shutil.ignore_patterns(*installed_benchmarks(), "support_bot"),
+        ignore=shutil.ignore_patterns(*installed_benchmarks(), "support_bot", "web_service"),
     )
     shutil.copytree(REPO / "environments/gsm8k", project.path / "gsm8k")
     validated = project.run("--vf-validate", "--vf-set=tasksets.Gsm8k.split=sample", sandboxes.IMAGE_FLAG)

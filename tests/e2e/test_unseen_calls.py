@@ -46,6 +46,12 @@ def test_a_named_model_needs_a_call_unless_the_test_is_marked(project, model):
     project.run(*model.flags)
 
 
+def test_a_mapped_model_needs_a_call_too(project, provider):
+    write(project)
+    run = project.run("--vf-set=model_map.old=openai:new", code=1)
+    assert "the run names the model openai:new" in run.gate["reason"]
+
+
 def test_a_judges_call_does_not_count(project, model):
     write(project, "judge.run('hi')", fixtures="judge")
     run = project.run(*model.flags, "--vf-set=agents.judge.self_play=true", code=1)

@@ -278,9 +278,9 @@ async def test_a_secret_expires_with_its_episode_and_the_server_is_on_loopback(m
 
 
 async def test_a_request_past_a_limit_is_refused_and_ends_the_episode(model, monkeypatch):
-    monkeypatch.setattr(server_module, "MAX_REQUEST_BYTES", 1 << 20)
+    monkeypatch.setattr(server_module, "MAX_REQUEST_BYTES", 1 << 20)  # so that the test need not send 64
     for extra, status, cause in [
-        ("x" * (2 << 20), 413, "1 MiB"),
+        ("x" * (2 << 20), 413, "over the limit of 64 MiB"),
         (json.loads("[" * 200 + "]" * 200), 400, "100 levels"),
     ]:
         async with serving(model) as (origin, key, trace):
