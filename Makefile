@@ -5,7 +5,7 @@ OTHERS = $(abspath $(VENV))/others
 # Most of the installed modules are never imported, and compiling them all takes as long as the rest.
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt
 
-PLUGIN_TESTS = $(patsubst %,tests/e2e/test_%.py,window pytest_features collection gates missing_gates resume fixtures slow_hooks eval_tests overlap confirm accept case_ids)
+PLUGIN_TESTS = $(patsubst %,tests/e2e/test_%.py,window pytest_features collection gates missing_gates resume fixtures slow_hooks eval_tests overlap run_calls confirm accept case_ids)
 
 .PHONY: demo docs test test-quick test-all test-versions test-oldest test-newest test-prime lint bench
 
