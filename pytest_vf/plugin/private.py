@@ -6,7 +6,7 @@ import sys
 import threading
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
@@ -31,6 +31,11 @@ def plain_parameters(item: Any) -> dict[str, Any] | None:
         if name not in known or not is_a_parameter(known[name][-1]):
             return None
     return {name: item.callspec.params[name] for name in item.fixturenames}
+
+
+def parameters_of(item: Any) -> Mapping[str, Any]:
+    """Give the values that an item is parametrized with, also those of its fixtures."""
+    return item.callspec.params if hasattr(item, "callspec") else {}
 
 
 def argument_names(item: Any) -> tuple[str, ...]:

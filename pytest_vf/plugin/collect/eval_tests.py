@@ -132,7 +132,7 @@ class EvalTests:
     def _case(
         self, item: Any, nodeid: str, ids: CaseIds, former_cases: FormerCases, hash_format: int
     ) -> Case:
-        given = item.callspec.params if hasattr(item, "callspec") else {}
+        given = private.parameters_of(item)
         values = {name: value for name, value in given.items() if name != REPEAT}
         text = nodeid.partition("[")[2].removesuffix("]")
         parameters = {name: Parameter(value, text, self._config.rootpath) for name, value in values.items()}
@@ -157,7 +157,7 @@ class EvalTests:
 
 def _split(item: Any, marker: EvalMarker, axes: Axes) -> tuple[_Repeat, str]:
     """Return which episode of its test an item is, and that test's own node id."""
-    one = item.callspec.params.get(REPEAT) if hasattr(item, "callspec") else None
+    one = private.parameters_of(item).get(REPEAT)
     repeats = _repeats(marker, axes)
     if (one or _ONLY) not in repeats:
         raise ConfigError(

@@ -17,7 +17,7 @@ def may_hold_evals(file: Path) -> bool:
     source = _source_of(file)
     if any(name in source for name in _OUR_NAMES):
         return True
-    nodes = _nodes_of(file)
+    nodes = _nodes_in(source)
     imported = _names_from_other_packages(nodes)
     bases = [base for node in nodes if isinstance(node, ast.ClassDef) for base in node.bases]
     used = {node.id for base in bases for node in ast.walk(base) if isinstance(node, ast.Name)}
@@ -27,7 +27,7 @@ def may_hold_evals(file: Path) -> bool:
 def taskset_names(file: Path) -> set[str]:
     """Give the names that the file's classes and its `vf_eval` markers would give to tasksets."""
     names = set()
-    for node in _nodes_of(file):
+    for node in _nodes_in(_source_of(file)):
         if isinstance(node, ast.ClassDef) and node.bases:
             names.add(_own_name(node) or node.name)
         elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("vf_eval"):
@@ -71,9 +71,9 @@ def _top(module: str) -> str:
     return module.partition(".")[0]
 
 
-def _nodes_of(file: Path) -> list[ast.AST]:
+def _nodes_in(source: bytes) -> list[ast.AST]:
     try:
-        return list(ast.walk(ast.parse(_source_of(file))))
+        return list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):
         return []
 

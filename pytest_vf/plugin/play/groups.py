@@ -53,7 +53,7 @@ class Groups:
         """Group a test by the parameters of its wider fixtures, which pytest tears down when one changes."""
         if item in self._inline:
             return self._group(item.parent, item)
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        parameters = private.parameters_of(item)
         wide = tuple(
             (name, id(parameters[name]))
             for name, fixture in private.fixtures_of(item).items()

@@ -68,7 +68,7 @@ def why_it_cannot_overlap(fixture: Any, item: Any) -> str | None:
     if not is_authors(fixture.func):
         is_safe = name in _SAFE_FIXTURES or _package_of(fixture.func) in _PACKAGES_OF_SAFE_FIXTURES
         return None if is_safe else f"the fixture {name!r} is not known to be safe in two tests at once"
-    if "request" in fixture.argnames and name not in _parameters_of(item):
+    if "request" in fixture.argnames and name not in private.parameters_of(item):
         return f"the fixture {name!r} uses `request`, and so may act on the test that is running"
     return None
 
@@ -78,7 +78,7 @@ def _obstacles(item: Any, has_fixed_gateway: bool) -> Iterator[str]:
         yield "a call through the gateway belongs to the one test that is running"
     if hasattr(item.cls, "doCleanups"):
         yield "unittest runs the methods of a TestCase itself"
-    if _parameters_of(item).get("anyio_backend", "asyncio") != "asyncio":
+    if private.parameters_of(item).get("anyio_backend", "asyncio") != "asyncio":
         yield "the fixture 'anyio_backend' names another event loop than asyncio's"
     if item.get_closest_marker("filterwarnings") or _makes_warnings_errors(item.config):
         yield "pytest sets the filters of warnings for one test at a time"
@@ -117,10 +117,6 @@ def _makes_warnings_errors(config: pytest.Config) -> bool:
     actions = (text.partition(":")[0].strip() for text in filters)
     # Python takes any beginning of an action's name.
     return any(action and "error".startswith(action) for action in actions)
-
-
-def _parameters_of(item: Any) -> dict[str, Any]:
-    return dict(item.callspec.params) if hasattr(item, "callspec") else {}
 
 
 def _package_of(function: Any) -> str:
