@@ -217,3 +217,15 @@ def test_a_taskset_is_confirmed_on_request_and_one_of_its_items_may_be_strict(pr
     assert "2 failed, 7 solved, 1 unsolved" in run.out
     assert "needs a baseline of 5 rollouts" in run.out
     assert run.gates["strict"]["failed_tasks"] == ["t1"]
+
+
+@pytest.mark.parametrize("marker", ["", "overlap=True"])
+def test_an_error_of_a_further_episode_is_not_reported_as_the_items_own(suite, marker):
+    suite.write(1, marker)
+    suite.accept()
+    own = len(suite.provider.calls)
+    suite.provider.script = lambda call: "wrong" if len(suite.provider.calls) <= own + 1 else error(400)
+    run = suite.gate(code=1)
+    assert run.cell["errors"] == 0
+    assert "not confirmed" in run.out
+    assert "no score -" not in run.out

@@ -50,7 +50,7 @@ class EvalItem(Pending):
         self._held: tuple[list[pytest.TestReport], EvalOutcome] | None = None
         """The attempt that will be reported."""
         self._fault: Fault | None = None
-        """What made the last episode an error."""
+        """What made the item's own episode an error. The run itself tells of a further episode's."""
 
     async def _play_own_episode(self, ticket: Ticket) -> bool:
         # A rerun plugin does not see this item, so we repeat an error as often as it would.
@@ -67,7 +67,8 @@ class EvalItem(Pending):
     async def _play_episode(self, ticket: Ticket) -> Outcome | None:
         body = eval_test_body(self._attempt, is_alone=self._is_alone)
         outcome = await self._worker.in_slot(ticket, lambda job: play_job(self._worker.shared, job, {}, body))
-        self._fault = outcome.fault if outcome else None
+        if not ticket.job.confirming:
+            self._fault = outcome.fault if outcome else None
         return outcome
 
     async def _attempt(self, episode: EvalEpisode) -> Ending | None:
