@@ -44,6 +44,16 @@ class ToolCall(BaseModel):
     """The arguments as the model wrote them, which may not be valid JSON."""
 
 
+class ProviderCall(ToolCall):
+    """A tool call that the provider deals with itself, such as a web search or a call to an MCP server."""
+
+    result: str | None = None
+    """What the tool gave, without images and encrypted data. None if the reply does not say."""
+    is_error: bool = False
+    is_continued: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether an earlier reply began this call, under the same id."""
+
+
 class Message(BaseModel):
     """One message of a conversation, in a form that is the same for every provider."""
 
@@ -53,6 +63,9 @@ class Message(BaseModel):
     is_developer: bool = Field(default=False, exclude_if=lambda value: not value)
     """For a system message: whether it was written with OpenAI's role `developer`."""
     tool_calls: list[ToolCall] = Field(default_factory=list)
+    """The calls that the agent is to run."""
+    provider_calls: list[ProviderCall] = Field(default_factory=list, exclude_if=lambda value: not value)
+    """The calls that the provider took on while the model wrote this reply. No agent may run them."""
     tool_call_id: str | None = None
     is_error: bool = False
     """For a tool's result: whether the call failed."""

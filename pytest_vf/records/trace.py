@@ -147,8 +147,17 @@ class Trace(BaseModel):
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        """Every tool call that the model made. A task's tool has its own name here, under any harness."""
-        calls = (call for node, _ in replies_in(self) for call in self.nodes[node].message.tool_calls)
+        """Every tool call that the model made, including those that the provider ran.
+
+        A task's tool has its own name here, under any harness.
+        """
+        calls: list[ToolCall] = []
+        for node, _ in replies_in(self):
+            reply = self.nodes[node].message
+            for call in reply.provider_calls:
+                if not (call.is_continued and any(earlier.id == call.id for earlier in calls)):
+                    calls.append(call)
+            calls += reply.tool_calls
         return [call.model_copy(update={"name": call.name.removeprefix(MCP_PREFIX)}) for call in calls]
 
     @property

@@ -98,6 +98,10 @@ def _trace(trace: Trace) -> str:
 
 def _message(message: Message, length: int = _MESSAGE_LENGTH) -> str:
     pieces = [f"(reasoning) {message.reasoning}"] if message.reasoning else []
+    for call in message.provider_calls:
+        pieces.append(f"calls {call.name}({call.arguments}) at the provider")
+        if call.result is not None:
+            pieces.append(f"({'error' if call.is_error else 'result'}) {call.result}")
     pieces += [part["text"] if part["type"] == "text" else f"[{part['type']}]" for part in message.parts]
     pieces += [f"calls {call.name}({call.arguments})" for call in message.tool_calls]
     body = "\n".join(clip(redact(piece), length) for piece in pieces) or "(empty)"
