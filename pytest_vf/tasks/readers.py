@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,7 @@ from pytest_vf.config.files import open_text
 from pytest_vf.errors import DataError, needs_extra, suggest
 from pytest_vf.records.jsonl import TOO_DEEP, is_too_deep, parse_json, read_jsonl
 from pytest_vf.records.messages import Json
+from pytest_vf.tasks.decimal_marks import make_numbers_plain
 
 Rows = Iterator[tuple[str, Json]]
 _DELIMITERS = ",;\t|"
@@ -34,8 +35,11 @@ def fold(column: str) -> str:
     return re.sub(r"[\s_-]+", "_", column.strip().casefold())
 
 
-def read_rows(source: str | Path, needed: list[str]) -> Rows:
-    """Read the rows of a file. `needed` names the columns that mark a table's header."""
+def read_rows(source: str | Path, needed: list[str], numeric: Collection[str] = ()) -> Rows:
+    """Read the rows of a file. `needed` names the columns that mark a table's header.
+
+    `numeric` names those of its columns that hold numbers.
+    """
     path = _from_hub(source) if isinstance(source, str) else source
     match Path(path.name.lower().removesuffix(".gz")).suffix:
         case ".jsonl" | ".ndjson":
@@ -43,9 +47,9 @@ def read_rows(source: str | Path, needed: list[str]) -> Rows:
         case ".json":
             return _read_json(path)
         case ".csv":
-            return _read_table(path, needed, _DELIMITERS)
+            return _read_table(path, needed, numeric, _DELIMITERS)
         case ".tsv":
-            return _read_table(path, needed, "\t" + _DELIMITERS)
+            return _read_table(path, needed, numeric, "\t" + _DELIMITERS)
         case ".parquet":
             return _read_parquet(path)
     raise DataError(
@@ -70,7 +74,7 @@ def _read_json(path: Path) -> Rows:
         yield f"{path}, item {number}", row
 
 
-def _read_table(path: Path, needed: list[str], delimiters: str) -> Rows:
+def _read_table(path: Path, needed: list[str], numeric: Collection[str], delimiters: str) -> Rows:
     with open_text(path) as file:
         text = file.read()
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
@@ -79,6 +83,13 @@ def _read_table(path: Path, needed: list[str], delimiters: str) -> Rows:
         raise DataError(f"{path}, line {header_line}: the column {repeated[0]!r} appears twice")
     while not header[-1]:
         header.pop()
+    table = list(_table_rows(path, text, delimiter, header_line, header))
+    with_numbers = [name for name in header if fold(name) in map(fold, numeric)]
+    make_numbers_plain(table, with_numbers, delimiter)
+    return ((place, {name: Cell(cell) for name, cell in row.items()}) for place, row in table)
+
+
+def _table_rows(path: Path, text: str, delimiter: str, header_line: int, header: list[str]) -> Rows:
     body = "".join(io.StringIO(text).readlines()[header_line:])
     reader = csv.reader(io.StringIO(body), delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
@@ -93,7 +104,7 @@ def _read_table(path: Path, needed: list[str], delimiters: str) -> Rows:
             raise DataError(f"{place}: more cells than columns. Quote a cell that holds {delimiter!r}.")
         if any(cells) and cells[: len(header)] != header:  # joined files repeat their header
             padded = cells + [""] * len(header)
-            yield place, {name: Cell(cell) for name, cell in zip(header, padded, strict=False) if name}
+            yield place, {name: cell for name, cell in zip(header, padded, strict=False) if name}
 
 
 def _find_header(path: Path, text: str, needed: list[str], delimiters: str) -> tuple[str, int, list[str]]:

@@ -13,7 +13,7 @@ from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
@@ -39,7 +39,8 @@ def read_models(cls: type[M], source: str | Path, field_to_column: Mapping[str, 
     columns = {name: field_to_column.get(name, name) for name in cls.model_fields}
     required = [name for name, field in cls.model_fields.items() if field.is_required()]
     needed = [columns[name] for name in dict.fromkeys([*field_to_column, *required])]
-    for index, (place, row) in enumerate(read_rows(source, needed or ["prompt"])):
+    numeric = [columns[name] for name, field in cls.model_fields.items() if _is_numeric(field.annotation)]
+    for index, (place, row) in enumerate(read_rows(source, needed or ["prompt"], numeric)):
         values = {}
         for name, column in columns.items():
             key = _key_for(column, row, place)
@@ -169,6 +170,11 @@ def _is_conversation(value: Any) -> bool:
     with suppress(ValueError):
         return isinstance(value, list) and bool(to_messages(value))
     return False
+
+
+def _is_numeric(annotation: Any) -> bool:
+    kinds = {get_args(kind)[0] if get_origin(kind) is Annotated else kind for kind in _options(annotation)}
+    return kinds <= {int, float, Decimal, NoneType}
 
 
 def _options(annotation: Any) -> set[Any]:

@@ -141,3 +141,57 @@ def test_a_cell_gives_what_json_would(tmp_path, kind, cell, value):
     (tmp_path / "a.jsonl").write_text(json.dumps({"prompt": "q", "answer": value}))
     [of_csv], [of_json] = (Typed.from_file(tmp_path / name) for name in ("a.csv", "a.jsonl"))
     assert (of_csv.answer, of_csv) == (value, of_json)
+
+
+class Priced(vf.Task):
+    price: float
+    count: int | None = None
+    note: str = ""
+
+
+def priced(path, text):
+    path.write_text(text, encoding="utf-8")
+    return [(task.price, task.count, task.note) for task in Priced.from_file(path)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("prompt;price;note\nA?;7,5;7,5", [(7.5, None, "7,5")]),
+        ('prompt,price\nA?,"-7,5"', [(-7.5, None, "")]),
+        ("prompt\tprice\nA?\t1,5E+03", [(1500, None, "")]),
+        ("prompt;price;count\nA?;0,125;1.000\nB?;1.200;2", [(0.125, 1000, ""), (1200, 2, "")]),
+        ("prompt;price\nA?;1,200\nB?;1.234,5", [(1.2, None, ""), (1234.5, None, "")]),
+        ("prompt;price\nA?;1.200\nB?;7.5", [(1.2, None, ""), (7.5, None, "")]),
+        ("prompt;price\nA?;1\u202f200,5\nB?;1'200.5", [(1200.5, None, "")] * 2),
+        ('prompt,price,count\nA?,"1,234.5","1,200"', [(1234.5, 1200, "")]),
+        ("prompt,price\nA?,1.200", [(1.2, None, "")]),
+    ],
+)
+def test_numbers_as_each_locale_saves_them(tmp_path, rows, expected):
+    assert priced(tmp_path / "a.csv", rows) == expected
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "prompt;price\nA?;1.200",
+        "prompt;price\nA?;1,200",
+        "prompt;price;count\nA?;3;1.000",
+        'prompt,price\nA?,"1,200"',
+        "prompt;price\nA?;1,200\nB?;7,5\nC?;7.5",
+    ],
+)
+def test_a_number_that_reads_in_two_ways_is_refused(tmp_path, rows):
+    with pytest.raises(vf.DataError, match=r"line 2: '1[.,].00' in '\w+' could be 1"):
+        priced(tmp_path / "a.csv", rows)
+
+
+@given(st.lists(st.integers(-(10**12), 10**12), min_size=1, max_size=5), st.booleans())
+def test_any_amounts_in_german_or_english_form_are_read_exactly(tmp_path_factory, cents, german):
+    written = [f"{amount / 100:,.2f}" for amount in cents]
+    if german:
+        written = [text.translate(str.maketrans(",.", ".,")) for text in written]
+    rows = "prompt;price\n" + "".join(f"A?;{text}\n" for text in written)
+    found = priced(tmp_path_factory.getbasetemp() / "amounts.csv", rows)
+    assert [price for price, _, _ in found] == [amount / 100 for amount in cents]
