@@ -4,7 +4,8 @@ Yue et al., 2024, "MMMU: A Massive Multi-discipline Multimodal Understanding and
 Expert AGI". Apache 2.0 licence.
 
 The prompts and the rules for reading an answer are those of the authors' LLaVA run. It departs from them in
-two ways. The model gets every image that a question names, where they give the first. A reply that chooses
+three ways. The model gets every image that a question names, where they give the first. A letter that
+`vf.scoring.same_choice` finds counts first, since their rules miss `**B**` and `B. 12`. A reply that chooses
 no option scores 0, where they guess one.
 """
 
@@ -31,7 +32,10 @@ NUMBER = r"-?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|(?:\d+(?:\.\d+)?|\.\d+)(?:e[+
 
 
 def chosen(reply, options):
-    """The last option that is named as "(A)", or else as "A", or else, in a long reply, by its text."""
+    """The option that is plainly chosen, or else the last that is named as "(A)", as "A" or by text."""
+    for key in options:
+        if vf.scoring.same_choice(reply, key):
+            return key
     text = " " + reply.strip().strip(",.!?;:'") + " "
     ways = [(text, {key: form.format(key) for key in options}) for form in ("({})", " {} ")]
     if len(text.split()) > 5:
@@ -45,7 +49,7 @@ def chosen(reply, options):
 
 def conclusions(reply):
     """What follows the last cue of each line, or else the whole reply."""
-    lines, found = reply.strip().strip(".").lower().split("\n"), []
+    lines, found = reply.replace("**", "").strip().strip(".").lower().split("\n"), []
     for number, line in enumerate(lines, 1):
         tails = (
             line.rpartition(cue)[2].strip() for cue in CUES + ("=",) * (number == len(lines)) if cue in line
@@ -81,10 +85,10 @@ class Row(vf.Task):
         options = dict(zip("ABCDEFGHIJKLMNOPQRSTUVWXYZ", ast.literal_eval(self.options), strict=False))
         if self.question_type == "multiple-choice":
             listed = "".join(f"({key}) {option}\n" for key, option in options.items())
-            text = f"{self.question}\n\n{listed}\n\n"
+            text = f"{self.question}\n{listed}\n"
             text += "Answer with the option's letter from the given choices directly."
         else:
-            options, text = {}, f"{self.question}\n\nAnswer the question using a single word or phrase."
+            options, text = {}, f"{self.question}\nAnswer the question using a single word or phrase."
         prompt = []
         for number in range(1, 8):
             if (image := getattr(self, f"image_{number}")) and (number == 1 or f"<image {number}>" in text):

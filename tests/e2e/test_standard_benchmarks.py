@@ -182,12 +182,18 @@ def test_mmmu_from_parquet_files_of_the_same_form(project, model):
         (choice, "C.", 1),
         (choice, "Not (A) but (C), I think.", 1),
         (choice, "The colour that I see there is dark blue", 1),
+        (choice, "**C**", 1),
+        (choice, "C. 12", 1),
+        (choice, "C\n\nIt is not (A).", 1),
+        (choice, "The answer is **C**, since red is absent from it.", 1),
+        (choice, "B. It is a dark blue, or so I would say", 0),
         (choice, "B", 0),
         (choice, "No idea", 0),
         ({"answer": "1,200.5"}, "So the total is $1,200.501.", 1),
         ({"answer": "['Tampa', 'Florida']"}, "florida", 1),
         ({"answer": "12"}, "From 12 we get x = 13", 0),
         ({"answer": "A"}, "A", 1),
+        ({"answer": "A"}, "**A**", 1),
     ]
     empty = {f"image_{n}": None for n in range(3, 8)} | {"question_type": "open", "options": "[]"}
     rows = [
@@ -201,8 +207,13 @@ def test_mmmu_from_parquet_files_of_the_same_form(project, model):
     flags = ["--vf-set=taskset.folder=mmmu", '--vf-set=taskset.subjects=["Art"]', "-m", "tag_art"]
     run = project.run("--vf-benchmark=mmmu", *flags, *model.flags)
     assert [run.by_task[row["id"]]["reward"] for row in rows] == [reward for _, _, reward in cases]
-    images = {call.prompt[0]: json.dumps(call.body).count(sandboxes.IMAGE_URL) for call in model.calls}
-    assert (images["0"], images["9"]) == (2, 1)
+    images = {call.prompt: json.dumps(call.body).count(sandboxes.IMAGE_URL) for call in model.calls}
+    options = "(A) red\n(B) <image 2>\n(C) dark blue\n"
+    assert (
+        images[f"0 <image 1>\n{options}\nAnswer with the option's letter from the given choices directly."]
+        == 2
+    )
+    assert images["15 <image 1>\nAnswer the question using a single word or phrase."] == 1
 
 
 WIKI = """
