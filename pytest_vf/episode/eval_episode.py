@@ -1,19 +1,15 @@
 """An eval test as the body of an episode. The test itself is run by the plugin."""
 
-import asyncio
 import json
 import math
-from collections.abc import Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
-from contextvars import copy_context
-from functools import partial
 from typing import Any, NamedTuple, Self
 
-from pytest_vf.agents.agent import Agent
 from pytest_vf.agents.harness import Harness
 from pytest_vf.agents.session import Session
 from pytest_vf.episode.context import EpisodeContext
+from pytest_vf.episode.eval_roles import FixtureAgent, SimulatedUser
 from pytest_vf.episode.play import Body, as_fault
 from pytest_vf.episode.rewards import as_metrics, parts_of
 from pytest_vf.errors import Fault, Stopped
@@ -23,7 +19,7 @@ from pytest_vf.interception.meter import Abandoned
 from pytest_vf.records.episode import PASSED, Episode, Phase, Score
 from pytest_vf.records.messages import Message
 from pytest_vf.records.trace import Trace
-from pytest_vf.tasks.hooks import JUDGE_ROLE, MAIN_ROLE
+from pytest_vf.tasks.hooks import JUDGE_ROLE, MAIN_ROLE, USER_ROLE
 from pytest_vf.tasks.identity import to_json_value
 
 _ABOUT_CALLS = frozenset(
@@ -73,13 +69,15 @@ class EvalEpisode:
         self.is_xfail = False
         self._context = context
         self._scores: dict[str, Score] = {}
-        self._judges_faults: list[Fault] = []
+        self._roles_faults: list[Fault] = []
         role = context.job.resolved.role(MAIN_ROLE)
         pipeline, _ = context.open_pipeline(role, None, None)
         self.episode.main_trace = 0
         self.trace = _TraceView.of(self.episode)
         self.capture = Capture(pipeline, is_alone=is_alone)
-        self.judge = _Judge(context, is_alone, self._judges_faults)
+        self.judge = FixtureAgent(context, JUDGE_ROLE, PASSED, is_alone, self._roles_faults)
+        user = FixtureAgent(context, USER_ROLE, None, is_alone, self._roles_faults)
+        self.simulated_user = SimulatedUser(user, self._roles_faults)
 
     def add_score(self, name: str, value: Any, reason: str | None = None) -> None:
         """Record a further reward of this test, from 0 to 1."""
@@ -107,7 +105,7 @@ class EvalEpisode:
             return reason
         except Exception as error:
             return as_fault(error)
-        return self.capture.fault() or next(iter(self._judges_faults), None)
+        return self.capture.fault() or next(iter(self._roles_faults), None)
 
     def close(self) -> None:
         """Take no more model calls."""
@@ -166,68 +164,3 @@ class _TraceView(Trace):
             with suppress(AttributeError):  # a copy has no episode
                 super().__getattribute__("_episode").reads_calls = True
         return super().__getattribute__(name)
-
-
-class _Judge(Agent):
-    """The `judge` fixture. A test is not on the episode's event loop, so its work is sent there."""
-
-    def __init__(self, context: EpisodeContext, is_alone: bool, faults: list[Fault]) -> None:
-        self._context = context
-        self._is_alone = is_alone
-        self._faults = faults
-        self._loop = asyncio.get_running_loop()
-        self._variables = copy_context()
-
-    @property
-    def _parts(self) -> Any:  # type: ignore[override]
-        return self._context.parts_of(JUDGE_ROLE, PASSED)
-
-    def run(self, *args: Any, **kwargs: Any) -> Any:
-        return self._drive(lambda agent: agent.run(*args, **kwargs))
-
-    def chat(self, **_: Any) -> Any:
-        raise TypeError("An eval test's judge has `run` and `capture`, and no `chat`.")
-
-    def _drive(self, work: Callable[[Agent], Coroutine[Any, Any, Any]]) -> Any:
-        __tracebackhide__ = True
-        future = self._submit(partial(self._noting_faults, work))
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            pass
-        else:
-            return _Awaited(future)
-        return future.result()
-
-    def _open_capture(self) -> Capture:
-        async def open_it() -> Capture:
-            return Capture(self._parts.open_pipeline(None)[0], is_alone=self._is_alone)
-
-        capture: Capture = self._submit(open_it).result()
-        return capture
-
-    def _submit(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Future[Any]:
-        return self._variables.copy().run(asyncio.run_coroutine_threadsafe, work(), self._loop)
-
-    async def _noting_faults(self, work: Callable[[Agent], Coroutine[Any, Any, Any]]) -> Any:
-        """Do the judge's work and note any fault, since a test that swallows one must not be scored."""
-        try:
-            given = await work(Agent(self._parts))
-        except Fault as fault:
-            self._faults.append(fault)
-            raise
-        # A rubric's share is true above 0, and an `assert` must not pass on that.
-        return score.Score(given, given.reason) if isinstance(given, score.Score) else given
-
-
-class _Awaited:
-    """A judge's grade in an async test, which cannot pass an `assert` before it is awaited."""
-
-    def __init__(self, future: Future[Any]) -> None:
-        self._future = future
-
-    def __await__(self) -> Generator[Any, None, Any]:
-        return asyncio.wrap_future(self._future).__await__()
-
-    def __bool__(self) -> bool:
-        raise TypeError("In an async test, a judge's grade needs `await`.")

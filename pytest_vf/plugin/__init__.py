@@ -15,6 +15,7 @@ from pytest_vf.plugin.eval_fixtures import judge as judge
 from pytest_vf.plugin.eval_fixtures import metric as metric
 from pytest_vf.plugin.eval_fixtures import model_env as model_env
 from pytest_vf.plugin.eval_fixtures import score as score
+from pytest_vf.plugin.eval_fixtures import simulated_user as simulated_user
 from pytest_vf.plugin.eval_fixtures import trace as trace
 from pytest_vf.plugin.names import LAST_CLEANUP, NO_EPISODES
 from pytest_vf.plugin.xdist.bridge import XdistBridge, forget_the_hash_seed, share_a_hash_seed

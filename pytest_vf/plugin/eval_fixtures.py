@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 
 EPISODE = pytest.StashKey[Any]()
-NAMES = ("trace", "score", "metric", "judge")
+NAMES = ("trace", "score", "metric", "judge", "simulated_user")
 
 
 @pytest.fixture
@@ -30,6 +30,12 @@ def metric(request: pytest.FixtureRequest) -> Any:
 def judge(request: pytest.FixtureRequest) -> Any:
     """The grader of this eval test, for `vf.judges` and `judge.capture()` (pytest-vf)."""
     return _episode_of(request).judge
+
+
+@pytest.fixture
+def simulated_user(request: pytest.FixtureRequest) -> Any:
+    """`simulated_user(app, persona, max_turns=10)` has a model talk with `app(messages)` (pytest-vf)."""
+    return _episode_of(request).simulated_user
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,7 @@ from pytest_vf.tasks.fingerprint import reward_inputs, terms_of
 from pytest_vf.tasks.foreign import SelfDrivenTask
 from pytest_vf.tasks.former.reward_inputs import FormerReader
 from pytest_vf.tasks.former.scorer import reward_code, scorer_of
-from pytest_vf.tasks.hooks import JUDGE_ROLE, MAIN_ROLE, Hooks
+from pytest_vf.tasks.hooks import MAIN_ROLE, Hooks
 from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.task import Task, cluster_of
 from pytest_vf.tasks.taskset import aggregates_of
@@ -95,8 +95,11 @@ def _fingerprints(
 def _fields_of_tests(
     taskset: Cases, collected: CollectedCell, jobs: list[Job], roles: dict[str, str]
 ) -> dict[str, Any]:
-    """Make the fields that are particular to eval tests. The judge counts only where a test asks for it."""
-    judged = {job.task.id: roles.get(JUDGE_ROLE, "") for job in jobs if job.hooks.roles}
+    """Make the fields that are particular to eval tests. A role counts only where a test asks for it."""
+    asked_for: dict[str, dict[str, str]] = defaultdict(dict)
+    for job in jobs:
+        for role in job.hooks.roles:
+            asked_for[f"the {role}"][job.task.id] = roles.get(role, "")
     episodes = Counter(job.task.id for job in jobs)
     floors = [
         floor.model_copy(update={"episodes": sum(episodes[task] for task in floor.tasks)})
@@ -110,7 +113,7 @@ def _fields_of_tests(
         "mapped_models": list(collected.resolved.config.model_map.values()),
         "scorer": "eval tests",
         "reward_code": {},
-        "reward_inputs": {PASSED: {"the judge": judged}} if judged else {},
+        "reward_inputs": {PASSED: dict(asked_for)} if asked_for else {},
         "floors": floors,
     }
 

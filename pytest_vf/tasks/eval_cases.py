@@ -1,6 +1,6 @@
 """An eval test as a task, and the tests of a module as a taskset."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from pydantic import Field, PrivateAttr, SkipValidation
@@ -50,6 +50,23 @@ class JudgedCase(Case):
 
     @reward
     async def passed(self, judge: Agent) -> None: ...  # type: ignore[override]
+
+
+class CaseWithUser(Case):
+    """A test that asks for the fixture `simulated_user`."""
+
+    async def run(self, user: Agent) -> None: ...  # type: ignore[override]
+
+
+class JudgedCaseWithUser(JudgedCase, CaseWithUser):
+    """A test that asks for both."""
+
+
+def kind_of_case(fixtures: Collection[str]) -> type[Case]:
+    """Give the class whose hooks name the roles that these fixtures play."""
+    if "simulated_user" in fixtures:
+        return JudgedCaseWithUser if "judge" in fixtures else CaseWithUser
+    return JudgedCase if "judge" in fixtures else Case
 
 
 class Occasion(Task):

@@ -17,6 +17,7 @@ from pytest_vf.tasks.marks import Mark, is_async, marks_of, method_of, weighted
 
 MAIN_ROLE = "agent"
 JUDGE_ROLE = "judge"
+USER_ROLE = "user"
 _PARAMETERS = {
     "setup": ("episode", "runtime"),
     "run": ("episode", "runtime", "agent"),

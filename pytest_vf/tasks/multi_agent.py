@@ -1,16 +1,22 @@
 """Ready-made ways for several agents to play an episode. Call them from a task's `run`."""
 
 import asyncio
-from contextlib import AsyncExitStack
+import inspect
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AsyncExitStack, aclosing
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 from pytest_vf.agents.agent import Agent
-from pytest_vf.agents.prompts import text_of
+from pytest_vf.agents.prompts import Prompt, text_of
 from pytest_vf.errors import Fault
 from pytest_vf.grading.asking import Material, Reply, ask_for_verdict
 from pytest_vf.records.trace import Trace
 from pytest_vf.tasks.task import Task
 from pytest_vf.tasks.tools import has_tools
 
+P = ParamSpec("P")
+T = TypeVar("T")
 _END = "[END]"
 _USER = (
     "You play a person who is talking to an assistant. Write only what that person would type, briefly. "
@@ -19,27 +25,55 @@ _USER = (
 _EMPTY_FOLDER = "rm -rf -- ./* ./.[!.]* ./..?*"
 
 
+def _only_in_a_task(play: Callable[P, T]) -> Callable[P, T]:
+    """Refuse a call that is not from a task's `run`. A sync test would drop the coroutine, and pass."""
+
+    @wraps(play)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+        __tracebackhide__ = True
+        given = inspect.signature(play).bind(*args, **kwargs).arguments
+        if type(given["agent"]) is not Agent:
+            raise TypeError(
+                f"vf.{play.__name__} is for the `run` method of a task, and needs its `agent`."
+                " To simulate a user in an eval test, ask for the fixture `simulated_user`."
+            )
+        return play(*args, **kwargs)
+
+    return checked
+
+
+async def user_messages(
+    user: Agent, persona: str, opening: Prompt | None = None
+) -> AsyncGenerator[Prompt | None, str | None]:
+    """Yield what a simulated user says, and None once it is content. Send it each reply."""
+    system_prompt = _USER.format(end=_END, persona=persona)
+    if began := text_of(opening):
+        system_prompt += f"\n\nYou began with:\n{began}"
+    async with user.chat(system_prompt=system_prompt) as person:
+        message = opening or (await person.say("Hello. How can I help?")).replace(_END, "")
+        while not person.trace.truncated and (not isinstance(message, str) or message.strip()):
+            reply = yield message
+            message = await person.say(reply or "(no answer)")
+            if _END in message and not person.trace.truncated:
+                yield None
+    # The agent must not be scored on a talk that its partner broke off.
+    raise Fault("task", f"The simulated {person.trace.agent} said nothing, or was cut short by a limit.")
+
+
+@_only_in_a_task
 async def simulate_user(task: Task, agent: Agent, user: Agent, persona: str, *, max_turns: int = 10) -> Trace:
     """Let `user` talk with `agent` until it is content. If the task has no prompt, the user opens."""
-    system_prompt = _USER.format(end=_END, persona=persona)
-    if opening := text_of(task.prompt):
-        system_prompt += f"\n\nYou began with:\n{opening}"
-    async with agent.chat() as chat, user.chat(system_prompt=system_prompt) as person:
-        message = task.prompt or (await person.say("Hello. How can I help?")).replace(_END, "")
-        for turn in range(1, max_turns + 1):
-            if person.trace.truncated or (isinstance(message, str) and not message.strip()):
-                raise Fault("task", f"The simulated {person.trace.agent} said nothing, or was cut short.")
+    async with agent.chat() as chat, aclosing(user_messages(user, persona, task.prompt)) as said:
+        reply = None
+        for _ in range(max_turns):
+            message = await said.asend(reply)
+            if message is None:
+                break
             reply = await chat.say(message)
-            if turn == max_turns:
-                break
-            message = await person.say(reply or "(no answer)")
-            if _END in message:
-                break
-    if person.trace.truncated:  # the agent must not be scored on a talk that its partner broke off
-        raise Fault("task", f"The simulated {person.trace.agent} was cut short by a limit.")
     return chat.trace
 
 
+@_only_in_a_task
 async def best_of(n: int, task: Task, agent: Agent, judge: Agent) -> Trace:
     """Play the task `n` times side by side, and give the trace whose last reply `judge` prefers.
 

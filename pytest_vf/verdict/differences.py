@@ -25,8 +25,8 @@ def obstacle_of(gated: GatedCell) -> str | None:
     if gated.other_judges:
         models = sorted({model for models in gated.other_judges.values() for model in models})
         return (
-            f"The judge of {count(len(gated.other_judges), 'case')} is now {named(models)}, "
-            "which did not grade the baseline, so the scores cannot be compared. "
+            f"The judge or simulated user of {count(len(gated.other_judges), 'case')} is now "
+            f"{named(models)}, which had no part in the baseline, so the scores cannot be compared. "
             "Make a new baseline with --vf-accept. "
             "If the change cannot affect a score, add --vf-set=gate.allow_other_scorer=true."
         )

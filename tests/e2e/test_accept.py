@@ -291,7 +291,7 @@ def test_a_judge_on_another_model_inside_capture_refuses_the_comparison(suite, p
     project.edit("test_bot.py", '"grader-1"', "__import__('helpers').GRADER")
     project.run(ACCEPT)
     project.write("helpers.py", "GRADER = 'other-grader'")
-    assert "The judge of 2 cases is now other-grader" in suite.gate(code=1).out
+    assert "The judge or simulated user of 2 cases is now other-grader" in suite.gate(code=1).out
     suite.gate("--vf-set=gate.allow_other_scorer=true")
     project.run(ACCEPT)
     suite.gate()

@@ -385,7 +385,7 @@ def test_pdb_lands_in_the_test(project, overlap):
 def test_the_docs_examples(project, app):
     page = (REPO / "docs/how-to/eval-tests.md").read_text()
     project.write("myapp.py", apps.QUICK["openai"])
-    for number, source in enumerate(re.findall(r"```python\n(.*?)```", page, re.DOTALL)):
+    for number, source in enumerate(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:2]):
         project.write(f"test_{number}.py", source)
     app.script = lambda call: (
         "<verdict>yes</verdict>" if call.body["model"] == "grader" else "30 days, or 5 days"

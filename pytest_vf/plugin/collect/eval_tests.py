@@ -26,8 +26,7 @@ from pytest_vf.plugin.collect.former_cases import FormerCases
 from pytest_vf.records.ledger import Floor
 from pytest_vf.run.axes import Axes
 from pytest_vf.tasks.case_identity import Parameter, digest_of_body
-from pytest_vf.tasks.eval_cases import Case, Cases, JudgedCase
-from pytest_vf.tasks.hooks import JUDGE_ROLE
+from pytest_vf.tasks.eval_cases import Case, Cases, kind_of_case
 
 
 class _Repeat(NamedTuple):
@@ -138,9 +137,8 @@ class EvalTests:
         parameters = {name: Parameter(value, text, self._config.rootpath) for name, value in values.items()}
         former = former_cases.identity_of(item, nodeid, parameters)
         marks = {mark.name for mark in item.iter_markers() if not mark.name.startswith("tag_")}
-        kind = JudgedCase if JUDGE_ROLE in item.fixturenames else Case
         marker = marker_of(item)
-        return kind(
+        return kind_of_case(item.fixturenames)(
             id=former.id if hash_format == 1 else ids.of(item, nodeid, parameters),
             tags=tags_of(item),
             cluster=marker.cluster,
