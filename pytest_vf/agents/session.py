@@ -1,5 +1,6 @@
 """What a harness is given to drive the model with."""
 
+import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -7,8 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar
 
 from pytest_vf.dialects.dialect import Request
-from pytest_vf.errors import Fault
-from pytest_vf.interception.pipeline import Pipeline
+from pytest_vf.errors import Fault, Stopped
+from pytest_vf.interception.pipeline import CUT_SHORT, Pipeline
 from pytest_vf.interception.toolbox import LocalTool, Toolbox
 from pytest_vf.records.messages import MCP_NAME, Message, Tool, ToolCall
 from pytest_vf.sandbox.entries import Entry
@@ -78,9 +79,16 @@ class Session:
         return await self._toolbox.answer(call)
 
     async def complete(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Message:
-        """Call the model directly, with the system prompt put first."""
+        """Call the model directly, with the system prompt put first.
+
+        The conversation ends at a reply that is cut short or refused, if it has a tool call that could run.
+        """
         call = self._pipeline.call_hiding_keys if self._runtime else self._pipeline.call
         response = await call(Request([*self._system_messages(), *messages], list(tools)))
+        condition = CUT_SHORT.get(response.finish_reason)
+        if condition and any(map(_could_run, response.message.tool_calls)):
+            self._pipeline.end(Stopped(condition))
+            self._pipeline.raise_if_ended()
         return response.message
 
     def _system_messages(self) -> list[Message]:
@@ -159,3 +167,12 @@ class Session:
             return result
         output = "\n".join(text.strip()[-_SHOWN_OUTPUT:] for text in (result.stderr, result.stdout))
         raise Fault("harness", f"The agent's program {problem}.\n{output.strip()}".strip())
+
+
+def _could_run(call: ToolCall) -> bool:
+    """Whether a call's arguments are JSON. If not, the toolbox tells the model, which may try again."""
+    try:
+        json.loads(call.arguments.strip() or "{}")
+    except (ValueError, RecursionError):
+        return False
+    return True

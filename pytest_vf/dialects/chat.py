@@ -20,9 +20,20 @@ from pytest_vf.dialects.dialect import (
     result_parts,
     split_system,
 )
+from pytest_vf.dialects.endings import finish_reason
 from pytest_vf.dialects.openai_usage import read_usage
+from pytest_vf.dialects.provider_calls import provider_call
 from pytest_vf.dialects.request_options import read_options, read_sampling
-from pytest_vf.records.messages import Content, Json, Message, Tool, ToolCall, simplest, text_part
+from pytest_vf.records.messages import (
+    Content,
+    Json,
+    Message,
+    ProviderCall,
+    Tool,
+    ToolCall,
+    simplest,
+    text_part,
+)
 from pytest_vf.records.trace import Usage
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -30,13 +41,6 @@ _ECHOED = ("reasoning_details", "thinking_blocks")
 """Signed reasoning, as OpenRouter and LiteLLM want it back."""
 _READ = ("response_format", "temperature", "top_p", "max_tokens", "max_completion_tokens", "stop")
 _OPTIONS = ("seed", "top_k", "frequency_penalty", "presence_penalty", "reasoning_effort", "verbosity")
-_FAILED = ("error", "abort", "insufficient_system_resource")
-_FINISH_REASONS = {
-    "length": "length",
-    "max_tokens": "length",
-    "model_length": "length",
-    "content_filter": "content_filter",
-}
 
 
 class Chat(Dialect):
@@ -107,20 +111,19 @@ class Chat(Dialect):
         choice = body["choices"][0]
         raise_if_error(choice)
         reason = choice.get("finish_reason")
-        if reason in _FAILED:
-            raise WireError(f"the reply ended with finish_reason {reason!r}")
-        wire = _regular(choice["message"])
+        wire = _regular(choice.get("message") or {})
         choice["message"] = wire
         message = read_message(wire)
         if not (reason or message.content or message.tool_calls or message.reasoning):
             raise WireError("the reply has neither content nor a finish_reason")
         message.provider_state = _state_of(wire)
         message.name = None
+        message.provider_calls = _provider_calls(body, wire)
         usage = body.get("usage") or (body.get("x_groq") or {}).get("usage")
         tokens = (choice.get("logprobs") or {}).get("content")
         return Response(
             message,
-            _FINISH_REASONS.get(reason, "tool_calls" if message.tool_calls else "stop"),
+            finish_reason(reason or "stop", message),  # Snowflake gives none
             read_usage(usage, "prompt_tokens", "completion_tokens"),
             [float(token["logprob"]) for token in tokens] if tokens else None,
             Native(self.name, body),
@@ -129,19 +132,18 @@ class Chat(Dialect):
 
     def write_response(self, response: Response, request: Json) -> Json:
         reply = response.message
-        message = {"role": "assistant", "content": reply.text or _no_content(reply)}
+        message: Json = {"role": "assistant", "content": reply.text or _no_content(reply)}
+        message |= present(reasoning_content=reply.reasoning, tool_calls=_calls(reply))
+        reason = response.finish_reason.replace("paused", "length")
+        if request.get("functions") and reply.tool_calls:
+            message["function_call"] = message.pop("tool_calls")[0]["function"]
+            reason = reason.replace("tool_calls", "function_call")
         return present(
             id=f"chatcmpl-{token_hex(12)}",
             object="chat.completion",
             created=int(time.time()),
             model=request.get("model", ""),
-            choices=[
-                {
-                    "index": 0,
-                    "message": message | present(reasoning_content=reply.reasoning, tool_calls=_calls(reply)),
-                    "finish_reason": response.finish_reason.replace("paused", "stop"),
-                }
-            ],
+            choices=[{"index": 0, "message": message, "finish_reason": reason}],
             usage=_write_usage(response.usage) if response.usage else None,
         )
 
@@ -156,13 +158,17 @@ class Chat(Dialect):
 def read_message(wire: Json) -> Message:
     role: Any = {"developer": "system", "function": "tool"}.get(wire["role"], wire["role"])
     content, thought = _read_content(wire.get("content"))
+    calls = wire.get("tool_calls") or []
+    # The older form of a call has no id, and its result gives the function's name in place of one.
+    if not calls and (name := (wire.get("function_call") or {}).get("name")):
+        calls = [{"id": name, "function": wire["function_call"]}]
     return Message(
         role=role,
         content=content or wire.get("refusal") or content,
         name=wire.get("name"),
         is_developer=wire["role"] == "developer",
-        tool_calls=[_read_call(call) for call in wire.get("tool_calls") or []],
-        tool_call_id=wire.get("tool_call_id"),
+        tool_calls=list(map(_read_call, calls)),
+        tool_call_id=wire.get("name" if wire["role"] == "function" else "tool_call_id"),
         reasoning=next((wire[name] for name in _REASONING_FIELDS if wire.get(name)), thought),
     )
 
@@ -194,6 +200,25 @@ def _read_call(call: Json) -> ToolCall:
         name = call["function"]["name"]
         arguments = call["function"].get("arguments")
     return ToolCall(id=call["id"], name=name, arguments=as_json_text(arguments))
+
+
+def _provider_calls(body: Json, reply: Json) -> list[ProviderCall]:
+    """Read the tools that the server ran. Groq lists them, and others show only that they searched."""
+    # A stream has each of them twice, the second time with its output.
+    ran = {tool.get("index", at): tool for at, tool in enumerate(reply.get("executed_tools") or [])}
+    if ran:
+        return [
+            provider_call(
+                str(at), tool.get("name") or tool["type"], tool.get("arguments"), tool.get("output")
+            )
+            for at, tool in ran.items()
+        ]
+    cited = [note["url_citation"] for note in reply.get("annotations") or [] if note.get("url_citation")]
+    found = body.get("search_results") or body.get("citations") or body.get("web_search") or cited
+    counts = (body.get("usage") or {}).get("server_tool_use_details") or {}
+    if found or counts.get("web_search_requests"):
+        return [provider_call("web_search", "web_search", {}, found or None)]
+    return []
 
 
 def _regular(reply: Json) -> Json:

@@ -73,6 +73,9 @@ def _extend(whole: Json, delta: Json) -> None:
             for item in value:
                 _append(old, item)
             whole[name] = old
+        elif old and value and name == "function_call":
+            old["name"] = old.get("name") or value.get("name")
+            old["arguments"] = (old.get("arguments") or "") + (value.get("arguments") or "")
         elif old and value and name in _TEXT_FIELDS:
             whole[name] = old + value
         elif value or (value is not None and not old):
@@ -109,9 +112,16 @@ class _Calls:
     def add(self, fragment: Json) -> None:
         index = fragment.pop("index", None)
         function = fragment.pop("function", None) or {}
+        custom = fragment.pop("custom", None) or {}
         arguments = function.get("arguments")
         text = "" if arguments is None else as_json_text(arguments)
         call = self._open.get(index)
+        if custom.get("name") and not function.get("name"):
+            call = self._open[index] = {**fragment, "type": "custom", "custom": {**custom, "input": ""}}
+            self.whole.append(call)
+        if call and "custom" in call and not function.get("name"):
+            call["custom"]["input"] += custom.get("input") or ""
+            return
         if call is None or self._starts_another(call, fragment.get("id"), function.get("name")):
             call = self._open[index] = {"type": "function", "function": {"name": "", "arguments": ""}}
             self.whole.append(call)
@@ -127,6 +137,8 @@ class _Calls:
     def _starts_another(call: Json, new_id: str | None, name: str | None) -> bool:
         if not name:
             return False
+        if "custom" in call:
+            return True
         if new_id and call.get("id"):
             return bool(new_id != call["id"])
         return bool(call["function"]["name"]) and _is_whole(call["function"]["arguments"])

@@ -62,6 +62,10 @@ class Request:
     """What it asks for that only its own dialect can express."""
     rewritten: bool = False
     """Whether the messages or tools are no longer those of `native`."""
+    has_intercepts: bool = False
+    """Whether a hook may have changed an earlier request or reply, even if it left this request alone."""
+    resumes: bool = False
+    """Whether it asks for the rest of a paused reply to the same messages."""
     options: Json = field(default_factory=dict)
     """Its other fields, such as `seed`. Those that chat completions has go by their names there."""
     earlier_tokens: EarlierTokens | None = None
@@ -91,6 +95,10 @@ class WireError(Exception):
     def __init__(self, message: str, error: Any = None) -> None:
         super().__init__(message)
         self.error = error
+
+
+class UnusableReply(WireError):
+    """A reply of this dialect that must not be scored, because of its ending or an item that is unknown."""
 
 
 class Dialect(ABC):

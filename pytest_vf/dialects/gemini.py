@@ -9,7 +9,7 @@ from typing import ClassVar
 from yarl import URL
 
 from pytest_vf.config.settings import Sampling
-from pytest_vf.dialects import gemini_parts, gemini_tools, sse
+from pytest_vf.dialects import gemini_builtins, gemini_parts, gemini_tools, sse
 from pytest_vf.dialects.dialect import (
     Dialect,
     Native,
@@ -21,6 +21,7 @@ from pytest_vf.dialects.dialect import (
     schema_format,
     split_system,
 )
+from pytest_vf.dialects.endings import finish_reason
 from pytest_vf.dialects.gemini_parts import camel, listed
 from pytest_vf.dialects.request_options import read_options, read_sampling, with_field
 from pytest_vf.records.messages import Json, Message
@@ -36,10 +37,7 @@ _READ = (
 )
 _BUDGETS = {"none": 0, "minimal": 1024, "low": 1024, "medium": 8192}
 _MOST_BUDGET = 24576
-_MISTAKES = ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS", "NO_IMAGE")
-"""The finish reasons that are the model's own mistakes. They are no fault, so what it said is scored."""
-_FILTERED = re.compile("SAFETY|RECITATION|LANGUAGE|BLOCKLIST|PROHIBITED_CONTENT|SPII|ESCALATION|MODEL_ARMOR")
-_WRITTEN_REASONS = {"length": "MAX_TOKENS", "content_filter": "SAFETY"}
+_WRITTEN_REASONS = {"length": "MAX_TOKENS", "paused": "MAX_TOKENS", "content_filter": "SAFETY"}
 _STATUSES = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 404: "NOT_FOUND"}
 
 
@@ -108,6 +106,7 @@ class Gemini(Dialect):
             stream=bool(body.get("stream")),
             native=Native(self.name, body),
             untranslatable=foreign,
+            resumes="continuationToken" in fields,
         )
         options = request.options
         if config.get("responseMimeType") in ("application/json", "text/plain"):
@@ -168,16 +167,15 @@ class Gemini(Dialect):
         reason = candidate.get("finishReason")
         parts = (candidate.get("content") or {}).get("parts") or []
         message = gemini_parts.read_reply(parts, [])
-        if (body.get("promptFeedback") or {}).get("blockReason") or _FILTERED.search(reason or ""):
+        gemini_parts.require_known(parts)
+        message.provider_calls += gemini_builtins.in_metadata(candidate, message.provider_calls)
+        can_resume = bool(candidate.get("continuationToken"))
+        if (body.get("promptFeedback") or {}).get("blockReason"):
             ending = "content_filter"
-        elif reason in ("MAX_TOKENS", "CONTINUATION"):
-            ending = "length"
-        elif reason in ("STOP", *_MISTAKES):
-            ending = "tool_calls" if message.tool_calls else "stop"
-        elif candidate:
-            raise WireError(f"the reply has the finishReason {reason!r}")
+        elif reason or can_resume:  # a token with no reason is a checkpoint, from which the SDK goes on too
+            ending = finish_reason(reason or "CONTINUATION", message, can_resume=can_resume)
         else:
-            raise WireError("the reply is empty")
+            raise WireError("the reply has no finishReason" if candidate else "the reply is empty")
         if any(part.keys() - {"text"} for part in parts):  # signatures are wanted back where they stood
             message.provider_state = {self.name: {"parts": parts}}
         return Response(
@@ -211,7 +209,7 @@ class Gemini(Dialect):
             raise_if_error(event)
             body |= event
             for piece in event.get("candidates") or []:
-                candidate |= piece
+                candidate |= {name: value for name, value in piece.items() if value != {}}
                 for part in (piece.get("content") or {}).get("parts") or []:
                     _append(parts, part)
         if not (candidate.get("finishReason") or (body.get("promptFeedback") or {}).get("blockReason")):
@@ -229,6 +227,34 @@ class Gemini(Dialect):
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"x-goog-api-key": key} if key else {}
+
+
+def resumption_of(paused: Json) -> Json:
+    """Give the field with which the same request asks for the rest of a reply that paused."""
+    return {"continuationToken": paused["candidates"][0]["continuationToken"]}
+
+
+def joined(paused: Json, rest: Json) -> Json:
+    """Join a reply that paused and the one that went on from its token into one."""
+    [first, *_] = paused["candidates"]
+    [last, *_] = rest.get("candidates") or [{}]
+    parts: list[Json] = []
+    for candidate in (first, last):
+        for part in (candidate.get("content") or {}).get("parts") or []:
+            _append(parts, dict(part))
+    whole = last | _added_metadata(first, last) | {"content": {"role": "model", "parts": parts}}
+    return rest | _added_metadata(paused, rest) | {"candidates": [whole]}
+
+
+def _added_metadata(first: Json, last: Json) -> Json:
+    """Add up the counts and the lists in two replies' metadata, such as their usage and their searches."""
+    added = {}
+    for table in (name for name in first if name.endswith("Metadata") and first[name]):
+        added[table] = first[table] | (last.get(table) or {})
+        for name, value in (last.get(table) or {}).items():
+            if isinstance(value, int | list) and name in first[table]:
+                added[table][name] = first[table][name] + value
+    return added
 
 
 def _in_camel_case(body: Json) -> Json:

@@ -7,10 +7,13 @@ from hashlib import sha256
 from itertools import groupby
 from typing import Any
 
-from pytest_vf.dialects.dialect import WireError, as_json_text, as_object
+from pytest_vf.dialects import gemini_builtins
+from pytest_vf.dialects.dialect import UnusableReply, WireError, as_json_text, as_object
+from pytest_vf.dialects.provider_calls import add_result
 from pytest_vf.records.messages import (
     Json,
     Message,
+    ProviderCall,
     ToolCall,
     image_part,
     simplest,
@@ -22,6 +25,11 @@ _OUR_ID = "gemini_"
 _UNSIGNED = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 """What Gemini 3 takes in place of the signature of a call that it did not make."""
 _PLAIN = {"text", "thought", "thoughtSignature", "functionCall"}
+_KNOWN = {
+    *_PLAIN,
+    *("functionResponse", "executableCode", "codeExecutionResult", "toolCall", "toolResponse"),
+    *("inlineData", "fileData", "audioTranscription", "mediaResolution", "mediaProcessing"),
+}
 
 
 def camel(table: Any) -> Json:
@@ -57,13 +65,30 @@ def read_contents(contents: list[Json], foreign: list[str]) -> Iterator[Message]
 
 def read_reply(parts: list[Json], foreign: list[str]) -> Message:
     foreign += [f"a part with {name}" for part in parts for name in part.keys() - _PLAIN]
-    calls = [part for part in parts if "functionCall" in part]
+    asked = [part for part in parts if "functionCall" in part]
+    calls = [_read_call(part, number) for number, part in enumerate(asked)]
+    provider_calls = gemini_builtins.in_parts(parts)
+    for answer in (part["functionResponse"] for part in parts if "functionResponse" in part):
+        by_id = {call.id: call for call in calls}
+        result = _read_result(answer, calls, foreign)  # the provider has run that one
+        if call := by_id.get(result.tool_call_id or ""):
+            provider_calls.append(ProviderCall(**call.model_dump()))
+        add_result(provider_calls, result.tool_call_id or "", answer["name"], result.text, result.is_error)
     return Message(
         role="assistant",
         content="".join(part.get("text", "") for part in parts if not part.get("thought")) or None,
         reasoning="".join(part.get("text", "") for part in parts if part.get("thought")) or None,
-        tool_calls=[_read_call(part, number) for number, part in enumerate(calls)],
+        tool_calls=calls,
+        provider_calls=provider_calls,
     )
+
+
+def require_known(parts: list[Json]) -> None:
+    """Raise for a part of a reply that is of no known kind, since it may hide the use of a tool."""
+    for part in parts:
+        unknown = [name for name in camel(part) if name not in _KNOWN and not name.endswith("Metadata")]
+        if unknown and not part.get("text"):
+            raise UnusableReply(f"the reply has a part with {unknown[0]!r}, which pytest-vf does not know")
 
 
 def _read_call(part: Json, number: int) -> ToolCall:

@@ -19,6 +19,7 @@ from pytest_vf.dialects.dialect import (
     schema_format,
     split_system,
 )
+from pytest_vf.dialects.endings import finish_reason
 from pytest_vf.dialects.messages_schemas import fitted
 from pytest_vf.dialects.request_options import AMPLE_LIMIT, of_tools, read_options, read_sampling
 from pytest_vf.records.messages import Json, Message, Tool, text_part
@@ -36,12 +37,6 @@ _STOP_REASONS = {
     "length": "max_tokens",
     "content_filter": "refusal",
     "paused": "pause_turn",
-}
-_FINISH_REASONS = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "content_filter",
-    "pause_turn": "paused",
 }
 _ERROR_TYPES = {401: "authentication_error", 402: "billing_error", 413: "request_too_large"}
 
@@ -146,8 +141,13 @@ class Messages(Dialect):
         # Thinking is signed, and wanted back as it was. So is the work of the provider's own tools.
         if any(block["type"] not in ("text", "tool_use") for block in blocks):
             message.provider_state = {self.name: {"content": blocks}}
-        usual_reason = "tool_calls" if message.tool_calls else "stop"
-        reason = _FINISH_REASONS.get(body.get("stop_reason", ""), usual_reason)
+        messages_blocks.require_known(blocks)
+        ending = body.get("stop_reason") or "end_turn"
+        resumption = (body.get("stop_details") or {}).get("resumption") or {}
+        if ending == "server_timeout" and resumption.get("type") == "available":
+            ending = "pause_turn"  # the request asked for a token with which to go on
+        is_whole = not (body.get("incomplete_content") or any(block.get("incomplete") for block in blocks))
+        reason = finish_reason(ending, message, is_whole=is_whole, can_resume=True)
         return Response(message, reason, _read_usage(body.get("usage")), native=Native(self.name, body))
 
     def write_response(self, response: Response, request: Json) -> Json:

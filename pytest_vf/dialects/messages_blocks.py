@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from pytest_vf.dialects.dialect import WireError, as_json_text, as_object
+from pytest_vf.dialects.dialect import UnusableReply, WireError, as_json_text, as_object
+from pytest_vf.dialects.provider_calls import add_result, provider_call
 from pytest_vf.records.messages import (
     Json,
     Message,
+    ProviderCall,
     ToolCall,
     image_part,
     simplest,
@@ -17,6 +19,15 @@ from pytest_vf.records.messages import (
 )
 
 THINKING = ("thinking", "redacted_thinking")
+_NO_TOOL_USE = (
+    "text",
+    *THINKING,
+    "connector_text",
+    "compaction",
+    "fallback",
+    "container_upload",
+    "mcp_tool_listing",
+)
 
 
 def read_turn(role: Any, content: str | list[Json], foreign: list[str]) -> Iterator[Message]:
@@ -54,7 +65,29 @@ def read_reply(blocks: list[Json], foreign: list[str]) -> Message:
             for block in blocks
             if block["type"] == "tool_use"
         ],
+        provider_calls=_provider_calls(blocks),
     )
+
+
+def require_known(blocks: list[Json]) -> None:
+    """Raise for a block of a reply that is of no known kind, since it may hide the use of a tool."""
+    for kind in (block["type"] for block in blocks):
+        if kind not in _NO_TOOL_USE and not kind.endswith(("tool_use", "tool_result")):
+            raise UnusableReply(f"the reply has a block of type {kind!r}, which pytest-vf does not know")
+
+
+def _provider_calls(blocks: list[Json]) -> list[ProviderCall]:
+    calls = []
+    for block in blocks:
+        kind = block["type"]
+        if kind.endswith("_tool_use"):
+            calls.append(provider_call(block["id"], block["name"], block.get("input")))
+        elif kind.endswith("tool_result"):
+            result = block.get("content")
+            is_an_error = isinstance(result, dict) and result.get("type", "").endswith("_error")
+            name = kind.removesuffix("_tool_result")
+            add_result(calls, block["tool_use_id"], name, result, is_an_error or bool(block.get("is_error")))
+    return calls
 
 
 def _as_blocks(content: str | list[Json]) -> list[Json]:

@@ -17,12 +17,17 @@ from pytest_vf.dialects.dialect import (
     present,
     raise_if_error,
 )
+from pytest_vf.dialects.endings import finish_reason
 from pytest_vf.dialects.openai_usage import read_usage
 from pytest_vf.dialects.request_options import of_tools, read_options, read_sampling
 from pytest_vf.records.messages import Json, Message, Tool
 from pytest_vf.records.trace import Usage
 
-_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_INCOMPLETE = {
+    "length": "max_output_tokens",
+    "paused": "max_output_tokens",
+    "content_filter": "content_filter",
+}
 _HELD_BY_THE_PROVIDER = ("previous_response_id", "conversation", "prompt")
 _READ = ("text.format", "temperature", "top_p", "max_output_tokens")
 _OF_A_TOOL = ("type", "name", "namespace", "description", "parameters", "strict", "format", "execution")
@@ -100,10 +105,8 @@ class Responses(Dialect):
 
     def read_response(self, body: Json) -> Response:
         raise_if_error(body)
-        status = body.get("status")
-        if status not in (None, "completed", "incomplete"):
-            raise WireError(f"the reply has the status {status!r}")
         output = body["output"]
+        responses_items.require_known(output)
         for call in (item for item in output if item["type"] == "function_call"):
             call["arguments"] = as_json_text(call.get("arguments"))
         message = responses_items.read_reply(output, [])
@@ -112,13 +115,13 @@ class Responses(Dialect):
         sendable = all(item.get("encrypted_content") or item.get("content") for item in thoughts)
         if sendable and (thoughts or any(item.get("phase") for item in output)):
             message.provider_state = {self.name: {"output": output}}
-        reason = "tool_calls" if message.tool_calls else "stop"
-        if status == "incomplete":
-            filtered = (body.get("incomplete_details") or {}).get("reason") == "content_filter"
-            reason = "content_filter" if filtered else "length"
+        ending = body.get("status") or "completed"
+        if ending == "incomplete":
+            ending = (body.get("incomplete_details") or {}).get("reason") or ending
+        is_whole = body.get("status") != "incomplete" and responses_items.are_whole(output)
         return Response(
             message,
-            reason,
+            finish_reason(ending, message, is_whole=is_whole),
             read_usage(body.get("usage"), "input_tokens", "output_tokens"),
             native=Native(self.name, body),
         )
@@ -140,14 +143,17 @@ class Responses(Dialect):
                 "status": "completed",
             }
             output.append({**said, "content": [text]})
-        output += [responses_tools.write_call(call, request) for call in reply.tool_calls]
         cut = _INCOMPLETE.get(response.finish_reason)
+        status = "incomplete" if cut else "completed"
+        output += [
+            responses_tools.write_call(call, request) | {"status": status} for call in reply.tool_calls
+        ]
         return {
             "id": f"resp_{token_hex(12)}",
             "object": "response",
             "created_at": int(time.time()),
             "model": request.get("model", ""),
-            "status": "incomplete" if cut else "completed",
+            "status": status,
             "incomplete_details": {"reason": cut} if cut else None,
             "output": output,
             "parallel_tool_calls": request.get("parallel_tool_calls") is not False,

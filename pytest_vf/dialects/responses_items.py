@@ -4,16 +4,25 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
+from pytest_vf.dialects import responses_builtins as builtins
 from pytest_vf.dialects import responses_tools as tools
-from pytest_vf.dialects.dialect import WireError, present, result_parts
-from pytest_vf.records.messages import Content, Json, Message, image_part, simplest, text_part
+from pytest_vf.dialects.dialect import UnusableReply, WireError, present, result_parts
+from pytest_vf.records.messages import Content, Json, Message, ProviderCall, image_part, simplest, text_part
 
 _RESULTS = ("function_call_output", "custom_tool_call_output")
+_NOTES = ("mcp_list_tools", "reasoning_deadline", "current_time_reminder")
+"""What the provider notes among a reply's items."""
+_NO_TOOL_USE = (
+    *("message", "reasoning", "compaction", "additional_tools", "configuration_update"),
+    *("mcp_approval_response", *_NOTES),
+)
 
 
 def read_items(items: list[Json], foreign: list[str]) -> Iterator[Message]:
     """Yield the items as messages, and add to `foreign` whatever no other dialect can say."""
-    for from_model, group in groupby(items, key=_is_from_model):
+    calls = filter(builtins.is_call, items)
+    run_by_provider = {builtins.id_of(call) for call in calls if not builtins.is_for_the_agent(call)}
+    for from_model, group in groupby(items, key=lambda item: _is_of_a_reply(item, run_by_provider)):
         if from_model:
             yield read_reply(list(group), foreign)
             continue
@@ -32,29 +41,61 @@ def read_items(items: list[Json], foreign: list[str]) -> Iterator[Message]:
                 )
             elif kind != "additional_tools":
                 foreign.append(f"an item of type {kind!r}")
+                if builtins.is_result(item):
+                    yield builtins.read_result(item)
 
 
 def read_reply(items: list[Json], foreign: list[str]) -> Message:
     parts = []
     thoughts = []
     calls = []
+    provider_calls: list[ProviderCall] = []
+    answered = {builtins.id_of(item) for item in items if builtins.is_result(item)}
     for item in items:
         kind = item.get("type") or "message"
         if kind == "message":
             parts += Message(role="assistant", content=_read_content(item["content"], foreign)).parts
-        elif kind == "reasoning":
+            continue
+        if kind == "reasoning":
             thoughts += [part["text"] for part in item.get("content") or item.get("summary") or []]
-        elif kind in tools.CALLS and item.get("execution") != "server":
-            calls.append(tools.read_call(item))
-        else:
-            foreign.append(f"an item of type {kind!r}")
-    reasoning = "\n\n".join(thoughts) or None
-    return Message(role="assistant", content=simplest(parts), reasoning=reasoning, tool_calls=calls)
+            continue
+        is_call = builtins.is_call(item)
+        if is_call and builtins.is_for_the_agent(item) and builtins.id_of(item) not in answered:
+            if kind in tools.CALLS:
+                calls.append(tools.read_call(item))
+                continue
+            calls.append(builtins.read_call(item))
+        elif is_call or builtins.is_result(item):
+            builtins.add_to(provider_calls, item)
+        foreign.append(f"an item of type {kind!r}")
+    return Message(
+        role="assistant",
+        content=simplest(parts),
+        reasoning="\n\n".join(thoughts) or None,
+        tool_calls=calls,
+        provider_calls=provider_calls,
+    )
 
 
-def _is_from_model(item: Json) -> bool:
-    kind = item.get("type") or "message"
-    return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
+def require_known(output: list[Json]) -> None:
+    """Raise for an item of a reply that is of no known kind, since it may hide the use of a tool."""
+    for item in output:
+        if not (item["type"] in _NO_TOOL_USE or builtins.is_call(item) or builtins.is_result(item)):
+            kind = item["type"]
+            raise UnusableReply(f"the reply has an item of type {kind!r}, which pytest-vf does not know")
+
+
+def are_whole(output: list[Json]) -> bool:
+    """Whether no message, and no call that the agent is to run, is marked as incomplete."""
+    cut = (item for item in output if item.get("status") == "incomplete")
+    return not any(item["type"] == "message" or builtins.is_for_the_agent(item) for item in cut)
+
+
+def _is_of_a_reply(item: Json, run_by_provider: set[str]) -> bool:
+    if builtins.is_result(item):
+        return builtins.id_of(item) in run_by_provider
+    is_said = item.get("role") == "assistant" or item.get("type") in ("reasoning", *_NOTES)
+    return is_said or builtins.is_call(item)
 
 
 def _read_content(content: str | list[Json], foreign: list[str]) -> Content:

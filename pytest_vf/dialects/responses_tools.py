@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from secrets import token_hex
 
+from pytest_vf.dialects import responses_builtins
 from pytest_vf.dialects.dialect import as_json_text, as_object, present
 from pytest_vf.records.messages import Json, Tool, ToolCall
 
@@ -60,6 +61,8 @@ def write_call(call: ToolCall, request: Json) -> Json:
     tools = (tool for tool in declared_in(request) if as_function(tool) and flat_name(tool) == call.name)
     tool = next(tools, {"type": "function", "name": call.name})
     item = {"id": f"fc_{token_hex(12)}", "call_id": call.id, "status": "completed"}
+    if built_in := responses_builtins.write_call(call, declared_in(request)):
+        return built_in | item
     if tool["type"] == "tool_search":
         return item | {
             "type": "tool_search_call",

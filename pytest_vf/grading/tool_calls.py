@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from pytest_vf.records.messages import ToolCall
 from pytest_vf.text import clip
 
 Order = Literal["exact", "in_order", "any"]
+Arguments = Literal["exact", "subset"]
 Wanted = str | tuple[str, Mapping[str, Any]] | Mapping[str, Any]
 
 
@@ -19,20 +20,25 @@ class Expected(NamedTuple):
     name: str
     arguments: Any = None
     """None if any will do."""
+    allows_more: bool = False
+    """Whether the call may have further arguments."""
 
     @classmethod
-    def of(cls, given: Wanted) -> "Expected":
+    def of(cls, given: Wanted, arguments: Arguments = "exact") -> "Expected":
         """Read a name, a name with arguments, or a call as OpenAI spells it, with JSON text for arguments."""
+        if arguments not in get_args(Arguments):
+            raise ValueError(f'`arguments` is "exact" or "subset", not {arguments!r}')
+        allows_more = arguments == "subset"
         match given.get("function", given) if isinstance(given, Mapping) else given:
             case str(name):
                 return cls(name)
-            case [str(name), Mapping() as arguments]:
-                return cls(name, to_jsonable_python(dict(arguments)))
+            case [str(name), Mapping() as values]:
+                return cls(name, _as_json(values), allows_more)
             case {"name": str(name), **rest} if rest.keys() <= {"arguments", "id", "type"}:
                 written = rest.get("arguments")
                 if isinstance(written, str):
-                    return cls(name, json.loads(written))
-                return cls(name, to_jsonable_python(written))
+                    return cls(name, json.loads(written), allows_more)
+                return cls(name, _as_json(written), allows_more)
         raise ValueError(
             f'An expected call is "name", ("name", {{...}}) or {{"name": ..., "arguments": ...}}: {given!r}'
         )
@@ -46,9 +52,12 @@ class Expected(NamedTuple):
         if self.arguments is None:
             return None
         try:
-            return _difference(self.arguments, json.loads(call.arguments.strip() or "{}"), "")
+            given = json.loads(call.arguments.strip() or "{}")
         except (ValueError, RecursionError):
             return f"its arguments are not JSON: {clip(call.arguments, 100)}"
+        if self.allows_more and isinstance(given, dict) and isinstance(self.arguments, dict):
+            given = {name: value for name, value in given.items() if name in self.arguments}
+        return _difference(self.arguments, given, "")
 
 
 def problem_with(calls: Sequence[ToolCall], expected: Sequence[Expected], order: Order) -> str | None:
@@ -56,18 +65,34 @@ def problem_with(calls: Sequence[ToolCall], expected: Sequence[Expected], order:
     if order == "exact":
         return _problem_with_exact(calls, expected)
     if order == "any":
-        # Those with arguments choose first, since a bare name takes any call of that name.
-        expected = sorted(expected, key=lambda one: one.arguments is None)
+        return _problem_in_any_order(calls, expected)
     left = list(calls)
     for want in expected:
         at = next((at for at, call in enumerate(left) if not want.problem_with(call)), None)
         if at is None:
-            came_too_early = order == "in_order" and not all(map(want.problem_with, calls))
-            return _missing(want, left, came_too_early)
-        if order == "in_order":
-            del left[: at + 1]
-        else:
-            del left[at]
+            return _missing(want, left, came_too_early=not all(map(want.problem_with, calls)))
+        del left[: at + 1]
+    return None
+
+
+def _problem_in_any_order(calls: Sequence[ToolCall], expected: Sequence[Expected]) -> str | None:
+    """Pair each expected call with a call of its own. One that fits several makes way where it must."""
+    taken: dict[int, Expected] = {}
+
+    def pair(want: Expected, tried: set[int]) -> bool:
+        fitting = [at for at, call in enumerate(calls) if not want.problem_with(call)]
+        for at in sorted(fitting, key=taken.__contains__):
+            if at not in tried:
+                tried.add(at)
+                if at not in taken or pair(taken[at], tried):
+                    taken[at] = want
+                    return True
+        return False
+
+    for want in expected:
+        if not pair(want, set()):
+            left = [call for at, call in enumerate(calls) if at not in taken]
+            return _missing(want, left, came_too_early=False)
     return None
 
 
@@ -108,11 +133,25 @@ def _difference(expected: Any, given: Any, path: str) -> str | None:
             if problem := _difference(item, given[at], f"{path}[{at}]"):
                 return problem
         return None
-    if expected == given and isinstance(expected, bool) == isinstance(given, bool):
+    is_a_number = isinstance(expected, int | float)
+    if expected == given and not (is_a_number and isinstance(expected, bool) != isinstance(given, bool)):
         return None
     subject = f"the argument {path}" if path else "its argument"
     return f"{subject} is {_shown(given)}, not {_shown(expected)}"
 
 
+def _as_json(value: Any) -> Any:
+    """Return a value as JSON has it, except for what is only there to be compared, as `mock.ANY` is."""
+    if isinstance(value, Mapping):
+        keys = to_jsonable_python(dict.fromkeys(value))
+        return dict(zip(keys, map(_as_json, value.values()), strict=True))
+    if isinstance(value, list | tuple):
+        return list(map(_as_json, value))
+    try:
+        return to_jsonable_python(value)
+    except PydanticSerializationError:
+        return value
+
+
 def _shown(value: Any) -> str:
-    return clip(json.dumps(value, ensure_ascii=False), 100)
+    return clip(json.dumps(value, ensure_ascii=False, default=repr), 100)

@@ -43,7 +43,7 @@ from pytest_vf.timing.clock import Clock
 
 ENDED_STATUS = 402
 """The HTTP status for a call after its episode has ended. No SDK retries it, and most agents stop at it."""
-CUT_SHORT = {"length": "reply_length", "content_filter": "content_filter"}
+CUT_SHORT = {"length": "reply_length", "paused": "reply_length", "content_filter": "content_filter"}
 """The stop condition for each finish reason of a reply that the model did not finish."""
 _NO_SAMPLING = Sampling()
 _NO_TOKENS = (
@@ -158,6 +158,8 @@ class Pipeline:
             path = self.recorder.add_request(request)
             await self._apply_stop_hooks()
             outgoing = self.recorder.with_provider_state(request, path)
+            if self._hooks.rewrites:
+                outgoing = replace(outgoing, has_intercepts=True)
             if upstream.takes_tokens:
                 outgoing = self.recorder.with_earlier_tokens(outgoing, path)
             sent = self._as_sent(upstream, outgoing)

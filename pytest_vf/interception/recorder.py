@@ -4,6 +4,7 @@ import threading
 from dataclasses import replace
 
 from pytest_vf.dialects.dialect import EarlierTokens, Request, Response
+from pytest_vf.dialects.endings import CLEAN
 from pytest_vf.interception.counting import has_credible_usage, tokens_of
 from pytest_vf.interception.meter import Meter
 from pytest_vf.models.normalizing import Normalizer, options_of
@@ -29,6 +30,8 @@ class Recorder:
         self._graph = Graph(trace.nodes)
         self._lock = threading.RLock()
         self._tools_at: dict[int, list[Tool]] = {}
+        self._paused: dict[int, Call] = {}
+        """The calls whose replies wait to be resumed, by the node that they answer."""
 
     def add_request(self, request: Request) -> list[int]:
         """Add a request's tools and messages, and give its path: the index of each message's node."""
@@ -84,7 +87,15 @@ class Recorder:
         """Add the message that the agent is shown at the end of `path`, and the call that made it."""
         with self._lock:
             self.trace.answer = None
-            if self._keeps_tokens and response.tokens:
+            paused = self._paused.pop(path[-1], None)
+            if paused and request.resumes:
+                # The whole reply is this call's, and answers the request that the first one made.
+                assert paused.node is not None
+                call.node = paused.node
+                call.options = paused.options
+                paused.node = None
+                self._graph.extend_reply(call.node, shown)
+            elif self._keeps_tokens and response.tokens:
                 prompt_ids, reply_ids = response.tokens
                 parent, new_ids = self._graph.add_tokens(path, prompt_ids)
                 call.node = self._graph.add_reply(parent, shown, response.logprobs)
@@ -95,6 +106,8 @@ class Recorder:
             else:
                 call.node = self._graph.add_reply(path[-1], shown, response.logprobs)
             self.trace.nodes[call.node].sampled = shown is response.message
+            if call.finish_reason == "paused":
+                self._paused[path[-1]] = call
             self.add_call(call)
 
     def add_call(self, call: Call) -> None:
@@ -120,6 +133,6 @@ class Recorder:
 
 def ending_of(response: Response, shown: Message) -> str:
     """Give the finish reason that fits the message that the agent is shown."""
-    if shown is response.message or response.finish_reason not in ("stop", "tool_calls"):
+    if shown is response.message or response.finish_reason not in CLEAN:
         return response.finish_reason
     return "tool_calls" if shown.tool_calls else "stop"

@@ -52,6 +52,10 @@ class Failure(Exception):
         """Whether it is worth sending again."""
         self.text = ""
         """The provider's whole reply, which may hold a key."""
+        self.is_unusable_reply = False
+        """Whether a reply came in the right dialect, but with an ending or an item that forbids its use."""
+        self.has_side_effects = False
+        """Whether the provider had called an MCP server by then, which a retry would hide and repeat."""
         self.advice = ""
         """What the user can do about it, if only the code that met the failure knows."""
 

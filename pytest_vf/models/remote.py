@@ -15,9 +15,8 @@ from yarl import URL
 from pytest_vf.config.providers import PROVIDERS
 from pytest_vf.config.secrets import public_url
 from pytest_vf.config.settings import Price, Provider, Sampling
-from pytest_vf.dialects import DIALECTS
+from pytest_vf.dialects import DIALECTS, gemini, messages_api
 from pytest_vf.dialects.dialect import Request, Response
-from pytest_vf.dialects.messages_api import joined
 from pytest_vf.dialects.request_options import BOOKKEEPING
 from pytest_vf.errors import Fault, Stopped
 from pytest_vf.models.adapting import Adaptation
@@ -82,8 +81,6 @@ class Remote(Upstream):
             refused = failure.kind in (Kind.REFUSED, Kind.UNREACHABLE)
             fatal = self._health.is_down(failure) or (refused and await self._health.refuses_everything())
             raise self._fault(failure, fatal) from None
-        if response.usage:
-            response.usage.cost = cost_of(response.usage, self._endpoint, self._price)
         warn_of_a_cut_prompt(request, response, self._endpoint.base_url, self.full_name)
         return response
 
@@ -134,22 +131,36 @@ class Remote(Upstream):
     async def _whole_turn(self, request: Request, sampling: Sampling, continues: bool) -> Response:
         """Call the model until its turn is over.
 
-        Anthropic pauses a long turn of its own tools. An agent that speaks its API deals with that itself.
+        Gemini pauses a long reply, and goes on from a token. Anthropic pauses a long turn of its own tools,
+        and goes on when it is sent back. An agent that speaks Anthropic's API does that itself.
         """
         response = await self._with_retries(request, sampling, continues)
-        if request.native and request.native.dialect == "messages":
-            return response
         pauses = 0
         while response.finish_reason == "paused":
+            assert response.native
+            dialect = response.native.dialect
+            if dialect == "messages" and request.native and request.native.dialect == dialect:
+                break
             pauses += 1
             if pauses > _MOST_PAUSES:
                 raise Failure(Kind.REJECTED, f"the turn was still paused after {_MOST_PAUSES} more calls")
-            longer = replace(request, messages=[*request.messages, response.message])
-            rest = await self._with_retries(longer, sampling, continues=True)
-            assert response.native
+            if dialect == "gemini":
+                join = gemini.joined
+                extra = sampling.extra | gemini.resumption_of(response.native.body)
+                rest = await self._with_retries(
+                    request, sampling.model_copy(update={"extra": extra}), continues
+                )
+            else:
+                join = messages_api.joined
+                longer = replace(request, messages=[*request.messages, response.message])
+                rest = await self._with_retries(longer, sampling, continues=True)
             assert rest.native
-            whole = DIALECTS["messages"].read_response(joined(response.native.body, rest.native.body))
-            response = replace(whole, seconds=response.seconds + rest.seconds, attempts=rest.attempts)
+            response = replace(
+                DIALECTS[dialect].read_response(join(response.native.body, rest.native.body)),
+                usage=Usage.total([response.usage, rest.usage]),  # each request has a price of its own
+                seconds=response.seconds + rest.seconds,
+                attempts=rest.attempts,
+            )
         return response
 
     async def _with_retries(self, request: Request, sampling: Sampling, continues: bool) -> Response:
@@ -181,6 +192,8 @@ class Remote(Upstream):
             self._adaptation = self._adaptation.with_all_of(adaptation)
         self._report_lost(sent)
         response.attempts = attempt
+        if response.usage:
+            response.usage.cost = cost_of(response.usage, self._endpoint, self._price)
         return response
 
     async def _attempt(self, request: Request, sent: Outgoing, is_retry: bool) -> Response:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from pytest_vf.config.secrets import redact
 from pytest_vf.dialects import DIALECTS, sse
-from pytest_vf.dialects.dialect import Dialect, Response, WireError, error_text, reading
+from pytest_vf.dialects.dialect import Dialect, Response, UnusableReply, WireError, error_text, reading
 from pytest_vf.models.failures import Failure, classify
 from pytest_vf.records.jsonl import parse_shallow, shallow
 from pytest_vf.records.messages import Json
@@ -14,6 +14,7 @@ from pytest_vf.records.trace import Usage
 
 MAX_REPLY_BYTES = 256 << 20
 _CHAT = DIALECTS["chat"]
+_MCP_CALL = re.compile(r'"type":\s*"(mcp_call|mcp_tool_use)"')
 _BLANK_LINE = re.compile(r"\n\r?\n")
 
 
@@ -36,8 +37,10 @@ def parse_reply(dialect: Dialect, text: str) -> Response:
             if events := sse.read_events(text):
                 return dialect.read_response(shallow(dialect.read_stream(events)))
             raise WireError(f"the reply is not JSON: {complaint(text)}")
-    except WireError as failure:
-        raise _failure_of(failure.error, str(failure), text) from None
+    except WireError as error:
+        failure = _failure_of(error.error, str(error), text)
+        failure.is_unusable_reply = isinstance(error, UnusableReply)
+        raise failure from None
 
 
 def reported_error(text: str) -> Failure | None:
@@ -61,6 +64,10 @@ def _failure_of(error: object, message: str, text: str) -> Failure:
     status = next((code for code in codes if isinstance(code, int)), 200)
     failure = Failure(classify(status, json.dumps(error)), _brief(message), status)
     failure.text = text
+    if _MCP_CALL.search(text):
+        failure.has_side_effects = True
+        failure.may_pass = False
+        failure.advice = "It is not sent again, since the provider had already called an MCP server."
     return failure
 
 

@@ -38,6 +38,19 @@ class Graph:
         node = Node(parent=parent, sampled=True, message=message, logprobs=logprobs)
         return self._append((parent, _as_echoed(message)), node)
 
+    def extend_reply(self, index: int, rest: Message) -> None:
+        """Add the rest of a reply that paused to its first piece."""
+        node = self._nodes[index]
+        first = node.message
+        node.message = Message(
+            role="assistant",
+            content=first.text + rest.text or None,
+            reasoning=(first.reasoning or "") + (rest.reasoning or "") or None,
+            tool_calls=first.tool_calls + rest.tool_calls,
+            provider_calls=first.provider_calls + rest.provider_calls,
+        )
+        self._children[node.parent, _as_echoed(node.message)] = index
+
     def add_tokens(self, path: list[int], prompt: list[int]) -> tuple[int, list[int]]:
         """Give the parent for the reply to this prompt, and the prompt's tokens that no node holds yet.
 

@@ -111,6 +111,8 @@ class Trace(BaseModel):
     """What the agent gave as its answer, if that is not the model's last message."""
     output: Any = None
     """What the app returned."""
+    output_wraps_reply: bool = Field(default=False, exclude_if=lambda value: not value)
+    """True if `output` is only an SDK's object around the model's reply."""
     unrecorded_calls: list[str] = Field(default_factory=list)
     """The address of each call that we cannot read."""
     auxiliary_calls: int = Field(default=0, exclude_if=lambda value: not value)

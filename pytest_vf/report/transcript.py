@@ -61,7 +61,7 @@ def _heading_of(call: Call, number: int, trace: Trace) -> str:
     if call.requested_model != call.model:
         heading += f" in place of {call.requested_model}"
     if call.node is None:
-        heading += ", an embedding" if call.finish_reason == "stop" else ", abandoned"
+        heading += ", an embedding" if call.finish_reason == "stop" else f", {call.finish_reason}"
     return heading
 
 
