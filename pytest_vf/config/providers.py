@@ -22,6 +22,8 @@ class KnownProvider(NamedTuple):
     """Its id in genai-prices, if that is not its name."""
     other_url_variables: tuple[str, ...] = ()
     """Further variables in which frameworks look for its address."""
+    token_variable: str | None = None
+    """The variable in which its SDK looks for a bearer token. It is tried after `key_variables`."""
 
     @property
     def version(self) -> str:
@@ -41,12 +43,23 @@ PROVIDERS = {
         other_url_variables=("OPENAI_API_BASE",),
     ),
     "anthropic": KnownProvider(
-        "https://api.anthropic.com", ("ANTHROPIC_API_KEY",), "ANTHROPIC_BASE_URL", "", ("messages",)
+        "https://api.anthropic.com",
+        ("ANTHROPIC_API_KEY",),
+        "ANTHROPIC_BASE_URL",
+        "",
+        ("messages",),
+        token_variable="ANTHROPIC_AUTH_TOKEN",
     ),
     "openrouter": KnownProvider("https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",)),
     "ollama": KnownProvider("http://localhost:11434/v1", ()),
     "azure": KnownProvider(
-        None, ("AZURE_OPENAI_API_KEY",), "AZURE_OPENAI_ENDPOINT", "/openai/v1", _OPENAIS, key_header="api-key"
+        None,
+        ("AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_API_KEY"),  # its SDK prefers the token
+        "AZURE_OPENAI_ENDPOINT",
+        "/openai/v1",
+        _OPENAIS,
+        key_header="api-key",
+        token_variable="AZURE_OPENAI_AD_TOKEN",
     ),
     "gemini": KnownProvider(
         "https://generativelanguage.googleapis.com",

@@ -24,6 +24,7 @@ _ALWAYS_SCHEMES = ("openai", "anthropic", "openrouter", "ollama", "local", "repl
 _SCHEMES = (*PROVIDERS, LITELLM, "local", "replay")
 _BARE = KnownProvider(None, ("OPENAI_API_KEY",))
 _UNKNOWN = KnownProvider(None, ())
+_JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,19 @@ class Endpoint:
     @property
     def known(self) -> KnownProvider:
         return PROVIDERS.get(self.scheme or "", _UNKNOWN)
+
+    @property
+    def has_a_bearer_token(self) -> bool:
+        """Whether `key` goes in the header `Authorization`, whichever header the API has for its keys.
+
+        An Entra token is a JWT, which none of Azure's keys is, so it is known in any variable.
+        """
+        if not self.key:
+            return False
+        if self.key_variable and self.key_variable == self.known.token_variable:
+            return True
+        is_azure = self.scheme == "azure" or (URL(self.base_url).host or "").endswith(".azure.com")
+        return is_azure and bool(_JWT.fullmatch(self.key))
 
     def require_key(self) -> None:
         if self.lacks_key:
@@ -131,8 +145,8 @@ def _server_settings(scheme: str | None, known: KnownProvider, config: Config) -
 
 
 def _key_variable_of(known: KnownProvider) -> str | None:
-    """Return the first of a provider's key variables that is set, or else the last, to name in an error."""
-    for variable in known.key_variables:
+    """Return the first of a provider's variables that is set, or else its key's, to name in an error."""
+    for variable in (*known.key_variables, known.token_variable):
         if _secret(variable):
             return variable
     return known.key_variables[-1] if known.key_variables else None

@@ -27,6 +27,9 @@ class Connection:
         self._base = URL(endpoint.base_url)
         self._key = None if self._base.user else endpoint.key
         self._key_header = endpoint.known.key_header
+        if self._key and endpoint.has_a_bearer_token:
+            self._key_header = "authorization"
+            self._key = f"Bearer {self._key}"
         self._is_gemini = endpoint.dialects == ("gemini",)
         self._proxy = proxy_for(self._base)  # aiohttp's trust_env would look it up for every call
         self._session: aiohttp.ClientSession | None = None
@@ -55,7 +58,10 @@ class Connection:
         return await self._post(url.with_query(self._base.query), body, self._headers(DIALECTS["chat"], {}))
 
     def _headers(self, dialect: Dialect, relayed: dict[str, str]) -> dict[str, str]:
-        own = {self._key_header: self._key} if self._key_header and self._key else dialect.headers(self._key)
+        if self._key_header and self._key:
+            own = dialect.headers(None) | {self._key_header: self._key}
+        else:
+            own = dialect.headers(self._key)
         return {name.lower(): value for name, value in own.items()} | relayed | self._extra_headers
 
     async def _post(self, url: URL, body: Json, headers: dict[str, str]) -> str:

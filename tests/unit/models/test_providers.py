@@ -1,4 +1,5 @@
 import genai_prices.data
+import openai
 import pytest
 
 from pytest_vf.config.providers import PROVIDERS
@@ -12,7 +13,7 @@ from support.episodes import Echo, play
 @pytest.fixture(autouse=True)
 def no_keys(monkeypatch):
     for known in PROVIDERS.values():
-        for name in filter(None, (*known.key_variables, known.url_variable)):
+        for name in filter(None, (*known.key_variables, known.token_variable, known.url_variable)):
             monkeypatch.delenv(name, raising=False)
 
 
@@ -99,6 +100,64 @@ async def test_each_provider_is_called_in_its_own_way(model, monkeypatch):
     assert gemini.http.path_qs == "/v1beta/models/m:streamGenerateContent?alt=sse"
     assert (gemini.http.headers["x-goog-api-key"], list(gemini.body)) == ("gemini", ["contents"])
     assert set(mistral.body) == {"model", "messages", "stream", "random_seed"}
+
+
+ENTRA = "eyJhbGciOiJub25lIn0.eyJhdWQiOiJkdW1teSJ9.ZHVtbXk"
+
+
+def credentials_of(headers):
+    sent = {name.lower(): value for name, value in headers.items()}
+    return {name: sent[name] for name in ("authorization", "api-key", "x-api-key") if name in sent}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("kinds", [["API_KEY"], ["AD_TOKEN"], ["AD_TOKEN", "API_KEY"]])
+async def test_azures_key_or_token_is_sent_as_its_sdk_sends_it(model, monkeypatch, kinds, stream):
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", model.url.removesuffix("/v1"))
+    for kind in kinds:
+        monkeypatch.setenv(f"AZURE_OPENAI_{kind}", f"dummy-{kind}")
+    with openai.AzureOpenAI(api_version="v1", base_url=model.url) as client:
+        client.responses.create(model="m", input="ok")
+    episode = await play(Echo(prompt="ok"), "azure:m", provider={"stream": stream})
+    theirs, ours = (credentials_of(call.http.headers) for call in model.calls)
+    assert (episode.status, ours, len(ours)) == ("solved", theirs, 1)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "expected"),
+    [
+        (["AUTH_TOKEN"], {"authorization": "Bearer dummy-AUTH_TOKEN"}),
+        (["AUTH_TOKEN", "API_KEY"], {"x-api-key": "dummy-API_KEY"}),
+    ],
+)
+async def test_anthropics_token_is_used_if_there_is_no_key(model, monkeypatch, kinds, expected):
+    for kind in kinds:
+        monkeypatch.setenv(f"ANTHROPIC_{kind}", f"dummy-{kind}")
+    await play(Echo(prompt="ok"), "anthropic:m", base_url=model.url)
+    headers = model.calls[0].http.headers
+    assert (credentials_of(headers), "anthropic-version" in headers) == (expected, True)
+
+
+@pytest.mark.parametrize("dialect", ["chat", "responses"])
+@pytest.mark.parametrize("variable", ["AZURE_OPENAI_API_KEY", "MINE"])
+async def test_an_entra_token_is_a_bearer_token_in_any_variable(model, monkeypatch, variable, dialect):
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", model.url.removesuffix("/v1"))
+    monkeypatch.setenv(variable, ENTRA)
+    await play(Echo(prompt="ok"), "azure:m", api_key_env=variable, dialect=dialect)
+    assert credentials_of(model.calls[0].http.headers) == {"authorization": f"Bearer {ENTRA}"}
+
+
+@pytest.mark.parametrize(
+    ("host", "key", "is_bearer"),
+    [
+        ("mine.services.ai.azure.com", ENTRA, True),
+        ("mine.services.ai.azure.com", "0123abcd", False),
+        ("gateway.example", ENTRA, False),
+    ],
+)
+def test_claude_on_azure_takes_an_entra_token_too(host, key, is_bearer):
+    endpoint = Endpoint("m", f"https://{host}/anthropic", ("messages",), key=key, scheme="anthropic")
+    assert endpoint.has_a_bearer_token == is_bearer
 
 
 @pytest.mark.parametrize(
