@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
@@ -22,6 +23,11 @@ from pytest_vf.tasks.task import Task
 from pytest_vf.training.weights import WeightsServer
 
 _MODEL = "trained"
+_NEEDS_PROCESSED_LOGPROBS = (
+    "This loss needs logprobs from after temperature, top_p and top_k, and the server does not say that it "
+    "gives those. Start vLLM with --logprobs-mode processed_logprobs and VLLM_SERVER_DEV_MODE=1, "
+    "or train with temperature=1, top_p=1 and top_k=0."
+)
 
 
 class TrlAdapter:
@@ -73,7 +79,7 @@ class TrlAdapter:
         [tasks] = self._catalog.tasks.values()
         return Dataset.from_dict({"prompt": list(tasks)})
 
-    def rollout_func(self, prompts: Sequence[str], trainer: Any) -> dict[str, list[Any]]:
+    def rollout_func(self, prompts: Sequence[str], trainer: Any) -> Json:
         """Play an episode for each task id. TRL repeats an id once for each member of its group."""
         size = trainer.num_generations if trainer.model.training else trainer.num_generations_eval
         orders = []
@@ -81,6 +87,9 @@ class TrlAdapter:
             count = len(list(repeats))
             orders += [Order(task=task, n=min(size, count - start)) for start in range(0, count, size)]
         overrides = self._overrides(trainer)
+        has_logprobs = self._gives_logprobs_as_sampled(trainer.args)
+        if not has_logprobs and _reads_logprobs(trainer.args):
+            raise ConfigError(_NEEDS_PROCESSED_LOGPROBS)
         tokenizer = trainer.processing_class
         for order in orders:
             if order.n < size and self._catalog.jobs_for(order, overrides)[0].hooks.group_rewards:
@@ -108,7 +117,8 @@ class TrlAdapter:
             for group in groups
             for episode in group
         ]
-        return {key: [row[key] for row in rows] for key in rows[0]}
+        columns = {key: [row[key] for row in rows] for key in rows[0]}
+        return columns if has_logprobs else columns | {"logprobs": None}
 
     @staticmethod
     def reward(vf_reward: list[float | None], **_: object) -> list[float | None]:
@@ -140,6 +150,13 @@ class TrlAdapter:
             return await asyncio.gather(*plays)
         finally:
             await cancel_all(self._tasks)
+
+    def _gives_logprobs_as_sampled(self, arguments: Any) -> bool:
+        """Whether the logprobs are known to be from after temperature, top_p and top_k, as TRL expects."""
+        is_plain = arguments.temperature == 1 and arguments.top_p == 1 and (arguments.top_k or 0) <= 0
+        if self._weights or is_plain:
+            return True
+        return _logprobs_mode(self._catalog.config.base_url or "") == "processed_logprobs"
 
     def _overrides(self, trainer: Any) -> Table:
         """Return config that samples as the trainer's loss assumes, whatever else the agent asks for."""
@@ -179,3 +196,20 @@ class TrlAdapter:
             start = mask.index(1)
         completion = {"completion_ids": ids[start:], "env_mask": mask[start:], "logprobs": logprobs[start:]}
         return {"prompt_ids": ids[:start], **completion, "vf_reward": reward}
+
+
+def _reads_logprobs(arguments: Any) -> bool:
+    """Whether TRL's loss compares the sampler's logprobs with its own."""
+    corrects = arguments.use_vllm and arguments.vllm_importance_sampling_correction
+    return bool(corrects) or arguments.off_policy_mask_threshold is not None
+
+
+def _logprobs_mode(base_url: str) -> str | None:
+    """Ask vLLM which logprobs it gives. It answers only in its development mode, which TRL needs too."""
+    import requests
+
+    url = base_url.partition("?")[0].rstrip("/").removesuffix("/v1") + "/server_info"
+    with suppress(requests.RequestException, KeyError, TypeError):
+        info = requests.get(url, params={"config_format": "json"}, timeout=60).json()
+        return str(info["vllm_config"]["model_config"]["logprobs_mode"])
+    return None

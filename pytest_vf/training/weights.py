@@ -115,7 +115,8 @@ def _extend(one: _Generation, logits: Any, tokenizer: Any, context: float) -> No
         scores = TopPLogitsWarper(sampling["top_p"])(None, scores)
     token = int(scores[0].softmax(-1).multinomial(1))
     one.ids.append(token)
-    one.logprobs.append(float(logits.log_softmax(-1)[token]))
+    # TRL wants the logprobs of the distribution that was sampled, as in vLLM's mode `processed_logprobs`.
+    one.logprobs.append(float(scores[0].log_softmax(-1)[token]))
     text = tokenizer.decode(one.ids) if sampling.get("stop") else ""
     has_stop_word = any(stop in text for stop in sampling.get("stop") or ())
     has_stopped = has_stop_word or token in sampling["stop_token_ids"]

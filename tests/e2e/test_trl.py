@@ -1,12 +1,15 @@
 """The real TRL, on the CPU."""
 
 import json
+import re
 import shutil
 
 import pytest
+from aiohttp import web
 
+from support.model_server import error
 from support.project import REPO, blocks
-from support.tokens import SMOL, named, tokenizer
+from support.tokens import SMOL, generated, named, tokenizer
 
 pytestmark = pytest.mark.large_install("torch")
 
@@ -53,7 +56,7 @@ def constant(completions, **_):
 settings = GRPOConfig(
     "out", max_steps=3, learning_rate=1e-4, num_generations=4, per_device_train_batch_size=4,
     max_completion_length=6, use_cpu=True, bf16=False, model_init_kwargs={"dtype": "float32"},
-    scale_rewards="none", report_to="none",
+    scale_rewards="none", report_to="none", temperature=TEMPERATURE,
 )
 with vf.TrlAdapter([TwoTurns(prompt=f"Name {n} animals.") for n in range(4)]) as adapter:
     rewards = [adapter.reward, constant][:REWARDS]
@@ -67,9 +70,10 @@ def one_thread(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
-@pytest.mark.parametrize("rewards", [1, 2])
-def test_the_loss_sees_the_current_weights_tokens_and_no_error_as_a_zero(project, rewards):
-    project.write("train.py", WATCHED.replace("REWARDS", str(rewards)).replace("MODEL", repr(SMOL)))
+@pytest.mark.parametrize(("rewards", "temperature"), [(1, 1.0), (2, 0.6)])
+def test_the_loss_sees_the_current_weights_tokens_and_no_error_as_a_zero(project, rewards, temperature):
+    script = WATCHED.replace("REWARDS", str(rewards)).replace("TEMPERATURE", str(temperature))
+    project.write("train.py", script.replace("MODEL", repr(SMOL)))
     out = project.run(command=[named("TORCH_PYTHON"), "train.py"], code=1).out
     steps = [json.loads(line.partition("STEP")[2]) for line in out.splitlines() if "STEP" in line]
     assert len(steps) == 2
@@ -82,6 +86,49 @@ def test_the_loss_sees_the_current_weights_tokens_and_no_error_as_a_zero(project
         assert step["gap"] < 1e-3
     assert "An episode is left out of training" in out
     assert "Fault: Every episode of this step is an error" in out
+
+
+ON_A_SERVER = """
+import sys
+from trl import GRPOConfig, GRPOTrainer
+import pytest_vf as vf
+
+class Anything(vf.Task):
+    @vf.reward
+    def one(self):
+        return 1
+
+class Watched(GRPOTrainer):
+    def _compute_loss(self, model, inputs):
+        print("OUTCOME", "given" if "sampling_per_token_logps" in inputs else "withheld")
+        return super()._compute_loss(model, inputs)
+
+name, url = sys.argv[1:]
+for temperature, threshold in [(1.0, 0.5), (0.6, None), (0.6, 0.5), (0.6, 0.5), (0.6, 0.5)]:
+    settings = GRPOConfig(
+        "out", max_steps=1, num_generations=2, per_device_train_batch_size=2, use_cpu=True, bf16=False,
+        report_to="none", temperature=temperature, off_policy_mask_threshold=threshold, save_strategy="no",
+    )
+    with vf.TrlAdapter([Anything(prompt="Hi.")], model="served", base_url=url) as adapter:
+        trainer = Watched(name, adapter.reward, settings, adapter.dataset, rollout_func=adapter.rollout_func)
+        try:
+            trainer.train()
+        except vf.ConfigError as error:
+            print("OUTCOME", "refused" if "--logprobs-mode" in str(error) else error)
+"""
+
+
+def test_a_servers_logprobs_reach_the_loss_only_if_they_are_from_after_the_temperature(project, model):
+    def info(mode):
+        return web.json_response({"vllm_config": {"model_config": {"logprobs_mode": mode}}})
+
+    answers = [info("raw_logprobs"), info("raw_logprobs"), error(404), info("processed_logprobs")]
+    model.other = lambda _: answers.pop(0)
+    model.plays(generated(tokenizer(SMOL).encode("Hello.<|im_end|>")))
+    project.write("train.py", ON_A_SERVER)
+    out = project.run(command=[named("TORCH_PYTHON"), "train.py", SMOL, model.url]).out
+    assert re.findall(r"OUTCOME (\w+)", out) == ["given", "withheld", "refused", "refused", "given"]
+    assert {path for _, path, _ in model.others} == {"/server_info?config_format=json"}
 
 
 def test_the_docs_example_trains(project):

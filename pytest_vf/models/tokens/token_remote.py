@@ -102,6 +102,9 @@ class TokenRemote(Remote):
         return json.loads(await self._connection.post_at_root(path, body))
 
     def _advice(self, failure: Failure, fatal: bool) -> str:
+        if failure.status == 403 and "scale-out" in str(failure).lower():  # a wrong key gets a 401
+            return "vLLM takes token ids only if it is started with --enable-scale-out."
         if failure.status == 404:
-            return "Check --vf-model, and that tokens.server names the kind of server at --vf-base-url."
+            advice = "Check --vf-model, and that tokens.server names the kind of server at --vf-base-url."
+            return f"{advice} vLLM needs --enable-scale-out."
         return super()._advice(failure, fatal)

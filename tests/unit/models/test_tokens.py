@@ -161,6 +161,21 @@ async def test_what_gives_no_exact_sample_is_an_error(model, answer, task, token
     assert (episode.reward, cause in episode.error.message) == (None, True), episode.error.message
 
 
+@pytest.mark.parametrize(
+    ("status", "message", "advice"),
+    [
+        (403, "Scale-out endpoints are disabled.", "--enable-scale-out"),
+        (404, "Not Found", "--enable-scale-out"),
+        (401, "Unauthorized", "--vf-api-key-env"),
+    ],
+)
+async def test_a_closed_route_of_vllm_is_not_blamed_on_the_key(model, status, message, advice):
+    model.plays(lambda _: error(status, message))
+    episode = await play(Echo(prompt="x"), model, tokens=PLAIN)
+    flags = ("--enable-scale-out", "--vf-api-key-env")
+    assert [flag for flag in flags if flag in episode.error.message] == [advice]
+
+
 async def test_a_prompt_past_the_context_ends_the_episode_with_a_score(model):
     refusal = "The decoder prompt (length 9000) is longer than the maximum model length of 8192."
     model.plays(generated(says(PLAIN, "third")), lambda _: error(400, refusal))
