@@ -38,6 +38,12 @@ class Outgoing:
     """What may be left out if the provider refuses it. That is never something that the user has set."""
     refused: Collection[Setting] = ()
     """What the provider has refused before."""
+    has_our_limit: bool = False
+    """Whether `max_tokens` is there only because the API demands one."""
+    has_our_thinking: bool = False
+    """Whether we chose the field `thinking`, for an effort. Otherwise it is the agent's or the user's own."""
+    former_body: Json | None = None
+    """The body with the dialect's usual `max_tokens`, if that has been raised."""
 
     def admits(self, name: str, value: Any) -> bool:
         """Whether an option may be sent. Either way it is noted, as `optional` or as `lost`."""
@@ -80,7 +86,8 @@ def prepare(
             out.headers = native.headers
         else:
             body = _translated(out, request, sampling, named)
-        is_written_by_us = request.rewritten or not (native and native.dialect == dialect.name)
+        is_relayed = native and native.dialect == dialect.name
+        is_written_by_us = request.rewritten or not is_relayed
         if asks_for_caching and is_written_by_us and dialect.name == "messages":
             body = {"cache_control": {"type": "ephemeral"}} | body
         if stream:
@@ -90,7 +97,12 @@ def prepare(
             for name, value in body.items()
             if name not in BOOKKEEPING or name in sampling.extra or out.admits(name, value)
         }
-        out.body = dialect.completed(dialect.impose(body, sampling)) | named
+        body = dialect.impose(body, sampling)
+        out.body = dialect.completed(body) | named
+        if dialect.name == "messages":
+            out.has_our_limit = "max_tokens" not in body
+            is_the_agents = is_relayed and not sampling.reasoning_effort
+            out.has_our_thinking = not (is_the_agents or "thinking" in sampling.extra)
     except WireError as error:
         raise Fault("harness", f"The request cannot be sent in the {dialect.name} dialect: {error}") from None
     return out
