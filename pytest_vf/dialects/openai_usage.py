@@ -34,7 +34,7 @@ def _read_cost(usage: Json) -> float | None:
     """Return what the server says that the call cost in dollars, or None unless it gives all of it."""
     cost = usage.get("cost")
     ticks = usage.get("cost_in_usd_ticks")  # xAI
-    if isinstance(ticks, int):
+    if isinstance(ticks, int) and ticks:  # Azure bills for xAI's models itself, and leaves this at 0
         cost = ticks / _TICKS_IN_A_DOLLAR
     parts = [cost.get("total_cost") if isinstance(cost, dict) else cost]  # Perplexity itemizes it
     if usage.get("is_byok"):  # with the user's own key, OpenRouter's figure is only its fee

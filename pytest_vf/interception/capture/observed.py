@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_vf.dialects import aws_events
+from pytest_vf.dialects.dialect import Native
 from pytest_vf.errors import Fault
 from pytest_vf.interception.capture import unread
 from pytest_vf.interception.capture.recognition import AppCall, Purpose
@@ -16,7 +17,7 @@ from pytest_vf.interception.exchange import Exchange
 from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.models.failures import Failure, Kind, classify
 from pytest_vf.models.ollama import warn_of_a_cut_prompt
-from pytest_vf.models.prices import cost_of
+from pytest_vf.models.prices import cost_of, of_embeddings
 from pytest_vf.models.replies import (
     MAX_REPLY_BYTES,
     complaint,
@@ -46,6 +47,8 @@ class Observed:
         self._capture = capture
         self._call = call
         self._exchange = exchange
+        self._endpoint = Endpoint(call.model, call.url, ())
+        self._price = capture.pipeline.routes.price
         self._status = 0
         self._headers: Mapping[str, str] = {}
         self._data = bytearray()
@@ -175,7 +178,7 @@ class Observed:
         size = len(call.raw or b"")
         if call.is_embedding:
             reply = _embeddings_in(text) if exchange.has_cache else None  # vectors are slow to parse
-            exchange.end_with_embedding(reply, self._priced(embedding_usage(text)), size)
+            exchange.end_with_embedding(reply, self._priced(embedding_usage(text), of_embeddings(text)), size)
             return
         if not (call.dialect and call.request):
             self._end_unread(text, is_whole)
@@ -192,7 +195,7 @@ class Observed:
             else:
                 raise
         else:
-            response = replace(response, usage=self._priced(response.usage), seconds=seconds)
+            response = replace(response, usage=self._priced(response.usage, response.native), seconds=seconds)
             exchange.end_with_reply(response)
             warn_of_a_cut_prompt(call.request, response, call.url, call.model)
 
@@ -206,10 +209,9 @@ class Observed:
                 entry = unread.to_entry(unread.Reply(self._status, self._headers, body))
         self._exchange.end_unread(entry)
 
-    def _priced(self, usage: Usage | None) -> Usage | None:
+    def _priced(self, usage: Usage | None, reply: Native | None) -> Usage | None:
         if usage:
-            endpoint = Endpoint(self._call.model, self._call.url, ())
-            usage.cost = cost_of(usage, endpoint, self._capture.pipeline.routes.price)
+            usage.cost = cost_of(usage, self._endpoint, self._price, reply)
         return usage
 
 

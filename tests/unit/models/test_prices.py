@@ -36,3 +36,12 @@ def test_the_providers_own_figure(figures, cost):
     usage = {"prompt_tokens": 1, "completion_tokens": 1, **figures}
     response = DIALECTS["chat"].read_response({"choices": [{"message": {"content": "a"}}], "usage": usage})
     assert cost_of(response.usage, endpoint("m"), Price()) == cost
+
+
+@pytest.mark.parametrize(
+    ("ticks", "cost"), [(5_000_000_000, 0.5), (0, None)], ids=["at xAI", "on Azure, which bills by itself"]
+)
+def test_xais_own_figure(ticks, cost):
+    usage = {"prompt_tokens": 1, "completion_tokens": 1, "cost_in_usd_ticks": ticks}
+    response = DIALECTS["chat"].read_response({"choices": [{"message": {"content": "a"}}], "usage": usage})
+    assert cost_of(response.usage, endpoint("m"), Price()) == cost
