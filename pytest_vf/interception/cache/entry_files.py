@@ -60,6 +60,8 @@ class Entry(BaseModel):
     waited: float
     """The part of `seconds` in which no earlier call of the episode was still running."""
     cost: float | None
+    priced_in_full: bool = False
+    """Whether `cost` covers the reply's tier, searches and model. If not, a hit is priced anew."""
 
     @cached_property
     def id(self) -> str:

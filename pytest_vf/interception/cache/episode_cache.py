@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_vf.config.secrets import keys_in
-from pytest_vf.config.settings import CacheMode
+from pytest_vf.config.settings import CacheMode, Price
 from pytest_vf.dialects import DIALECTS
 from pytest_vf.dialects.dialect import Response, WireError, reading
 from pytest_vf.errors import DataError, Fault, Stopped
@@ -28,7 +28,9 @@ from pytest_vf.interception.cache import entry_files
 from pytest_vf.interception.cache.difference import from_the_nearest
 from pytest_vf.interception.cache.entry_files import EMBEDDINGS, UNREAD, Entry, TaskFile
 from pytest_vf.interception.cache.key_parts import betas_in, keyed_address, with_numbered_calls
+from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.models.normalizing import Normalizer, digest, field_order
+from pytest_vf.models.prices import cost_of
 from pytest_vf.models.reply_store import Key, ReplyStore, Slot
 from pytest_vf.models.upstream import Sent as Sent
 from pytest_vf.records.episode import Cell
@@ -67,6 +69,7 @@ class Lookup:
         self.entry.reply = deepcopy(reply)
         self.entry.seconds = round(seconds, 3)
         self.entry.cost = usage.cost if usage else None
+        self.entry.priced_in_full = True
         if dialect != self.entry.api:
             self.entry.reply_api = dialect
 
@@ -248,7 +251,9 @@ class EpisodeCache:
         """Copy a reply from another cell, so that a later change there leaves it alone, or from format 1."""
         if self.mode == "offline" or (found.cell == self._cell and found.url is not None):
             return found
-        reply = found.model_dump(include={"reply", "reply_api", "seconds", "waited", "cost"})
+        reply = found.model_dump(
+            include={"reply", "reply_api", "seconds", "waited", "cost", "priced_in_full"}
+        )
         copy = wanted.model_copy(update=reply)
         self._borrowed.append(copy)
         return copy
@@ -308,8 +313,20 @@ class TraceCache(NamedTuple):
     def is_offline(self) -> bool:
         return self.episode.mode == "offline"
 
-    def look_up(self, sent: Sent) -> Lookup:
-        return self.episode.look_up(self.role, sent, self.normalize, self.in_run)
+    def look_up(self, sent: Sent, price: Price | None = None) -> Lookup:
+        lookup = self.episode.look_up(self.role, sent, self.normalize, self.in_run)
+        response = lookup.response
+        if price and response and response.usage and not lookup.entry.priced_in_full:
+            response.usage.cost = _priced_anew(lookup.entry, sent, price)
+        return lookup
+
+
+def _priced_anew(entry: Entry, sent: Sent, price: Price) -> float | None:
+    """Price a stored reply. It keeps its cost if neither the user nor the list has a price for its model."""
+    response = _parsed(entry)
+    assert response.usage
+    endpoint = Endpoint(str(sent.body.get("model") or sent.model), sent.url, ())
+    return cost_of(response.usage, endpoint, price, response.native, unlisted=entry.cost)
 
 
 def _key_of(entry: Entry) -> Key:
