@@ -26,7 +26,7 @@ from pytest_vf.models.health import LONGEST_WAIT, Health
 from pytest_vf.models.http import Connection
 from pytest_vf.models.ollama import warn_of_a_cut_prompt
 from pytest_vf.models.outgoing import Outgoing
-from pytest_vf.models.prices import cost_of
+from pytest_vf.models.prices import cost_of, of_embeddings
 from pytest_vf.models.replies import complaint, embedding_usage
 from pytest_vf.models.throttle import Pace, RateLimiter, Throttle
 from pytest_vf.models.through_litellm import LiteLlmConnection
@@ -106,7 +106,8 @@ class Remote(Upstream):
                     raise self._fault(failure, fatal=False) from None
                 await asyncio.sleep(min(_LONGEST_DELAY, max(failure.retry_after, _FIRST_DELAY * 2**attempt)))
         if usage := embedding_usage(text):
-            usage.cost = cost_of(usage, replace(self._endpoint, model=body["model"]), self._price)
+            endpoint = replace(self._endpoint, model=body["model"])
+            usage.cost = cost_of(usage, endpoint, self._price, of_embeddings(text))
         with suppress(ValueError, KeyError, TypeError):
             reply = json.loads(text)
             if reply["data"]:
@@ -193,7 +194,7 @@ class Remote(Upstream):
         self._report_lost(sent)
         response.attempts = attempt
         if response.usage:
-            response.usage.cost = cost_of(response.usage, self._endpoint, self._price)
+            response.usage.cost = cost_of(response.usage, self._endpoint, self._price, response.native)
         return response
 
     async def _attempt(self, request: Request, sent: Outgoing, is_retry: bool) -> Response:
