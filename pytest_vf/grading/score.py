@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from typing import Self, SupportsFloat
 
 LONGEST_LABEL = 200
-RULES = 3
+RULES = 4
 """The version of the ready-made scorers and judges.
 
 Raise it when one of them would grade some reply otherwise, so that gates can say so.

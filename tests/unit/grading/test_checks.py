@@ -2,7 +2,7 @@ import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 from enum import Enum
-from typing import Literal
+from typing import Any, Literal
 
 import pytest
 from hypothesis import given
@@ -69,6 +69,8 @@ JSON_CASES = [
     (f"<think>{ORDER}", "holds no JSON"),
     ("", "holds no JSON"),
     ("[" * 100_000, "broken"),
+    ("[a](" * 50_000, "holds no JSON"),
+    (ORDER.replace("k1", "[a](b)"), None),
 ]
 
 
@@ -76,6 +78,103 @@ JSON_CASES = [
 @pytest.mark.parametrize(("reply", "reason"), JSON_CASES, ids=range(len(JSON_CASES)))
 def test_json(reply, reason, schema):
     assert_says(vf.check.json(reply, schema), reason)
+
+
+ASIDES = [
+    "[1]",
+    "[1, 2]",
+    "[[1]]",
+    "[3.2]",
+    "[1-3]",
+    "[ ]",
+    "[1, p. 3]",
+    "[10:30]",
+    "[0, 1)",
+    "[null and void]",
+    "[1](https://a.example)",
+    "[[1]](https://a.example)",
+    "[2024 report](https://a.example/b_(c))",
+    "[true story](https://a.example)",
+    '["Oslo"](https://a.example "Title")',
+    '["Oslo" guide][2]',
+    "['s-Hertogenbosch](https://a.example)",
+    '![5" disk](disk.png)',
+    '[the query](https://a.example/?q={"a":1})',
+    "\n[1]: https://a.example\n",
+    'row["city"]',
+]
+
+
+@pytest.mark.parametrize("aside", ASIDES)
+def test_brackets_in_prose_are_no_json(aside):
+    for reply in (f"{ORDER}\nSee {aside}.", f"See {aside}: {ORDER}"):
+        assert vf.check.json(reply, Order)
+        assert vf.check.json(reply)
+    for no_schema in (None, {}, True, Any):
+        assert_says(vf.check.json(f"I cannot give you that {aside}.", no_schema), "holds no JSON")
+
+
+@pytest.mark.parametrize(
+    ("reply", "schema", "reason"),
+    [
+        ("[1]", None, None),
+        ("Here:\n[1, 2]\nMore?", None, None),
+        ("Here: `[1, 2]`.", None, None),
+        ('Here: ["a", "b"].', None, None),
+        ('Here: ["see [a](b)"].', {"const": ["see [a](b)"]}, None),
+        ("Here: [[1, 2], [3, 4]].", None, None),
+        ("The primes are [2, 3].", list[int], None),
+        ("Here:\n[2, 3]\nSee [1].", {"const": [2, 3]}, None),
+        ("See [1](https://a.example).", list[int], "holds no JSON"),
+        ("I cannot fill in {} for you.", None, "holds no JSON"),
+        ("Here:\n{}", None, None),
+        (None, None, "is None"),
+        (None, int | None, None),
+        (b"No.", None, "holds no JSON"),
+        (b'{"a": 1}', dict[str, int], None),
+    ],
+)
+def test_json_that_could_be_something_else(reply, schema, reason):
+    assert_says(vf.check.json(reply, schema), reason)
+
+
+@pytest.mark.parametrize(
+    ("found", "relevant", "k", "share"),
+    [
+        (["a", "b", "c"], ["c", "a"], None, 1),
+        (["a", "b", "c"], {"c", "a"}, 2, 0.5),
+        (["a", "a", "b"], ["a", "a", "b"], 2, 0.5),
+        (["a", "b"], "ab", 5, 0),
+        (iter([7, 8]), [8], None, 1),
+        ([{"id": 1}], [{"id": 1}, {"id": 2}], None, 0.5),
+        ([], ["a"], 3, 0),
+    ],
+)
+def test_retrieved(found, relevant, k, share):
+    score = vf.check.retrieved(found, relevant, k)
+    assert (score, bool(score), score.reason is None) == (share, share == 1, share == 1)
+
+
+def test_retrieved_names_what_is_missing():
+    assert vf.check.retrieved(["a", "b"], ["a", "b"], k=1).reason == "It lacks 'b' among ['a']."
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: vf.check.json(trace_with_calls([])),
+        lambda: vf.check.json(trace_with_calls([]).messages),
+        lambda: vf.check.label(trace_with_calls([]), "a"),
+        lambda: vf.check.contains({"a": "b"}, "a"),
+        lambda: vf.check.matches(None, "a"),
+        lambda: vf.check.tools([trace_with_calls([])], forbidden="a"),
+        lambda: vf.check.retrieved("a b", ["a"]),
+        lambda: vf.check.retrieved(["a"], {"a": 0}),
+    ],
+)
+def test_a_check_refuses_a_value_that_it_would_misread(call):
+    with pytest.raises(TypeError, match=r"takes|expected the text"):
+        call()
 
 
 @given(
@@ -152,6 +251,7 @@ LID, KETTLE = ("search", {"q": "lid"}), ("search", {"q": "kettle"})
         ([("look", {"id": 7, "deep": {"all": 1}})], {"order": "any"}, "argument deep.all is true, not 1"),
         ([("look", {"id": 7})], {"order": "any"}, "argument deep is not expected"),
         ([{"function": {"name": "search", "arguments": '{"q": "lid"}'}}], {"order": "any"}, None),
+        ([("look", {"id": 7})], {"order": "any", "arguments": "subset"}, None),
         (None, {"forbidden": "refund"}, None),
         (CALLS, {"forbidden": ["refund", "look"]}, "look must not be called."),
     ],
@@ -191,6 +291,12 @@ def test_label(predicted, expected, options, reason):
         lambda: vf.check.tools(trace_with_calls([])),
         lambda: vf.check.tools(trace_with_calls([]), ["a"], order="sorted"),
         lambda: vf.check.tools(trace_with_calls([]), [{"name": "a", "args": {}}]),
+        lambda: vf.check.contains("any", {"any": "other"}),
+        lambda: vf.check.tools(trace_with_calls([]), forbidden=[print]),
+        lambda: vf.check.tools(trace_with_calls([]), {"a": {"b": 1}}),
+        lambda: vf.check.retrieved(["a"], []),
+        lambda: vf.check.retrieved(["a"], ["a"], k=-1),
+        lambda: vf.check.retrieved({"a", "b"}, ["a"], k=1),
         lambda: vf.check.label("nan", float("nan")),
         lambda: vf.check.math("1", " "),
     ],
