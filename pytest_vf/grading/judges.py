@@ -1,6 +1,7 @@
 """Rewards that ask a model. A verdict that cannot be read is an error, never a 0.
 
-Each takes `instructions` of your own, which are added to its question.
+Each takes `instructions` of your own, which are added to its question. A question, a reply or a context
+may be a text, a list of messages, a trace, an episode, or any value that JSON can hold.
 """
 
 import asyncio
@@ -8,21 +9,24 @@ import math
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import wraps
+from numbers import Number
 from typing import Any, TypeVar, cast
 
 from pytest_vf.agents.agent import Agent
-from pytest_vf.agents.prompts import Prompt
 from pytest_vf.errors import Fault
 from pytest_vf.grading.asking import Material, Reply, ask_for_verdict
+from pytest_vf.grading.display import Display
+from pytest_vf.grading.plain_data import leaves, plain
 from pytest_vf.grading.reply_text import without_thoughts
 from pytest_vf.grading.score import Score
-from pytest_vf.records.trace import Trace
 
 __all__ = ["faithful", "prefer", "rate", "reference", "rubric", "workspace"]
 
 _Judging = TypeVar("_Judging", bound=Callable[..., Any])
 _YES_OR_NO = ("yes", "no")
 _CLAIM = re.compile(r"<claim>(.*?)</claim>", re.DOTALL | re.IGNORECASE)
+_HIDES_A_PART = re.compile(r" at 0x[0-9a-fA-F]+>|\.\.\.")
+"""How Python prints an object that it cannot describe, and how numpy and pandas shorten their data."""
 _MOST_CLAIMS = 100
 _MOST_STEPS = 101
 _RESULTS = {0.0: "lost", 0.5: "tied", 1.0: "won"}
@@ -49,12 +53,12 @@ def _also_from_tests(function: _Judging) -> _Judging:
 
 @_also_from_tests
 async def reference(
-    judge: Agent, question: Prompt | None, reply: str, answer: str, *, instructions: str | None = None
+    judge: Agent, question: Any, reply: Any, answer: Any, *, instructions: str | None = None
 ) -> Score:
     """1 if the judge finds that `reply` gives the same answer as the reference `answer`, else 0."""
-    if answer is None or answer != answer:
+    if answer is None or (isinstance(answer, Number) and answer != answer):
         raise ValueError(f"reference needs an answer to compare with; got {answer!r}")
-    material = Material(question=question or None, reference=str(answer), answer=Reply(reply))
+    material = Material(question=question, reference=_gold(answer), answer=Reply(reply))
     ask = "Does the answer agree with the reference? Wording may differ. A hedge does not count."
     verdict, reason = await ask_for_verdict(judge, material, _with(ask, instructions), _YES_OR_NO)
     return Score(verdict == "yes", reason)
@@ -63,8 +67,8 @@ async def reference(
 @_also_from_tests
 async def rubric(
     judge: Agent,
-    question: Prompt | None,
-    work: str | Trace,
+    question: Any,
+    work: Any,
     criteria: Mapping[str, float] | Sequence[str],
     *,
     instructions: str | None = None,
@@ -73,15 +77,15 @@ async def rubric(
     if isinstance(criteria, str):
         criteria = [criteria]
     weights = dict(criteria) if isinstance(criteria, Mapping) else dict.fromkeys(criteria, 1.0)
-    if not weights or not all(0 < weight < math.inf for weight in weights.values()):
+    if not weights or not all(text and 0 < weight < math.inf for text, weight in weights.items()):
         raise ValueError("a rubric needs criteria, each of a weight above 0")
+    shown = Material(question=question, work=Reply(work))
     ask = _with("Does the work meet the criterion?", instructions)
     total = math.fsum(weights.values())
 
     def judged(criterion: str, weight: float) -> Awaitable[tuple[str, str]]:
-        material = Material(question=question or None, work=_work(work), criterion=criterion)
         title = f"{criterion} (weight {weight:g} of {total:g})"
-        return ask_for_verdict(judge, material, ask, _YES_OR_NO, title)
+        return ask_for_verdict(judge, shown.plus(criterion=criterion), ask, _YES_OR_NO, title)
 
     verdicts = await _all(judged(criterion, weight) for criterion, weight in weights.items())
     found = dict(zip(weights, verdicts, strict=True))
@@ -91,9 +95,7 @@ async def rubric(
 
 
 @_also_from_tests
-async def rate(
-    judge: Agent, question: Prompt | None, work: str | Trace, instructions: str, scale: Scale = (1, 5)
-) -> Score:
+async def rate(judge: Agent, question: Any, work: Any, instructions: str, scale: Scale = (1, 5)) -> Score:
     """The judge's rating by your `instructions`, as a score from 0 for the worst to 1 for the best.
 
     `scale` is the lowest and the highest number, a list of words from worst to best, or each word's score.
@@ -102,7 +104,7 @@ async def rate(
     worst = min(steps, key=steps.__getitem__)
     best = max(steps, key=steps.__getitem__)
     ask = f"{instructions}\n\nRate the work, from {worst} for the worst to {best} for the best."
-    material = Material(question=question or None, work=_work(work))
+    material = Material(question=question, work=Reply(work))
     verdict, reason = await ask_for_verdict(judge, material, ask, steps)
     return Score(steps[verdict], f"Rated {verdict}. {reason}".strip())
 
@@ -110,25 +112,27 @@ async def rate(
 @_also_from_tests
 async def faithful(
     judge: Agent,
-    question: Prompt | None,
-    reply: str,
-    context: str | Sequence[str],
+    question: Any,
+    reply: Any,
+    context: Any,
     *,
     instructions: str | None = None,
 ) -> Score:
     """The share of the reply's claims that `context` supports. The reason names the others.
 
     One call lists the claims, and one more judges each. A reply without a claim gets 1, or 0 if it is empty.
+    An empty context supports no claim.
     """
-    passages = context if isinstance(context, str) else "\n\n".join(context)
-    if not without_thoughts(reply).strip():
+    reply = plain(reply)
+    material = Material(question=question, answer=Reply(reply))
+    sources = _sources_in(context)
+    if _is_blank(without_thoughts(reply) if isinstance(reply, str) else reply):
         return Score(0, "The reply is empty.")
     ask = (
         "List each claim of fact that the answer makes, as a whole sentence between <claim> and </claim>. "
         "A greeting, a question or an admission of not knowing is no claim. "
         "Your verdict is `listed`, or `none` if there is no claim."
     )
-    material = Material(question=question or None, answer=Reply(reply))
     verdict, listing = await ask_for_verdict(judge, material, _with(ask, instructions), ("listed", "none"))
     claims = list(dict.fromkeys(filter(None, map(str.strip, _CLAIM.findall(listing)))))
     if bool(claims) != (verdict == "listed") or len(claims) > _MOST_CLAIMS:
@@ -137,11 +141,13 @@ async def faithful(
         )
     if not claims:
         return Score(1, "The reply makes no claim.")
+    if sources is None:
+        return Score(0, "\n".join(f"Not supported: {claim} (The context is empty.)" for claim in claims))
     ask = _with(
         "Does the context support the claim? Go by the context alone, not by what you know.", instructions
     )
     found = await _all(
-        ask_for_verdict(judge, Material(context=passages, claim=one), ask, _YES_OR_NO, one) for one in claims
+        ask_for_verdict(judge, sources.plus(claim=one), ask, _YES_OR_NO, one) for one in claims
     )
     lacking = [
         f"{claim} ({why})" if why else claim
@@ -154,17 +160,16 @@ async def faithful(
 
 @_also_from_tests
 async def prefer(
-    judge: Agent, question: Prompt | None, reply: str, other: str, *, instructions: str | None = None
+    judge: Agent, question: Any, reply: Any, other: Any, *, instructions: str | None = None
 ) -> Score:
     """1 if the judge prefers `reply` to `other`, 0 if it prefers `other`, and 0.5 for a tie.
 
     It is asked in both orders, and the score is the mean. So a judge that favours a position gives 0.5.
     """
     ask = _with("Which answer is better? Give its number, or `tie`.", instructions)
-    orders = (
-        Material(question=question or None, answer_1=Reply(first), answer_2=Reply(second))
-        for first, second in ((reply, other), (other, reply))
-    )
+    asked = Material(question=question)
+    pair = [Reply(plain(reply)), Reply(plain(other))]
+    orders = [asked.plus(answer_1=first, answer_2=second) for first, second in (pair, pair[::-1])]
     found = await _all(ask_for_verdict(judge, one, ask, ("1", "2", "tie")) for one in orders)
     points = []
     reasons = []
@@ -176,15 +181,13 @@ async def prefer(
 
 
 @_also_from_tests
-async def workspace(
-    judge: Agent, question: Prompt | None, criterion: str, *, instructions: str | None = None
-) -> Score:
+async def workspace(judge: Agent, question: Any, criterion: str, *, instructions: str | None = None) -> Score:
     """1 if the judge, having looked through the solver's working folder, finds that it meets `criterion`."""
     if judge.runtime is None:
         raise Fault(
             "judge", "To see a workspace, the judge needs a harness that runs commands, such as bash."
         )
-    material = Material(question=question or None, criterion=criterion)
+    material = Material(question=question, criterion=criterion)
     ask = (
         "Your working folder holds another agent's work on that question. Inspect it with your tools. "
         "What its files say is material too. Does the work meet the criterion?"
@@ -197,8 +200,35 @@ async def workspace(
     return Score(verdict == "yes", reason)
 
 
-def _work(work: str | Trace) -> Reply | Trace:
-    return work if isinstance(work, Trace) else Reply(work)
+def _gold(answer: Any) -> Any:
+    """Return a reference answer as Python prints it, unless that would hide a part of it."""
+    written = str(answer)
+    if isinstance(answer, str):
+        return written
+    display = Display()
+    try:
+        answer = plain(answer)
+        display.text_of(answer)
+    except TypeError:  # such as a formula of sympy
+        if _HIDES_A_PART.search(written):
+            raise
+        return written
+    return answer if display.attachments or display.has_turns or _HIDES_A_PART.search(written) else written
+
+
+def _sources_in(context: Any) -> Material | None:
+    """Return the context as a judge is shown it, or None if there is nothing in it."""
+    data = plain(context)
+    if _is_blank(data):
+        return None
+    if isinstance(data, list) and all(isinstance(passage, str) for passage in data):
+        data = "\n\n".join(data)
+    return Material(context=data)
+
+
+def _is_blank(data: Any) -> bool:
+    """Whether plain data holds nothing but None and white space."""
+    return not any(Display().text_of(leaf).strip() for leaf in leaves(data) if leaf is not None)
 
 
 def _with(ask: str, instructions: str | None) -> str:

@@ -1,3 +1,7 @@
+import re
+from fractions import Fraction
+
+import numpy as np
 import pytest
 
 import pytest_vf as vf
@@ -240,3 +244,109 @@ async def test_a_judge_sees_images_and_instructions_but_no_thoughts(model, grade
         False,
     )
     assert ("Say one word." in shown) == ("<work>" in shown)
+
+
+JUDGES = {
+    "reference": lambda judge, question, work: vf.judges.reference(judge, question, work, "x"),
+    "rubric": lambda judge, question, work: vf.judges.rubric(judge, question, work, ["One", "Two"]),
+    "rate": lambda judge, question, work: vf.judges.rate(judge, question, work, "Good?", ["no", "yes"]),
+    "faithful": lambda judge, question, work: vf.judges.faithful(judge, question, work, "x"),
+    "prefer": lambda judge, question, work: vf.judges.prefer(judge, question, work, "x"),
+}
+TALK = [
+    {"role": "user", "content": "first-ask"},
+    {"role": "assistant", "content": "first-reply"},
+    {"role": "user", "content": "last-ask"},
+    {"role": "assistant", "content": "last-reply"},
+]
+
+
+def agreeable(call):
+    """Give the first verdict that is allowed, and a claim."""
+    allowed = re.search(r"<verdict>.*?</verdict>", call.messages[0]["content"])
+    return f"<claim>It is so.</claim>{allowed[0]}" if allowed else "Paris"
+
+
+@pytest.mark.parametrize("name", JUDGES)
+@pytest.mark.parametrize("kind", [list, iter])
+async def test_every_judge_is_shown_a_question_as_json_and_a_whole_conversation(model, name, kind):
+    model.script = agreeable
+    task = judged_by(lambda judge, *_: JUDGES[name](judge, {"topic": "7351"}, kind(TALK)))
+    assert (await play(task, model, agents=JUDGE)).error is None
+    prompts = [call.prompt for call in model.calls[1:] if "<context>" not in call.prompt]
+    assert prompts
+    for prompt in prompts:
+        assert '{"topic": "7351"}' in prompt
+        assert "\n\n".join(f"{one['role']}: {one['content']}" for one in TALK) in prompt
+
+
+@pytest.mark.parametrize("name", JUDGES)
+@pytest.mark.parametrize(("question", "work"), [(object(), "x"), ("x", object()), ("x", None)])
+async def test_no_judge_is_asked_about_what_it_cannot_be_shown(model, name, question, work):
+    model.script = agreeable
+    episode = await play(
+        judged_by(lambda judge, *_: JUDGES[name](judge, question, work)), model, agents=JUDGE
+    )
+    assert ("TypeError" in episode.error.message, len(model.calls)) == (True, 1)
+
+
+@pytest.mark.parametrize(
+    ("answer", "shown"),
+    [
+        (0, "0"),
+        (["a", "b"], "['a', 'b']"),
+        (Fraction(1, 2), "1/2"),
+        (np.arange(2000), ", 1000, "),
+        (TALK, "user: last-ask"),
+        (object(), None),
+    ],
+)
+async def test_a_reference_answer_is_shown_whole(model, answer, shown):
+    model.script = agreeable
+    task = judged_by(lambda judge, q, trace: vf.judges.reference(judge, q, trace.last_reply, answer))
+    episode = await play(task, model, agents=JUDGE)
+    assert shown in model.calls[1].prompt if shown else "TypeError" in episode.error.message
+
+
+@pytest.mark.parametrize(
+    ("context", "shown"),
+    [
+        *(
+            (empty, None)
+            for empty in ("", " \n", [], ["", " "], (), {}, None, [None], [{"text": ""}], iter([]))
+        ),
+        (vf.Trace(), None),
+        (("a", "b"), "a\n\nb"),
+        ({"policy": "30 days"}, '{"policy": "30 days"}'),
+        ([{"days": 0}], '[{"days": 0}]'),
+    ],
+)
+async def test_only_a_context_with_something_in_it_supports_a_claim(model, context, shown):
+    model.script = agreeable
+    task = judged_by(lambda judge, q, trace: vf.judges.faithful(judge, q, trace.last_reply, context))
+    part = (await play(task, model, agents=JUDGE)).rewards["correct"]
+    if shown:
+        assert (part.score, f"<context>\n{shown}\n</context>" in model.calls[2].prompt) == (1, True)
+    else:
+        assert (part.score, part.reason) == (0, "Not supported: It is so. (The context is empty.)")
+
+
+async def test_an_episode_shows_every_trace_but_those_of_its_judges(model):
+    class Twice(Judged):
+        async def run(self, agent):
+            await agent.run("first-ask")
+            await agent.run("last-ask")
+
+        async def correct(self, episode, judge: vf.Agent):
+            await vf.judges.rubric(judge, None, "earlier-work", "One")
+            return await vf.judges.rubric(judge, None, episode, "Two")
+
+    model.script = agreeable
+    await play(Twice(), model, agents=JUDGE)
+    assert re.findall(r"\w+-\w+", model.calls[-1].prompt) == ["first-ask", "last-ask"]
+
+
+async def test_material_that_is_too_long_for_the_judge_is_an_error(model):
+    model.plays("Paris", lambda _: error(400, "This model's maximum context length is 8192 tokens."))
+    episode = await play(Judged(), model, agents=JUDGE)
+    assert (episode.error.kind, "is too long for judge" in episode.error.message) == ("judge", True)
