@@ -13,6 +13,7 @@ from pytest_vf.config.files import open_text
 from pytest_vf.config.tables import M, Names, Table, explain
 from pytest_vf.errors import DataError, suggest
 from pytest_vf.formats.format import Format
+from pytest_vf.formats.skill_blinding import own_work
 from pytest_vf.formats.yaml_files import parse_yaml, read_yaml
 from pytest_vf.grading import judges
 from pytest_vf.records.jsonl import parse_json
@@ -80,12 +81,13 @@ class Case(Task):
             await runtime.upload(source, name)
 
     @marks.reward
-    @marks.versioned("skills 1", reads=("prompt", "expected_output", "assertions"))
+    @marks.versioned("skills 2", reads=("prompt", "expected_output", "assertions"))
     async def assertions_met(self, trace: Trace, judge: Agent) -> float:
         question = f"{self.prompt}\n\nWhat a good result looks like: {self.expected_output}"
         criteria = self.assertions or [self.expected_output]
+        work = own_work(trace, [skill.name for skill in self.skills])
         return await judges.rubric(
-            judge, question, trace, [f"{text} (Quote your evidence.)" for text in criteria]
+            judge, question, work, [f"{text} (Quote your evidence.)" for text in criteria]
         )
 
 

@@ -46,6 +46,10 @@ def test_the_skill_reaches_only_the_with_side_and_evals_reaches_neither(house, m
         [seen] = [json.dumps(message["content"]) for message in messages if message["role"] == "tool"]
         assert (episode["reward"], "changelog-lines/SKILL.md" in seen) == (is_with, is_with)
         assert ("evals" in seen, "added CSV export" in seen) == (False, True)
+    judged = [call.prompt for call in model.calls if call.body["model"] == "judge"]
+    assert {("added CSV export" in text, "Writes changelog lines" in text) for text in judged} == {
+        (True, False)
+    }
 
 
 def test_a_gate_can_require_a_gain(project, model):
