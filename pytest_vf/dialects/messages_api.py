@@ -261,7 +261,12 @@ def joined(paused: Json, rest: Json) -> Json:
     usages = [body.get("usage") or {} for body in (paused, rest)]
     iterations = [one for usage in usages for one in usage.get("iterations") or [usage]]
     content = paused["content"] + rest["content"]
-    return rest | {"content": content, "usage": usages[1] | {"iterations": iterations}}
+    searches = sum((usage.get("server_tool_use") or {}).get("web_search_requests") or 0 for usage in usages)
+    totals: Json = {"iterations": iterations}
+    if searches:
+        last = usages[1].get("server_tool_use") or {}
+        totals["server_tool_use"] = last | {"web_search_requests": searches}
+    return rest | {"content": content, "usage": usages[1] | totals}
 
 
 def _write_usage(usage: Usage) -> Json:

@@ -44,6 +44,8 @@ class Exchange:
         self._lookup = lookup
         self._on_end = on_end
         self._start = time.monotonic()
+        self.billed_at: str | None = None
+        """The place of a call that we cannot read, if a model bills for it."""
 
     @property
     def is_hit(self) -> bool:
@@ -111,30 +113,40 @@ class Exchange:
         self._recorder.charge(self._model, tokens_in(request_size), None)
         self._recorder.add_call(self._call("abandoned", None, self.seconds))
 
-    def end_unread(self, reply: Json | None) -> None:
+    def end_unread(self, reply: Json | None, usage: Usage | None = None) -> None:
         """End a call that `begin_unread` admitted. `reply` is what the cache is to keep, if anything."""
         self._on_end()
+        self._settle([usage])
         if self._lookup and reply:
-            self._lookup.store(reply, self.seconds, None)
+            counted = {"usage": usage.model_dump(exclude_none=True)} if usage else {}
+            self._lookup.store(reply | counted, self.seconds, usage)
 
     def end_with_cached_bytes(self) -> Json:
         """End a hit that `begin_unread` admitted, and give the reply that the cache has kept."""
         assert self._lookup
         self._on_end()
-        return self._lookup.entry.reply
+        reply = self._lookup.entry.reply
+        self._settle([Usage.model_validate(reply["usage"]) if "usage" in reply else None])
+        return reply
 
     def end_in_another_api(self, place: str) -> None:
         """Record that a request which we read went to `place`, and got a reply that we cannot read."""
         self._on_end()
         self._recorder.add_unread(place, generates=True, is_billed=True, is_hit=False)
+        self._recorder.settle_unread(place, [None], is_hit=False)
 
     def end_without_reply(self, error: BaseException | None = None) -> None:
         """End a call that failed. The trace gets nothing, and a retry takes its place in the cache."""
         self._on_end()
+        self._settle([])
         if self._lookup and isinstance(error, Stopped):
             self._lookup.store_limit(error.condition)
         elif self._lookup:
             self._lookup.give_up()
+
+    def _settle(self, usages: list[Usage | None]) -> None:
+        if self.billed_at is not None:
+            self._recorder.settle_unread(self.billed_at, usages, is_hit=self.is_hit)
 
     def _call(
         self, finish_reason: str, usage: Usage | None, seconds: float, attempts: int = 1, **more: Any

@@ -144,6 +144,7 @@ class Pipeline:
                 raise Fault("provider", f"{problem}, and the run is offline.")
             exchange = self._begin(None, [], "", "", sent, is_turn=generates)
             self.recorder.add_unread(place, generates=generates, is_billed=is_billed, is_hit=exchange.is_hit)
+            exchange.billed_at = place if is_billed else None
             return exchange
 
     async def call(self, request: Request, upstream: Upstream | None = None) -> Response:
@@ -266,7 +267,7 @@ class Pipeline:
                 raise Abandoned
             if is_turn:
                 self._turns += 1
-        lookup = self._cache.look_up(sent) if self._cache and sent else None
+        lookup = self._cache.look_up(sent, self.routes.price) if self._cache and sent else None
         return Exchange(
             self.recorder,
             requested=requested,

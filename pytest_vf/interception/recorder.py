@@ -32,6 +32,9 @@ class Recorder:
         self._tools_at: dict[int, list[Tool]] = {}
         self._paused: dict[int, Call] = {}
         """The calls whose replies wait to be resumed, by the node that they answer."""
+        self._used: list[Usage | None] = []
+        """The total of the calls that have ended, once there is one."""
+        self._open_bills = 0
 
     def add_request(self, request: Request) -> list[int]:
         """Add a request's tools and messages, and give its path: the index of each message's node."""
@@ -112,13 +115,12 @@ class Recorder:
 
     def add_call(self, call: Call) -> None:
         with self._lock:
-            trace = self.trace
-            trace.usage = Usage.total([trace.usage, call.usage]) if self.calls_seen else call.usage
-            trace.calls.append(call)
+            self._add_up([call.usage])
+            self.trace.calls.append(call)
             self.calls_seen += 1
 
     def add_unread(self, place: str, *, generates: bool, is_billed: bool, is_hit: bool) -> None:
-        """Note a call that we cannot read. If a model bills for it, the trace's usage becomes unknown."""
+        """Note a call that we cannot read. If it is billed, the usage is unknown until `settle_unread`."""
         with self._lock:
             self.trace.unrecorded_calls.append(place)
             self.trace.auxiliary_calls += not generates
@@ -127,8 +129,20 @@ class Recorder:
             if is_billed:
                 self.trace.usage = None
                 self.calls_seen += 1
-        if is_billed and not is_hit:
-            self.charge(place, 0, None)
+                self._open_bills += 1
+
+    def settle_unread(self, place: str, usages: list[Usage | None], *, is_hit: bool) -> None:
+        """Count what a billed call that we cannot read has used. One that failed has no `usages`."""
+        with self._lock:
+            self._open_bills -= 1
+            self._add_up(usages)
+        for usage in () if is_hit else usages:
+            self.charge(place, usage.total_tokens if usage else 0, usage)
+
+    def _add_up(self, usages: list[Usage | None]) -> None:
+        terms = [*self._used, *usages]
+        self._used = [Usage.total(terms)] if terms[1:] else terms
+        self.trace.usage = self._used[0] if self._used and not self._open_bills else None
 
 
 def ending_of(response: Response, shown: Message) -> str:
