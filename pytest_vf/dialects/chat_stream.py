@@ -116,7 +116,8 @@ class _Calls:
         arguments = function.get("arguments")
         text = "" if arguments is None else as_json_text(arguments)
         call = self._open.get(index)
-        if custom.get("name") and not function.get("name"):
+        is_new = call is None or fragment.get("id") not in (None, call.get("id"))
+        if is_new and custom.get("name") and not function.get("name"):
             call = self._open[index] = {**fragment, "type": "custom", "custom": {**custom, "input": ""}}
             self.whole.append(call)
         if call and "custom" in call and not function.get("name"):
