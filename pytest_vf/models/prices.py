@@ -64,6 +64,22 @@ def of_embeddings(text: str) -> Native:
     return Native("embeddings", {"model": found and found[1]})
 
 
+def usage_in(reply: Native, endpoint: Endpoint, price: Price) -> Usage | None:
+    """Give the usage of a reply that no dialect of ours has read, if genai-prices can read it."""
+    counts = _counts_in(reply, None)
+    usage = Usage(
+        input_tokens=counts.get("input_tokens", 0),
+        output_tokens=counts.get("output_tokens", 0),
+        cached_tokens=counts.get("cache_read_tokens"),
+        cache_write_tokens=counts.get("cache_write_tokens"),
+        reasoning_tokens=counts.get("output_reasoning_tokens"),
+    )
+    if not (usage.input_tokens and usage.output_tokens):
+        return None
+    usage.cost = cost_of(usage, endpoint, price, reply)
+    return usage
+
+
 def _by_the_users_price(usage: Usage, read: float, wrote: float, price: Price, reply: Native) -> float:
     """Price the tokens, at one rate for every tier."""
     cached = min(usage.cached_tokens or 0, usage.input_tokens)

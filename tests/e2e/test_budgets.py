@@ -58,3 +58,18 @@ def test_optimize_ends_its_search_in_time_to_measure_the_gain(project, model):
     model.calls.clear()
     assert "is spent" in project.vf("optimize", ".", *flags, "--set=budget_tokens=150", code=4)
     assert len(model.calls) <= 10
+
+
+THREE_CHOICES = """
+import openai, pytest
+
+@pytest.mark.vf_eval(rollouts=2)
+def test_it():
+    openai.OpenAI().chat.completions.create(model="m", messages=[{"role": "user", "content": "a"}], n=3)
+"""
+
+
+def test_a_call_that_is_not_recorded_still_has_a_cost(project, provider):
+    project.write("test_app.py", THREE_CHOICES)
+    run = project.run("--vf-budget-cost=5", "--vf-set=price.input=1000", "--vf-set=price.output=2000")
+    assert run.cell["usage"]["cost"] == pytest.approx(0.04)

@@ -313,10 +313,10 @@ class TraceCache(NamedTuple):
     def is_offline(self) -> bool:
         return self.episode.mode == "offline"
 
-    def look_up(self, sent: Sent, price: Price | None = None) -> Lookup:
+    def look_up(self, sent: Sent, price: Price) -> Lookup:
         lookup = self.episode.look_up(self.role, sent, self.normalize, self.in_run)
         response = lookup.response
-        if price and response and response.usage and not lookup.entry.priced_in_full:
+        if response and response.usage and not lookup.entry.priced_in_full:
             response.usage.cost = _priced_anew(lookup.entry, sent, price)
         return lookup
 

@@ -17,7 +17,7 @@ from pytest_vf.interception.exchange import Exchange
 from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.models.failures import Failure, Kind, classify
 from pytest_vf.models.ollama import warn_of_a_cut_prompt
-from pytest_vf.models.prices import cost_of, of_embeddings
+from pytest_vf.models.prices import cost_of, of_embeddings, usage_in
 from pytest_vf.models.replies import (
     MAX_REPLY_BYTES,
     complaint,
@@ -207,7 +207,8 @@ class Observed:
             body = self._body()
             if body is not None:
                 entry = unread.to_entry(unread.Reply(self._status, self._headers, body))
-        self._exchange.end_unread(entry)
+        reply = unread.for_its_usage(self._call, text) if is_whole else None
+        self._exchange.end_unread(entry, reply and usage_in(reply, self._endpoint, self._price))
 
     def _priced(self, usage: Usage | None, reply: Native | None) -> Usage | None:
         if usage:

@@ -1,15 +1,19 @@
 """A call that we cannot read, in the form that the cache keeps: a request and its reply as JSON objects."""
 
+import json
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
+from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
 from pytest_vf.config import secrets
+from pytest_vf.dialects import sse
+from pytest_vf.dialects.dialect import Native
 from pytest_vf.interception.cache.entry_files import UNREAD
-from pytest_vf.interception.capture.recognition import AppCall
+from pytest_vf.interception.capture.recognition import AppCall, Purpose
 from pytest_vf.models.upstream import Sent
 from pytest_vf.records.messages import Json
 
@@ -17,6 +21,11 @@ _KEPT_HEADERS = ("content-type", "location", "link", "x-amzn-bedrock-", "x-goog-
 """How the names start of the headers that SDKs read. Others may name the account, or change each time."""
 _BOUNDARY = re.compile(r'boundary="?([^";]+)')
 _LONGEST_TEXT = 100_000
+_COUNTED = re.compile(
+    r"(?P<chat>/completions)$|(?P<responses>/responses)$|(?P<images>/images/\w+)$"
+    r"|(?P<gemini>:\w*[gG]enerateContent)$|(?P<converse>/converse(?:-stream)?)$"
+)
+"""The paths of the APIs whose usage genai-prices reads."""
 
 
 class Reply(NamedTuple):
@@ -55,6 +64,20 @@ def to_entry(reply: Reply) -> Json | None:
 def from_entry(entry: Json) -> Reply:
     body = entry["text"].encode() if "text" in entry else b64decode(entry["base64"])
     return Reply(int(entry["status"]), dict(entry["headers"]), body)
+
+
+def for_its_usage(call: AppCall, text: str) -> Native | None:
+    """Give a reply if genai-prices may find its usage. A stream has that in one of its last events."""
+    api = _COUNTED.search(urlsplit(call.url).path)
+    if not (api and api.lastgroup and call.purpose is Purpose.REPLY):
+        return None
+    body: Json = {}
+    with suppress(ValueError, RecursionError, AttributeError):
+        for data in [text] if text.lstrip().startswith("{") else sse.read_events(text):
+            event = {} if data.strip() == "[DONE]" else json.loads(data)
+            body |= {name: value for name, value in (event.get("response") or event).items() if value}
+        return Native(api.lastgroup, body)
+    return None
 
 
 def _body_of(raw: bytes, media_type: str) -> Json:
