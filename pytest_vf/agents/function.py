@@ -167,7 +167,8 @@ def _parameters_of(function: Callable[..., Any], spec: str) -> list[str]:
 def _record_result(session: Session, value: object) -> None:
     """Keep what the function returned, and make it the reply to score unless it only wraps the model's."""
     trace = session._pipeline.trace
-    wraps_the_reply = bool(trace.calls) and _is_an_sdk_response(value)
+    wraps_the_reply = bool(trace.calls) and is_an_sdk_response(value)
+    trace.output_wraps_reply = wraps_the_reply
     try:
         trace.output = value if isinstance(value, str) else to_jsonable_python(value, inf_nan_mode="null")
     except ValueError:
@@ -180,7 +181,7 @@ def _record_result(session: Session, value: object) -> None:
         session.conclude(json.dumps(trace.output, ensure_ascii=False))
 
 
-def _is_an_sdk_response(value: object) -> bool:
+def is_an_sdk_response(value: object) -> bool:
     prefixes = tuple(f"{name}." for name in _RESPONSE_TYPES)
     return any(f"{kind.__module__}.{kind.__qualname__}.".startswith(prefixes) for kind in type(value).__mro__)
 

@@ -26,7 +26,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pytest_vf.agents.function import _is_an_sdk_response
+from pytest_vf.agents.function import is_an_sdk_response
 from pytest_vf.dialects.chat import read_message
 from pytest_vf.dialects.dialect import WireError, reading
 from pytest_vf.grading.plain_data import RECORDS, leaves, plain
@@ -297,7 +297,7 @@ def _has_own_output(trace: Trace) -> bool:
     output = trace.output
     if output is None or trace.output_wraps_reply:
         return False
-    if trace.calls and _is_an_sdk_response(output):  # it holds thoughts, and ids that differ in each run
+    if trace.calls and is_an_sdk_response(output):  # it holds thoughts, and ids that differ in each run
         with suppress(TypeError):
             if trace.last_reply and not isinstance(output, Iterator):
                 return trace.last_reply not in leaves(plain(output))

@@ -93,7 +93,7 @@ class Remote(Upstream):
         self._report_lost(sent)
         url, _ = sent.dialect.address(URL(self._endpoint.base_url), sent.body)
         headers = sent.headers | dict(self._endpoint.headers)
-        return Sent(self.full_name, sent.dialect.name, sent.body, str(url), headers)
+        return Sent(self.full_name, sent.dialect.name, sent.body, str(url), headers, sent.former_body)
 
     async def embed(self, body: Json) -> tuple[Json, Usage | None]:
         self._endpoint.require_key()

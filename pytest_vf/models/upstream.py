@@ -36,6 +36,8 @@ class Sent(NamedTuple):
     url: str = ""
     headers: Mapping[str, str] = MappingProxyType({})
     """The names are in lower case."""
+    former_body: Json | None = None
+    """The body with the lower `max_tokens` that earlier releases chose, under which a cache may have it."""
 
 
 class Upstream(ABC):

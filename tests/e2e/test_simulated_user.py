@@ -61,8 +61,8 @@ def test_the_docs_example_plays_four_turns_and_replays_offline(project, desk):
     assert project.run("--vf-model=replay:first").cell["solved"] == 1
     assert desk.calls == []
 
-    other = project.run(*ROLES, "--vf-set=agents.user.model=openai:another", "--vf-baseline=first", code=1)
-    assert "simulated user of 1 case is now another" in other.out
+    other = project.run(*ROLES, "--vf-set=agents.user.model=openai:another", "--vf-baseline=first", code=4)
+    assert "has changed: the user" in other.out
     assert "agents.user.model=MODEL" in project.run(code=1).out
 
 

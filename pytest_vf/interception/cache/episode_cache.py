@@ -22,7 +22,7 @@ from typing import NamedTuple
 from pytest_vf.config.secrets import keys_in
 from pytest_vf.config.settings import CacheMode, Price
 from pytest_vf.dialects import DIALECTS
-from pytest_vf.dialects.dialect import Response, WireError, reading
+from pytest_vf.dialects.dialect import Response, UnusableReply, WireError, reading
 from pytest_vf.errors import DataError, Fault, Stopped
 from pytest_vf.interception.cache import entry_files
 from pytest_vf.interception.cache.difference import from_the_nearest
@@ -119,9 +119,18 @@ class EpisodeCache:
         wanted = self._new_entry(role, sent, normalize)
         with self._lock:
             lookup = self._look_up(wanted, sent, normalize, in_run)
+            if sent.former_body:
+                lookup = self._or_former(lookup, sent._replace(body=sent.former_body), normalize)
             self._lookups.append(lookup)
         if lookup.is_hit:
-            lookup.response = self._response_in(lookup.entry)
+            try:
+                lookup.response = self._response_in(lookup.entry)
+            except UnusableReply as error:
+                if self.mode == "offline":
+                    problem = f"In the cache file {self._path}, {error}."
+                    raise Fault("provider", f"{problem} To replace it, use --vf-cache-mode=auto.") from None
+                lookup.is_hit = False
+                lookup.entry = wanted
         elif self.mode == "offline":
             raise Fault("provider", self._explain_miss(wanted, normalize))
         return lookup
@@ -191,6 +200,19 @@ class EpisodeCache:
         if not found or self.mode == "refresh":
             return Lookup(wanted, slots, is_hit=False, in_run=in_run, replaces=replaces)
         return Lookup(self._as_own(found, wanted), slots, is_hit=True, in_run=in_run, replaces=replaces)
+
+    def _or_former(self, lookup: Lookup, former: Sent, normalize: Normalizer) -> Lookup:
+        """Answer a miss with the reply to the same request under a lower `max_tokens`.
+
+        A reply that this limit cut is asked for again, unless the run is offline.
+        """
+        wanted = self._new_entry(lookup.entry.role, former, normalize)
+        old = self._look_up(wanted, former, normalize, lookup.in_run)
+        lookup.slots += old.slots
+        is_cut = old.entry.reply.get("stop_reason") == "max_tokens"
+        if lookup.is_hit or not old.is_hit or (is_cut and self.mode != "offline"):
+            return lookup
+        return old
 
     @cached_property
     def _has_format_1(self) -> bool:
@@ -282,6 +304,8 @@ class EpisodeCache:
             raise Stopped(entry.reply[_LIMIT])
         try:
             response = _parsed(entry)
+        except UnusableReply:
+            raise
         except WireError as error:
             raise Fault("provider", f"The cache file {self._path} is damaged: {error}") from None
         if response.usage:

@@ -87,6 +87,9 @@ class Observed:
         except Failure as failure:
             self._exchange.end_without_reply()
             self._note_unless_the_apps(failure.kind, failure.text, str(failure))
+            faults = self._capture.faults
+            if failure.has_side_effects and self._identity in faults:
+                faults[object()] = faults.pop(self._identity)  # no retry makes up for a tool use that is lost
         else:
             self._capture.faults.pop(self._identity, None)
 
@@ -185,7 +188,9 @@ class Observed:
             return
         try:
             response = parse_reply(call.dialect, text)
-        except Failure:
+        except Failure as error:
+            if error.is_unusable_reply:
+                raise
             if failure := reported_error(text):
                 raise failure from None
             if not is_whole:
