@@ -213,7 +213,7 @@ class Observed:
             if body is not None:
                 entry = unread.to_entry(unread.Reply(self._status, self._headers, body))
         reply = unread.for_its_usage(self._call, text) if is_whole else None
-        self._exchange.end_unread(entry, reply and usage_in(reply, self._endpoint, self._price))
+        self._exchange.end_unread(entry, usage_in(reply, self._endpoint, self._price) if reply else None)
 
     def _priced(self, usage: Usage | None, reply: Native | None) -> Usage | None:
         if usage:
