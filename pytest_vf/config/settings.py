@@ -69,6 +69,8 @@ class Price(Settings):
     output: Annotated[float, Field(ge=0)] | None = None
     cached: Annotated[float, Field(ge=0)] | None = None
     cache_write: Annotated[float, Field(ge=0)] | None = None
+    search: Annotated[float, Field(ge=0)] | None = None
+    """US dollars for a thousand searches that the provider runs."""
 
 
 class Tokens(Settings):

@@ -124,8 +124,8 @@ def _by_the_list(usage: Usage, endpoint: Endpoint, provider: "Provider", reply: 
 def _fees(endpoint: Endpoint, price: Price, reply: Native) -> float:
     """Price the searches. Raise `ValueError` if neither the user nor the list has a price for them."""
     searches = searches_in(reply.body)
-    if not searches:
-        return 0
+    if not searches or price.search is not None:
+        return sum(searches.values()) * (price.search or 0) / 1000
     answered = parts_of(reply.body)[0].model
     with suppress(LookupError):
         try:

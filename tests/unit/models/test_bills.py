@@ -280,6 +280,7 @@ async def test_embeddings_are_priced_by_the_model_that_answered():
         (ANTHROPIC, messages(**searches(2)), {}, 0.023),
         ("http://proxy/v1/messages", messages(**searches(2)), {}, 0.023),
         ("http://proxy/v1/messages", messages("mine", **searches(2)), {}, None),
+        ("http://proxy/v1/messages", messages("mine", **searches(2)), {"search": 5}, 0.013),
     ],
 )
 async def test_the_users_price(url, reply, more, cost):
