@@ -111,6 +111,8 @@ class Artifact(_Table):
     source: str
     destination: str | None = None
     """Where Harbor files it on the host. A verifier finds it at `source`."""
+    exclude: list[str] = []
+    """Patterns for what to leave out of a folder, as `tar --exclude` reads them."""
     service: Literal["main"] | None = None
 
 
