@@ -42,6 +42,8 @@ def tallied(folder: RunFolder) -> list[CellSummary]:
     tallies = {cell: Tally.of(stored) for cell, stored in folder.cells().items()}
     for episode in folder.episodes(with_confirming=True):
         tallies[episode.cell].add(episode)
+    for _, replaced in folder.attempts():
+        tallies[replaced.cell].add_attempt(replaced)
     return [tally.summary() for tally in tallies.values()]
 
 

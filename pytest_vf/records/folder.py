@@ -25,6 +25,8 @@ from pytest_vf.records.summary import FORMAT, Summary
 
 GATED_AGAINST = "gated-against.json"
 """A copy of the baseline's scores, since a report is often made elsewhere, or after `vf accept`."""
+ATTEMPTS = "attempts.jsonl"
+"""The records that a resume or a rerun has replaced."""
 
 _COMPACT = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 _SPACED = json.JSONEncoder(allow_nan=False)
@@ -47,6 +49,7 @@ class RunFolder:
         self._config = path / "config.json"
         self._episodes = path / "episodes.jsonl"
         self._summary = path / "summary.json"
+        self._attempts = path / ATTEMPTS
         self._held = ExitStack()
         self._appending: BinaryIO | None = None
 
@@ -65,7 +68,7 @@ class RunFolder:
         return folder
 
     def reopen(self, keep: Container[tuple[Cell, str, int]]) -> None:
-        """Claim the folder for a resume, and drop the lines that it will play again."""
+        """Claim the folder for a resume, and move the lines that it will play again to the attempts."""
 
         def is_kept(episode: Episode) -> bool:
             if episode.confirming:
@@ -75,6 +78,7 @@ class RunFolder:
         with self._writing():
             self._claim()
             self._summary.unlink(missing_ok=True)  # no gate may pass on it if this try is killed too
+            self.add_attempts(line for _, line, episode in self._lines() if not is_kept(episode))
             self._replace("episodes.jsonl", (line for _, line, episode in self._lines() if is_kept(episode)))
 
     def close(self) -> None:
@@ -87,6 +91,17 @@ class RunFolder:
         self._appending = self._appending or self._episodes.open("ab")
         self._appending.write(f"{line}\n".encode("ascii"))
         self._appending.flush()
+
+    def add_attempts(self, lines: Iterable[str]) -> None:
+        """Keep records that are being replaced. One that a killed resume has already kept is not doubled."""
+        if new := list(lines):
+            known = (line for line, _ in self.attempts())
+            self._replace(ATTEMPTS, dict.fromkeys([*known, *new]))
+
+    def attempts(self) -> Iterator[tuple[str, Episode]]:
+        """Yield the line and the episode of each record that was replaced, the oldest first."""
+        if self._attempts.is_file():
+            yield from ((line, episode) for _, line, episode in _lines_of(self._attempts))
 
     def write_summary(self, summary: Summary) -> None:
         self._replace("summary.json", [summary_text(summary)])
@@ -151,20 +166,7 @@ class RunFolder:
         """Yield the offset, the text and the episode of each line, from this offset on."""
         if not self._episodes.is_file():
             raise DataError(f"{self.path} is not a run folder: it has no episodes.jsonl")
-        with self._episodes.open("rb") as file:
-            file.seek(offset)
-            for number, raw in enumerate(file, 1):
-                if line := raw.decode("utf-8-sig", errors="replace").strip():
-                    try:
-                        record = parse_json(line, self._episodes, number)
-                    except DataError:
-                        if raw.endswith(b"\n"):
-                            raise
-                        return  # the run was killed while it wrote this line
-                    place = f"{self._episodes}, line {number}"
-                    check_format(record, place, EPISODE_FORMAT)
-                    yield offset, line, validated(Episode, record, place)
-                offset += len(raw)
+        return _lines_of(self._episodes, offset)
 
     def _claim(self) -> None:
         try:
@@ -185,6 +187,23 @@ class RunFolder:
 
     def _replace(self, name: str, lines: Iterable[str]) -> None:
         write_whole(self.path / name, (f"{line}\n".encode() for line in lines))
+
+
+def _lines_of(path: Path, offset: int = 0) -> Iterator[tuple[int, str, Episode]]:
+    with path.open("rb") as file:
+        file.seek(offset)
+        for number, raw in enumerate(file, 1):
+            if line := raw.decode("utf-8-sig", errors="replace").strip():
+                try:
+                    record = parse_json(line, path, number)
+                except DataError:
+                    if raw.endswith(b"\n"):
+                        raise
+                    return  # the run was killed while it wrote this line
+                place = f"{path}, line {number}"
+                check_format(record, place, EPISODE_FORMAT)
+                yield offset, line, validated(Episode, record, place)
+            offset += len(raw)
 
 
 def read_summary(path: Path) -> Summary:

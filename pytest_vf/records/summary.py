@@ -160,6 +160,8 @@ class CellSummary(ScoredCell):
     errors: int
     error_causes: dict[str, int] = {}
     """How many episodes ended with each error, by its kind and its first line. The commonest come first."""
+    retried: int = 0
+    """How many errors a resume or a rerun has replaced. They are in no other figure."""
     missing: int
     """Episodes that were selected, but skipped or never finished."""
     truncated: int

@@ -34,7 +34,8 @@ def rows(cells: Sequence[CellSummary]) -> list[Row]:
     ks = sorted({max(map(int, cell.pass_at), default=1) for cell in cells} | {1})
     axes = [axis for axis in Cell._fields if any(axis in _axes_of(cell.cell) for cell in cells)]
     with_cost = any(cell.usage and cell.usage.cost is not None for cell in cells)
-    return [_names(cell.cell, axes) | _figures(cell, ks, with_cost) for cell in cells]
+    with_retried = any(cell.retried for cell in cells)
+    return [_names(cell.cell, axes) | _figures(cell, ks, with_cost, with_retried) for cell in cells]
 
 
 def notes(cells: Sequence[CellSummary], own: RunCalls | None = None) -> list[str]:
@@ -81,12 +82,16 @@ def _names(cell: Cell, axes: list[str]) -> dict[str, str]:
     return {axis: one_line(getattr(cell, axis) or _UNKNOWN) for axis in axes}
 
 
-def _figures(cell: CellSummary, ks: list[int], with_cost: bool) -> Row:
+def _figures(cell: CellSummary, ks: list[int], with_cost: bool, with_retried: bool) -> Row:
     usage = cell.usage
     row = {
         "episodes": str(cell.episodes),
         "solved": str(cell.solved),
         "mean": number(cell.mean),
+    }
+    if with_retried:
+        row["retried"] = str(cell.retried)
+    row |= {
         "95% interval": f"{cell.ci[0]:.3f} to {cell.ci[1]:.3f}" if cell.ci else _UNKNOWN,
         **{f"pass@{k}": number(cell.pass_at.get(str(k))) for k in ks},
         **{f"pass^{k}": number(cell.pass_all.get(str(k))) for k in ks if k > 1},
@@ -106,6 +111,8 @@ def _notes(cell: CellSummary) -> Iterator[str]:
         unsolved = cell.episodes - cell.solved - cell.errors
         counts = f"{cell.solved:,} solved, {unsolved:,} unsolved, {count(cell.errors, 'error')}"
         yield f"{counts}. With the errors, the mean could be {worst:.3f} to {best:.3f}."
+    if cell.retried:
+        yield f"later tries replaced {count(cell.retried, 'error')}, which attempts.jsonl keeps."
     if cell.missing:
         selected = count(cell.episodes + cell.missing, "selected episode")
         yield f"only a part: {cell.missing:,} of {selected} skipped or unfinished."

@@ -364,10 +364,11 @@ class Run:
             if self.writer.failure:
                 self.scheduler.stop(self.writer.failure)
         elif self.plan and ended.lines and ended.name in self.plan.items and ended.name not in self._finished:
+            if replaced := self._held_back.pop(ended.name, None):
+                self.writer.add_attempts(replaced)
             if ended.may_repeat:
                 self._held_back[ended.name] = ended.lines
             else:
-                self._held_back.pop(ended.name, None)
                 self._store(ended.name, ended.lines, ended.episodes)
             if ended.fatal_to:
                 item = self.plan.items[ended.name]

@@ -63,6 +63,10 @@ class RunWriter:
             self.own_traces = [record.traces[0] for record in read_run_calls(self.folder.path)]
         else:
             self.folder = RunFolder.create(self._out, self._origin.folder / "vf-runs", self._description())
+        if self._settings.rescore:
+            self._inherit_attempts(RunFolder(self._origin.path_of(self._settings.rescore)))
+        for _, replaced in self.folder.attempts():
+            self.tallies[replaced.cell].add_attempt(replaced)
         kept = 0
         for episode in self.folder.episodes(with_confirming=True):
             self.tallies[episode.cell].add(episode)
@@ -86,6 +90,14 @@ class RunWriter:
                 episodes.append(episode)
                 self.tallies[episode.cell].add(episode)
         return episodes
+
+    def add_attempts(self, lines: Sequence[str]) -> None:
+        """Keep the records of errors that a rerun has replaced."""
+        with self._noting_failure():
+            self.folder.add_attempts(lines)
+        for line in lines:
+            replaced = Episode.model_validate(json.loads(line))
+            self.tallies[replaced.cell].add_attempt(replaced)
 
     def add_own_calls(self, line: str) -> Episode:
         """Append the record of some calls that belong to the run, and give it."""
@@ -140,6 +152,14 @@ class RunWriter:
             yield
         except OSError as error:
             self.failure = f"Cannot write to {error.filename or self.place}: {error.strerror}."
+
+    def _inherit_attempts(self, earlier: RunFolder) -> None:
+        """Copy the attempts of a run that is rescored, since its scores still came from later tries."""
+        planned = set(self._plan.episodes_of(self._plan.items))
+        with self._noting_failure():
+            self.folder.add_attempts(
+                line for line, one in earlier.attempts() if (one.cell, one.task.id, one.rollout) in planned
+            )
 
     def _project_files(self) -> ProjectFiles:
         names = [self._settings.cache, self._settings.out, DEFAULT_BASELINE, *self._plan.baselines.values()]

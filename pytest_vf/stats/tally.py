@@ -177,6 +177,7 @@ class Tally:
     _counts: Counter[str] = field(default_factory=Counter)
     _pairs: dict[str, list[tuple[str, str | None, Pair]]] = field(default_factory=dict)
     _grading_rules: int | None = None
+    _retried: int = 0
     _truncated: int = 0
     _tool_errors: int = 0
     _unanswered: int = 0
@@ -219,6 +220,10 @@ class Tally:
         if episode.reward is not None:
             self._add_scored(episode, task)
             self._add_named(episode, task)
+
+    def add_attempt(self, replaced: Episode) -> None:
+        if replaced.error and not replaced.confirming:
+            self._retried += 1
 
     def _tally_of(self, episode: Episode) -> _TaskTally:
         tasks = self._tasks
@@ -307,6 +312,7 @@ class Tally:
             error_causes=dict(_commonest_first(self._causes)[:_MOST_CAUSES]),
             penalties=sorted(self._penalties),
             missing=self.selected - figures["episodes"],
+            retried=self._retried,
             truncated=self._truncated,
             partial=self.partial,
             chosen=self.chosen,

@@ -40,7 +40,40 @@ def test_a_killed_run_with_a_torn_line_resumes_to_an_unbroken_runs_summary(proje
     resumed = Run(0, "", folder)
     assert sorted(int(call.prompt) for call in model.calls) == [3, *range(20, 40)]
     assert len(resumed.episodes) == len(resumed.by_task) == 40
-    assert without_latency(resumed.summary) == without_latency(unbroken.summary)
+    assert resumed.cell["retried"] == 1
+    unbroken_summary = unbroken.summary
+    unbroken_summary["cells"][0]["retried"] = 1
+    assert without_latency(resumed.summary) == without_latency(unbroken_summary)
+
+
+def test_each_replaced_error_is_kept_and_counted(project, model):
+    project.echoes(3)
+    failures = ["fourth", "third", "second", "first"]
+    model.script = lambda call: error(400, failures.pop()) if call.prompt == "1" and failures else call.prompt
+    run = project.run(*model.flags, "--vf-out=run", "--reruns=1", code=1)
+    assert (run.cell["retried"], run.cell["errors"]) == (1, 1)
+    before = (run.folder / "episodes.jsonl").read_text()
+    project.run("--vf-resume=run", code=1)
+    assert (run.cell["retried"], run.cell["errors"]) == (2, 1)
+
+    # As if a resume were killed after it had kept an error, and before it had taken that from the episodes.
+    killed = (run.folder / "attempts.jsonl").read_text() + (
+        run.folder / "episodes.jsonl"
+    ).read_text().splitlines(True)[-1]
+    (run.folder / "attempts.jsonl").write_text(killed)
+    out = project.run("--vf-resume=run", "--reruns=1", "-n", "2").out
+    assert (run.cell["retried"], run.cell["errors"], run.cell["mean"]) == (4, 0, 1)
+    assert "mean  retried" in out
+    lines = (run.folder / "attempts.jsonl").read_text().splitlines()
+    assert [json.loads(line)["error"]["message"].split()[-1] for line in lines] == [
+        "first",
+        "second",
+        "third",
+        "fourth",
+    ]
+    assert lines[1] in before
+    assert project.vf("show", "run", "t1").count("An earlier try") == 4
+    assert project.run("--vf-rescore=run").cell["retried"] == 4
 
 
 def test_a_resume_that_would_mix_unlike_episodes_is_refused(project, model):
