@@ -124,6 +124,23 @@ def redact(text: str) -> str:
     return URL_PASSWORD.sub(rf"\1{HIDDEN}", text)
 
 
+def redact_bytes(data: bytes) -> bytes:
+    """Hide the secrets in a file, whether it has them in UTF-8 or in UTF-16. Every other byte stays."""
+    # Latin-1 has one character for each byte, so the rules for text apply to any file.
+    text = data.decode("latin-1")
+    keys = [key.encode(errors="replace").decode("latin-1") for key in _known.now()]
+    text = _without_secrets(text, credentials.DATA, keys)
+    if _CUT in text:
+        for key in keys:
+            text = _hide_the_ends(text, key)
+    data = text.encode("latin-1")
+    if b"\0" in data:
+        for key in sorted(_known.now(), key=len, reverse=True):
+            for encoding in ("utf-16-le", "utf-16-be"):
+                data = data.replace(key.encode(encoding, "surrogatepass"), HIDDEN.encode(encoding))
+    return data
+
+
 def redact_sent(text: str) -> str:
     """Hide only the keys that are sent to a server, in a text that a score or a gate depends on."""
     return _hide(text, tuple(_known.sent))

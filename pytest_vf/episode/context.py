@@ -27,6 +27,7 @@ from pytest_vf.interception.pipeline import CallHooks, Pipeline, Routes
 from pytest_vf.interception.recorder import Recorder
 from pytest_vf.models.normalizing import Normalizer
 from pytest_vf.models.upstream import Position, Upstream
+from pytest_vf.records.attachments import Attachments
 from pytest_vf.records.episode import Connections, Phase
 from pytest_vf.records.messages import Message, Tool
 from pytest_vf.records.trace import Trace
@@ -54,6 +55,8 @@ class Shared:
     meter: Meter = field(default_factory=Meter)
     cache: Path | None = None
     run_name: str = ""
+    run_folder: str = ""
+    """The run's folder, as it is shown."""
     running_hooks: dict[Clock | None, tuple[Hook, Job]] = field(default_factory=dict)
 
     async def close(self) -> None:
@@ -69,6 +72,7 @@ class EpisodeContext:
     ) -> None:
         self.job = job
         self.episode = blank_episode(job, rollout)
+        self.episode._attachments = Attachments(job.task.id, rollout)
         self.task = job.task
         """The task that the hooks get. Replace it with the episode's own copy before calling one."""
         self.phase: Phase = "setup"

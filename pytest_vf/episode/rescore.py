@@ -32,6 +32,7 @@ async def _rescore(context: EpisodeContext, old: Episode) -> None:
     kept = [hook for hook in job.hooks.rewards + job.hooks.metrics if job.needs_runtime(hook)]
     for name in ("state", "state_literals", "unrecorded", "timing", "network", "main_trace", "redacted"):
         setattr(episode, name, getattr(old, name))
+    episode.files = dict(old.files)  # the run copies them into its own folder
     kept_names = {hook.name for hook in kept}
     episode.traces = [trace for trace in old.traces if trace.grades is None or trace.grades in kept_names]
     episode.previous = Previous(reward=old.reward)

@@ -11,6 +11,7 @@ import pytest
 from pytest_vf.garbage import fewer_collections
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import modules
+from pytest_vf.plugin.eval_fixtures import attach as attach
 from pytest_vf.plugin.eval_fixtures import judge as judge
 from pytest_vf.plugin.eval_fixtures import metric as metric
 from pytest_vf.plugin.eval_fixtures import model_env as model_env
@@ -80,6 +81,13 @@ def pytest_xdist_setupnodes(config: pytest.Config, specs: list[Any]) -> None:
         from pytest_vf.plugin.private import let_paths_reach_remote_workers
 
         let_paths_reach_remote_workers(config)
+
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """Stay out of the files that episodes kept, where an agent may have left a test or a `conftest.py`."""
+    if collection_path.name == "files" and collection_path.with_name("episodes.jsonl").is_file():
+        return True
+    return None
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

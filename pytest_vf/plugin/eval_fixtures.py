@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 
 EPISODE = pytest.StashKey[Any]()
-NAMES = ("trace", "score", "metric", "judge", "simulated_user")
+NAMES = ("trace", "score", "metric", "attach", "judge", "simulated_user")
 
 
 @pytest.fixture
@@ -24,6 +24,12 @@ def score(request: pytest.FixtureRequest) -> Any:
 def metric(request: pytest.FixtureRequest) -> Any:
     """`metric(name, value)` records a number or a label that is no part of the reward (pytest-vf)."""
     return _episode_of(request).add_metric
+
+
+@pytest.fixture
+def attach(request: pytest.FixtureRequest) -> Any:
+    """`attach(name, data)` keeps a file with this eval test's episode, in the run's folder (pytest-vf)."""
+    return _episode_of(request).episode.attach
 
 
 @pytest.fixture

@@ -2,10 +2,11 @@
 
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PrivateAttr
 
 from pytest_vf.config.secrets import redact_data
 from pytest_vf.errors import FaultKind
+from pytest_vf.records.attachments import Attachments
 from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import PER_TOKEN, Trace, Usage, has_model_calls
 
@@ -140,6 +141,8 @@ class Episode(CellRecord):
     traces: list[Trace] = Field(default_factory=list)
     main_trace: int | None = None
     """The index of the trace that rewards got as `trace`."""
+    files: dict[str, str] = Field(default_factory=dict)
+    """For each name that `attach` was given, the file's path from the run's folder."""
     cache_entries: list[str] = Field(default_factory=list)
     """The cache entries that it used and no recorded call names: full contexts, and unread calls."""
     xfail: bool = False
@@ -152,6 +155,21 @@ class Episode(CellRecord):
     """True for a confirming episode that `--vf-accept` played in place of the baseline's rollouts."""
     redacted: bool = False
     """True if a key is hidden in `traces` or `state`, which are then not what the rewards saw."""
+    _attachments: Attachments | None = PrivateAttr(default=None)
+    """The content of its files, for as long as it is being played."""
+
+    def attach(self, name: str, data: str | bytes) -> None:
+        """Keep a file with this episode, under `files/` in the run's folder.
+
+        `name` is a relative path with `/`, and a second file of that name replaces the first. Secrets are
+        hidden, and a file of over 10 MiB loses its middle.
+
+            episode.attach("logs/tests.txt", result.stdout)
+        """
+        __tracebackhide__ = True
+        if self._attachments is None:
+            raise RuntimeError(f"Cannot attach {name!r}, since the episode has ended.")
+        self.files.update(self._attachments.add(name, data))
 
     def to_record(self, float_decimals: int | None = 4) -> dict[str, Any]:
         """Return the episode as JSON values, without tensors. Only per-token floats are rounded."""

@@ -31,6 +31,8 @@ class Ended:
     fatal_to: Literal["cell", "image"] | None = None
     episodes: tuple[Any, ...] = ()
     """The same as objects, which saves parsing them. Only a worker in the run's own process sends these."""
+    files: tuple[tuple[str, bytes], ...] = ()
+    """The path and the content of each file that its episodes attached."""
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,7 @@ class Begin:
     confirmable: tuple[str, ...] = ()
     """The jobs that must ask to `Confirm`."""
     run_name: str = ""
+    run_folder: str = ""
 
 
 @dataclass(frozen=True)

@@ -144,8 +144,9 @@ class Run:
         with self._lock:
             self._playing.add(worker)
             name = self.writer.folder.path.name if self.plan else ""
+            place = str(self.writer.place) if self.plan else ""
             greeting = protocol.Begin(
-                self._local_models, tuple(self.measured), tuple(self._confirmable), name
+                self._local_models, tuple(self.measured), tuple(self._confirmable), name, place
             )
             self.scheduler.attach(worker, greeting)
 
@@ -359,11 +360,13 @@ class Run:
 
     def _take_in(self, ended: protocol.Ended) -> None:
         if ended.name.endswith(protocol.CONFIRMING):
+            self.writer.add_files(ended.files)
             for episode in self.writer.add(ended.lines):
                 self._confirming.add(episode)
             if self.writer.failure:
                 self.scheduler.stop(self.writer.failure)
         elif self.plan and ended.lines and ended.name in self.plan.items and ended.name not in self._finished:
+            self.writer.add_files(ended.files)
             if replaced := self._held_back.pop(ended.name, None):
                 self.writer.add_attempts(replaced)
             if ended.may_repeat:

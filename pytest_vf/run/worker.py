@@ -32,6 +32,7 @@ from pytest_vf.run.rescored_run import Rescore
 from pytest_vf.run.run import Run
 from pytest_vf.run.watchdog import Watchdog
 from pytest_vf.tasks.taskset import Taskset, aggregates_of
+from pytest_vf.threads import in_thread
 from pytest_vf.timing.stalls import HEARTBEAT
 
 T = TypeVar("T")
@@ -105,9 +106,10 @@ class Worker:
     def receive(self, message: ToWorker) -> None:
         """Take in a message from the run, on any thread."""
         match message:
-            case protocol.Begin(local_models, measured, confirmable, run_name):
+            case protocol.Begin(local_models, measured, confirmable, run_name, run_folder):
                 self.shared.upstreams.local = local_models
                 self.shared.run_name = run_name
+                self.shared.run_folder = run_folder
                 self.measured = frozenset(measured)
                 self.confirmable = frozenset(confirmable)
             case protocol.Confirmation(ticket) | protocol.NextPass(ticket) | protocol.Records(ticket):
@@ -212,7 +214,7 @@ class Worker:
                 await asyncio.sleep(0)
             try:
                 outcome = await act(ticket.job)
-                ended = self._ending(ticket.name, outcome)
+                ended = self._ending(ticket.name, outcome, await self._take_files(outcome))
             except Abandoned:
                 return None
             except Exception as error:
@@ -236,7 +238,19 @@ class Worker:
         """Whether something is blocking its event loop."""
         return bool(self._watchdog and self._watchdog.heartbeat.stalled_for > 2)
 
-    def _ending(self, name: str, outcome: Outcome) -> protocol.Ended:
+    async def _take_files(self, outcome: Outcome) -> list[tuple[str, bytes]]:
+        """Take the files out of the episodes, which pytest's items hold until the run ends."""
+        files = []
+        for episode in outcome.episodes:
+            attachments = episode._attachments
+            episode._attachments = None
+            if not self.sends_records:  # so there is no folder
+                episode.files = {}
+            elif attachments and attachments.contents:
+                files += await in_thread(attachments.to_store)
+        return files
+
+    def _ending(self, name: str, outcome: Outcome, files: Iterable[tuple[str, bytes]] = ()) -> protocol.Ended:
         fault = outcome.fault
         scored = outcome.is_scored
         if fault and fault.kind == "runner" and fault.__cause__:
@@ -247,7 +261,8 @@ class Worker:
             in_setup = any(episode.error and episode.error.phase == "setup" for episode in outcome.episodes)
             fatal_to = "image" if in_setup else "cell"
         objects = tuple(outcome.episodes) if self._shares_a_process else ()
-        return protocol.Ended(name, scored, lines, self.errors_may_repeat and not scored, fatal_to, objects)
+        may_repeat = self.errors_may_repeat and not scored
+        return protocol.Ended(name, scored, lines, may_repeat, fatal_to, objects, tuple(files))
 
     async def _pace(self, model: str, per_minute: float) -> None:
         """Wait for a turn under a model's cap on requests."""

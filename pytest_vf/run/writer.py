@@ -5,15 +5,16 @@ import os
 import platform
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from pytest_vf.config.secrets import public_config
+from pytest_vf.config.secrets import public_config, redact_bytes
 from pytest_vf.config.settings import Config
 from pytest_vf.errors import ConfigError
+from pytest_vf.records.attachments import stored_file
 from pytest_vf.records.baseline import DEFAULT_BASELINE, Baseline, baseline_text
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.folder import RunFolder, refuse_if_used
@@ -66,6 +67,8 @@ class RunWriter:
         if self._settings.rescore:
             self._inherit_attempts(RunFolder(self._origin.path_of(self._settings.rescore)))
         for _, replaced in self.folder.attempts():
+            with self._noting_failure():
+                self._inherit_files(replaced)
             self.tallies[replaced.cell].add_attempt(replaced)
         kept = 0
         for episode in self.folder.episodes(with_confirming=True):
@@ -85,8 +88,9 @@ class RunWriter:
             return episodes
         with self._noting_failure():
             for at, line in enumerate(lines):
-                self.folder.append(line)
                 episode = parsed[at] if parsed else Episode.model_validate(json.loads(line))
+                self._inherit_files(episode)
+                self.folder.append(line)
                 episodes.append(episode)
                 self.tallies[episode.cell].add(episode)
         return episodes
@@ -98,6 +102,12 @@ class RunWriter:
         for line in lines:
             replaced = Episode.model_validate(json.loads(line))
             self.tallies[replaced.cell].add_attempt(replaced)
+
+    def add_files(self, files: Iterable[tuple[str, bytes]]) -> None:
+        """Write the files of some episodes. Call this first, so that no record names a missing file."""
+        with self._noting_failure():
+            for path, data in files:
+                self._write_file(path, data)
 
     def add_own_calls(self, line: str) -> Episode:
         """Append the record of some calls that belong to the run, and give it."""
@@ -160,6 +170,19 @@ class RunWriter:
             self.folder.add_attempts(
                 line for line, one in earlier.attempts() if (one.cell, one.task.id, one.rollout) in planned
             )
+
+    def _write_file(self, path: str, data: bytes) -> None:
+        file = self.folder.path / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+
+    def _inherit_files(self, episode: Episode) -> None:
+        """In a rescore, copy the files that the episode had in the earlier run."""
+        if not self._settings.rescore:
+            return
+        for path in episode.files.values():
+            if old := stored_file(self._origin.path_of(self._settings.rescore), path):
+                self._write_file(path, redact_bytes(old.read_bytes()))
 
     def _project_files(self) -> ProjectFiles:
         names = [self._settings.cache, self._settings.out, DEFAULT_BASELINE, *self._plan.baselines.values()]

@@ -52,6 +52,12 @@ async def play(task, model, harness="null", runtime="subprocess", fixtures=None,
         await shared.close()
 
 
+def attached(episode):
+    """The content of each file of an episode from `play`, by name, as a run would store it."""
+    stored = dict(episode._attachments.to_store())
+    return {name: stored[path] for name, path in episode.files.items()}
+
+
 def trace_with_calls(calls):
     """Each call is a name and its arguments."""
     made = [
