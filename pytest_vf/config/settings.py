@@ -166,6 +166,7 @@ class Config(Variant, Rules):
     cache_hosts: Names = []
     gateway: str | None = None
     accept: bool = False
+    diff: bool = False
     out: str | None = None
     resume: str | None = None
     rescore: str | None = None

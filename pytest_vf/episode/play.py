@@ -26,6 +26,7 @@ from pytest_vf.episode.job import Job
 from pytest_vf.episode.rewards import as_metrics, as_score, fail, main_trace, sum_up
 from pytest_vf.episode.roles import ConfiguredRuntime, Role
 from pytest_vf.episode.state import blank_episode, own_copy, record_state
+from pytest_vf.episode.work_diff import DIFF, diffs_wanted, keep_diff, start_diff
 from pytest_vf.errors import Fault, describe
 from pytest_vf.grading.score import RULES_USED
 from pytest_vf.records.episode import Episode
@@ -137,11 +138,13 @@ async def run_task(
         async with limit as timer:
             with _Timed(episode, "setup"):
                 await set_up(context, cleanup)
+                await _start_diffs(context, cleanup)
             with _Timed(episode, "run"):
                 if before_run:
                     await before_run(context)
                 await _run(context)
                 await _confirm_runtimes(context)
+            await _keep_diffs(context)
             context.phase = "scoring"
             with _Timed(episode, "scoring"):
                 record_state(episode, context.job.task, context.task)  # as a rescore must find it
@@ -149,6 +152,7 @@ async def run_task(
     except Exception:
         if context.phase != "scoring":
             record_state(episode, context.job.task, context.task)
+            await _keep_diffs(context)
         if timer and timer.expired():
             raise Fault("runner", f"The episode took over {timeout} s (pytest-timeout).") from None
         raise
@@ -190,6 +194,20 @@ async def _start_runtime(
     runtime.on_connection = context.note_connection
     runtime.run_name = context.run_name
     return await cleanup.enter_async_context(runtime.running(install))
+
+
+async def _start_diffs(context: EpisodeContext, cleanup: AsyncExitStack) -> None:
+    if context.job.resolved.config.diff:
+        for runtime in context.runtimes:
+            cleanup.enter_context(diffs_wanted(runtime))
+            await start_diff(runtime)
+
+
+async def _keep_diffs(context: EpisodeContext) -> None:
+    if context.runtime:
+        await keep_diff(context.episode, context.runtime)
+    for role, runtime in context.own_runtimes.items():
+        await keep_diff(context.episode, runtime, f"{role}/{DIFF}")
 
 
 async def _run(context: EpisodeContext) -> None:

@@ -59,6 +59,7 @@ _SWITCHES = {
     "accept": "make or update the baseline (default: baseline.json), playing as many episodes as that needs",
     "early_stop": "end the run as soon as the comparison with the baseline is certain",
     "confirm": "play a task again if it did better in the baseline, to tell broken from flaky",
+    "diff": "keep a diff of what the agent changed in its runtime, with each episode's files",
     "strict": "fail every unsolved episode, as an ordinary test would",
     "validate": "call no model, and check that each task's `solve` solves it and that doing nothing does not",
 }
