@@ -14,9 +14,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
         return parse_yaml(file.read(), path)
 
 
-def parse_yaml(text: str, path: Path) -> dict[str, Any]:
+def parse_yaml(text: str, path: Path, loader: type[yaml.SafeLoader] = yaml.SafeLoader) -> dict[str, Any]:
     try:
-        table = yaml.safe_load(text)
+        table = yaml.load(text, loader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise DataError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(table, dict):

@@ -22,6 +22,8 @@ class Service(Settings):
     user: str | None = None
     workdir: str | None = None
     env: dict[str, str] = {}
+    cpus: Annotated[float, Field(gt=0)] | None = None
+    memory_mb: Count | None = None
     ready: list[str] | None = None
     """A command in it that succeeds once it is up."""
 
@@ -49,6 +51,8 @@ class Sandbox(Settings):
     workdir: Annotated[str, Field(pattern="^/")] | None = None
     cpus: Annotated[float, Field(gt=0)] | None = None
     memory_mb: Count | None = None
+    storage_mb: Count | None = None
+    """The disk space that the task needs. It is no limit, and a local runtime uses this machine's disk."""
     max_processes: Count | None = None
     network: Network | None = None
     setup_network: Network | None = None

@@ -1,20 +1,23 @@
 """An outside MCP server as a toolset."""
 
 import os
+import re
 from contextlib import AsyncExitStack
 from importlib import import_module
 from typing import Self
 from urllib.parse import urlsplit
 
-from pydantic import field_serializer, model_validator
+from pydantic import Field, field_serializer, field_validator, model_validator
 
-from pytest_vf.config.secrets import public_url, remember
+from pytest_vf.config.secrets import public_url, remember, remember_credentials
 from pytest_vf.errors import Fault
 from pytest_vf.interception.toolbox import LocalTool
 from pytest_vf.sandbox.lines import JsonLines
 from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.tasks.tools import RemoteToolset
 from pytest_vf.threads import once
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 class McpServer(RemoteToolset):
@@ -34,6 +37,8 @@ class McpServer(RemoteToolset):
     """Whether it speaks the older HTTP and SSE transport."""
     api_key_env: str | None = None
     """The variable that holds its bearer token."""
+    headers: dict[str, str] = Field(default={}, exclude=True, repr=False)
+    """Further HTTP headers. They may hold keys, so they are not recorded."""
     command: str | list[str] | None = None
     """A stdio server, which is started in the task's runtime after `setup`."""
 
@@ -41,7 +46,20 @@ class McpServer(RemoteToolset):
     def _has_one_way(self) -> Self:
         if (self.url is None) == (self.command is None):
             raise ValueError("give a url or a command")
+        if self.headers and self.command:
+            raise ValueError("only a server with a url takes headers")
         return self
+
+    @field_validator("headers")
+    @classmethod
+    def _can_be_sent(cls, headers: dict[str, str]) -> dict[str, str]:
+        remember_credentials("", headers, {})
+        for name, value in headers.items():
+            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+                raise ValueError(
+                    f"{name!r} must be an HTTP header's name, with one line of ASCII as its value"
+                )
+        return headers
 
     @field_serializer("url")
     def _without_secrets(self, url: str | None) -> str | None:
@@ -80,4 +98,7 @@ class McpServer(RemoteToolset):
         if self.api_key_env and not key:
             raise Fault("task", f"The MCP server needs a key: set {self.api_key_env}.", fatal=True)
         remember(key)
-        return {"Authorization": f"Bearer {key}"} if key else {}
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        if key:
+            headers["authorization"] = f"Bearer {key}"
+        return headers

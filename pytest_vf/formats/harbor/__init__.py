@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from pydantic import ValidationError
+
 from pytest_vf.config.tables import Names
 from pytest_vf.errors import DataError
 from pytest_vf.formats.format import Format
-from pytest_vf.formats.harbor.environment import is_defined_in, resolved, sandbox_of
+from pytest_vf.formats.harbor.environment import is_defined_in, resolved, resolved_headers, sandbox_of
 from pytest_vf.formats.harbor.harbor_task import HarborTask, Script
 from pytest_vf.formats.harbor.spec import Server, read_spec
 from pytest_vf.formats.harbor.stages import stages_of
+from pytest_vf.formats.refusals import refusals
 from pytest_vf.sandbox.sandbox_settings import Network
 from pytest_vf.tasks.identity import digest
 from pytest_vf.tasks.mcp import McpServer
@@ -25,6 +28,8 @@ class Harbor(Format):
     harnesses: Names = ["bash"]
     pass_env: Names = []
     """The variables of this machine that a task may ask for as `${NAME}`."""
+    ignored_mounts: Names = []
+    """The paths in `main` whose Compose volumes are left out. A task with any other volume is refused."""
     network: Network | None = None
     """The network policy for every task, in place of its own."""
     reward_key: str | None = None
@@ -58,7 +63,13 @@ class Harbor(Format):
         # Only a sandbox that is open throughout gets a network of its own.
         later = next((p for p in (*(s.agent_network for s in stages), *shared) if p != "open"), "open")
         sandbox = sandbox_of(
-            spec.environment, home, self.pass_env, user=spec.agent.user, setup_network=first, network=later
+            spec.environment,
+            home,
+            self.pass_env,
+            self.ignored_mounts,
+            user=spec.agent.user,
+            setup_network=first,
+            network=later,
         )
         uploads = home.is_dir() and not is_defined_in(home)
         script = Script(
@@ -78,12 +89,15 @@ class Harbor(Format):
             script=script,
         )
         task.servers = [
-            _server(server, set(sandbox.services or ())) for server in spec.environment.mcp_servers
+            _server(server, set(sandbox.services or ()), self.pass_env)
+            for server in spec.environment.mcp_servers
         ]
         return task
 
 
-def _server(server: Server, services: set[str]) -> McpServer:
+def _server(server: Server, services: set[str], passed: Names) -> McpServer:
+    if server.transport == "stdio" and server.headers:
+        raise DataError(f"The MCP server {server.name} has headers, which stdio cannot carry.")
     if server.transport == "stdio" and server.command:
         return McpServer(command=[server.command, *server.args])
     inside = {"localhost", "127.0.0.1", "main", *services}
@@ -91,7 +105,11 @@ def _server(server: Server, services: set[str]) -> McpServer:
         raise DataError(
             f"The MCP server {server.name} is not supported: it must run in the task's environment."
         )
-    return McpServer(url=server.url, in_runtime=True, sse=server.transport == "sse")
+    headers = resolved_headers(server.headers, passed)
+    try:
+        return McpServer(url=server.url, in_runtime=True, sse=server.transport == "sse", headers=headers)
+    except ValidationError as error:
+        raise DataError(f"The MCP server {server.name}: {refusals(error)}") from None
 
 
 def _content_of(folder: Path) -> str:

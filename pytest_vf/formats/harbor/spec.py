@@ -9,6 +9,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from pytest_vf.config.files import open_text
 from pytest_vf.errors import DataError
+from pytest_vf.formats.refusals import refusals
 from pytest_vf.sandbox.sandbox_settings import Network
 
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024}
@@ -45,6 +46,7 @@ class Server(_Table):
     url: str | None = None
     command: str | None = None
     args: list[str] = []
+    headers: dict[str, str] = {}
 
 
 class Environment(_Phase):
@@ -54,7 +56,6 @@ class Environment(_Phase):
     cpus: float | None = None
     memory_mb: int | None = None
     storage_mb: int | None = None
-    """The least disk that the task needs. It is no limit, as in Harbor's own Docker environment."""
     gpus: Literal[0] | None = None
     gpu_types: Annotated[list[str], Field(max_length=0)] | None = None
     mcp_servers: list[Server] = []
@@ -151,12 +152,3 @@ def read_spec(path: Path) -> Spec:
         raise DataError(f"{path} is not valid TOML: {error}") from None
     except ValidationError as error:
         raise DataError(f"{path}: {refusals(error)}") from None
-
-
-def refusals(error: ValidationError) -> str:
-    lines = []
-    for problem in error.errors():
-        key = ".".join(map(str, problem["loc"]))
-        cause = "" if problem["type"] == "extra_forbidden" else f" ({problem['msg']})"
-        lines.append(f"{key} is not supported{cause}")
-    return "; ".join(lines)

@@ -11,7 +11,7 @@ import pytest_vf as vf
 from pytest_vf.extend import Service, once
 from pytest_vf_runtimes.conventions import DEFAULT_IMAGE, DEFAULT_WORKDIR, program_paths
 from pytest_vf_runtimes.docker import engine, images, tar_streams, volumes
-from pytest_vf_runtimes.docker.containers import SandboxContainer, ServiceContainer
+from pytest_vf_runtimes.docker.containers import SandboxContainer, ServiceContainer, limits_of
 from pytest_vf_runtimes.docker.processes import DockerProcess
 from pytest_vf_runtimes.relay.ports import Relay
 
@@ -73,12 +73,9 @@ class Docker(vf.Runtime):
         for path, program in paths.items():
             volume = await volumes.holding(program, self._image.id)
             binds.append(f"{volume}:{PurePosixPath(path).parent}:ro")
-        memory = sandbox.memory_mb and sandbox.memory_mb << 20
         host_config: dict[str, object] = {
             "network_mode": "default" if sandbox.is_wired else "none",
-            "nano_cpus": sandbox.cpus and int(sandbox.cpus * 1e9),
-            "mem_limit": memory,
-            "memswap_limit": memory,
+            **limits_of(sandbox),
             "pids_limit": sandbox.max_processes or _DEFAULT_MAX_PROCESSES,
             "binds": binds,
         }

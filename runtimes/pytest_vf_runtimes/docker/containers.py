@@ -36,6 +36,16 @@ while :; do (read -r _; exit 7); [ $? = 7 ] && exit; done
 _READY_SECONDS = 300
 
 
+def limits_of(settings: vf.Sandbox | Service) -> dict[str, object]:
+    """Return the keys of a container's host config that limit its processors and memory."""
+    memory = settings.memory_mb and settings.memory_mb << 20
+    return {
+        "nano_cpus": settings.cpus and int(settings.cpus * 1e9),
+        "mem_limit": memory,
+        "memswap_limit": memory,
+    }
+
+
 class _Container:
     """A container that is removed however its start went: by `remove`, or else by the cleanup process."""
 
@@ -152,7 +162,7 @@ class ServiceContainer(_Container):
         def start() -> None:
             self._create(
                 self._image,
-                {"network_mode": f"container:{network_of.name}"},
+                {"network_mode": f"container:{network_of.name}", **limits_of(self._service)},
                 **self._service.model_dump(include={"command", "entrypoint", "user"}),
                 environment=self._service.env,
                 working_dir=self._service.workdir,
