@@ -61,7 +61,7 @@ def _print_task(folder: RunFolder, wanted: str) -> None:
         hint = f" Did you mean {near!r}?" if near else ""
         raise DataError(f"{wanted!r} is neither a run nor a task of {folder.path}.{hint}")
     episodes = (folder.episode_at(offset) for name, _, offset in sorted(places) if name == fitting[0])
-    print("\n\n".join(map(whole_episode, episodes)))
+    print("\n\n".join(whole_episode(episode, folder.path) for episode in episodes))
     for _, replaced in folder.attempts():
         if replaced.task.id == fitting[0]:
-            print(f"\nAn earlier try, which was replaced:\n{whole_episode(replaced)}")
+            print(f"\nAn earlier try, which was replaced:\n{whole_episode(replaced, folder.path)}")

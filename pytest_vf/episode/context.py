@@ -55,7 +55,7 @@ class Shared:
     meter: Meter = field(default_factory=Meter)
     cache: Path | None = None
     run_name: str = ""
-    run_folder: str = ""
+    run_folder: Path = Path()
     """The run's folder, as it is shown."""
     running_hooks: dict[Clock | None, tuple[Hook, Job]] = field(default_factory=dict)
 
@@ -84,6 +84,7 @@ class EpisodeContext:
         self.programs: dict[str, Path] = {}
         """What each role's harness has installed."""
         self.run_name = shared.run_name
+        self.run_folder = shared.run_folder
         self._shared = shared
         self._fixtures = fixtures
         self._models = models or partial(shared.upstreams.for_role, job, rollout, None)

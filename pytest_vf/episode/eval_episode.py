@@ -65,6 +65,7 @@ class EvalEpisode:
     def __init__(self, context: EpisodeContext, is_alone: bool) -> None:
         """`is_alone` if no other episode plays in this process meanwhile."""
         self.episode = context.episode
+        self.run_folder = context.run_folder
         self.seconds = 0.0
         self.is_xfail = False
         self._context = context

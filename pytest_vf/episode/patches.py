@@ -15,7 +15,7 @@ from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
 from pytest_vf.config.secrets import redact_bytes
-from pytest_vf.text import one_line
+from pytest_vf.text import count, one_line
 
 LARGEST_TEXT = 1 << 20
 _LARGEST_PATCH = 8 << 20
@@ -46,11 +46,11 @@ class Snapshot:
         self.files: dict[str, _File] = {}
 
     def index(self, checksums: IO[bytes]) -> None:
-        """Fill in `files`. `checksums` has each large file's name and cksum, each ended by a NUL."""
+        """Fill in `files`. `checksums` has each large file's name, NUL, size and checksum, NUL."""
         checksums.seek(0)
         words = checksums.read().split(b"\0")
         for name, checksum in zip(words[::2], words[1::2], strict=False):
-            size = int(checksum.split()[1]) if checksum else 0
+            size = int(checksum.split()[0]) if checksum.strip() else LARGEST_TEXT + 1  # it could not be read
             self.files[name.decode(errors="surrogateescape").removeprefix("./")] = _File(
                 _FILE, size, checksum
             )
@@ -134,7 +134,7 @@ def _compare(start: Snapshot, end: Snapshot) -> tuple[bytes, list[str]]:
             patch += _file_patch(name, old, new, redact_bytes(before), redact_bytes(after), deadline)
             continue
         change = "changed" if old and new else "added" if new else "deleted"
-        not_shown.append(f"{change} {name} ({reason}, {sizes[-1]:,} bytes)")
+        not_shown.append(f"{change} {name} ({reason}, {count(sizes[-1], 'byte')})")
     return bytes(patch), not_shown
 
 

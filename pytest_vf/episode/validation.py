@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from pytest_vf.config.secrets import redact
 from pytest_vf.episode.context import EpisodeContext, Fixtures, Models, Shared
 from pytest_vf.episode.job import Job
 from pytest_vf.episode.play import Outcome, open_episode, run_task, score_group
@@ -16,8 +17,10 @@ from pytest_vf.models.replay import Scripted
 from pytest_vf.models.upstream import Upstream
 from pytest_vf.records.episode import Episode, reaches
 from pytest_vf.tasks.hooks import MAIN_ROLE, Hook
+from pytest_vf.text import clip
 
 _STAND_IN = "(no model)"
+_REASON_LENGTH = 4000
 
 
 async def validate_job(shared: Shared, job: Job, fixtures: Fixtures, timeout: float | None) -> Outcome:
@@ -34,6 +37,7 @@ async def validate_job(shared: Shared, job: Job, fixtures: Fixtures, timeout: fl
             await score_group([solving, idle], left_out)
         if problem := _problem_with(job, solving.episode, idle.episode):
             fail(solving.episode, problem, None)
+            _add_files_of(idle.episode, solving.episode)
     return Outcome.of([solving])
 
 
@@ -97,15 +101,24 @@ def _problem_with(job: Job, solving: Episode, idle: Episode) -> Fault | None:
     left_out = (hook for hook in needing_a_model(job) if hook.kind != "metric")
     ends = [sorted(hook.weight * end for end in hook.range) for hook in left_out]
     if job.hooks.solve and not reaches(solving.reward + math.fsum(end[1] for end in ends), job.solved_at):
-        return Fault(
-            "task", f"solve does not solve the task: {_scores(solving)}; solved_at is {job.solved_at:g}."
-        )
+        return Fault("task", f"solve does not solve the task: {_scores(solving, job)}")
     if reaches(idle.reward + math.fsum(end[0] for end in ends), job.solved_at):
-        return Fault(
-            "task", f"Doing nothing solves the task: {_scores(idle)}; solved_at is {job.solved_at:g}."
-        )
+        return Fault("task", f"Doing nothing solves the task: {_scores(idle, job)}")
     return None
 
 
-def _scores(episode: Episode) -> str:
-    return ", ".join(f"{name} gave {part.score:g}" for name, part in episode.rewards.items())
+def _scores(episode: Episode, job: Job) -> str:
+    """Say what each reward gave, and then why."""
+    scores = ", ".join(f"{name} gave {part.score:g}" for name, part in episode.rewards.items())
+    lines = [f"{scores}; solved_at is {job.solved_at:g}."]
+    for name, part in episode.rewards.items():
+        if part.reason:
+            lines.append(f"{name}: {clip(redact(part.reason), _REASON_LENGTH)}")
+    return "\n".join(lines)
+
+
+def _add_files_of(idle: Episode, solving: Episode) -> None:
+    """Keep the files of the play that did nothing, which has no record of its own."""
+    assert idle._attachments
+    for name, data in list(idle._attachments.contents.items()):
+        solving.attach(f"doing-nothing/{name}", data)

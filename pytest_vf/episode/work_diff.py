@@ -24,8 +24,10 @@ _SECONDS = 300
 _MOST_BYTES = 1 << 30
 _SYSTEM = ("bin", "dev", "lib", "lib32", "lib64", "logs", "proc", "run", "sbin", "sys", "usr", "var")
 """The folders that are not compared if the working folder is `/`."""
-_HAS_TOOLS = 'for tool in find tar cksum; do command -v $tool >/dev/null || echo "$tool"; done'
-_CHECKSUMS = """sh -c 'for file; do printf "%s\\0%s\\0" "$file" "$(cksum <"$file")"; done' sh"""
+_HAS_TOOLS = 'for tool in find tar; do command -v $tool >/dev/null || echo "$tool"; done'
+_CHECKSUMS = r"""sh -c '
+sum=$(command -v cksum || echo md5sum)  # some builds of BusyBox have no cksum
+for file; do printf "%s\0%s\0" "$file" "$(wc -c <"$file") $($sum <"$file")"; done' sh"""
 _TAR_VARIABLES = {
     "TAR_OPTIONS": "--no-unquote",  # GNU tar would read a backslash in a name as an escape
     "COPYFILE_DISABLE": "1",  # macOS's would add a file for each file's attributes

@@ -1,9 +1,11 @@
 """An episode's error and conversation, as plain text."""
 
 import sys
+from pathlib import Path
 from textwrap import indent
 
 from pytest_vf.config.secrets import redact
+from pytest_vf.records.attachments import stored_file
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.messages import Message
 from pytest_vf.records.trace import Call, Trace
@@ -14,12 +16,22 @@ _FIRST = 3
 _LAST = 12
 """How many messages of a long conversation are shown, from its start and from its end."""
 _MESSAGE_LENGTH = 1200
+_NAMED_FILES = 12
 
 
-def explain_episode(headline: str, episode: Episode) -> str:
-    """Show why an episode failed: the headline, and the two ends of each conversation."""
+def explain_episode(headline: str, episode: Episode, run: Path) -> str:
+    """Show why an episode failed: the headline, its files, and the two ends of each conversation."""
+    files = [f"Files:\n{file_paths(episode, run)}"] if episode.files else []
     traces = [_trace(trace) for trace in episode.traces if trace.nodes]
-    return printable(redact("\n\n".join([headline, *traces])))
+    return printable(redact("\n\n".join([headline, *files, *traces])))
+
+
+def file_paths(episode: Episode, run: Path) -> str:
+    """List where an episode's first files are, given the run's folder."""
+    lines = [f"  {one_line(str(run / path))}" for path in episode.files.values()]
+    if len(lines) > _NAMED_FILES:
+        lines[_NAMED_FILES:] = [f"  and {len(lines) - _NAMED_FILES:,} more, which `vf show` lists"]
+    return "\n".join(lines)
 
 
 def model_calls(episode: Episode) -> str:
@@ -38,8 +50,8 @@ def model_calls(episode: Episode) -> str:
     return printable(redact("\n".join(lines)))
 
 
-def whole_episode(episode: Episode) -> str:
-    """Show an episode with nothing left out: its outcome, its scores and every branch of every trace."""
+def whole_episode(episode: Episode, run: Path) -> str:
+    """Show an episode with nothing left out: its outcome, scores, files and all branches of its traces."""
     outcome = episode.status if episode.reward is None else f"{episode.status}, reward {episode.reward:g}"
     kind = " (confirming)" if episode.confirming else ""
     lines = [f"{one_line(episode.task.id)}, rollout {episode.rollout}{kind}: {outcome}", label(episode.cell)]
@@ -50,9 +62,17 @@ def whole_episode(episode: Episode) -> str:
         if part.reason:
             lines.append(indent(part.reason, " " * 4))
     lines += [f"  {one_line(name)} {value}" for name, value in episode.metrics.items()]
+    if episode.files:
+        lines += ["", "Files:", *(_file(name, path, run) for name, path in episode.files.items())]
     for trace in episode.traces:
         lines += _whole_trace(trace)
     return printable("\n".join(lines))
+
+
+def _file(name: str, path: str, run: Path) -> str:
+    file = stored_file(run, path)
+    size = count(file.stat().st_size, "byte") if file else "missing"
+    return "  " + one_line(f"{name} ({size}): {run / path}")
 
 
 def _heading_of(call: Call, number: int, trace: Trace) -> str:

@@ -109,7 +109,7 @@ class Worker:
             case protocol.Begin(local_models, measured, confirmable, run_name, run_folder):
                 self.shared.upstreams.local = local_models
                 self.shared.run_name = run_name
-                self.shared.run_folder = run_folder
+                self.shared.run_folder = Path(run_folder)
                 self.measured = frozenset(measured)
                 self.confirmable = frozenset(confirmable)
             case protocol.Confirmation(ticket) | protocol.NextPass(ticket) | protocol.Records(ticket):
@@ -239,7 +239,7 @@ class Worker:
         return bool(self._watchdog and self._watchdog.heartbeat.stalled_for > 2)
 
     async def _take_files(self, outcome: Outcome) -> list[tuple[str, bytes]]:
-        """Take the files out of the episodes, which pytest's items hold until the run ends."""
+        """Take the files out of the episodes, so that whatever holds an episode does not hold them too."""
         files = []
         for episode in outcome.episodes:
             attachments = episode._attachments

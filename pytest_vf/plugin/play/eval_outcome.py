@@ -11,7 +11,7 @@ from pytest_vf.episode.eval_episode import Ending, EvalEpisode
 from pytest_vf.errors import Fault, Stopped, describe
 from pytest_vf.interception.meter import Abandoned
 from pytest_vf.plugin import private
-from pytest_vf.report.transcript import model_calls
+from pytest_vf.report.transcript import file_paths, model_calls
 from pytest_vf.text import clip, printable
 
 _WRONG: tuple[type[BaseException], ...] = (
@@ -124,6 +124,8 @@ class EvalOutcome:
     def _add_the_calls(self, report: Any) -> None:
         if calls := model_calls(self._episode.episode):
             _add_section(report, "model calls", calls)
+        if files := file_paths(self._episode.episode, self._episode.run_folder):
+            _add_section(report, "files", files)
         text = report.longreprtext
         if printable(text) != text:
             report.longrepr = printable(redact(text))

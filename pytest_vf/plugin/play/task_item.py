@@ -104,7 +104,7 @@ class TaskItem(Pending):
             headline = self._unconfirmed
         else:
             return True
-        pytest.fail(explain_episode(headline, episode), pytrace=False)
+        pytest.fail(explain_episode(headline, episode, self._worker.shared.run_folder), pytrace=False)
 
     def _play_again(self) -> None:
         """Play it and wait. Other items that end meanwhile are reported after this one."""

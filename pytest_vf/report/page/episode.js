@@ -9,6 +9,11 @@ function rewardLines([name, part], harness) {
   ];
 }
 
+function fileList(files) {
+  const lines = Object.entries(files).map(([name, path]) => h("p", h("b", marked(name)), " ", h("span.soft.mono", path)));
+  return lines.length > 0 && aside("Files, in the run's folder", h(".files", lines), lines.length <= 12);
+}
+
 function episodeView(episode, other) {
   const folded = (name, members, others) => {
     const body = h("div", fieldsOf(members, others));
@@ -26,6 +31,7 @@ function episodeView(episode, other) {
       Object.entries(episode.rewards).map((pair) => rewardLines(pair, episode.harness)),
       Object.entries(episode.metrics).map(([name, value]) => h("p.soft", marked(`${name} ${value ?? "–"}`))),
       episode.network.map((to) => h("p.soft", `${to.allowed ? "allowed" : "refused"} in ${to.phase}: ${to.host} × ${to.count}`)),
+      fileList(episode.files),
       folded("The task's fields", episode.fields, other?.fields),
       folded("Changed by the episode", episode.state, other?.state),
     ),

@@ -12,6 +12,7 @@ function* textsOf(episode) {
   for (const [, value] of [...episode.fields, ...episode.state]) yield value;
   for (const part of Object.values(episode.rewards)) yield part.reason;
   yield* Object.values(episode.metrics).filter((value) => typeof value === "string");
+  yield* Object.keys(episode.files);
   yield episode.error?.message;
 }
 
