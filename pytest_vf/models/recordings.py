@@ -158,7 +158,8 @@ def read_reply(reply: str | Json, turn: int) -> Response:
             "finish_reason": reply.get("finish_reason") or "stop",
         }
         response = DIALECTS["chat"].read_response({"choices": [choice]})
-    return Response(response.message, response.finish_reason, replayed=True)
+        seconds = float(reply.get("seconds", 0))
+    return Response(response.message, response.finish_reason, seconds=seconds, replayed=True)
 
 
 def _from_run(folder: RunFolder, cell: Cell, for_a_program: bool) -> RecordedTraces:
@@ -254,4 +255,6 @@ def _replies_of(trace: Trace) -> list[Response]:
         node = trace.nodes[index]
         message = call.original or node.message
         replies.append(Response(message, call.finish_reason, call.usage, node.logprobs, replayed=True))
+        if trace.stop_condition == "timeout":  # so that a replay runs out of time at the same step
+            replies[-1].seconds = call.seconds
     return replies

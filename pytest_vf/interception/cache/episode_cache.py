@@ -16,6 +16,7 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,6 +78,10 @@ class Lookup:
         """Keep a full context as the reply. It ends an episode with a score, so it is not an error."""
         self.store({_LIMIT: condition}, time.monotonic() - self.start, None)
 
+    def store_timeout(self, time_limit: float) -> None:
+        """Keep that the task's time ran out during the call. Under a longer limit that is a miss."""
+        self.store({_LIMIT: "timeout", "time_limit": time_limit}, time.monotonic() - self.start, None)
+
     def give_up(self) -> None:
         """Free the slot of a call that failed, for its retry."""
         for slot in self.slots:
@@ -114,7 +119,7 @@ class EpisodeCache:
         self._borrowed: list[Entry] = []
         self._lock = threading.Lock()
 
-    def look_up(self, role: str, sent: Sent, normalize: Normalizer, in_run: bool) -> Lookup:
+    def look_up(self, role: str, sent: Sent, normalize: Normalizer, in_run: bool, limit: float) -> Lookup:
         """Find the reply to a call. A stored limit raises `Stopped`, and a miss offline a `Fault`."""
         wanted = self._new_entry(role, sent, normalize)
         with self._lock:
@@ -122,6 +127,11 @@ class EpisodeCache:
             if sent.former_body:
                 lookup = self._or_former(lookup, sent._replace(body=sent.former_body), normalize)
             self._lookups.append(lookup)
+        if lookup.entry.reply.get(_LIMIT) == "timeout":
+            if limit <= lookup.entry.reply["time_limit"]:
+                raise Stopped("timeout")
+            lookup.is_hit = False
+            lookup.entry = wanted
         if lookup.is_hit:
             try:
                 lookup.response = self._response_in(lookup.entry)
@@ -337,8 +347,8 @@ class TraceCache(NamedTuple):
     def is_offline(self) -> bool:
         return self.episode.mode == "offline"
 
-    def look_up(self, sent: Sent, price: Price) -> Lookup:
-        lookup = self.episode.look_up(self.role, sent, self.normalize, self.in_run)
+    def look_up(self, sent: Sent, price: Price, time_limit: float | None) -> Lookup:
+        lookup = self.episode.look_up(self.role, sent, self.normalize, self.in_run, time_limit or inf)
         response = lookup.response
         if response and response.usage and not lookup.entry.priced_in_full:
             response.usage.cost = _priced_anew(lookup.entry, sent, price)
