@@ -41,7 +41,7 @@ async def take_turn(
 ) -> None:
     """Play one turn. The program is started for the first, and lives as long as the conversation."""
     if session.state is None:
-        process = await session.runtime.spawn(argv, env=env)
+        process = await session.spawn(argv, env)
         session.cleanup.push_async_callback(process.kill)
         session.state = _Conversation(JsonLines(process), meta)
         session.cleanup.push_async_callback(session.state.connection.close)

@@ -54,6 +54,7 @@ class Command(vf.Harness):
         if any(len(word.encode(errors="replace")) > _LONGEST_ARGUMENT for word in words):
             raise vf.Fault("harness", "The prompt is too long for an argument. Read it from stdin.")
         env = sdk_variables(origin, key, session.model)
+        env["PYTHONUNBUFFERED"] = "1"  # or a program that is killed at a limit would leave an empty log
         if url := await session.mcp_url():
             env["VF_MCP_URL"] = url
         result = await session.launch(["sh", "-c", 'exec "$@" < "$0"', file, *words], env)

@@ -69,6 +69,8 @@ class AgentParts:
     runtime: Runtime | None
     program: Path | None
     skills: list[Path]
+    attach: Callable[[str, str], object] = lambda name, text: None
+    """Keeps a file for the episode."""
 
 
 class Agent:
@@ -102,7 +104,10 @@ class Agent:
         tools: bool | None = None,
         timeout: float | None = None,
     ) -> Trace:
-        """Play a task or a prompt until the agent finishes or reaches a limit, and return the trace."""
+        """Play a task or a prompt until the agent finishes or reaches a limit, and return the trace.
+
+        `timeout` is in seconds. Unlike `limits.timeout`, it counts the time that the model takes to answer.
+        """
         if isinstance(task, str | list):
             prompt = task
         elif task.prompt is None:
@@ -146,6 +151,7 @@ class Agent:
                 number=number,
                 cleanup=stack,
             )
+            stack.callback(self._keep_log, session, pipeline.trace.agent)
             try:
                 yield Chat(parts.harness, session, pipeline, parts.settings.prompt_template)
             except Stopped as stopped:
@@ -171,6 +177,12 @@ class Agent:
 
     def _open_capture(self) -> Capture:
         return Capture(self._parts.open_pipeline(None)[0], is_alone=False)
+
+    def _keep_log(self, session: Session, role: str) -> None:
+        """Attach what the conversation's program printed, if it had one."""
+        if session._log is not None:
+            name = role if session.number == 1 else f"{role}-{session.number}"
+            self._parts.attach(f"{name}.log", session._log.text())
 
     def _system_prompt(self, asked: str | None) -> str | None:
         """Choose the system prompt of a conversation.
@@ -214,7 +226,7 @@ class Chat:
         work = asyncio.create_task(self._take_turn(messages))
         either: list[asyncio.Future[Any]] = [work, pipeline.ended]
         try:
-            with pipeline.clock.running(), paused(HOOK_CLOCK):
+            with pipeline.clock.running(), pipeline.task_clock.running(), paused(HOOK_CLOCK):
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             # Some agents retry whatever status they are refused with, so they are not asked to stop.
@@ -256,13 +268,16 @@ class Chat:
                 " Choose one that supports turns, such as null or bash.",
             )
 
+    async def _run_harness(self, messages: list[Message]) -> None:
+        await self._pipeline.clock.charging(self._harness.run_turn(self._session, messages))
+
     async def _take_turn(self, messages: list[Message]) -> None:
         """Have the harness play one turn. A failure ends the pipeline, and `say` then raises it."""
         calls = self.trace.calls
         calls_before = len(calls)
         try:
             self._check_support(messages)
-            await self._pipeline.clock.charging(self._harness.run_turn(self._session, messages))
+            await self._pipeline.task_clock.charging(self._run_harness(messages))
             if len(calls) == calls_before and self._harness.needs_a_call:
                 raise Fault(
                     "harness",

@@ -13,7 +13,7 @@ from pytest_vf.interception.pipeline import CUT_SHORT, Pipeline
 from pytest_vf.interception.toolbox import LocalTool, Toolbox
 from pytest_vf.records.messages import MCP_NAME, Message, Tool, ToolCall
 from pytest_vf.sandbox.entries import Entry
-from pytest_vf.sandbox.process import Result
+from pytest_vf.sandbox.process import Process, Result, Stream, _Output
 from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.threads import in_thread
 
@@ -51,6 +51,8 @@ class Session:
     _written: tuple[str | None, list[Message]] = (None, [])
     """A `system_prompt`, and the prompt's own messages that it was joined from."""
     _endpoint: tuple[int, str] | None = None
+    _log: _Output | None = None
+    """What its programs have printed, once one has been started."""
 
     @property
     def model(self) -> str:
@@ -119,7 +121,8 @@ class Session:
             self._endpoint = await self._open_endpoint()
         port, secret = self._endpoint
         if self._runtime and not on_host:
-            port = await self._runtime.reach(port)
+            with self._pipeline.task_clock.paused():  # a relay may have to be pulled and started
+                port = await self._runtime.reach(port)
         return f"http://127.0.0.1:{port}", secret
 
     async def mcp_url(self, *, on_host: bool = False) -> str | None:
@@ -153,10 +156,17 @@ class Session:
         """Make this the trace's `last_reply`, for an agent whose answer is not the model's last message."""
         self._pipeline.trace.answer = self._pipeline.key_filter.restore_answer(answer)
 
+    async def spawn(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Process:
+        """Start the agent's program without waiting for it. The episode keeps the output that is read."""
+        self._log = self._log or _Output()
+        return _Logged(await self.runtime.spawn(argv, env=env), self._log)
+
     async def launch(self, command: str | Sequence[str], env: Mapping[str, str] | None = None) -> Result:
         """Run the agent's program for one turn. It must call the model, and exit with 0."""
         calls_before = len(self._pipeline.trace.calls)
-        result = await self.runtime.run(command, env=env)
+        argv = ["sh", "-c", command] if isinstance(command, str) else list(map(str, command))
+        process = await self.spawn([word.encode(errors="replace").decode() for word in argv], env)
+        result = await process.communicate()
         if result.exit_code:
             problem = f"exited with {result.exit_code}"
         elif len(self._pipeline.trace.calls) == calls_before:
@@ -167,6 +177,32 @@ class Session:
             return result
         output = "\n".join(text.strip()[-_SHOWN_OUTPUT:] for text in (result.stderr, result.stdout))
         raise Fault("harness", f"The agent's program {problem}.\n{output.strip()}".strip())
+
+
+@dataclass
+class _Logged(Process):
+    """A process whose output goes into a log as it is read, so that the log outlasts a kill."""
+
+    process: Process
+    log: _Output
+
+    async def read(self) -> tuple[Stream, bytes] | None:
+        piece = await self.process.read()
+        if piece:
+            self.log.add(piece[1])
+        return piece
+
+    async def write(self, data: bytes) -> None:
+        await self.process.write(data)
+
+    async def close_stdin(self) -> None:
+        await self.process.close_stdin()
+
+    async def wait(self) -> int:
+        return await self.process.wait()
+
+    async def kill(self) -> None:
+        await self.process.kill()
 
 
 def _could_run(call: ToolCall) -> bool:

@@ -32,7 +32,7 @@ class Exchange:
         path: list[int],
         turn: int,
         lookup: Lookup | None,
-        on_end: Callable[[], None],
+        on_end: Callable[["Exchange"], None],
     ) -> None:
         self.turn = turn
         """How many turns the trace had taken before this call."""
@@ -46,6 +46,8 @@ class Exchange:
         self._start = time.monotonic()
         self.billed_at: str | None = None
         """The place of a call that we cannot read, if a model bills for it."""
+        self.is_late = False
+        """Whether the task's time ran out before the reply came."""
 
     @property
     def is_hit(self) -> bool:
@@ -67,12 +69,20 @@ class Exchange:
         assert self._lookup.response
         return self._lookup.response
 
+    def mark_late(self, time_limit: float) -> None:
+        """Note that the task's time has run out. The cache keeps that in place of a reply."""
+        self.is_late = True
+        if self._lookup:
+            self._lookup.store_timeout(time_limit)
+
     def end_with_reply(self, response: Response, shown: Message | None = None) -> None:
         """Record the model's reply. `shown` is what the agent gets, if an intercept has changed that."""
         assert self._request
-        self._on_end()
+        self._on_end(self)
         shown = shown or response.message
         self._recorder.count_reply(self._request, response, self._model)
+        if self.is_late:  # it is paid for, but must not be scored
+            return
         native = response.native
         if self._lookup and native:
             self._lookup.store(native.body, response.seconds, response.usage, native.dialect)
@@ -89,7 +99,7 @@ class Exchange:
 
     def end_with_embedding(self, reply: Json | None, usage: Usage | None, request_size: int) -> None:
         """Record embeddings that a model gave. Only the cache needs the `reply`."""
-        self._on_end()
+        self._on_end(self)
         seconds = self.seconds
         self._recorder.charge(self._model, usage.input_tokens if usage else tokens_in(request_size), usage)
         if self._lookup and reply:
@@ -99,7 +109,7 @@ class Exchange:
     def end_with_cached_embedding(self) -> Json:
         """Record the embeddings of a hit, and give them."""
         assert self._lookup
-        self._on_end()
+        self._on_end(self)
         entry = self._lookup.entry
         usage = embedding_usage(json.dumps({"usage": entry.reply.get("usage")}))
         if usage:
@@ -109,13 +119,13 @@ class Exchange:
 
     def end_abandoned(self, request_size: int) -> None:
         """Record a stream that the app left before its end."""
-        self._on_end()
+        self._on_end(self)
         self._recorder.charge(self._model, tokens_in(request_size), None)
         self._recorder.add_call(self._call("abandoned", None, self.seconds))
 
     def end_unread(self, reply: Json | None, usage: Usage | None = None) -> None:
         """End a call that `begin_unread` admitted. `reply` is what the cache is to keep, if anything."""
-        self._on_end()
+        self._on_end(self)
         self._settle([usage])
         if self._lookup and reply:
             counted = {"usage": usage.model_dump(exclude_none=True)} if usage else {}
@@ -124,22 +134,22 @@ class Exchange:
     def end_with_cached_bytes(self) -> Json:
         """End a hit that `begin_unread` admitted, and give the reply that the cache has kept."""
         assert self._lookup
-        self._on_end()
+        self._on_end(self)
         reply = self._lookup.entry.reply
         self._settle([Usage.model_validate(reply["usage"]) if "usage" in reply else None])
         return reply
 
     def end_in_another_api(self, place: str) -> None:
         """Record that a request which we read went to `place`, and got a reply that we cannot read."""
-        self._on_end()
+        self._on_end(self)
         self._recorder.add_unread(place, generates=True, is_billed=True, is_hit=False)
         self._recorder.settle_unread(place, [None], is_hit=False)
 
     def end_without_reply(self, error: BaseException | None = None) -> None:
         """End a call that failed. The trace gets nothing, and a retry takes its place in the cache."""
-        self._on_end()
+        self._on_end(self)
         self._settle([])
-        if self._lookup and isinstance(error, Stopped):
+        if self._lookup and isinstance(error, Stopped) and not self.is_late:
             self._lookup.store_limit(error.condition)
         elif self._lookup:
             self._lookup.give_up()

@@ -12,6 +12,10 @@ second request, which holds the result of a tool:
 For a third request, `begin` raises `Stopped("max_turns")`. Anything that is raised in a pipeline also ends it
 and becomes its `reason`, so an agent that swallows a provider's error is still not scored.
 
+A trace has two time limits. `limits.timeout` is for the agent's own work, and `clock` stops during a call. A
+task's own limit is for the model's time too, so `task_clock` runs on, and can end a call. A cached or
+replayed reply adds its recorded time to that clock, so that the trace ends where it ended before.
+
 There are two kinds of front end. Harnesses and `server.py` use `call` and `embed`, which apply the task's
 hooks, fetch the reply from an upstream, and do the steps above. `capture/` does those steps itself for a call
 that an app sends with its own client. A call that we cannot read starts with `begin_unread`.
@@ -23,7 +27,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from pytest_vf.config.settings import AgentSettings, Price, Sampling
@@ -39,7 +42,7 @@ from pytest_vf.models.endpoints import Endpoint
 from pytest_vf.models.upstream import AppsOwn, Position, Sent, Upstream
 from pytest_vf.records.messages import Json, Message
 from pytest_vf.records.trace import Trace
-from pytest_vf.timing.clock import Clock
+from pytest_vf.timing.clock import TASK_CLOCK, Clock
 
 ENDED_STATUS = 402
 """The HTTP status for a call after its episode has ended. No SDK retries it, and most agents stop at it."""
@@ -97,6 +100,7 @@ class Pipeline:
         cache: TraceCache | None = None,
         system_prompt: str | None = None,
         serves_embeddings: bool = False,
+        task_timeout: float | None = None,
     ) -> None:
         self.trace = recorder.trace
         self.model = upstream.name
@@ -108,6 +112,7 @@ class Pipeline:
         self.is_offline = cache is not None and cache.is_offline
         self.key_filter = KeyFilter()
         self.clock = Clock(timeout, lambda: self.end(Stopped("timeout")))
+        self.task_clock = Clock(task_timeout, self._run_out_of_time)
         self.loop = asyncio.get_running_loop()
         self.reason: BaseException | None = None
         """Why no more calls are answered."""
@@ -122,6 +127,8 @@ class Pipeline:
         self._hooks = hooks
         self._cache = cache
         self._turns = 0
+        self._task_timeout = task_timeout
+        self._in_flight: set[Exchange] = set()
 
     def begin(self, request: Request | None, *, requested: str, model: str, sent: Sent | None) -> Exchange:
         """Admit a call, or raise what forbids it: a limit, the budget, or a miss in an offline run.
@@ -174,9 +181,12 @@ class Pipeline:
                 raise
             shown = response.message
             try:
-                shown = await self._apply_response_hooks(request, response)
+                if not exchange.is_late:
+                    shown = await self._apply_response_hooks(request, response)
             finally:  # the call is paid for, even if a hook fails
                 exchange.end_with_reply(response, shown)
+            if exchange.is_late:
+                self.raise_if_ended()
         if shown is response.message:
             return response
         return replace(response, message=shown, finish_reason=ending_of(response, shown), native=None)
@@ -198,7 +208,8 @@ class Pipeline:
             if exchange.is_hit:
                 return exchange.end_with_cached_embedding()
             try:
-                reply, usage = await server.embed(sent.body)
+                with self._timing_the_model():
+                    reply, usage = await server.embed(sent.body)
             except BaseException as error:
                 exchange.end_without_reply(error)
                 raise
@@ -239,6 +250,7 @@ class Pipeline:
                 condition = CUT_SHORT.get(self.trace.calls[-1].finish_reason, condition)
             self.trace.stop_condition = condition
         self._on_its_loop(self.clock.stop)
+        self._on_its_loop(self.task_clock.stop)
         self._on_its_loop(self.ended.set_result, None)
 
     def raise_if_ended(self) -> None:
@@ -267,8 +279,12 @@ class Pipeline:
                 raise Abandoned
             if is_turn:
                 self._turns += 1
-        lookup = self._cache.look_up(sent, self.routes.price) if self._cache and sent else None
-        return Exchange(
+        lookup = None
+        if self._cache and sent:
+            lookup = self._cache.look_up(sent, self.routes.price, self._task_timeout)
+            if lookup.is_hit:
+                self._count_recorded_time(lookup.entry.waited)
+        exchange = Exchange(
             self.recorder,
             requested=requested,
             model=model,
@@ -276,8 +292,13 @@ class Pipeline:
             path=path,
             turn=turn,
             lookup=lookup,
-            on_end=self._pause_clock(),
+            on_end=self._resume,
         )
+        if self.clock.has_run:  # an eval test has no clock, and this spares it two trips to the loop
+            with self._lock:
+                self._in_flight.add(exchange)
+            self._on_its_loop(self.clock.hold, 1)
+        return exchange
 
     def _limit_reached(self) -> str | None:
         if self._limits.max_turns and self._turns >= self._limits.max_turns:
@@ -286,12 +307,37 @@ class Pipeline:
             return "max_tokens"
         return None
 
-    def _pause_clock(self) -> Callable[[], None]:
-        """Stop the agent's clock while it waits for a model, and give the function that starts it again."""
-        if not self.clock.has_run:  # an eval test has no clock, and this spares it two trips to the loop
-            return lambda: None
-        self._on_its_loop(self.clock.hold, 1)
-        return partial(self._on_its_loop, self.clock.hold, -1)
+    def _resume(self, ended: Exchange) -> None:
+        """Start the agent's clock again, which stood still while it waited for this call."""
+        with self._lock:
+            if ended in self._in_flight:
+                self._in_flight.remove(ended)
+                self._on_its_loop(self.clock.hold, -1)
+
+    def _run_out_of_time(self) -> None:
+        """End the trace at the task's own limit, and with it the calls that are not yet answered."""
+        assert self._task_timeout is not None
+        with self._lock:
+            self.end(Stopped("timeout"))
+            for exchange in self._in_flight:
+                exchange.mark_late(self._task_timeout)
+
+    def _count_recorded_time(self, seconds: float) -> None:
+        """Count the time that a stored reply once took, or raise `Stopped` if it would come too late."""
+        if self._task_timeout is None:
+            return
+        if self.task_clock.used + seconds >= self._task_timeout:
+            raise Stopped("timeout")
+        self._on_its_loop(self.task_clock.add, seconds)
+
+    @contextmanager
+    def _timing_the_model(self) -> Iterator[None]:
+        """Let an upstream stop the task's clock, for the waits that are not the model's."""
+        token = TASK_CLOCK.set(None if self._task_timeout is None else self.task_clock)
+        try:
+            yield
+        finally:
+            TASK_CLOCK.reset(token)
 
     def _as_sent(self, upstream: Upstream, request: Request) -> Sent | None:
         return upstream.as_sent(request, self._sampling) if self._cache else None
@@ -300,7 +346,10 @@ class Pipeline:
         if exchange.is_hit:
             response = exchange.cached_reply()
         else:
-            response = await upstream.complete(request, self._sampling, self._position, exchange.turn)
+            with self._timing_the_model():
+                response = await upstream.complete(request, self._sampling, self._position, exchange.turn)
+            if response.replayed:
+                self._count_recorded_time(response.seconds)
         if self._needs_tokens and not _has_tokens(response):
             self.recorder.count_reply(request, response, upstream.name)  # it is of no use, but it is paid for
             raise Fault("provider", f"{self.model} {_NO_TOKENS}", fatal=response.tokens is None)
@@ -318,7 +367,7 @@ class Pipeline:
     async def _apply_stop_hooks(self) -> None:
         if not self._hooks.stops:
             return
-        with self.clock.paused():
+        with self.clock.paused(), self.task_clock.paused():
             condition = await self._hooks.stop_condition(self.trace)
         if condition:
             raise Stopped(condition)
@@ -328,7 +377,8 @@ class Pipeline:
         if not self._hooks.rewrites:
             return response.message
         copy = replace(response, message=response.message.model_copy(deep=True))
-        changed = await self._hooks.response(self.trace, request, copy)
+        with self.task_clock.paused():
+            changed = await self._hooks.response(self.trace, request, copy)
         return response.message if changed.message == response.message else changed.message
 
     def _on_its_loop(self, function: Callable[..., None], *args: object) -> None:

@@ -34,7 +34,7 @@ from pytest_vf.models.upstream import Position, Sent, Upstream
 from pytest_vf.notices import notices, tell, warn
 from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import Usage
-from pytest_vf.timing.clock import EPISODE_CLOCK, paused
+from pytest_vf.timing.clock import EPISODE_CLOCK, TASK_CLOCK, paused, taken_back_on
 
 _FIRST_DELAY = 0.5
 _LONGEST_DELAY = 30.0
@@ -79,7 +79,8 @@ class Remote(Upstream):
             if failure.kind is Kind.CONTEXT_FULL:
                 raise Stopped("context_length") from None
             refused = failure.kind in (Kind.REFUSED, Kind.UNREACHABLE)
-            fatal = self._health.is_down(failure) or (refused and await self._health.refuses_everything())
+            with paused(TASK_CLOCK):  # or this error could become a timeout, which is scored
+                fatal = self._health.is_down(failure) or (refused and await self._health.refuses_everything())
             raise self._fault(failure, fatal) from None
         warn_of_a_cut_prompt(request, response, self._endpoint.base_url, self.full_name)
         return response
@@ -99,12 +100,15 @@ class Remote(Upstream):
         self._endpoint.require_key()
         for attempt in count():
             try:
-                text = await self._connection.embed(body)
+                with taken_back_on(Failure, TASK_CLOCK):
+                    text = await self._connection.embed(body)
                 break
             except Failure as failure:
                 if attempt >= self._settings.retries or not failure.may_pass:
                     raise self._fault(failure, fatal=False) from None
-                await asyncio.sleep(min(_LONGEST_DELAY, max(failure.retry_after, _FIRST_DELAY * 2**attempt)))
+                delay = max(failure.retry_after, _FIRST_DELAY * 2**attempt)
+                with paused(TASK_CLOCK):
+                    await asyncio.sleep(min(_LONGEST_DELAY, delay))
         if usage := embedding_usage(text):
             endpoint = replace(self._endpoint, model=body["model"])
             usage.cost = cost_of(usage, endpoint, self._price, of_embeddings(text))
@@ -187,7 +191,7 @@ class Remote(Upstream):
                 is_exhausted = failures > self._settings.retries or waited > LONGEST_WAIT
                 if is_exhausted or not failure.may_pass or self._health.is_down(failure):
                     raise
-                with paused(EPISODE_CLOCK) if is_rate_limit else nullcontext():
+                with paused(TASK_CLOCK), paused(EPISODE_CLOCK) if is_rate_limit else nullcontext():
                     await asyncio.sleep(delay)
         if attempt > 1:  # only a change that helped is kept
             self._adaptation = self._adaptation.with_all_of(adaptation)
@@ -199,14 +203,14 @@ class Remote(Upstream):
 
     async def _attempt(self, request: Request, sent: Outgoing, is_retry: bool) -> Response:
         """Wait for a turn under the limits on concurrency and rate, and send the request once."""
-        with paused(EPISODE_CLOCK):
+        with paused(TASK_CLOCK), paused(EPISODE_CLOCK):
             await self._throttle.acquire(is_retry=is_retry)
         try:
             if per_minute := self._settings.requests_per_minute:
-                with paused(EPISODE_CLOCK):
+                with paused(TASK_CLOCK), paused(EPISODE_CLOCK):
                     await self._pace(self._place, per_minute)
             start = time.monotonic()
-            with self._health.attempt():
+            with self._health.attempt(), taken_back_on(Failure, TASK_CLOCK):
                 response = await self._send(request, sent)
             self._throttle.answered()
         except Failure as failure:

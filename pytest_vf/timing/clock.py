@@ -6,8 +6,8 @@ one. So a hook with a limit of 10 s that works for 3 s and then waits 60 s insid
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Generator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Coroutine, Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from types import coroutine
 from typing import Any, NamedTuple, TypeVar
@@ -20,6 +20,8 @@ HOOK_CLOCK: "ContextVar[Clock | None]" = ContextVar("vf_hook_clock", default=Non
 """The clock of the running hook. It stops while the hook waits for something with a limit of its own."""
 EPISODE_CLOCK: "ContextVar[Clock | None]" = ContextVar("vf_episode_clock", default=None)
 """The clock of the whole episode. It stops while a model call waits for a rate limit."""
+TASK_CLOCK: "ContextVar[Clock | None]" = ContextVar("vf_task_clock", default=None)
+"""The clock of a task's own limit, during a model call. Only the attempt that is answered counts."""
 
 
 def _do_nothing() -> None:
@@ -76,6 +78,11 @@ class Clock:
             except BaseException as error:
                 value = error
                 resume = work.throw
+
+    def add(self, seconds: float) -> None:
+        """Count time that did not pass here, or take time back with a negative number."""
+        self._counted += seconds
+        self._ring()
 
     def stop(self) -> None:
         self._limit = None
@@ -153,3 +160,16 @@ def paused(scope: ContextVar[Clock | None]) -> AbstractContextManager[None]:
     """Pause the clock of this scope for the length of a `with` block, if there is one."""
     clock = scope.get()
     return clock.paused() if clock else nullcontext()
+
+
+@contextmanager
+def taken_back_on(error: type[Exception], scope: ContextVar[Clock | None]) -> Iterator[None]:
+    """Have the clock of this scope forget the time of a `with` block that raises this error."""
+    clock = scope.get()
+    before = clock.used if clock else 0
+    try:
+        yield
+    except error:
+        if clock:
+            clock.add(before - clock.used)
+        raise
