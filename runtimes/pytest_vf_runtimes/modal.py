@@ -8,21 +8,30 @@ from typing import Any
 import modal
 from modal import exception
 
+import pytest_vf as vf
 from pytest_vf.extend import notices
 from pytest_vf_runtimes.conventions import DEFAULT_IMAGE
-from pytest_vf_runtimes.remote import Remedy, RemoteRuntime
+from pytest_vf_runtimes.remote import Remedy
 from pytest_vf_runtimes.remote.archives import UNPACK_UPLOADED, UPLOADED
+from pytest_vf_runtimes.remote.hosted import HostedRuntime
 from pytest_vf_runtimes.remote.ownership import MARK, Listed
 from pytest_vf_runtimes.remote.streams import SdkStreams
 
 _APP = "pytest-vf"
 # Modal ends a sandbox when its command does. The loop outlives an agent's `pkill sleep`.
 _IDLE = ("sh", "-c", "while :; do sleep 3600; done")
+_DISK_MB = 512 << 10  # every sandbox has this quota, and the SDK can ask for no other
 
 
-class Modal(RemoteRuntime):
+class Modal(HostedRuntime):
     platform_name = "Modal"
     _sandbox: Any
+
+    @classmethod
+    def cannot_provide(cls, sandbox: vf.Sandbox) -> str | None:
+        if (sandbox.storage_mb or 0) > _DISK_MB:
+            return f"cannot give the task its storage_mb, which may be {_DISK_MB} at most"
+        return super().cannot_provide(sandbox)
 
     async def build(self, archive: Path | None) -> Any:
         app = await modal.App.lookup.aio(_APP, create_if_missing=True)
@@ -39,8 +48,9 @@ class Modal(RemoteRuntime):
 
     async def create(self, built: Any, labels: dict[str, str]) -> str:
         app, image = built
-        cpus = self.sandbox.cpus
-        memory = self.sandbox.memory_mb
+        # Modal refuses less than these.
+        cpus = self.sandbox.cpus and max(self.sandbox.cpus, 0.125)
+        memory = self.sandbox.memory_mb and max(self.sandbox.memory_mb, 128)
         self._sandbox = await modal.Sandbox.create.aio(
             *_IDLE,
             app=app,

@@ -14,23 +14,31 @@ import prime_sandboxes as prime
 
 from pytest_vf.extend import notices
 from pytest_vf_runtimes.conventions import DEFAULT_IMAGE
-from pytest_vf_runtimes.remote import Remedy, RemoteRuntime
+from pytest_vf_runtimes.remote import Remedy
+from pytest_vf_runtimes.remote.hosted import VM_MEMORY_MB, HostedRuntime
 from pytest_vf_runtimes.remote.ownership import MARK, Listed
 from pytest_vf_runtimes.remote.streams import SdkStreams
 
 _CHECKPOINT_SECONDS = 24 * 3600
+_DEFAULT_DISK_GB = 5
 _clients: dict[asyncio.AbstractEventLoop, Any] = {}
 _users: Counter[asyncio.AbstractEventLoop] = Counter()
 
 
-class Prime(RemoteRuntime):
-    platform_name = "Prime"
-    lacks = (*RemoteRuntime.lacks, "dockerfile")
-    default_folders = ("/", "/root")
+class _NoRoomError(Exception):
+    """Prime has accepted a sandbox, and has not placed it yet."""
 
-    async def build(self, archive: Path | None) -> dict[str, str]:
+
+class Prime(HostedRuntime):
+    platform_name = "Prime"
+    lacks = (*HostedRuntime.lacks, "dockerfile")
+    is_vm = True
+
+    async def build(self, archive: Path | None) -> dict[str, Any]:
         """Return the image, or else the checkpoint of a sandbox into which the programs were copied."""
-        image = {"docker_image": self.sandbox.image or DEFAULT_IMAGE}
+        disk_gb = max(math.ceil((self.sandbox.storage_mb or 0) / 1024), _DEFAULT_DISK_GB)
+        # A checkpoint keeps the size of its disk.
+        image = {"docker_image": self.sandbox.image or DEFAULT_IMAGE, "disk_size_gb": disk_gb}
         if archive is None:
             return image
         notices.info("copying the agent's program into a checkpoint on Prime")
@@ -49,23 +57,28 @@ class Prime(RemoteRuntime):
     def edition(self) -> str:
         return str(time.time() // (_CHECKPOINT_SECONDS / 2))
 
-    async def create(self, built: dict[str, str], labels: dict[str, str]) -> str:
+    async def create(self, built: dict[str, Any], labels: dict[str, str]) -> str:
         sandbox = self.sandbox
-        resources = {"cpu_cores": sandbox.cpus, "memory_gb": sandbox.memory_mb and sandbox.memory_mb / 1024}
-        fields: dict[str, Any] = built | {name: value for name, value in resources.items() if value}
         request = prime.CreateSandboxRequest(
             name="pytest-vf",
             labels=_as_list(labels),
             timeout_minutes=math.ceil(sandbox.lifetime / 60),
             network_allowlist=None if sandbox.is_wired else [],
-            **fields,
+            cpu_cores=math.ceil(sandbox.cpus or 1),
+            memory_gb=(sandbox.memory_mb or VM_MEMORY_MB) / 1024,
+            **built,
         )
         async with _client() as client:
             return str((await client.create(request)).id)
 
     async def attach(self, sandbox_id: str, argv: Sequence[str]) -> SdkStreams:
         client = await self.resources.enter_async_context(_client())
-        await client.wait_for_creation(sandbox_id)
+        try:
+            await client.wait_for_creation(sandbox_id)
+        except prime.SandboxNotRunningError:  # the SDK waits for about two minutes
+            if (await client.get(sandbox_id)).status == "PENDING":
+                raise _NoRoomError("the sandbox is still pending") from None
+            raise
         process = await client.open_process(sandbox_id, f"exec {shlex.join(argv)}", user="root")
         self.resources.push_async_callback(process.detach)
         streams = SdkStreams(lambda data: self.retry_while_busy(lambda: process.write_stdin(data)))
@@ -93,8 +106,10 @@ class Prime(RemoteRuntime):
                 cursor = page.next_cursor
 
     def remedy(self, error: Exception) -> Remedy:
+        if isinstance(error, _NoRoomError):
+            return "wait"
         text = str(error)  # the SDK's errors hold a status nowhere else
-        if text.startswith("HTTP 429") or "RPC failed (resource_exhausted)" in text:
+        if text.startswith(("HTTP 429", "HTTP 503")) or "RPC failed (resource_exhausted)" in text:
             return "wait"
         permanent = (prime.UnauthorizedError, prime.PaymentRequiredError, prime.SandboxImagePullError)
         is_refused = text.startswith(("HTTP 400", "HTTP 403", "HTTP 422", "No API key"))

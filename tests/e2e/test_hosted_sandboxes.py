@@ -1,26 +1,33 @@
 """Modal, E2B and Prime, through their real SDKs, against the servers in support/hosted."""
 
 import asyncio
+import base64
+import json
 import os
+import random
 import shutil
 import signal
 import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
+import pytest_vf as vf
+from pytest_vf.agents.registry import runtime_class
+from pytest_vf_runtimes.remote import image_config, retrying
 from pytest_vf_runtimes.remote.ownership import MARK
-from support.hosted.client import KEY_VARIABLES, SDKS, StandIns
+from support.hosted.client import KEY_VARIABLES, StandIns
 from support.hosted.platform import KEY
+from support.hosted.registry import LOGIN
 from support.model_server import ModelServer
 from support.project import REPO, blocks, wait_until
 from support.remote import IN_A_SANDBOX, kill_with_its_cleanup_process, runs, start_and_hold
 
+VMS = ["e2b", pytest.param("prime", marks=pytest.mark.large_install("prime"))]
 
-@pytest.fixture(
-    params=[
-        pytest.param(name, marks=[pytest.mark.large_install("prime")] * (name == "prime")) for name in SDKS
-    ]
-)
+
+@pytest.fixture(params=["modal", *VMS])
 def name(request):
     return request.param
 
@@ -47,17 +54,14 @@ def test_codex_fixes_the_bugs_and_its_program_is_sent_once(project, platform, na
 
 
 def test_a_tasks_settings_reach_the_platform_or_are_refused_by_name(project, platform, name, model):
-    box = "vf.Sandbox(image='own:1', cpus=2, memory_mb=2048, network='open')"
+    image = f"{platform.registry}/own:1"
+    box = f"vf.Sandbox(image='{image}', cpus=2.5, memory_mb=2047, storage_mb=20480, network='open')"
     project.echoes(1, task=f"sandbox: vf.Sandbox = {box}{IN_A_SANDBOX}")
     project.run(*model.flags, "-m", name, f"--vf-set=runtimes.{name}.lifetime=600")
     [asked] = platform()["boxes"]
-    assert [asked[key] for key in ("image", "cpus", "memory_mb", "network", "lifetime")] == [
-        "own:1",
-        2,
-        2048,
-        True,
-        600,
-    ]
+    assert [asked[key] for key in ("image", "network", "lifetime")] == [image, True, 600]
+    resources = {"modal": [2.5, 2047, None], "e2b": [4, 2048, 20480], "prime": [3, 2047, 20480]}
+    assert [asked.get(key) for key in ("cpus", "memory_mb", "storage_mb")] == resources[name]
     out = project.run(
         *model.flags, "-m", name, f"--vf-set=runtimes.{name}.max_processes=9", "-rs", code=None
     ).out
@@ -65,14 +69,139 @@ def test_a_tasks_settings_reach_the_platform_or_are_refused_by_name(project, pla
 
 
 @pytest.mark.parametrize("name", ["modal", "e2b"])
-def test_a_dockerfile_gives_its_folder_and_its_user(project, platform, name, model):
-    project.write(
-        "env/Dockerfile", "FROM own:1\nWORKDIR /app\nRUN echo built > /app/made\nUSER agent\nCMD serve\n"
-    )
+def test_a_dockerfile_adds_to_the_config_of_its_base(project, platform, name, model):
+    lines = [f"ARG BASE={platform.registry}/app:1", "ARG WHO=agent", "FROM $BASE", "ARG WHO"]
+    lines += ["USER root", 'ENV PATH="/first:$PATH" NEW=1', "USER $WHO", "CMD serve"]
+    if name == "e2b":  # whose SDK reads the Dockerfile itself
+        lines += ["RUN echo $WHO > made"]
+    project.write("env/Dockerfile", "\n".join(lines))
     project.echoes(1, task="sandbox: vf.Sandbox = vf.Sandbox(dockerfile='env/Dockerfile')")
-    model.plays(runs("pwd; cat made; id -u"), "0")
+    model.plays(runs("pwd; id -u; echo $PATH $NEW $KEPT ${WHO:-unset}; cat made 2>/dev/null; true"), "0")
     project.run(*model.flags, "-m", f"{name} and bash")
-    assert model.calls[1].messages[-1]["content"].split() == ["/app", "built", "1000"]
+    expected = ["/root", "1000", "/first:/opt/tools:/usr/bin:/bin", "1", "image", "unset"]
+    assert model.calls[1].messages[-1]["content"].split() == expected + ["agent"] * (name == "e2b")
+
+
+@asynccontextmanager
+async def started(name, *programs, **settings):
+    kind = runtime_class(name)
+
+    async def install(platform):
+        return programs
+
+    async with kind(kind.Settings(**settings)).running(install) as runtime:
+        yield runtime
+
+
+async def test_the_config_of_an_image_holds(platform, name):
+    async with started(name, image=f"{platform.registry}/app:1", env={"KEPT": "task"}) as runtime:
+        result = await runtime.run('pwd; id -u; printf "%s\\n" "$PATH" "$HOME" "$MODE" "$KEPT"')
+        expected = ["/root", "1000", "/opt/tools:/usr/bin:/bin", "/srv", "a b=$c", "task"]
+        assert result.stdout.splitlines() == expected
+        assert (runtime.image_workdir, runtime.image_entrypoint) == ("/root", ["/start"])
+
+
+async def test_the_config_and_the_disk_hold_under_an_agents_program(platform, name, tmp_path):
+    (program := tmp_path / "program").write_text("here")
+    async with started(name, program, image=f"{platform.registry}/app:1", storage_mb=8192) as runtime:
+        result = await runtime.run(f"pwd; id -u; echo $KEPT; cat {runtime.programs[program]}")
+    assert result.stdout.split() == ["/root", "1000", "image", "here"]
+    assert platform()["boxes"][-1].get("storage_mb") == (None if name == "modal" else 8192)
+
+
+async def test_an_image_whose_config_is_unknown_is_refused_until_it_is_stated(platform, name, monkeypatch):
+    monkeypatch.setattr("pytest_vf.threads._RETRY_PAUSES", ())
+    image = f"{platform.registry}/absent:1"
+    with pytest.raises(vf.Fault, match="cannot be read from its registry: 404") as caught:
+        async with started(name, image=image):
+            pass
+    assert (caught.value.fatal, platform()["boxes"]) == (True, [])
+    async with started(name, image=image, images={"*/absent:*": {"workdir": "/app"}}) as runtime:
+        assert (await runtime.run("pwd")).stdout == "/app\n"
+
+
+@pytest.mark.parametrize("name", ["e2b"])
+def test_a_registry_gets_dockers_login_and_is_pulled_from_once(platform, tmp_path, monkeypatch):
+    monkeypatch.setattr(image_config, "user_cache_path", lambda _: tmp_path)
+    image = f"{platform.registry}/private:1"
+    with pytest.raises(OSError, match="401"):
+        image_config.read_config(image)
+    login = {platform.registry: {"auth": base64.b64encode(":".join(LOGIN).encode()).decode()}}
+    Path(os.environ["DOCKER_CONFIG"], "config.json").write_text(json.dumps({"auths": login}))
+    assert image_config.read_config(image).user == "7"
+    pulls = platform()["pulls"]
+    assert (image_config.read_config(image).user, platform()["pulls"]) == ("7", pulls)
+
+
+@pytest.mark.parametrize("name", ["e2b"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "COPY --exclude=answers . /app",
+        "ADD *.tar /app",
+        'SHELL ["conda", "run"]',
+        "FROM scratch",
+        "ENV A=${B%c}",
+    ],
+)
+async def test_a_dockerfile_that_would_build_otherwise_is_refused(platform, tmp_path, monkeypatch, line):
+    monkeypatch.setattr("pytest_vf.threads._RETRY_PAUSES", ())
+    shutil.make_archive(tmp_path / "data", "tar", REPO / "environments/fix_bug")
+    (tmp_path / "Dockerfile").write_text(f"FROM {platform.registry}/own:1\n{line}\n")
+    with pytest.raises(vf.Fault, match=r"as Docker does|not supported") as caught:
+        async with started("e2b", dockerfile=tmp_path / "Dockerfile"):
+            pass
+    assert (caught.value.fatal, platform()["boxes"]) == (True, [])
+
+
+async def test_the_smallest_resources_are_rounded_up(platform, name):
+    async with started(name, cpus=0.1, memory_mb=65):
+        [asked] = platform()["boxes"]
+    expected = {"modal": (0.125, 128), "e2b": (1, 128), "prime": (1, 65)}
+    assert (asked["cpus"], asked["memory_mb"]) == expected[name]
+
+
+@pytest.mark.parametrize("name", VMS)
+async def test_a_limit_that_the_task_did_not_set_gives_no_score(platform, name):
+    a_kill = "echo oom_kill 2 > /etc/vmstat"
+    async with started(name) as runtime:
+        assert platform()["boxes"][0]["memory_mb"] == 4096
+        await runtime.confirm_alive()
+        await runtime.run(a_kill)
+        with pytest.raises(vf.Fault, match="Set memory_mb"):
+            await runtime.confirm_alive()
+    async with started(name, memory_mb=512) as runtime:
+        await runtime.run(a_kill)
+        await runtime.confirm_alive()
+
+
+@pytest.mark.parametrize("name", VMS)
+async def test_a_full_disk_gives_no_score(platform, name):
+    async with started(name, image="own", images={"own": {"env": {"PATH": "/tmp:/usr/bin"}}}) as runtime:
+        await runtime.write("/tmp/df", "#!/bin/sh\necho '/dev/vda 5242880 5242880 0 100% /'")
+        await runtime.run("chmod +x /tmp/df")
+        with pytest.raises(vf.Fault, match="storage_mb"):
+            await runtime.confirm_alive()
+
+
+@pytest.mark.parametrize("name", VMS)
+async def test_a_lack_of_capacity_is_waited_out(platform, name, monkeypatch):
+    monkeypatch.setattr(retrying, "FIRST_PAUSE", 0.001)
+    if name == "prime":
+        monkeypatch.setattr("prime_sandboxes.sandbox._creation_timeout_seconds", lambda _: 0.5)
+    platform(failures=[503] * 16, pending=4)  # more than three tries of the SDKs' own tries
+    async with started(name) as runtime:
+        assert (await runtime.run("echo up")).stdout == "up\n"
+    assert len(platform()["boxes"]) == 1
+
+
+async def test_dropped_connections_lose_and_repeat_nothing(platform, name):
+    data = random.Random(0).randbytes(3 << 20)
+    async with started(name) as runtime:
+        platform(cuts={"output": 2, "input": 2})
+        await runtime.write("data", data)
+        assert await runtime.read("data") == data
+    assert platform()["cuts"] == {"output": 0, "input": 0}
 
 
 def test_a_quota_is_waited_for_and_a_failed_start_is_tried_again(project, platform, name, model):
@@ -175,7 +304,8 @@ def test_a_wrong_key_stops_the_run_and_is_not_shown(project, platform, name, mod
 
 @pytest.mark.parametrize("name", ["e2b"])
 def test_the_docs_settings_hold_and_an_agent_may_stop_every_python(project, platform, name, model):
-    project.write("vf.toml", blocks("docs/how-to/remote-sandboxes.md", "toml")[0].replace("modal", name))
+    settings = "".join(blocks("docs/how-to/remote-sandboxes.md", "toml")[:2]).replace("modal", name)
+    project.write("vf.toml", settings.replace("python:3.12-slim", f"{platform.registry}/own:1"))
     project.echoes(1)
     model.plays(runs("pkill -f python; pkill -9 python; env"), "0")
     assert project.run(*model.flags, "-m", f"{name} and bash", "--vf-config=vf.toml").cell["mean"] == 1

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 from pydantic import Field
 
 import pytest_vf as vf
-from pytest_vf.extend import Count, in_thread, notices, once, public_url
+from pytest_vf.extend import Count, in_thread, once, public_url
 from pytest_vf_runtimes import cleanup
 from pytest_vf_runtimes.conventions import PROGRAMS, program_paths
 from pytest_vf_runtimes.relay.ports import Stdio
@@ -23,7 +23,7 @@ from pytest_vf_runtimes.relay.remote_client import SERVER, RemoteClient
 from pytest_vf_runtimes.relay.remote_inside import UNFIT_IMAGE
 from pytest_vf_runtimes.remote import retrying
 from pytest_vf_runtimes.remote.archives import archive_of
-from pytest_vf_runtimes.remote.dockerfiles import start_settings
+from pytest_vf_runtimes.remote.image_config import ImageConfig
 from pytest_vf_runtimes.remote.ownership import OWNER, Listed, labels_for
 
 T = TypeVar("T")
@@ -51,17 +51,14 @@ class RemoteRuntime(RelayedRuntime):
     _command_client: RemoteClient
 
     platform_name: ClassVar[str]
-    default_folders: ClassVar[tuple[str, ...]] = ("/",)
-    """Where the platform starts a process if it knows of no working folder in the image."""
-    stdout_is_text: ClassVar[bool] = False
-    """Whether the platform carries only text, so that the relay must send base64."""
+    image = ImageConfig()
+    """What of the image's config the platform does not apply, so that we must."""
 
     def __init__(self, sandbox: vf.Sandbox) -> None:
         super().__init__(sandbox)
         self.resources = AsyncExitStack()
         """What a subclass puts here is closed before the sandbox is removed."""
         self._creating: asyncio.Task[str] | None = None
-        self._image_user: str | None = None
         self._uid = 0
 
     @abstractmethod
@@ -94,8 +91,6 @@ class RemoteRuntime(RelayedRuntime):
     async def prepare(self) -> vf.Platform:
         if refusal := self.cannot_provide(self.sandbox):  # as for a sandbox that `fresh` was given
             raise vf.Fault("runtime", f"{self.platform_name} {refusal}.")
-        if self.sandbox.dockerfile:
-            self._image_user, self.image_entrypoint = await in_thread(start_settings, self.sandbox.dockerfile)
         return vf.Platform("linux", "x86_64")
 
     async def start(self, programs: Sequence[Path] = ()) -> list[str]:
@@ -111,6 +106,10 @@ class RemoteRuntime(RelayedRuntime):
     def edition(self) -> str:
         """Return a text that changes when what `build` gave is too old to be used."""
         return ""
+
+    def first_folder(self) -> str | None:
+        """Return the working folder, or None for the one in which the platform starts a process."""
+        return self.sandbox.workdir
 
     async def start_from(self, built: Any) -> None:
         """Start a sandbox from what `build` gave, trying again if that may help."""
@@ -152,7 +151,7 @@ class RemoteRuntime(RelayedRuntime):
         if self._uid and user not in (None, self.sandbox.user, str(self._uid)):
             raise vf.Fault("runtime", f"The image does not start as root, so no command can run as {user}.")
         other = copy(self)
-        other._user = user or self._image_user
+        other._user = user or self.image.user
         return other
 
     async def confirm_alive(self) -> None:
@@ -200,8 +199,10 @@ class RemoteRuntime(RelayedRuntime):
         sandbox = self.sandbox
         sandbox_id = await self.retry_while_busy(lambda: self._create(built))
         self.sandbox_id = sandbox_id
-        self._user = sandbox.user or self._image_user
-        stdio = await self.retry_while_busy(lambda: self.attach(sandbox_id, SERVER))
+        self._user = sandbox.user or self.image.user
+        variables = [f"{name}={value}" for name, value in self.image.env.items()]
+        argv = ["env", *variables, *SERVER] if variables else SERVER
+        stdio = await self.retry_while_busy(lambda: self.attach(sandbox_id, argv))
         state = await self._start_relay(stdio)
         self._command_client.end_message = (
             f"The sandbox {sandbox_id} on {self.platform_name} was lost. It was ended or cut off, ran out of "
@@ -210,11 +211,6 @@ class RemoteRuntime(RelayedRuntime):
         self.workdir = state["workdir"]
         self.image_workdir = state["image_workdir"]
         self._uid = state["uid"]
-        has_own_folders = self.default_folders != ("/",)
-        if has_own_folders and sandbox.image and not (sandbox.workdir or self.image_workdir):
-            notices.info(
-                "%s ignores the WORKDIR of an image. If a task needs it, set workdir", self.platform_name
-            )
 
     async def _start_relay(self, stdio: Stdio) -> Any:
         """Start the sandbox's end of the relay, and return what it reports of the sandbox."""
@@ -222,10 +218,10 @@ class RemoteRuntime(RelayedRuntime):
         self.resources.push_async_callback(client.close)
         settings = {
             "user": self._user,
-            "workdir": self.sandbox.workdir,
+            "workdir": self.first_folder(),
             "scratch": self.scratch,
-            "default_folders": self.default_folders,
-            "as_text": self.stdout_is_text,
+            "default_folders": ["/"],
+            "as_text": False,
         }
         try:
             return json.loads(await asyncio.wait_for(client.start_server(settings), ANSWER_SECONDS))

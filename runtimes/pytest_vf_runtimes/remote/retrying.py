@@ -32,9 +32,21 @@ async def retry_while_busy(
             if not means_wait(error) or time.monotonic() - last_progress > seconds:
                 raise
             if pause == FIRST_PAUSE:
-                notices.info("waiting for %s, which is at a quota or a rate limit", platform)
+                notices.info("waiting for %s, which is full, or at a quota or a rate limit", platform)
             await asyncio.sleep(_jitter.uniform(pause / 2, pause))
             pause = min(2 * pause, _LONGEST_PAUSE)
         else:
             _last_success[platform] = time.monotonic()
             return result
+
+
+async def retry_while_cut(call: Callable[[], Awaitable[T]], is_final: Callable[[Exception], bool]) -> T:
+    """Make a call that is safe to repeat, and make it again for about a minute while it fails."""
+    for pause in (0, 1, 2, 4, 8, 16, 32, 64):
+        try:
+            return await call()
+        except Exception as error:
+            if is_final(error):
+                raise
+        await asyncio.sleep(pause * FIRST_PAUSE)
+    return await call()

@@ -1,7 +1,6 @@
 """Turns the ways in which platforms' SDKs give a process's streams into the relay's `Stdio`."""
 
 import asyncio
-import base64
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine
 from typing import Any
 
@@ -20,7 +19,6 @@ class SdkStreams:
         self._send = send
         self._pieces: asyncio.Queue[tuple[Stream, bytes] | None] = asyncio.Queue()
         self._unsent = bytearray()
-        self._partial_line = ""
         self._has_data = asyncio.Event()
         self._has_room = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
@@ -29,11 +27,6 @@ class SdkStreams:
 
     def add(self, stream: Stream, data: bytes) -> None:
         self._pieces.put_nowait((stream, data))
-
-    def add_base64(self, text: str) -> None:
-        """Add stdout that comes as lines of base64, which may be cut at any place."""
-        *lines, self._partial_line = (self._partial_line + text).split("\n")
-        self.add("stdout", b"".join(map(base64.b64decode, lines)))
 
     def follow(self, stdout: AsyncIterable[bytes], stderr: AsyncIterable[bytes]) -> None:
         """Add all the output that these two yield, and end with them."""

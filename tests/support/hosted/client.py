@@ -42,12 +42,14 @@ class StandIns(ExitStack):
         url = control(reset=True)["url"]
         assert url.startswith("http://127.0.0.1:")
         variables = dict.fromkeys(_ADDRESS_VARIABLES[name], url) | {KEY_VARIABLES[name]: KEY}
+        variables["DOCKER_CONFIG"] = self.enter_context(tempfile.TemporaryDirectory())  # no real sign-in
         if name == "modal":
             variables["MODAL_TOKEN_ID"] = "dummy"
         if name == "prime":  # its SDK keeps tokens there
             variables["HOME"] = self.enter_context(tempfile.TemporaryDirectory())
         for variable, value in variables.items():
             set_variable(variable, value)
+        control.registry = self._origins[name].removeprefix("http://")
         return control
 
 

@@ -1,6 +1,7 @@
 """Stands in for E2B: the routes of its SDK's generated client, and the messages of its process_pb."""
 
 import io
+import posixpath
 import tarfile
 from urllib.parse import parse_qsl
 
@@ -9,7 +10,7 @@ from e2b.api.client.models import NewSandboxV2
 from e2b.envd.process import process_pb
 from protobuf import Oneof
 
-from support.hosted.platform import KEY, Refusal, connect_stream, feed, output_of, serve
+from support.hosted.platform import KEY, Cut, Output, Refusal, connect_stream, feed, serve
 
 _Event = process_pb.ProcessEvent
 _TIME = "2030-01-01T00:00:00Z"
@@ -18,9 +19,13 @@ _TIME = "2030-01-01T00:00:00Z"
 class E2b:
     def __init__(self, platform):
         self._platform, self._files, self._builds = platform, {}, {}
+        self._outputs = {}
 
     async def request_build(self, request):
-        asked = await request.json()
+        asked = {"cpuCount": 2, "memoryMB": 1024, **await request.json()}
+        cpus, memory = asked["cpuCount"], asked["memoryMB"]
+        if (cpus != 1 and cpus % 2) or memory % 2 or memory < 128:
+            raise Refusal(400)
         self._builds[name := asked["name"]] = asked
         names = {"names": [name], "tags": [], "aliases": [name]}
         return web.json_response({"templateID": name, "buildID": "b", "public": False, **names}, status=202)
@@ -48,13 +53,20 @@ class E2b:
             **about,
             "cpus": build.get("cpuCount"),
             "memory_mb": build.get("memoryMB"),
+            "storage_mb": build.get("minFreeDiskMb"),
         }
         build["status"] = "ready"
+        variables = {}  # they last for the build alone
         for step in asked["steps"]:
-            if step["type"] == "RUN" and await self._platform.run_in(root, step["args"][0]):
+            if step["type"] == "ENV":
+                variables |= zip(step["args"][::2], step["args"][1::2], strict=True)
+                variables.pop("PATH", None)
+            if step["type"] == "RUN" and await self._platform.run_in(
+                root, step["args"][0], about["folder"], variables
+            ):
                 build["status"] = "error"
             if step["type"] == "WORKDIR":
-                about["folder"] = step["args"][0]
+                about["folder"] = posixpath.join(about["folder"], step["args"][0])
                 (root / about["folder"].lstrip("/")).mkdir(parents=True, exist_ok=True)
             if step["type"] == "COPY":
                 with tarfile.open(fileobj=io.BytesIO(self._files[step["filesHash"]])) as files:
@@ -104,23 +116,39 @@ class E2b:
         box, asked = self._box(request), process_pb.StartRequest.from_json((await request.read())[5:])
         assert asked.stdin
         process = await box.spawn([asked.process.cmd, *asked.process.args], box.asked["folder"])
+        self._outputs[process] = Output(process)
+        return await self._stream(request, box, len(box.processes), process_pb.StartResponse)
+
+    async def connect(self, request):
+        asked = process_pb.ConnectRequest.from_json((await request.read())[5:])
+        return await self._stream(
+            request, self._box(request), asked.process.selector.value, process_pb.ConnectResponse
+        )
+
+    async def _stream(self, request, box, pid, response):
+        process = box.processes[pid - 1]
+        output = self._outputs[process]
+        missed = len(output.pieces)  # envd replays nothing
 
         async def events():
-            yield Oneof("start", _Event.StartEvent(pid=len(box.processes)))
-            async for name, data in output_of(process):
+            yield Oneof("start", _Event.StartEvent(pid=pid))
+            async for name, data in output.after(missed):
+                self._platform.cut("output", data)
                 yield Oneof("data", _Event.DataEvent(output=Oneof(name, data)))
             if not box.is_running:
                 raise Refusal(502)
             yield Oneof("end", _Event.EndEvent(exit_code=await process.wait(), exited=True))
 
-        messages = (
-            process_pb.StartResponse(event=_Event(event=one)).to_json().encode() async for one in events()
-        )
+        messages = (response(event=_Event(event=one)).to_json().encode() async for one in events())
         return await connect_stream(request, messages)
 
     async def send_input(self, request):
         asked = process_pb.SendInputRequest.from_json(await request.read())
         await feed(self._box(request).processes[asked.process.selector.value - 1], asked.input.input.value)
+        try:
+            self._platform.cut("input", asked.input.input.value)
+        except Cut:
+            request.transport.abort()
         return web.json_response({})
 
     async def health(self, request):
@@ -160,6 +188,8 @@ async def refusing(request, handler):
         return await handler(request)
     except Refusal as refusal:
         body = {"code": refusal.status, "message": "refused"}
+        if refusal.status == 502:
+            body["message"] = "The sandbox was not found"
         return web.json_response(body, status=refusal.status, headers={"Retry-After": "0"})
 
 
@@ -177,6 +207,7 @@ async def set_up(platform, app):
             web.get("/v2/sandboxes", e2b.list),
             web.delete("/sandboxes/{id}", e2b.kill),
             web.post("/process.Process/Start", e2b.start_process),
+            web.post("/process.Process/Connect", e2b.connect),
             web.post("/process.Process/SendInput", e2b.send_input),
             web.get("/health", e2b.health),
         ]

@@ -1,7 +1,9 @@
 """Stands in for Modal, on the gRPC stubs in its wheel."""
 
 import inspect
+import posixpath
 import socket
+from collections import Counter
 from functools import partial
 from hashlib import md5, sha256
 
@@ -10,7 +12,7 @@ from aiohttp import web
 from grpclib import GRPCError, Status
 from modal_proto import api_grpc, api_pb2, task_command_router_grpc, task_command_router_pb2
 
-from support.hosted.platform import KEY, Refusal, feed, serve
+from support.hosted.platform import KEY, Cut, Output, Refusal, feed, serve
 
 _STATUSES = {429: Status.RESOURCE_EXHAUSTED, 400: Status.INVALID_ARGUMENT, 500: Status.DATA_LOSS}
 _BUILDER = {"image_builder_version": "2025.06"}
@@ -22,6 +24,7 @@ class Modal:
     def __init__(self, platform):
         self._platform, self._http = platform, platform.url
         self._files, self._mounts, self._processes = {}, {}, {}
+        self._outputs, self._written = {}, Counter()
 
     async def put_blob(self, request):
         self._files[request.match_info["id"]] = data = await request.read()
@@ -69,7 +72,8 @@ class Modal:
                 if word == "RUN" and await self._platform.run_in(root, rest):
                     return {"image_id": name, "result": {"status": 2, "exception": f"failed: {line}"}}
                 if word == "WORKDIR":
-                    (root / (folder := rest).lstrip("/")).mkdir(parents=True)
+                    folder = posixpath.join(folder, rest)
+                    (root / folder.lstrip("/")).mkdir(parents=True, exist_ok=True)
                 for file in self._mounts[image.context_mount_id] if word == "COPY" else ():
                     (root / rest.split()[-1].lstrip("/") / file.filename.lstrip("/")).write_bytes(
                         self._files[file.sha256_hex]
@@ -79,6 +83,8 @@ class Modal:
 
     async def SandboxCreateV2(self, asked):
         definition, resources = asked.definition, asked.definition.resources
+        if 0 < resources.milli_cpu < 125 or 0 < resources.memory_mb < 128:
+            raise Refusal(400)
         root, lines, folder = self._platform.images[definition.image_id]
         box = await self._platform.create(
             "sb-",
@@ -115,18 +121,26 @@ class Modal:
         assert not asked.HasField("timeout_secs")
         box = self._box(asked)
         self._processes[asked.exec_id] = await box.spawn(asked.command_args, box.asked["folder"])
+        self._outputs[asked.exec_id] = Output(self._processes[asked.exec_id])
         return {}
 
     async def TaskExecStdinWrite(self, asked):
         self._box(asked)
-        await feed(self._processes[asked.exec_id], asked.data)
+        data = asked.data[self._written[asked.exec_id] - asked.offset :]
+        self._written[asked.exec_id] += len(data)
+        await feed(self._processes[asked.exec_id], data)
+        self._platform.cut("input", asked.data)
         return {}
 
     async def TaskExecStdioRead(self, asked):
-        process = self._processes[asked.exec_id]
         is_stdout = asked.file_descriptor == task_command_router_pb2.TASK_EXEC_STDIO_FILE_DESCRIPTOR_STDOUT
-        while data := await (process.stdout if is_stdout else process.stderr).read(1 << 16):
-            yield {"data": data}
+        skipped = asked.offset
+        async for name, data in self._outputs[asked.exec_id].after(0):
+            if (name == "stdout") == is_stdout:
+                if rest := data[skipped:]:
+                    self._platform.cut("output", rest)
+                    yield {"data": rest}
+                skipped = max(skipped - len(data), 0)
         self._box(asked)
 
     def _box(self, asked):
@@ -147,6 +161,8 @@ async def _answer(modal, name, stream):
             return await stream.send_message(stream._send_type(**await answer))
         async for fields in answer:
             await stream.send_message(stream._send_type(**fields))
+    except Cut:
+        raise GRPCError(Status.UNAVAILABLE, "cut") from None
     except Refusal as refusal:
         raise GRPCError(_STATUSES[refusal.status], "refused") from None
 

@@ -4,7 +4,7 @@ from aiohttp import web
 from prime_sandboxes import CreateSandboxRequest
 from prime_sandboxes._proto.command_session import command_session_pb2 as session
 
-from support.hosted.platform import KEY, Refusal, connect_stream, feed, output_of, serve
+from support.hosted.platform import KEY, Cut, Output, Refusal, connect_stream, feed, serve
 
 _TIME = "2099-01-01T00:00:00Z"
 
@@ -12,12 +12,12 @@ _TIME = "2099-01-01T00:00:00Z"
 class Prime:
     def __init__(self, platform):
         self._platform, self._processes = platform, {}
+        self._outputs, self._inputs = {}, set()
 
     async def create(self, request):
         asked = CreateSandboxRequest.model_validate(await request.json())
-        root, image = (
-            self._platform.images[asked.checkpoint_id] if asked.checkpoint_id else (None, asked.docker_image)
-        )
+        fresh = None, asked.docker_image, asked.disk_size_gb
+        root, image, disk_gb = self._platform.images[asked.checkpoint_id] if asked.checkpoint_id else fresh
         box = await self._platform.create(
             "p",
             root,
@@ -27,13 +27,23 @@ class Prime:
             image=image,
             cpus=asked.cpu_cores,
             memory_mb=asked.memory_gb * 1024,
+            storage_mb=disk_gb * 1024,
         )
         return web.json_response(_described(box))
 
     async def statuses(self, request):
         boxes = (self._platform.boxes[name] for name in (await request.json())["sandbox_ids"])
         found = [{"sandbox_id": box.id, "status": _described(box)["status"]} for box in boxes]
+        if self._platform.pending:
+            found = [one | {"status": "PENDING"} for one in found]
         return web.json_response({"statuses": found, "errors": []})
+
+    async def get(self, request):
+        described = _described(self._box(request))
+        if self._platform.pending:
+            self._platform.pending -= 1
+            described["status"] = "PENDING"
+        return web.json_response(described)
 
     async def auth(self, request):
         place = {"gateway_url": self._platform.url, "user_ns": "gateway", "job_id": self._box(request).id}
@@ -59,7 +69,8 @@ class Prime:
     async def checkpoint(self, request):
         box, name = self._box(request), self._platform.name("c")
         assert (await request.json())["ttl_seconds"]
-        self._platform.images[name] = await self._platform.copy(box.root), box.asked["image"]
+        root = await self._platform.copy(box.root)
+        self._platform.images[name] = root, box.asked["image"], box.asked["storage_mb"] / 1024
         self._platform.uploaded += 1
         return web.json_response(_checkpoint(name))
 
@@ -72,28 +83,42 @@ class Prime:
         process = self._processes[asked.session_uuid] = await box.spawn(
             [asked.command.cmd, *asked.command.args], "/root"
         )
+        self._outputs[asked.session_uuid] = Output(process)
+        return await self._stream(request, box, asked.session_uuid, 0, session.StartResponse)
+
+    async def reconnect(self, request):
+        box, asked = self._box(request), session.ConnectRequest.FromString((await request.read())[5:])
+        name = asked.session.session_uuid
+        return await self._stream(request, box, name, asked.after_sequence, session.ConnectResponse)
+
+    async def _stream(self, request, box, name, after, response):
+        process = self._processes[name]
 
         async def events():
             yield {"start": {"pid": process.pid, "output_replay": True}}
-            sequence = 0
-            async for name, data in output_of(process):
-                yield {"data": {name: data, "sequence": (sequence := sequence + 1)}}
+            sequence = after
+            async for stream, data in self._outputs[name].after(after):
+                self._platform.cut("output", data)
+                yield {"data": {stream: data, "sequence": (sequence := sequence + 1)}}
             if not box.is_running:
                 raise Refusal(404)
             yield {"end": {"exit_code": await process.wait(), "output_sequence": sequence}}
 
         return await connect_stream(
-            request, (session.StartResponse(event=one).SerializeToString() async for one in events())
+            request, (response(event=one).SerializeToString() async for one in events())
         )
 
     async def send_input(self, request):
         asked = session.SendInputRequest.FromString(await request.read())
         self._box(request)
-        await feed(self._processes[asked.session.session_uuid], asked.input.stdin)
+        if asked.input_uuid not in self._inputs:
+            self._inputs.add(asked.input_uuid)
+            await feed(self._processes[asked.session.session_uuid], asked.input.stdin)
+        try:
+            self._platform.cut("input", asked.input.stdin)
+        except Cut:
+            request.transport.abort()
         return web.Response(content_type="application/proto")
-
-    async def reconnect(self, request):
-        raise Refusal(404)
 
     def _box(self, request):
         box = self._platform.boxes.get(request.match_info["id"])
@@ -128,7 +153,8 @@ def _checkpoint(name):
 @web.middleware
 async def refusing(request, handler):
     try:
-        if request.headers.get("Authorization", f"Bearer {KEY}") != f"Bearer {KEY}":
+        is_registry = request.path.startswith(("/v2/", "/token"))
+        if not is_registry and request.headers.get("Authorization", f"Bearer {KEY}") != f"Bearer {KEY}":
             raise Refusal(401)
         return await handler(request)
     except Refusal as refusal:
@@ -147,6 +173,7 @@ async def set_up(platform, app):
             web.post(f"{api}/checkpoints:batchGet", prime.checkpoints),
             web.post(api + "/{id}/auth", prime.auth),
             web.post(api + "/{id}/checkpoints", prime.checkpoint),
+            web.get(api + "/{id}", prime.get),
             web.delete(api + "/{id}", prime.delete),
             web.post(f"{gateway}/Start", prime.start_process),
             web.post(f"{gateway}/SendInput", prime.send_input),

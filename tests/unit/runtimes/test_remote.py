@@ -1,5 +1,5 @@
 import asyncio
-import base64
+import random
 import re
 import shutil
 import sys
@@ -13,9 +13,12 @@ from hypothesis import strategies as st
 import pytest_vf as vf
 from pytest_vf_runtimes.host_process import HostProcess
 from pytest_vf_runtimes.kubernetes.network import selects
+from pytest_vf_runtimes.relay.command_client import READ_PROGRAM
 from pytest_vf_runtimes.remote import RemoteRuntime, archives, retrying
-from pytest_vf_runtimes.remote.dockerfiles import start_settings
+from pytest_vf_runtimes.remote.dockerfiles import DEFAULT_PATH, last_stage
+from pytest_vf_runtimes.remote.image_config import ImageConfig, split_name
 from pytest_vf_runtimes.remote.ownership import Listed, labels_for
+from pytest_vf_runtimes.remote.resuming import ResumableStreams
 from pytest_vf_runtimes.remote.streams import SdkStreams
 
 
@@ -23,17 +26,42 @@ class Streams(SdkStreams):
     aclose = SdkStreams.close
 
 
-@given(st.lists(st.binary(max_size=40)), st.integers(1, 30))
-def test_base64_is_read_wherever_the_platform_cuts_it(frames, size):
-    async def main():
-        text, received = "".join(base64.b64encode(frame).decode() + "\n" for frame in frames), b""
-        async with aclosing(Streams(None)) as streams:
-            for start in range(0, len(text), size):
-                streams.add_base64(text[start : start + size])
-                received += (await streams.read())[1]
-        assert received == b"".join(frames)
+@pytest.mark.parametrize("seed", range(4))
+async def test_resumed_streams_are_exact_wherever_they_are_cut_and_whatever_comes_twice(seed):
+    chance = random.Random(seed)
+    pipes = dict.fromkeys(["stdin", "stdout"], asyncio.subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(sys.executable, *READ_PROGRAM, **pipes)
+    echo = "import os\nos.write(1, b'!')\nwhile data := os.read(0, 9999): os.write(1, data)"
+    drops = []
 
-    asyncio.run(main())
+    async def send(data):
+        process.stdin.write(data * (chance.randint(1, 2) if streams.can_resume else 1))
+
+    async def carry():
+        while text := await process.stdout.read(chance.randint(1, 50_000)):
+            if streams.can_resume and len(drops) < 8 and chance.random() < 0.2:
+                drops.append(text)
+                await streams.resume(lambda: asyncio.sleep(0))
+            else:
+                streams.add_text(text.decode())
+
+    async def read(size):
+        received = b""
+        while len(received) < size:
+            received += (await streams.read())[1]
+        return received
+
+    streams = ResumableStreams(send)
+    streams.end_with(carry())
+    data = chance.randbytes(2 << 20)
+    async with asyncio.timeout(60):
+        await streams.write(ascii(echo).encode() + b"\n")
+        assert await read(1) == b"!"
+        await streams.write(data)
+        assert (await read(len(data)) == data, len(drops)) == (True, 8)
+        process.stdin.close()
+        assert await process.wait() == 0
+    await streams.close()
 
 
 async def test_writes_go_together_in_order_and_a_failed_one_ends_the_streams():
@@ -80,7 +108,59 @@ async def test_streams_close_although_the_sdk_swallows_a_cancellation():
 )
 def test_a_dockerfiles_user_and_entrypoint(tmp_path, text, user, entrypoint):
     (tmp_path / "Dockerfile").write_bytes(text.encode())
-    assert start_settings(tmp_path / "Dockerfile") == (user, entrypoint)
+    config = last_stage((tmp_path / "Dockerfile").read_text("utf-8-sig")).config(ImageConfig())
+    assert (config.user, config.entrypoint) == (user, entrypoint)
+
+
+@pytest.mark.parametrize(
+    ("lines", "env", "workdir"),
+    [
+        ("", {}, "/base"),
+        ("WORKDIR /root", {}, "/root"),
+        ("WORKDIR a/\nWORKDIR ../$OLD", {}, "/base/old"),
+        ("ENV PATH=/x:$PATH", {"PATH": f"/x:{DEFAULT_PATH}"}, "/base"),
+        ("ENV OLD=new A=$OLD\nENV B=${OLD}er", {"OLD": "new", "A": "old", "B": "newer"}, "/base"),
+        ("env A two  words=$OLD", {"A": "two  words=old"}, "/base"),
+        (
+            r"""ENV A="x \"$OLD\" \n" B='$OLD' C=\$OLD\ y D=""",
+            {"A": r'x "old" \n', "B": "$OLD", "C": "$OLD y", "D": ""},
+            "/base",
+        ),
+        ("ENV A=${NO:-${OLD}} B=${OLD:+:$OLD} C=${NO:+x}$NO", {"A": "old", "B": ":old", "C": ""}, "/base"),
+        ("ENV A=1 \\\n  # note\n\n  B=2", {"A": "1", "B": "2"}, "/base"),
+        (
+            "ENV A=$TOP\nARG TOP\nARG OLD=arg DIR=/d\nENV B=$TOP$OLD\nWORKDIR $DIR",
+            {"A": "", "B": "topold"},
+            "/d",
+        ),
+    ],
+)
+def test_a_dockerfiles_variables_and_folder(lines, env, workdir):
+    stage = last_stage(f"ARG TOP=top\nFROM image:${{TOP}}\n{lines}\n")
+    config = stage.config(ImageConfig(env={"OLD": "old"}, workdir="/base"))
+    assert (stage.base, config.workdir) == ("image:top", workdir)
+    assert config.env == {"PATH": DEFAULT_PATH, "OLD": "old"} | env
+
+
+@given(st.text(st.characters(exclude_categories=["C", "Zl", "Zp"])))
+def test_any_quoted_value_of_a_variable_is_read_back(value):
+    quoted = re.sub(r'["$\\]', r"\\\g<0>", value)
+    assert last_stage(f'FROM a\nENV A="{quoted}" B=1').config(ImageConfig()).env["A"] == value
+
+
+@pytest.mark.parametrize(
+    ("image", "parts"),
+    [
+        ("python", ("docker.io", "library/python", "latest")),
+        ("python:3.12", ("docker.io", "library/python", "3.12")),
+        ("index.docker.io/me/app:1", ("docker.io", "me/app", "1")),
+        ("me/app:1@sha256:ab", ("docker.io", "me/app", "sha256:ab")),
+        ("localhost/app", ("localhost", "app", "latest")),
+        ("example.com:5000/a/b:c", ("example.com:5000", "a/b", "c")),
+    ],
+)
+def test_an_images_name(image, parts):
+    assert split_name(image) == parts
 
 
 @pytest.mark.parametrize(
