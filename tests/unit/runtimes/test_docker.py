@@ -60,6 +60,13 @@ async def test_limits_user_folder_and_no_network(start):
     assert "fork" in (await runtime.run("for n in $(seq 60); do sleep 1 & done; wait")).stderr.lower()
 
 
+async def test_a_service_has_limits_of_its_own(start):
+    service = {"image": sandboxes.BUSYBOX, "command": ["sleep", "60"], "cpus": 0.25, "memory_mb": 32}
+    runtime = await start(image=sandboxes.BUSYBOX, services={"db": service})
+    host = sandboxes.engine().containers.get(runtime._services[0].name).attrs["HostConfig"]
+    assert (host["NanoCpus"], host["Memory"]) == (250_000_000, 32 << 20)
+
+
 async def test_the_network_is_opened_on_request(start):
     runtime = await start(image=sandboxes.BUSYBOX, network="open")
     assert container_of(runtime).attrs["HostConfig"]["NetworkMode"] == "default"
