@@ -40,12 +40,18 @@ class Harbor(Format):
         return {root.name: {"path": root}} if file.name == "task.toml" else {}
 
     @classmethod
+    def longer_name(cls, file: Path) -> str:
+        """Add the folder above to the name, since many catalogs call theirs `tasks`."""
+        root = file.parent.parent
+        return f"{root.parent.name}-{root.name}"
+
+    @classmethod
     def skips_subfolders(cls, folder: Path) -> bool:
         return (folder / "task.toml").is_file()
 
     @classmethod
     def belongs_to(cls, task_id: str, file: Path) -> bool:
-        return task_id == file.parent.name
+        return task_id == file.parts[-2]  # far quicker than `parent`, and asked of every task for every file
 
     def load(self) -> Iterator[HarborTask]:
         for file in sorted(self.location.glob("*/task.toml")):

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
@@ -11,11 +12,13 @@ from typing import Any
 import pytest
 from pydantic import Field
 
+from pytest_vf.config.settings import Config
 from pytest_vf.errors import DataError
 from pytest_vf.formats.format import Format, format_class
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import scope
 from pytest_vf.plugin.collect.named import BENCHMARK, Named
+from pytest_vf.records.baseline import DEFAULT_BASELINE, read_baseline
 from pytest_vf.text import printable
 
 
@@ -57,45 +60,75 @@ class Finder:
                 named.take(argument, prefix + argument.removeprefix(prefix), load)
 
     def tasksets_in(self, file: Path) -> list[type[Format]]:
-        sources = self._base.sources_in(file).items()
-        return [self._taskset(self._own_name(name, file), fields) for name, fields in sources]
+        return [
+            self._made.get(repr(fields)) or self._taskset(self._own_name(name, fields, file), fields)
+            for name, fields in self._base.sources_in(file).items()
+        ]
 
     def _load_named(self, name: str) -> tuple[ModuleType, list[type[Format]]]:
         tasksets = [self._taskset(*source) for source in self._base.sources_named(name).items()]
         return _module_of(tasksets), tasksets
 
-    def _own_name(self, name: str, file: Path) -> str:
-        """Give a source's longer name if another file has the same short one, or if config uses it.
+    def _own_name(self, name: str, fields: dict[str, Any], file: Path) -> str:
+        """Give a source the shortest of its names that no other source of the run could have.
 
-        With the second rule, the name stays when a file is run alone.
+        A name that the baseline or config has for it comes first, so that no other selection changes it.
         """
-        longer = self._base.longer_name(file)
-        if longer is None:
+        names = names_of(self._config, self._base, name, fields, file)
+        if len(names) == 1:
             return name
-        configured = map(str.casefold, options.layers(self._config).resolve().tasksets)
-        if longer.casefold() in configured or len(self._files_by_name[name]) > 1:
-            return longer
-        return name
+        place = scope.place_of(self._config, fields["path"])
+        stored = self._names_in_baseline.get(place, "")
+        if stored in names or stored.endswith(f"-{name}"):  # the checkout's own name may be a part of it
+            return stored
+        configured = set(map(str.casefold, self._settings.tasksets))
+        chosen = [one for one in names[1:] if one.casefold() in configured]
+        unshared = [one for one in names if self._places_by_name[one.casefold()] <= {place}]
+        return (chosen or unshared or names)[0]
 
     @cached_property
-    def _files_by_name(self) -> dict[str, set[Path]]:
+    def _settings(self) -> Config:
+        return options.layers(self._config).resolve()
+
+    @cached_property
+    def _names_in_baseline(self) -> dict[str, str]:
+        """The name of each taskset in the baseline, by its place."""
+        if not (self._settings.baseline or self._settings.accept):
+            return {}
+        try:
+            cells = read_baseline(
+                options.path_of(self._config, self._settings.baseline or DEFAULT_BASELINE)
+            ).cells
+        except DataError:  # the gate reports it
+            return {}
+        return {(cell.defined_in or "").partition("::")[0]: cell.taskset for cell in cells}
+
+    @cached_property
+    def _places_by_name(self) -> dict[str, set[str]]:
+        """Where the selected sources are, by each casefolded name that they could have."""
         found = defaultdict(set)
-        for file in self._selected_files():
-            for name in self._base.sources_in(file):
-                found[name].add(file.resolve())
+        seen = set()
+        for top, file in self._files_under_arguments():
+            with suppress(DataError):  # collecting the file reports it
+                for name, fields in self._base.sources_in(file).items():
+                    if repr(fields) in seen or self._is_ignored(file, top):
+                        continue
+                    seen.add(repr(fields))
+                    for one in names_of(self._config, self._base, name, fields, file):
+                        found[one.casefold()].add(scope.place_of(self._config, Path(str(fields["path"]))))
         return found
 
-    def _selected_files(self) -> Iterator[Path]:
-        config = self._config
-        for argument in config.args:
-            top = options.path_of(config, argument.partition("::")[0])
-            files = scope.files_under(config, top) if top.is_dir() else [top]
-            for file in files:
-                below = [path for path in (file, *file.parents) if top in path.parents]
-                if not any(
-                    config.hook.pytest_ignore_collect(collection_path=p, config=config) for p in below
-                ):
-                    yield file
+    def _files_under_arguments(self) -> Iterator[tuple[Path, Path]]:
+        for argument in self._config.args:
+            top = options.path_of(self._config, argument.partition("::")[0])
+            files = (
+                scope.files_under(self._config, top, self._base.skips_subfolders) if top.is_dir() else [top]
+            )
+            yield from ((top, file) for file in files)
+
+    def _is_ignored(self, file: Path, top: Path) -> bool:
+        ignores = partial(self._config.hook.pytest_ignore_collect, config=self._config)
+        return any(ignores(collection_path=path) for path in (file, *file.parents) if top in path.parents)
 
     def _taskset(self, name: str, fields: dict[str, Any]) -> type[Format]:
         key = repr(fields)
@@ -135,6 +168,17 @@ class Finder:
         if self._is_source(file_path):
             return [FormatFile.from_parent(parent, path=file_path, finder=self)]
         return others
+
+
+def names_of(
+    config: pytest.Config, kind: type[Format], name: str, fields: dict[str, Any], file: Path
+) -> list[str]:
+    """Give the names that a source could have: its own, its longer one, and one of its whole path."""
+    longer = kind.longer_name(file)
+    if longer is None:
+        return [name]
+    folders = Path(scope.place_of(config, fields["path"])).parent.parts
+    return [name, longer, "-".join([*(folder for folder in folders if folder != ".."), name])]
 
 
 def _recording_near(path: Path) -> Path | None:

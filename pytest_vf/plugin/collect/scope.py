@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -101,10 +101,14 @@ def rules_out(
     return BY_KEYWORD
 
 
-def files_under(config: pytest.Config, top: Path) -> Iterator[Path]:
+def files_under(
+    config: pytest.Config, top: Path, skips_subfolders: Callable[[Path], bool] | None = None
+) -> Iterator[Path]:
     """Give the files that pytest would look at if nothing but `norecursedirs` told it otherwise."""
     patterns = [*config.getini("norecursedirs"), "__pycache__", "vf-runs"]
     for folder, subfolders, files in os.walk(top):
+        if skips_subfolders and skips_subfolders(Path(folder)):
+            subfolders.clear()
         subfolders[:] = sorted(
             name
             for name in subfolders

@@ -15,6 +15,7 @@ from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.formats.format import format_class
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import modules, scope
+from pytest_vf.plugin.collect.formats import names_of
 from pytest_vf.plugin.collect.taskset_files import may_hold_evals, taskset_names
 from pytest_vf.records.ledger import BY_PATH, Scope
 from pytest_vf.run.axes import Axes
@@ -50,7 +51,7 @@ class Uncollected:
                 if may_hold_evals(file):
                     yield from taskset_names(file)
         for name in entry_points(group="pytest_vf.formats").names:
-            yield from _sources_of_format(name, files)
+            yield from _sources_of_format(self._config, name, files)
 
     def _place_of(self, file: Path) -> str:
         return scope.place_of(self._config, file)
@@ -107,14 +108,13 @@ class Uncollected:
         return list(scope.files_under(self._config, above[0] if above else root))
 
 
-def _sources_of_format(name: str, files: list[Path]) -> Iterator[str]:
+def _sources_of_format(config: pytest.Config, name: str, files: list[Path]) -> Iterator[str]:
     """Give each name that a format could give to a taskset in these files. What it cannot read has none."""
     for file in files:
         with suppress(ConfigError, DataError, ImportError, OSError):
             kind = format_class(name)
-            if sources := kind.sources_in(file):
-                yield from sources
-                yield kind.longer_name(file) or ""
+            for source, fields in kind.sources_in(file).items():
+                yield from names_of(config, kind, source, fields, file)
 
 
 def _is_the_config_file(file: Path, config: pytest.Config) -> bool:
