@@ -24,9 +24,9 @@ LEFT_OUT = "left-out.txt"
 """Names the files that came after `MAX_FILES` others."""
 
 _LONGEST_KEY = 16 << 10
-_LONGEST_PART = 100
-_LONGEST_PATH = 200
-"""In bytes, below the episode's folder."""
+_LONGEST_PART = 80
+_LONGEST_PATH = 120
+"""In bytes, below the episode's folder. By default Windows takes whole paths of up to 260 characters."""
 # Windows drops a dot or a space at the end, and has short names such as PROGRA~1 for other files.
 _UNSAFE = re.compile(r"[^\w .,+=@()-]|[. ]\Z")
 _RESERVED = re.compile(r"(con|prn|aux|nul|com\w|lpt\w) *(\.|\Z)|\.git\Z", re.IGNORECASE)
@@ -77,14 +77,14 @@ class Attachments:
     def _new_path(self, name: str) -> str:
         if not self._folder:
             task_id, rollout = self._episode
-            task = re.sub(r"[^A-Za-z0-9_]+", "-", task_id)[-40:].strip("-") or "task"
+            task = re.sub(r"[^A-Za-z0-9_]+", "-", task_id)[-30:].strip("-") or "task"
             # The random part sets it apart from other cells, and from every other attempt.
             self._folder = f"{FOLDER}/{task}-{rollout}-{secrets.token_hex(5)}"
         *folders, file = name.split("/")
         path = ""
         for depth, folder in enumerate(folders, 1):
             if len(f"{path}/{_safe(folder)}/{_safe(file)}".encode()) > _LONGEST_PATH:
-                break
+                break  # the file goes into the deepest folder that fits
             path = self._claim(path, _safe(folder), "/".join(folders[:depth]) + "/")
         return self._folder + self._claim(path, _safe(file), name)
 

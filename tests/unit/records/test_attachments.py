@@ -30,7 +30,7 @@ def stored(files):
         ("dot./space ", "dot_/space_"),
         ("a\n\0\x1b*?b\udcff", "a_____b_udcff"),
         (".git/config", "_.git/config"),
-        ("x" * 300 + ".txt", "x" * 96 + ".txt"),
+        ("x" * 300 + ".txt", "x" * 76 + ".txt"),
         (f"{KEY}.txt", "_redacted_.txt"),
     ],
 )
@@ -56,7 +56,7 @@ def test_no_two_names_share_a_path_on_any_disk(files, tmp_path):
     names = {"/".join(rng.choices(parts, k=rng.randint(1, 6))) for _ in range(600)}
     paths = {name: files.add(name, name)[name] for name in sorted(names)}
     for path, data in files.to_store():
-        assert re.fullmatch(r'files/[\w-]+/[^<>:"\\|?*]{1,230}', path)
+        assert re.fullmatch(r'files/[\w-]+/[^<>:"\\|?*]{1,130}', path)
         folded = tmp_path / unicodedata.normalize("NFC", path).casefold()
         folded.parent.mkdir(parents=True, exist_ok=True)
         with folded.open("xb") as file:
