@@ -209,6 +209,7 @@ class EpisodeContext:
             runtime=self.own_runtimes.get(name, self.runtime),
             program=self.programs.get(name),
             skills=self.job.skills_of(role),
+            attach=self.episode.attach,
         )
 
     def open_pipeline(self, role: Role, grades: str | None, timeout: float | None) -> tuple[Pipeline, int]:
@@ -251,6 +252,7 @@ class EpisodeContext:
             position=Position(self.job.task.id, self.job.task.hash, episode.rollout, role.name, number),
             settings=settings,
             timeout=_timeout_of(settings.limits, timeout),
+            task_timeout=timeout,
             recorder=recorder,
             # Through a proxy, since in a cycle the traces would outlive the episode.
             hooks=_TaskHooks(proxy(self)) if is_main else CallHooks(),
@@ -303,12 +305,10 @@ def _base_urls(config: Config) -> tuple[str, ...]:
 
 
 def _timeout_of(limits: Limits, of_task: float | None) -> float | None:
-    """Give a trace's time limit. The task's own replaces the default, but the user may be stricter."""
-    if of_task is None:
-        return limits.timeout
-    if not limits.timeout or limits.timeout == Limits().timeout:
-        return of_task
-    return min(of_task, limits.timeout)
+    """Give the limit on the agent's own time. A task's limit replaces the default, but not the user's."""
+    if of_task is not None and limits.timeout == Limits().timeout:
+        return None
+    return limits.timeout
 
 
 class _TaskHooks(CallHooks):

@@ -41,7 +41,8 @@ def as_recording(episodes: Episodes, settings: Mapping[Cell, Json]) -> Iterator[
         traces = recorded_traces_of(episode, settings.get(episode.cell))
         for (task, rollout, agent, trace), recorded in traces.items():
             replies = [
-                _as_chat([reply.message])["messages"][0] | {"finish_reason": reply.finish_reason}
+                _as_chat([reply.message])["messages"][0]
+                | present(finish_reason=reply.finish_reason, seconds=reply.seconds or None)
                 for reply in recorded.replies
             ]
             place = {"taskset": episode.taskset, "task": task, "hash": recorded.hash, "rollout": rollout}

@@ -94,8 +94,16 @@ def test_the_env_file_cannot_be_a_link_to_a_file_of_this_machine(tmp_path):
 def test_scalars_are_read_as_compose_reads_them(read):
     written = "{A: no, B: 22:22, C: True, D: 1.0, E: 1.10, F: 010, G: 09, ON: 1e3, $SET: $SET, SET: , NO: }"
     assert read(f"services: {{a: {{environment: {written}}}}}")["a"].environment == {
-        "A": "no", "B": "22:22", "C": "true", "D": "1", "E": "1.1", "F": "8", "G": "9", "ON": "1000",
-        "$SET": "set", "SET": "set",
+        "A": "no",
+        "B": "22:22",
+        "C": "true",
+        "D": "1",
+        "E": "1.1",
+        "F": "8",
+        "G": "9",
+        "ON": "1000",
+        "$SET": "set",
+        "SET": "set",
     }
 
 
