@@ -152,17 +152,9 @@ class Runtime(ABC):
         env: Mapping[str, str] | None = None,
     ) -> Result:
         """Run a shell string or an argv list. At the timeout, it and all that it started are killed."""
-        if not isinstance(command, str):
-            argv = list(map(str, command))
-        elif len(command.encode(errors="replace")) > _LONGEST_ARGUMENT:
-            script = f"{self.scratch}/command-{token_hex(4)}.sh"
-            await self.write(script, command)
-            argv = ["sh", script]
-        else:
-            argv = ["sh", "-c", command]
+        argv = await self._argv_of(command)
         if any("\0" in word for word in argv):
             return Result(126, "", "a command cannot hold a NUL character\n")
-        argv = [word.encode(errors="replace").decode() for word in argv]
         # A command with a timeout of its own does not count against the hook's.
         with nullcontext() if timeout is None else paused(HOOK_CLOCK):
             process = await self.spawn(argv, env=env)
@@ -293,6 +285,17 @@ class Runtime(ABC):
             raise
         except Exception as error:  # the score is already known, and sound
             logging.getLogger(__name__).warning("The runtime did not stop cleanly: %s", error)
+
+    async def _argv_of(self, command: str | Sequence[str]) -> list[str]:
+        if not isinstance(command, str):
+            argv = list(map(str, command))
+        elif len(command.encode(errors="replace")) > _LONGEST_ARGUMENT:
+            script = f"{self.scratch}/command-{token_hex(4)}.sh"
+            await self.write(script, command)
+            argv = ["sh", script]
+        else:
+            argv = ["sh", "-c", command]
+        return [word.encode(errors="replace").decode() for word in argv]
 
     def _absolute(self, path: str | PurePosixPath) -> PurePosixPath:
         return PurePosixPath(posixpath.normpath(posixpath.join(self.workdir, path)))

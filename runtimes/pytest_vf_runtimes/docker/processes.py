@@ -15,7 +15,19 @@ from pytest_vf_runtimes.docker.attached import Attached
 from pytest_vf_runtimes.docker.containers import SandboxContainer
 
 # The SDK loses output that arrives with the HTTP headers, so the command waits for our first line.
-_LAUNCH = f"read -r _ && {IN_FOLDER}"
+# That line is its script, where an agent's `pkill -f` cannot match it.
+_LAUNCH = 'read -r vf_script && eval "$vf_script"'
+_DRAIN = "sleep 3; cat || while read -r _; do :; done"
+# The engine closes a command's output 2 s after its end, and a background process would die at its next
+# line. So the shell outlives the command, and leaves a reader on each pipe that is or may be still in use.
+_OUTLIVE = (
+    f"trap : HUP INT QUIT TERM; exec 3>&2 2>/dev/null; (exec 2>&3 3>&-; {IN_FOLDER}); code=$?; "
+    "for pipe in /proc/$$/fd/1 /proc/$$/fd/3; do for other in /proc/[0-9]*/fd/[0-9]*; do "
+    "case $other in /proc/1/* | /proc/$$/*) continue ;; esac; "
+    '[ "$other" -ef $pipe ] || [ ! -e "$other" ] || continue; '
+    f"(exec 4<$pipe 3>&- >/dev/null; sh -c '{_DRAIN}' <&4 4<&- &); break; "
+    "done; done; exit $code"
+)
 _KILLED = 137
 
 
@@ -33,19 +45,30 @@ class DockerProcess(vf.Process):
 
     @classmethod
     async def start(
-        cls, container: SandboxContainer, folder: str, argv: Sequence[str], env: Mapping[str, str], user: str
+        cls,
+        container: SandboxContainer,
+        folder: str,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        user: str,
+        outlives: bool = True,
     ) -> Self:
         tag = token_hex(8)
+        # The words travel in variables, or `pgrep -f` would find each command twice.
+        words = {f"VF_WORD_{number}": word for number, word in enumerate(argv)}
+        script = "set --" + "".join(f' "${name}"' for name in words) + f"; unset {' '.join(words)}; "
+        script += _OUTLIVE if outlives else IN_FOLDER
 
         def begin() -> tuple[str, Any]:
-            command = ["sh", "-c", _LAUNCH, folder, *argv]
-            options = {"stdin": True, "environment": {**env, cleanup.TAG: tag}, "workdir": "/", "user": user}
+            command = ["sh", "-c", _LAUNCH, folder]
+            variables = {**env, **words, cleanup.TAG: tag}
+            options = {"stdin": True, "environment": variables, "workdir": "/", "user": user}
             exec_id = engine.api().exec_create(container.name, command, **options)["Id"]
             return exec_id, engine.api().exec_start(exec_id, socket=True)
 
         exec_id, connection = await engine.call(begin)
         streams = container.adopt(connection)
-        await streams.write(b"\n")
+        await streams.write(f"{script}\n".encode())
         return cls(container, exec_id, streams, tag, user)
 
     async def read(self) -> tuple[Stream, bytes] | None:
@@ -92,7 +115,7 @@ class DockerProcess(vf.Process):
         """Run a short command of our own in the same container, and return its exit code."""
         try:
             async with asyncio.timeout(KILL_SECONDS):
-                process = await self.start(self._container, "/", argv, {}, self._user)
+                process = await self.start(self._container, "/", argv, {}, self._user, outlives=False)
                 while await process.read():
                     pass
                 return await process._exit_code()
