@@ -11,9 +11,9 @@ from pytest_vf.config.tables import Names
 from pytest_vf.errors import DataError
 from pytest_vf.formats.format import Format
 from pytest_vf.formats.harbor.environment import is_defined_in, resolved, resolved_headers, sandbox_of
-from pytest_vf.formats.harbor.harbor_task import HarborTask, Script
+from pytest_vf.formats.harbor.harbor_task import HarborTask
 from pytest_vf.formats.harbor.spec import Server, read_spec
-from pytest_vf.formats.harbor.stages import stages_of
+from pytest_vf.formats.harbor.stages import Script, stages_of
 from pytest_vf.formats.refusals import refusals
 from pytest_vf.sandbox.sandbox_settings import Network
 from pytest_vf.tasks.identity import digest
@@ -33,6 +33,8 @@ class Harbor(Format):
     network: Network | None = None
     """The network policy for every task, in place of its own."""
     reward_key: str | None = None
+    keep: Names = []
+    """The files that are never set aside before a verifier runs, such as `conftest.py` or `/app/queue.py`."""
 
     @classmethod
     def sources_in(cls, file: Path) -> dict[str, dict[str, object]]:
@@ -63,7 +65,7 @@ class Harbor(Format):
     def _task(self, folder: Path) -> HarborTask:
         spec = read_spec(folder / "task.toml")
         home = folder / "environment"
-        stages = stages_of(spec, folder, self.pass_env, self.network)
+        stages = stages_of(spec, folder, self.pass_env, self.network, self.ignored_mounts)
         first = self.network or spec.environment.network("open")
         shared = (stage.verifier_network for stage in stages if stage.verifier_sandbox is None)
         # Only a sandbox that is open throughout gets a network of its own.
@@ -79,7 +81,13 @@ class Harbor(Format):
         )
         uploads = home.is_dir() and not is_defined_in(home)
         script = Script(
-            spec, folder, stages, resolved(spec.solution.env, self.pass_env), uploads, self.reward_key
+            spec,
+            folder,
+            stages,
+            resolved(spec.solution.env, self.pass_env),
+            uploads,
+            self.reward_key,
+            self.keep,
         )
         tags = [
             spec.metadata.get("category"),

@@ -1,7 +1,5 @@
 """One Harbor task: its set-up, its stages and its reward."""
 
-from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -9,30 +7,16 @@ from pydantic import Field
 
 from pytest_vf.agents.agent import Agent
 from pytest_vf.errors import Fault
-from pytest_vf.formats.harbor.spec import Spec
-from pytest_vf.formats.harbor.stages import Stage
-from pytest_vf.formats.harbor.verifying import Rewards, as_root, run_script, verify, wait_until_healthy
+from pytest_vf.formats.harbor.stages import Script
+from pytest_vf.formats.harbor.task_commands import wait_until_healthy
+from pytest_vf.formats.harbor.trial import Trial, start
+from pytest_vf.formats.harbor.verifying import Rewards
+from pytest_vf.grading.score import Score
+from pytest_vf.records.episode import Episode
 from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.tasks import marks
 from pytest_vf.tasks.mcp import McpServer
 from pytest_vf.tasks.task import Task
-
-_LOG_FOLDERS = "/logs/agent /logs/artifacts"
-
-
-@dataclass(frozen=True)
-class Script:
-    """All that is needed to play a task. Its episodes share one."""
-
-    spec: Spec
-    folder: Path
-    stages: list[Stage]
-    solution_env: dict[str, str]
-    uploads_environment: bool
-    reward_key: str | None
-
-    def __deepcopy__(self, memo: Any) -> "Script":
-        return self
 
 
 class HarborTask(Task):
@@ -43,6 +27,8 @@ class HarborTask(Task):
     with_solution: bool = False
     verdicts: list[Rewards] = []
     """What the verifier gave at each step that was played."""
+    reports: list[str] = []
+    """What explains each verdict: the end of the verifier's output, after any notes of ours."""
     tampered: bool = False
 
     @property
@@ -51,27 +37,23 @@ class HarborTask(Task):
 
     async def setup(self, runtime: Runtime) -> None:
         script: Script = self.script
-        runtime.workdir = runtime.sandbox.workdir or runtime.image_workdir or "/"
-        await as_root(runtime, f"mkdir -p {_LOG_FOLDERS} && chmod 777 {_LOG_FOLDERS}")
-        if runtime.image_entrypoint:
-            in_background = ["sh", "-c", '"$@" >/dev/null 2>&1 &', "sh"]
-            idle = ["sh", "-c", "sleep infinity"]
-            await runtime.as_user(None).run([*in_background, *runtime.image_entrypoint, *idle])
+        await start(runtime)
         if script.uploads_environment:
             await runtime.upload(script.folder / "environment")
-        await wait_until_healthy(runtime, script.spec.environment.healthcheck)
+        if check := script.spec.environment.healthcheck:
+            await wait_until_healthy(runtime.as_user(None), check)
 
     def solve(self) -> None:
         self.with_solution = True  # each step's solution must run in its turn
 
-    async def run(self, agent: Agent, runtime: Runtime) -> None:
+    async def run(self, agent: Agent, runtime: Runtime, episode: Episode) -> None:
+        trial = Trial(self.script, runtime, episode)
         for stage in self.script.stages:
-            await self._prepare(stage, runtime)
-            await runtime.set_network(stage.agent_network)
-            if self.with_solution:
-                await self._apply_solution(stage, runtime)
-            await agent.run(stage.instruction, timeout=stage.agent.timeout_sec)
-            verdict = await self._verify(stage, runtime)
+            verdict = await trial.play(stage, agent, self.with_solution)
+            report = "\n".join(trial.notes).strip()
+            if self.script.spec.steps:
+                report = f"Step {stage.step.name}: {report or 'the verifier printed nothing.'}"
+            self.reports.append(report)
             self.tampered = verdict is None
             if verdict is None:
                 return
@@ -81,15 +63,22 @@ class HarborTask(Task):
 
     @marks.reward
     @marks.versioned("harbor 1", reads=("verdicts", "tampered", "verifier", "script.reward_key"))
-    def reward(self) -> float:
+    def reward(self) -> Score:
+        reason = "\n".join(self.reports) or None
         if self.tampered:
-            return 0
+            return Score(0, reason)
         found = self.verifier()
         default = next(iter(found)) if len(found) == 1 else "reward"
         key = self.script.reward_key or default
+        if list(found) == ["reward"]:  # a folder may mix such tasks with those that need the key
+            key = "reward"
         if key not in found:
-            raise Fault("task", f"The verifier gave {', '.join(found)}. Choose one with taskset.reward_key.")
-        return found[key]
+            raise Fault(
+                "task",
+                f"The verifier gave {', '.join(found)}. Choose one with taskset.reward_key."
+                " --vf-rescore then scores this episode without playing it again.",
+            )
+        return Score(found[key], reason)
 
     @marks.metric
     def verifier(self) -> Rewards:
@@ -99,39 +88,6 @@ class HarborTask(Task):
             counted = counted[-1:]
         names = sorted({name for verdict in counted for name in verdict})
         return {name: fmean(verdict.get(name, 0) for verdict in counted) for name in names}
-
-    async def _prepare(self, stage: Stage, runtime: Runtime) -> None:
-        if self.verdicts:
-            await as_root(runtime, "rm -rf /tests /solution")
-        files = stage.folder / "workdir"
-        if self.script.spec.steps and files.is_dir():
-            await runtime.upload(files)
-            if (files / "setup.sh").exists():
-                result = await runtime.run(["bash", "setup.sh"])
-                if result.exit_code:
-                    problem = f"The setup.sh of step {stage.step.name} failed: {result.stderr[-1500:]}"
-                    raise Fault("task", problem)
-        await wait_until_healthy(runtime, stage.step.healthcheck)
-
-    async def _apply_solution(self, stage: Stage, runtime: Runtime) -> None:
-        solution = stage.folder / "solution"
-        if not (solution / "solve.sh").is_file():
-            raise Fault("task", f"{stage.folder} has no solution/solve.sh.")
-        env = self.script.solution_env
-        timeout = stage.agent.timeout_sec
-        await run_script(runtime, stage.agent.user, "/solution/solve.sh", [solution], env, timeout)
-
-    async def _verify(self, stage: Stage, runtime: Runtime) -> Rewards | None:
-        verifier = stage.verifier
-        for hook in verifier.collect:
-            await runtime.as_user(hook.user).run(hook.command, timeout=hook.timeout_sec)
-        how = (verifier.user, stage.tests, stage.verifier_env, verifier.timeout_sec)
-        if stage.verifier_sandbox is None:
-            await runtime.set_network(stage.verifier_network)
-            return await verify(runtime, *how)
-        async with runtime.fresh(*stage.artifacts, sandbox=stage.verifier_sandbox) as grader:
-            grader.workdir = grader.sandbox.workdir or grader.image_workdir or "/"
-            return await verify(grader, *how)
 
 
 def _reaches(verdict: Rewards, min_reward: float | dict[str, float] | None) -> bool:

@@ -1,93 +1,172 @@
-"""Runs a Harbor verifier, and reads what it wrote."""
+"""Runs a Harbor verifier, and reads the reward that it, and no one else, wrote.
+
+Processes that the agent left must stay up, since the tests may need its server. They can write where the
+verifier can, so the reward's path is made to mean something else for them. The verifier gets a new folder
+as an open descriptor, which its children inherit, and
+
+    /logs/verifier/reward.txt -> /proc/self/fd/87/reward.txt
+
+leads into that folder for them alone. If the link is replaced, by a forger or by the verifier's own `mv`,
+the verifier runs once more with all of `/logs/verifier` as the link. That is not done from the start, since
+it also keeps other processes from writing their logs there.
+"""
 
 import asyncio
 import json
 import math
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
+from secrets import token_hex
 
+from pytest_vf.config.secrets import redact
 from pytest_vf.errors import Fault
-from pytest_vf.formats.harbor.spec import Healthcheck
-from pytest_vf.sandbox.process import Result
+from pytest_vf.formats.harbor.task_commands import as_root, in_bash
 from pytest_vf.sandbox.runtime import Runtime
 
 Rewards = dict[str, float]
-# The names are in Harbor's order. A process that writes in the folder meanwhile makes `rm -r` fail,
-# though all that was there before is gone by then; only a reward file that stays is a fault.
-_TAKE_REWARD_FILE = """
-logs=/logs/verifier
-for name in reward.json reward.txt; do
-    if [ -f $logs/$name ]; then echo $name; cat $logs/$name; break; fi
-done
-rm -rf $logs
-mkdir -p $logs && chmod 777 $logs && rm -f $logs/reward.json $logs/reward.txt
-"""
-_OTHERS_RUNNING = "set -- /proc/[0-9]*; [ $# -gt 2 ]"
+USE_A_SEPARATE_VERIFIER = 'Grade this task with verifier.environment_mode = "separate".'
+_PRIVATE = "/proc/self/fd/87"
+_OUTPUT_LENGTH = 2000
 _SETTLE_SECONDS = 1.5
 
+# Each script gets the private folder as $1, and what is linked to it as $2.
+_NAMES = f"logs=/logs/verifier private=$1 linked=$2 target={_PRIVATE}\n"
+_BEGIN = f"""{_NAMES}
+chmod +x /tests/test.sh || exit
+[ -L $logs ] || [ ! -d $logs ] && rm -f $logs
+mkdir -p $logs && chmod 777 $logs || exit
+rm -rf $logs/reward.json $logs/reward.txt $logs/test-stdout.txt
+set -- /proc/[0-9]*
+if [ "$linked" = files ] && [ $# -le 2 ]; then linked=nothing; fi
+echo $linked
+if [ $linked = nothing ]; then [ ! -e $logs/reward.json ] && [ ! -e $logs/reward.txt ]; exit; fi
+mkdir -p ${{private%/*}} && chmod 711 ${{private%/*}} && rm -rf $private || exit
+mkdir -m 777 $private || exit
+if [ $linked = folder ]; then
+    mv $logs $private.old && ln -s $target $logs
+    cp -a $private.old/. $private; rm -rf $private.old $private/reward.json $private/reward.txt
+else
+    for name in reward.json reward.txt; do
+        ln -s $target/$name $logs/.$name && mv -f $logs/.$name $logs/$name
+    done
+fi
+exit 0
+"""
+# It prints the fields of `_Written`, and leaves the folder as Harbor would have it.
+_END = rf"""{_NAMES}
+from=$private intact=yes
+case $linked in
+nothing) from=$logs ;;
+folder) [ "$(readlink $logs)" = $target ] || intact= ;;
+files) for name in reward.json reward.txt; do
+    [ "$(readlink $logs/$name)" = $target/$name ] || intact=
+done ;;
+esac
+printf '%s\0' $intact
+for name in reward.json reward.txt; do
+    if [ -f $from/$name ]; then printf =; head -c 1000000 $from/$name | tr -d '\0'; fi; printf '\0'
+done
+if [ -f $from/reward.json ] && [ -f $from/reward.txt ] && [ ! $from/reward.json -nt $from/reward.txt ]; then
+    grep -rqsF reward.json /tests || printf yes
+fi
+printf '\0'
+case $linked in
+folder) rm -rf $logs; mkdir -p $logs; cp -a $private/. $logs ;;
+files) rm -rf $logs/reward.json $logs/reward.txt; cp -a $private/. $logs ;;
+esac
+[ -f $logs/test-stdout.txt ] && tail -c 20000 $logs/test-stdout.txt
+exit 0
+"""
+_ANY_REWARD = "cd /logs/verifier && cat reward.json reward.txt 2>/dev/null; rm -f reward.json reward.txt; :"
 
-async def as_root(runtime: Runtime, command: str) -> str:
-    result = await runtime.as_user("0").run(["sh", "-c", command])
-    if result.exit_code:
-        raise Fault("task", f"Preparing the sandbox failed: {result.stderr.strip()}")
-    return result.stdout
+
+@dataclass(frozen=True)
+class _Written:
+    """What one run of the verifier left."""
+
+    is_intact: bool
+    """Whether the links were still in place."""
+    json: str | None
+    text: str | None
+    json_is_stray: bool
+    """Whether reward.txt was written after a reward.json that no file of the tests names."""
 
 
-async def run_script(
-    runtime: Runtime,
-    user: str | None,
-    script: str,
-    sources: Sequence[Path],
-    env: Mapping[str, str],
-    timeout: float | None,
-) -> Result:
-    """Put `sources` in place of the script's folder, and run it in the working folder."""
-    folder = script.rpartition("/")[0]
-    if sources:
-        await as_root(runtime, f"rm -rf {folder}")
-    for source in sources:
-        await runtime.as_user("0").upload(source, folder)
-    await as_root(runtime, f"chmod +x {script}")
-    # bash also runs a script that has no #! line.
-    in_bash = 'command -v bash >/dev/null && exec bash -c "$0"; exec "$0"'
-    return await runtime.as_user(user).run(["sh", "-c", in_bash, script], env=env, timeout=timeout)
+class Verification:
+    """One step's verifier. Its `output` is known also when `rewards` has raised."""
 
+    def __init__(self, runtime: Runtime, user: str | None, env: Mapping[str, str], timeout: float) -> None:
+        self.output = ""
+        """The end of what it printed."""
+        self.ran_twice = False
+        self.had_company = False
+        """Whether other processes ran in its sandbox."""
+        self._runtime = runtime
+        self._user = user
+        self._env = env
+        self._timeout = timeout
+        self._private = f"/.vf-rewards/{token_hex(8)}"
+        self._exit_code = 0
 
-async def verify(
-    runtime: Runtime, user: str | None, tests: Sequence[Path], env: Mapping[str, str], timeout: float
-) -> Rewards | None:
-    """Run the tests and return their rewards, or None if a process of the agent writes reward files."""
-    others_run = not (await runtime.run(_OTHERS_RUNNING)).exit_code
-    planted = await _take_reward_file(runtime)
-    result = await run_script(runtime, user, "/tests/test.sh", tests, env, timeout)
-    if result.timed_out:
-        raise Fault("task", f"The verifier took over its {timeout:g} s.")
-    written = await _take_reward_file(runtime)
-    if others_run:
-        await asyncio.sleep(_SETTLE_SECONDS)
-        if await _take_reward_file(runtime):
-            return None
-    if written is None:
-        output = f"{result.stdout[-1500:]}\n{result.stderr[-1500:]}".strip()
-        raise Fault(
-            "task", f"The verifier wrote no reward file. It exited with {result.exit_code}:\n{output}"
+    async def rewards(self, is_shared: bool) -> Rewards | None:
+        """Run the tests and return their rewards, or None if a process of the agent keeps writing some."""
+        written = await self._run("files" if is_shared else "nothing")
+        if self.had_company and not (written.is_intact and (written.json or written.text)):
+            self.ran_twice = True
+            written = await self._run("folder")
+        if not written.is_intact:
+            await as_root(self._runtime, _ANY_REWARD)
+            await asyncio.sleep(_SETTLE_SECONDS)
+            if await as_root(self._runtime, _ANY_REWARD):
+                return None
+            raise self._fault(
+                f"/logs/verifier was replaced while the verifier ran. {USE_A_SEPARATE_VERIFIER}"
+            )
+        if written.json is None:
+            if written.text is None:
+                problem = f"The verifier wrote no reward file. It exited with {self._exit_code}."
+                if self.had_company:
+                    problem += (
+                        " While other processes run, only one that inherits its descriptors can write it."
+                    )
+                raise self._fault(problem)
+            return _parsed("reward.txt", written.text)
+        rewards = _parsed("reward.json", written.json)
+        if (
+            written.json_is_stray
+            and max(rewards.values()) > _parsed("reward.txt", written.text or "0")["reward"]
+        ):
+            raise self._fault(
+                "A reward.json that the tests never name is higher than their reward.txt, so code of the"
+                " agent that they ran may have written it."
+            )
+        return rewards
+
+    async def _run(self, linked: str) -> _Written:
+        runtime = self._runtime
+        linked = (await as_root(runtime, _BEGIN, self._private, linked)).strip()
+        self.had_company = linked != "nothing"
+        command = "/tests/test.sh >/logs/verifier/test-stdout.txt 2>&1"
+        if self.had_company:
+            command = f"exec 87<{self._private}; {command}"
+        result = await runtime.as_user(self._user).run(in_bash(command), env=self._env, timeout=self._timeout)
+        self._exit_code = result.exit_code
+        report = await as_root(runtime, _END, self._private, linked)
+        intact, as_json, as_text, stray, output = report.split("\0", 4)
+        # A secret is hidden before the cut, which could leave half of it.
+        self.output = redact(output + result.stderr)[-_OUTPUT_LENGTH:].strip()
+        if result.timed_out:
+            raise self._fault(f"The verifier took over its {self._timeout:g} s.")
+        return _Written(
+            is_intact=bool(intact),
+            json=as_json[1:] if as_json else None,
+            text=as_text[1:] if as_text else None,
+            json_is_stray=bool(stray),
         )
-    rewards = _parsed(*written)
-    if others_run and written == planted and any(rewards.values()):
-        raise Fault(
-            "task",
-            f"The same {written[0]} was there before the verifier ran, and the agent's processes could "
-            'have written it again. Grade this task with verifier.environment_mode = "separate".',
-        )
-    return rewards
 
-
-async def _take_reward_file(runtime: Runtime) -> tuple[str, str] | None:
-    """Return the reward file's name and text, and leave its folder empty."""
-    name, _, text = (await as_root(runtime, _TAKE_REWARD_FILE)).partition("\n")
-    return (name, text) if name else None
+    def _fault(self, problem: str) -> Fault:
+        return Fault("task", f"{problem}\n{self.output}".strip())
 
 
 def _parsed(name: str, text: str) -> Rewards:
@@ -97,15 +176,3 @@ def _parsed(name: str, text: str) -> Rewards:
         if all(isinstance(value, int | float) and math.isfinite(value) for value in values):
             return {key: float(value) for key, value in found.items()}
     raise Fault("task", f"The verifier's {name} does not hold finite numbers: {text[:200]!r}")
-
-
-async def wait_until_healthy(runtime: Runtime, check: Healthcheck | None) -> None:
-    start = time.monotonic()
-    failures = 0
-    while check and (await runtime.run(check.command, timeout=check.timeout_sec)).exit_code:
-        is_starting = time.monotonic() - start < check.start_period_sec
-        if not is_starting:
-            failures += 1
-        if failures >= check.retries:
-            raise Fault("runtime", f"The healthcheck failed {failures} times: {check.command}")
-        await asyncio.sleep(check.start_interval_sec if is_starting else check.interval_sec)
