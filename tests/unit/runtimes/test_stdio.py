@@ -10,6 +10,7 @@ import pytest
 import pytest_vf as vf
 from pytest_vf_runtimes.apptainer import source_of_image
 from pytest_vf_runtimes.relay import commands_inside, files_inside, ports_inside, remote_inside
+from pytest_vf_runtimes.remote import resuming_inside
 from pytest_vf_runtimes.stdio import StdioRuntime
 from support import sandboxes
 
@@ -41,7 +42,8 @@ async def test_a_first_process_that_dies_is_quoted(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("module", "minor"), [(ports_inside, 7), (commands_inside, 8), (files_inside, 8), (remote_inside, 8)]
+    ("module", "minor"),
+    [(ports_inside, 7), (commands_inside, 8), (files_inside, 8), (remote_inside, 8), (resuming_inside, 8)],
 )
 def test_what_runs_in_a_sandbox_has_the_syntax_of_its_oldest_python(module, minor):
     assert f"from 3.{minor} on" in module.__doc__
