@@ -114,5 +114,6 @@ def files_under(
             for name in subfolders
             if not any(fnmatch(name, p) or Path(folder, name).match(p) for p in patterns)
             and not any(Path(folder, name, sign).exists() for sign in ("pyvenv.cfg", "conda-meta"))
+            and not (name == "files" and "episodes.jsonl" in files)  # what a run's episodes kept
         )
         yield from (Path(folder, name) for name in sorted(files))
