@@ -134,8 +134,10 @@ def content_of(jobs: Collection[Job]) -> str:
     """Give a digest of what their tasks hold."""
     tasks = {job.task.id: job.task for job in jobs}
     passed = {name for job in jobs for name in getattr(job.resolved.taskset, "pass_env", ())}
+    left_out = {"storage_mb"}  # it is no limit, and stored digests lack it
     boxes = {
-        name: task.sandbox and comparable_config(task.sandbox.model_dump(mode="json"), passed)
+        name: task.sandbox
+        and comparable_config(task.sandbox.model_dump(mode="json", exclude=left_out), passed)
         for name, task in tasks.items()
     }
     return digest(

@@ -1,6 +1,7 @@
 """What a task asks of its runtime."""
 
 import re
+from operator import not_
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -22,8 +23,9 @@ class Service(Settings):
     user: str | None = None
     workdir: str | None = None
     env: dict[str, str] = {}
-    cpus: Annotated[float, Field(gt=0)] | None = None
-    memory_mb: Count | None = None
+    # A resume compares a digest of the dump, and stored digests have no keys for these.
+    cpus: float | None = Field(default=None, gt=0, exclude_if=not_)
+    memory_mb: Count | None = Field(default=None, exclude_if=not_)
     ready: list[str] | None = None
     """A command in it that succeeds once it is up."""
 
