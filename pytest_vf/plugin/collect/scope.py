@@ -112,7 +112,7 @@ def files_under(
         subfolders[:] = sorted(
             name
             for name in subfolders
-            if not any(fnmatch(name, p) or Path(folder, name).match(p) for p in patterns)
+            if not any(fnmatch(name, p) or ("/" in p and Path(folder, name).match(p)) for p in patterns)
             and not any(Path(folder, name, sign).exists() for sign in ("pyvenv.cfg", "conda-meta"))
             and not (name == "files" and "episodes.jsonl" in files)  # what a run's episodes kept
         )
