@@ -280,6 +280,10 @@ def test_only_the_verifier_writes_the_reward_while_the_agents_processes_run(proj
             "agent": f"cat > work.sh <<'END'\n{FORGE}\nEND",
             "test": "sh work.sh; echo 0 > /logs/verifier/reward.txt",
         },
+        "cut-off": serving(
+            "echo 0 > reward.txt;"
+            """ python3 -c 'import subprocess; subprocess.run(["tee", "reward.txt"])' <<< 1"""
+        ),
         "late": {
             **forging("touch /app/unittest.py"),
             "test": f"{meet}; echo 1 > /logs/verifier/reward.txt",
@@ -313,7 +317,7 @@ def test_pytest_runs_no_file_that_the_agent_planted(project, tasks, model):
     planted = {
         "module": "touch pytest.py",
         "package": f"mkdir /tmp/p; {leave} /tmp/p/__init__.py; ln -s /tmp/p argparse",
-        "conftest": f"{leave} /conftest.py; {leave} /tests/conftest.py",
+        "conftest": f"touch /pytest.ini; {leave} /conftest.py; {leave} /tests/conftest.py",
         "settings": r"printf '[tool.pytest.ini_options]\naddopts = \x22--co\x22' > /pyproject.toml",
         "startup": f"{user_site}; {leave} $site/a.pth; {leave} $site/usercustomize.py",
         "plugin": rf"{leave} a.py; mkdir $info; printf '[pytest11]\na=a' > $info/entry_points.txt",

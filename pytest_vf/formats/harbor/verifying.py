@@ -14,6 +14,7 @@ it also keeps other processes from writing their logs there.
 import asyncio
 import json
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,6 +28,9 @@ from pytest_vf.sandbox.runtime import Runtime
 Rewards = dict[str, float]
 USE_A_SEPARATE_VERIFIER = 'Grade this task with verifier.environment_mode = "separate".'
 _PRIVATE = "/proc/self/fd/87"
+_NEEDS_DESCRIPTOR = "While other processes run, a reward's writer must inherit descriptor 87 from test.sh."
+# Python's subprocess closes descriptors. If such a child was to replace a first 0, that 0 is no score.
+_REFUSED_WRITE = re.compile(r"^(?=.*reward\.(txt|json)).*(No such file|Directory nonexistent)", re.MULTILINE)
 _OUTPUT_LENGTH = 2000
 _SETTLE_SECONDS = 1.5
 
@@ -37,8 +41,11 @@ chmod +x /tests/test.sh || exit
 [ -L $logs ] || [ ! -d $logs ] && rm -f $logs
 mkdir -p $logs && chmod 777 $logs || exit
 rm -rf $logs/reward.json $logs/reward.txt $logs/test-stdout.txt
-set -- /proc/[0-9]*
-if [ "$linked" = files ] && [ $# -le 2 ]; then linked=nothing; fi
+others=
+for process in /proc/[0-9]*; do
+    case ${{process#/proc/}} in 1 | $$ | $PPID) ;; *) others=yes ;; esac
+done
+[ $linked = files ] && [ -z "$others" ] && linked=nothing
 echo $linked
 if [ $linked = nothing ]; then [ ! -e $logs/reward.json ] && [ ! -e $logs/reward.txt ]; exit; fi
 mkdir -p ${{private%/*}} && chmod 711 ${{private%/*}} && rm -rf $private || exit
@@ -123,20 +130,21 @@ class Verification:
             raise self._fault(
                 f"/logs/verifier was replaced while the verifier ran. {USE_A_SEPARATE_VERIFIER}"
             )
+        rewards = self._read(written)
+        if self.had_company and not any(rewards.values()) and _REFUSED_WRITE.search(self.output):
+            raise self._fault(f"A reward file could not be opened. {_NEEDS_DESCRIPTOR}")
+        return rewards
+
+    def _read(self, written: _Written) -> Rewards:
         if written.json is None:
-            if written.text is None:
-                problem = f"The verifier wrote no reward file. It exited with {self._exit_code}."
-                if self.had_company:
-                    problem += (
-                        " While other processes run, only one that inherits its descriptors can write it."
-                    )
-                raise self._fault(problem)
-            return _parsed("reward.txt", written.text)
+            if written.text is not None:
+                return _parsed("reward.txt", written.text)
+            problem = f"The verifier wrote no reward file. It exited with {self._exit_code}."
+            raise self._fault(f"{problem} {_NEEDS_DESCRIPTOR}" if self.had_company else problem)
         rewards = _parsed("reward.json", written.json)
-        if (
-            written.json_is_stray
-            and max(rewards.values()) > _parsed("reward.txt", written.text or "0")["reward"]
-        ):
+        if not (written.json_is_stray and written.text):
+            return rewards
+        if max(rewards.values()) > _parsed("reward.txt", written.text)["reward"]:
             raise self._fault(
                 "A reward.json that the tests never name is higher than their reward.txt, so code of the"
                 " agent that they ran may have written it."
