@@ -8,7 +8,7 @@ from typing import Any
 import pytest_vf as vf
 from pytest_vf.extend import split_data_url
 from pytest_vf_harnesses.programs import Packaged, Wheel
-from pytest_vf_harnesses.prompt_files import launch_with_texts
+from pytest_vf_harnesses.prompt_files import copying_from_home, launch_with_texts
 
 _ENV = {
     "IS_SANDBOX": "1",  # or it refuses to skip its permission prompts as root
@@ -18,6 +18,7 @@ _ENV = {
     "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
     "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS": "1",
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+    "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",  # so that no settings file can name another server
     "ENABLE_TOOL_SEARCH": "false",
     "CLAUDE_CODE_MAX_RETRIES": "0",  # retries and timeouts are the pipeline's
     "API_TIMEOUT_MS": "86400000",
@@ -77,12 +78,12 @@ class ClaudeCode(Packaged):
         await session.install_skills(home / "skills")
         env = {"ANTHROPIC_BASE_URL": origin, "ANTHROPIC_API_KEY": key, "CLAUDE_CONFIG_DIR": str(home)}
         env |= {f"ANTHROPIC_DEFAULT_{size}_MODEL": session.model for size in ("HAIKU", "SONNET", "OPUS")}
-        await launch_with_texts(
-            session,
-            texts,
-            f"{{ {_NEEDS_BASH}; }} && exec {join(command)} < {quote(str(home / 'prompt'))}",
-            _ENV | env,
-        )
+        steps = [
+            f"{{ {_NEEDS_BASH}; }}",
+            copying_from_home(session, ".claude/skills/*", home / "skills"),
+            f"exec {join(command)} < {quote(str(home / 'prompt'))}",
+        ]
+        await launch_with_texts(session, texts, " && ".join(steps), _ENV | env)
 
 
 def _block(part: dict[str, Any]) -> dict[str, Any]:

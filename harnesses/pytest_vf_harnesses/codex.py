@@ -41,6 +41,16 @@ enabled = false
 [shell_environment_policy]
 exclude = ["VF_KEY"]
 """
+# A login shell would read the home's profile, where many images activate their environment. Each command's
+# bash reads it through BASH_ENV instead, and Codex itself, which knows the model's address, never does.
+_READ_PROFILE = """\
+BASH_ENV=$VF_BASH_ENV
+unset VF_BASH_ENV
+for vf_profile in ~/.bash_profile ~/.bash_login ~/.profile ~/.bashrc; do
+    [ -r "$vf_profile" ] && { . "$vf_profile"; break; }
+done
+[ ! -r "$BASH_ENV" ] || . "$BASH_ENV"
+"""
 _TOOLS = """\
 [mcp_servers.{name}]
 url = "{url}"
@@ -79,6 +89,8 @@ class Codex(Packaged):
         system = session.system_prompt
         instructions = f"developer_instructions = {_quoted(system)}" if system else ""
         config = CONFIG.format(model=_quoted(session.model), origin=origin, instructions=instructions)
+        if session.runtime.isolated:
+            config += f"set.BASH_ENV = {_quoted(str(home / 'profile'))}\n"
         if url := await session.mcp_url():
             config += _TOOLS.format(name=session.mcp_name, url=url)
         await session.install_skills(home / "skills")
@@ -92,8 +104,12 @@ class Codex(Packaged):
         command += [f"--image={image.path}" for image in images]
         await launch_with_texts(
             session,
-            {home / "config.toml": config, home / "prompt": messages[-1].text},
-            f"exec {join(command)} -- - < {quote(str(home / 'prompt'))}",
+            {
+                home / "config.toml": config,
+                home / "prompt": messages[-1].text,
+                home / "profile": _READ_PROFILE,
+            },
+            f"VF_BASH_ENV=$BASH_ENV exec {join(command)} -- - < {quote(str(home / 'prompt'))}",
             {"CODEX_HOME": str(home), "VF_KEY": key},
         )
 

@@ -6,7 +6,9 @@ from shlex import join, quote
 
 import pytest_vf as vf
 from pytest_vf_harnesses.bundles import Bundle, Bundled
-from pytest_vf_harnesses.prompt_files import image_files
+from pytest_vf_harnesses.prompt_files import copying_from_home, image_files
+
+_INSTRUCTIONS = ".pi/agent/AGENTS.md .pi/agent/CLAUDE.md .pi/agent/SYSTEM.md .pi/agent/APPEND_SYSTEM.md"
 
 
 class Pi(Bundled):
@@ -46,4 +48,9 @@ class Pi(Bundled):
             command.append("--continue")
         command += [f"@{image.path}" for image in images]
         env = {"PI_CODING_AGENT_DIR": str(home), "PI_OFFLINE": "1", "PI_TELEMETRY": "0", "VF_KEY": key}
-        await session.launch(f"exec {join(command)} < {quote(str(home / 'prompt'))}", env)
+        steps = [
+            copying_from_home(session, ".pi/agent/skills/*", home / "skills"),
+            copying_from_home(session, _INSTRUCTIONS, home),
+            f"exec {join(command)} < {quote(str(home / 'prompt'))}",
+        ]
+        await session.launch(" && ".join(steps), env)

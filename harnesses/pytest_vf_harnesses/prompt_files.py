@@ -30,6 +30,20 @@ def image_files(message: vf.Message, stem: PurePosixPath) -> list[vf.Entry]:
     return files
 
 
+def copying_from_home(session: vf.Session, patterns: str, folder: PurePosixPath) -> str:
+    """Return a shell command that copies what the image's home has under these glob patterns into a folder.
+
+    What the folder already has stays. The command does nothing where the home could be the host's.
+    """
+    if session.turn or not session.runtime.isolated:
+        return ":"
+    target = quote(str(folder))
+    sources = " ".join(f"~/{pattern}" for pattern in patterns.split())
+    is_new = f'[ -e "$vf_one" ] && [ ! -e {target}/"${{vf_one##*/}}" ]'
+    copy = f'mkdir -p {target} && cp -RL "$vf_one" {target}'
+    return f"for vf_one in {sources}; do {is_new} && {copy} || :; done"
+
+
 async def launch_with_texts(
     session: vf.Session, texts: Mapping[PurePosixPath, str], command: str, env: Mapping[str, str]
 ) -> None:

@@ -1,5 +1,7 @@
 """Harbor's Terminus 2, which works through a tmux terminal and calls no tools."""
 
+from pathlib import PurePosixPath
+
 import pytest_vf as vf
 from pytest_vf_harnesses.bundles import Bundle, Bundled
 
@@ -25,6 +27,9 @@ class Here:
         out, err = (data.decode(errors="replace") for data in await child.communicate())
         return ExecResult(stdout=out, stderr=err, return_code=child.returncode)
 
+    async def is_dir(self, path, user=None):
+        return os.path.isdir(path)
+
     async def upload_file(self, source_path, target_path):
         shutil.copy(source_path, target_path)
 
@@ -32,7 +37,7 @@ async def main():
     options = {"api_key": os.environ.pop("VF_KEY"), "timeout": 86400}
     agent = Terminus2(
         logs_dir=home, model_name="openai/model", api_base=base_url, llm_kwargs=options,
-        record_terminal_session=False,
+        record_terminal_session=False, skills_dir=str(home / "skills"),
     )
     await agent.setup(Here())
     await agent.run((home / "prompt").read_text(encoding="utf-8"), Here(), AgentContext())
@@ -43,6 +48,7 @@ _WITH_TMUX = 'PATH="$PATH:$0/bin" exec "$0/bin/python" -I "$@"'
 
 
 class Terminus2(Bundled):
+    supports = frozenset({"skills"})
     bundle = Bundle("pip", "harbor", "0.26.0", tools=("tmux",))
 
     async def run_turn(self, session: vf.Session, messages: list[vf.Message]) -> None:
@@ -50,6 +56,7 @@ class Terminus2(Bundled):
         session.impose_system_prompt()
         home = f"{session.runtime.scratch}/terminus-{session.number}"
         await session.runtime.write(f"{home}/prompt", messages[-1].text)
+        await session.install_skills(PurePosixPath(home, "skills"))
         env = {
             "VF_KEY": key,
             "TMUX_TMPDIR": home,
