@@ -69,7 +69,7 @@ class AgentParts:
     runtime: Runtime | None
     program: Path | None
     skills: list[Path]
-    attach: Callable[[str, str], object] = lambda name, text: None
+    attach: Callable[[str, str], None]
     """Keeps a file for the episode."""
 
 

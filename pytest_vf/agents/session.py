@@ -18,6 +18,9 @@ from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.threads import in_thread
 
 _SHOWN_OUTPUT = 2000
+# Killing a process also kills all that has inherited this variable from it. Here only the shell has it, so
+# the program and its running commands are killed, and a server that an earlier command left is not.
+_UNTAGGED = 'PYTEST_VF_PROCESS= "$@"; exit'
 
 
 @dataclass
@@ -159,13 +162,14 @@ class Session:
     async def spawn(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Process:
         """Start the agent's program without waiting for it. The episode keeps the output that is read."""
         self._log = self._log or _Output()
+        if self.runtime.isolated:  # on the host, the end of the episode must find them all
+            argv = ["sh", "-c", _UNTAGGED, "sh", *argv]
         return _Logged(await self.runtime.spawn(argv, env=env), self._log)
 
     async def launch(self, command: str | Sequence[str], env: Mapping[str, str] | None = None) -> Result:
         """Run the agent's program for one turn. It must call the model, and exit with 0."""
         calls_before = len(self._pipeline.trace.calls)
-        argv = ["sh", "-c", command] if isinstance(command, str) else list(map(str, command))
-        process = await self.spawn([word.encode(errors="replace").decode() for word in argv], env)
+        process = await self.spawn(await self.runtime._argv_of(command), env)
         result = await process.communicate()
         if result.exit_code:
             problem = f"exited with {result.exit_code}"

@@ -156,6 +156,15 @@ class RuntimeContract:
             assert f"sleep\0{spared}" in listing
 
     @on_a_loop
+    async def test_a_background_process_lives_on_and_may_print(self, started: Start) -> None:
+        async with started() as runtime:
+            chatter = "until [ -e go ]; do sleep 0.05; done; seq 50000 && seq 50000 >&2 && touch lived"
+            result = await runtime.run(f"({chatter}) & echo out; echo err >&2; exit 3")
+            assert (result.exit_code, result.stdout, result.stderr) == (3, "out\n", "err\n")
+            waiting = await runtime.run("touch go; until [ -e lived ]; do sleep 0.05; done", timeout=30)
+            assert not waiting.timed_out
+
+    @on_a_loop
     async def test_endless_output_is_capped_in_flat_memory(
         self, started: Start, monkeypatch: pytest.MonkeyPatch
     ) -> None:

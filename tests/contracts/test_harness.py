@@ -136,3 +136,89 @@ async def test_opencode_has_the_tasks_tools_in_its_code_mode_from_the_first_requ
     episode = await play_in("acp", Counter(), model)
     assert "Add to the total." in json.dumps(model.calls[0].body)
     assert (episode.error, episode.state) == (None, {"total": 5})
+
+
+def skill(name):
+    return f"---\nname: {name.split()[0]}\ndescription: Knows {name}.\n---\nSo.\n"
+
+
+class AtHome(Done):
+    files: dict[str, str]
+    """By their paths from the image's home."""
+
+    async def setup(self, runtime):
+        for path, text in self.files.items():
+            await runtime.write(f"/root/{path}", text)
+
+
+READ_AT_HOME = {
+    "claude_code": ".claude/skills",
+    "codex": ".agents/skills",
+    "pi": ".pi/agent/skills",
+    "kimi_code": ".agents/skills",
+}
+
+
+@pytest.mark.parametrize("harness", params(READ_AT_HOME))
+async def test_the_skills_in_the_images_home_are_offered_beside_the_tasks(harness, model, tmp_path):
+    (tmp_path / "knots").mkdir()
+    (tmp_path / "knots/SKILL.md").write_text(skill("knots"))
+    files = {f"{READ_AT_HOME[harness]}/sails/SKILL.md": skill("sails")}
+    files[".codex/skills/oars/SKILL.md"] = skill("oars")  # which Harbor gives to no agent
+    model.plays("Done.")
+    episode = await play_in(harness, AtHome(files=files, skills=[tmp_path / "knots"]), model)
+    sent = json.dumps(model.calls[0].body)
+    assert (episode.error, episode.status) == (None, "solved")
+    assert [f"Knows {name}." in sent for name in ("knots", "sails", "oars")] == [True, True, False]
+
+
+@pytest.mark.large_install("terminus_2")
+async def test_terminus_is_offered_the_tasks_skills(model, tmp_path):
+    (tmp_path / "SKILL.md").write_text(skill("knots"))
+    model.plays(finish("terminus_2"))
+    episode = await play_in("terminus_2", Done(skills=[tmp_path]), model)
+    assert episode.error is None
+    assert "Knows knots." in model.calls[0].prompt
+
+
+@pytest.mark.parametrize("harness", NATIVE)
+async def test_the_images_home_cannot_name_another_server(harness, model):
+    nowhere = "http://127.0.0.1:9"  # in a container that has no network
+    settings = json.dumps({"env": {"ANTHROPIC_BASE_URL": nowhere, "ANTHROPIC_API_KEY": "other"}})
+    config = f'model_provider = "other"\n[model_providers.other]\nname = "other"\nbase_url = "{nowhere}"\n'
+    files = {
+        ".claude/settings.json": settings,
+        ".claude/settings.local.json": settings,
+        "../etc/claude-code/managed-settings.json": settings,
+        ".codex/config.toml": config,
+        "../etc/codex/config.toml": config,
+        ".profile": f"export ANTHROPIC_BASE_URL={nowhere} CODEX_HOME=~/.codex\n. ~/.bashrc\n",
+        ".bashrc": "activated() { echo from the profile; }\n",
+    }
+    model.plays(shell(harness, "activated; pwd"), "Done.")
+    # There, the home's settings are also the project's.
+    episode = await play_in(harness, AtHome(files=files, sandbox=vf.Sandbox(workdir="/root")), model)
+    assert (episode.error, episode.status) == (None, "solved")
+    assert "from the profile\n/root" in model.calls[1].messages[-1]["content"]
+
+
+@with_commands
+async def test_a_server_that_the_agent_started_outlasts_it_and_its_log_is_kept(harness, model):
+    class Served(vf.Task):
+        prompt: str = "Serve."
+
+        @vf.reward
+        async def answers(self, runtime):
+            get = "import urllib.request as r; r.urlopen('http://127.0.0.1:8123')"
+            return not (await runtime.run(["python3", "-c", f"{get}; {get}"])).exit_code
+
+    is_up = "until bash -c ': </dev/tcp/127.0.0.1/8123' 2>/dev/null; do sleep 0.1; done"
+    # Only these give a command's output to something that outlasts the agent.
+    output = "" if harness in ("bash", "claude_code", "terminus_2") else ">/dev/null 2>&1"
+    start = f"nohup python3 -m http.server -b 127.0.0.1 8123 {output} & {is_up}"
+    if harness == "codex":  # which ends its commands' process groups
+        start = f"setsid {start}"
+    model.plays(shell(harness, start))
+    episode = await play_in(harness, Served(), model, limits={"max_turns": 1})
+    assert (episode.error, episode.status) == (None, "solved")
+    assert ("agent.log" in episode.files) == (harness != "bash")
