@@ -5,7 +5,6 @@ It runs on the image's own Python, from 3.8 on.
 
 from __future__ import annotations
 
-import base64
 import grp
 import json
 import os
@@ -32,18 +31,14 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class RemoteServer(CommandServer):
-    def __init__(self, as_text: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.as_text = as_text
-        """Whether frames go as lines of base64, for a platform that carries only text."""
         self.in_transit = 0
         self.paused: list[tuple[int, int]] = []
         """The commands' pipes that are not read while the window is full, as (number, pipe)."""
 
     def send(self, kind: int, number: int, data: bytes = b"") -> None:
         frame = HEADER.pack(kind, number, len(data)) + data
-        if self.as_text:
-            frame = base64.b64encode(frame) + b"\n"
         self.output.write(frame)
         self.output.flush()
         if kind in (STDOUT, STDERR):
@@ -110,7 +105,7 @@ def _set_up(settings: dict[str, Any]) -> dict[str, Any]:
     """Check the user and make the folders. Return what the host needs to know of the sandbox."""
     user = settings["user"]
     start = os.getcwd()  # noqa: PTH109
-    image_workdir = None if start in settings["default_folders"] else start
+    image_workdir = None if start == "/" else start
     workdir = settings["workdir"] or image_workdir or "/workspace"
     if user and os.getuid() not in (0, look_up(user)[0]):
         raise ValueError(f"The sandbox does not start as root, so it cannot run commands as {user}.")
@@ -137,6 +132,6 @@ def main(settings: dict[str, Any]) -> None:
         sys.exit(f"{UNFIT_IMAGE} {error}")
     except OSError as error:
         sys.exit(str(error))
-    server = RemoteServer(settings["as_text"])
+    server = RemoteServer()
     server.send(READY, 0, json.dumps(state).encode())
     server.run()

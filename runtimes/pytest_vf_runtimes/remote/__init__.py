@@ -220,8 +220,6 @@ class RemoteRuntime(RelayedRuntime):
             "user": self._user,
             "workdir": self.first_folder(),
             "scratch": self.scratch,
-            "default_folders": ["/"],
-            "as_text": False,
         }
         try:
             return json.loads(await asyncio.wait_for(client.start_server(settings), ANSWER_SECONDS))
