@@ -29,6 +29,7 @@ nav:
       - how-to/remote-sandboxes.md
       - how-to/benchmarks.md
       - how-to/frameworks.md
+      - how-to/harbor.md
       - how-to/formats.md
       - how-to/migrating.md
       - how-to/training.md
