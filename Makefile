@@ -25,13 +25,13 @@ test: $(VENV)/has-dev
 # What is large, or wants other versions, has its own venv.
 test-all: $(VENV)/has-dev $(OTHERS)/nemo-gym $(OTHERS)/torch $(OTHERS)/apps $(OTHERS)/github $(OTHERS)/llama \
 		$(OTHERS)/crewai $(OTHERS)/frameworks $(OTHERS)/inspect-evals $(OTHERS)/verifiers-v0 $(OTHERS)/openenv \
-		test-versions test-prime
+		$(OTHERS)/harbor test-versions test-prime
 	$(INSTALL) --editable '.[ray]'
 	APPS_PYTHON=$(OTHERS)/apps/bin/python NEMO_GYM_PYTHON=$(OTHERS)/nemo-gym/bin/python \
 	CREWAI_PYTHON=$(OTHERS)/crewai/bin/python LLAMA_SERVER=$(OTHERS)/llama/bin/llama-server \
 	FRAMEWORKS_PYTHON=$(OTHERS)/frameworks/bin/python INSPECT_PYTHON=$(OTHERS)/inspect-evals/bin/python \
 	VERIFIERS_V0_PYTHON=$(OTHERS)/verifiers-v0/bin/python OPENENV_PYTHON=$(OTHERS)/openenv/bin/python \
-	PRIME_PYTHON=$(OTHERS)/prime/bin/python \
+	PRIME_PYTHON=$(OTHERS)/prime/bin/python HARBOR_TOOLS=$(OTHERS)/harbor/bin \
 	WORKFLOW_TOOLS=$(OTHERS)/github/bin TORCH_PYTHON=$(OTHERS)/torch/bin/python VF_TEST_NO_FORKS=1 \
 	$(BIN)/pytest -n 2 --dist=worksteal --timeout=1800
 
@@ -58,15 +58,19 @@ $(OTHERS)/nemo-gym:
 	micromamba create --quiet --yes --prefix $@ -c conda-forge python=3.12 pip
 	$@/bin/python -m pip install --quiet nemo-gym==0.4.0
 
+$(OTHERS)/harbor:
+	micromamba create --quiet --yes --prefix $@ -c conda-forge python=3.12 pip docker-compose
+	$@/bin/python -m pip install --quiet harbor==0.26.0 || { rm -r $@; false; }
+
 $(OTHERS)/github:
 	micromamba create --quiet --yes --prefix $@ -c conda-forge actionlint gh shellcheck
 
 $(OTHERS)/llama:
 	micromamba create --quiet --yes --prefix $@ -c conda-forge 'llama.cpp=*=cpu*'
 
-# make bench RIVALS=1 also runs Inspect AI, verifiers, deepeval and pydantic-evals. ONLY names some of the targets.
+# make bench RIVALS=1 also runs Inspect AI, verifiers, deepeval, pydantic-evals and Harbor. ONLY names some of the targets.
 bench: $(OTHERS)/plain $(OTHERS)/hosted $(OTHERS)/prime \
-		$(if $(RIVALS),$(addprefix $(OTHERS)/,inspect verifiers deepeval pydantic-evals))
+		$(if $(RIVALS),$(addprefix $(OTHERS)/,inspect verifiers deepeval pydantic-evals harbor))
 	cd tests && $(OTHERS)/plain/bin/python -m benchmarks.speed --venvs=$(OTHERS) $(if $(RIVALS),--rivals) $(ONLY)
 
 # Without the dev extra, whose pytest plugins would be measured too.

@@ -1,0 +1,1 @@
+"""Plays the same Harbor tasks under Harbor's own runner and under ours."""
