@@ -11,6 +11,7 @@ from benchmarks.speed import targets
 from benchmarks.speed.app import app
 from benchmarks.speed.container import container
 from benchmarks.speed.gateway import gateway
+from benchmarks.speed.harbor import harbor
 from benchmarks.speed.hosted import hosted
 from benchmarks.speed.measuring import Trial
 from pytest_vf.episode.descriptors import make_room_for
@@ -35,6 +36,7 @@ TARGETS = {name: getattr(targets, name) for name in NAMES} | {
     "app": app,
     "container": container,
     "gateway": gateway,
+    "harbor": harbor,
     "hosted": hosted,
 }
 

@@ -17,9 +17,8 @@ IMAGE, PORT, EPISODES = sandboxes.PYTHON, 8000, 6
 
 def container(new, model, options):
     """One episode of `docker and codex` at a time"""
-    docker = shutil.which("docker")
-    if not docker or subprocess.run([docker, "image", "inspect", IMAGE], capture_output=True).returncode:
-        print(f"  not measured: no Docker engine with the image {IMAGE}. See scripts/engine.")
+    docker = find_docker()
+    if not docker:
         return
     stream = events(*wire.WRITERS["responses"](Reply("echoed"), 0)[1]).text
     serve = ["python3", "-c", (PROGRAMS / "canned_model.py").read_text(), str(PORT), stream]
@@ -29,9 +28,9 @@ def container(new, model, options):
     ours, bare, namespace = [], [], []
     try:
         for _ in range(options.rounds):
-            ours += _episodes(_with_engine(new()), model)
-            bare += [_by_hand(_with_engine(new()), docker, server) for _ in range(EPISODES)][1:]
-            namespace += [_own_network(_with_engine(new()), docker, server) for _ in range(EPISODES)]
+            ours += _episodes(with_engine(new()), model)
+            bare += [_by_hand(with_engine(new()), docker, server) for _ in range(EPISODES)][1:]
+            namespace += [_own_network(with_engine(new()), docker, server) for _ in range(EPISODES)]
     finally:
         subprocess.run([docker, "rm", "--force", server], capture_output=True, check=True)
     episode, joined, own = (median(times) * 1000 for times in (ours, bare, namespace))
@@ -41,6 +40,15 @@ def container(new, model, options):
     judged("wall", episode / joined, 1.3, "×")
 
 
+def find_docker():
+    """Return the path of `docker`, or say that nothing can be measured."""
+    docker = shutil.which("docker")
+    if not docker or subprocess.run([docker, "image", "inspect", IMAGE], capture_output=True).returncode:
+        print(f"  not measured: no Docker engine with the image {IMAGE}. See scripts/engine.")
+        return None
+    return docker
+
+
 def _own_network(trial, docker, server):
     """What the bare Codex is spared, since it joins the model's container to reach it."""
     networks = ("none", f"container:{server}")
@@ -48,7 +56,7 @@ def _own_network(trial, docker, server):
     return own.wall - joined.wall
 
 
-def _with_engine(trial):
+def with_engine(trial):
     passed = {name: value for name, value in os.environ.items() if name.startswith(("DOCKER_", "PIP_"))}
     trial.env |= passed | {"XDG_CACHE_HOME": str(cache_folder().parents[1])}
     return trial
