@@ -222,3 +222,12 @@ async def test_a_server_that_the_agent_started_outlasts_it_and_its_log_is_kept(h
     episode = await play_in(harness, Served(), model, limits={"max_turns": 1})
     assert (episode.error, episode.status) == (None, "solved")
     assert ("agent.log" in episode.files) == (harness != "bash")
+
+
+@pytest.mark.large_install("pi")
+async def test_pi_reads_the_instructions_in_the_images_home(model):
+    files = {".pi/agent/AGENTS.md": "Mind the boom.", ".agents/skills/sails/SKILL.md": skill("sails")}
+    model.plays("Done.")
+    await play_in("pi", AtHome(files=files), model)
+    sent = json.dumps(model.calls[0].body)
+    assert ("Mind the boom." in sent, "Knows sails." in sent) == (True, True)
