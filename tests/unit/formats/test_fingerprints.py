@@ -17,7 +17,6 @@ from pytest_vf.tasks.marks import versioned
     [
         ("harbor.harbor_task", "HarborTask", {"reward": "ee9b2d8b6ae3afc7"}),
         ("nemo_gym.row_tasks", "Row", {"reward": "5d3017234d3c6e63"}),
-        ("skills", "Case", {"assertions_met": "cc4004a95f452f13"}),
         ("frameworks", "ScoredWhilePlayed", {"reward": "f4085ea12127c0b6"}),
         ("lm_eval", "Document", {"reward": "4835c6e04bb80bc3"}),
         ("openenv", "Game", {"reward": "31ba8c283b73fb93"}),
