@@ -94,8 +94,8 @@ def _refuse_if_not_comparable(gated: GatedCell) -> None:
         lacks = count(gated.old.unfinished, "episode")
         raise ConfigError(f"{gated.rules.baseline} lacks {lacks}. Finish it with --vf-resume.")
     if change := gated.scoring_change(gated.paired):
+        fix = "Use --vf-rescore on one." if gated.ledger.can_be_rescored else "Run the older one again."
         raise ConfigError(
-            f"The two runs of {gated.cell.taskset} were scored differently ({change}). "
-            "Use --vf-rescore on one.\n"
+            f"The two runs of {gated.cell.taskset} were scored differently ({change}). {fix}\n"
             "If the change cannot affect a score, add --set gate.allow_other_scorer=true."
         )

@@ -87,6 +87,8 @@ class CellLedger(CellRecord):
     """The eval tests that are marked with `calls=False`."""
     mapped_models: list[str] = []
     """The models to which `model_map` sends calls."""
+    can_be_rescored: bool = True
+    """False for eval tests, and for tasks that another framework scores while it plays them."""
     ruled_out: dict[str, str] = {}
     """The baseline's cases that were not collected, by the `-k` or `-m` that would have left each out."""
     renamed: dict[str, tuple[str, str]] = {}

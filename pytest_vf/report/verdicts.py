@@ -168,7 +168,9 @@ def _bounds(gate: Gate, summary: Summary) -> str:
 
 def _on_the_tasks(gate: Gate, summary: Summary) -> Iterator[str]:
     if gate.other_rules:
-        yield "the baseline was graded by other rules of vf.scoring or vf.judges: use --vf-rescore on it"
+        can_be_rescored = any(one.cell == gate.cell and one.can_be_rescored for one in summary.ledger.cells)
+        fix = "use --vf-rescore on it" if can_be_rescored else "make a new one with --vf-accept"
+        yield f"the baseline was graded by other rules of vf.scoring or vf.judges: {fix}"
     for what in ("reward", "tag"):
         parts = [one for one in summary.gates if one.cell == gate.cell and one.kind == f"by_{what}"]
         held = [one for one in parts if not one.fails]

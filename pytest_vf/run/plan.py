@@ -52,11 +52,11 @@ class PlannedCell(StoredCell):
     live_models: list[str]
     has_clusters: bool = False
     has_aggregates: bool = False
-    can_be_rescored: bool = True
     ids_from_values: list[str] = []
     call_no_model: list[str] = []
     mapped_models: list[str] = []
-    """These three are for the ledger."""
+    can_be_rescored: bool = True
+    """These four are for the ledger."""
 
 
 class PlannedItem(NamedTuple):

@@ -167,7 +167,8 @@ def _gates_of(collected: CollectedCell, strict_tasks: Collection[str]) -> list[s
 
 def _notes_on_a_resume(folder: RunFolder, cells: list[PlannedCell]) -> Iterator[str]:
     if any(cell.grading_rules != RULES for cell in folder.cells().values()):
-        yield "vf.scoring and vf.judges have changed since this run began: if it uses them, rescore it"
+        fix = "rescore it" if all(cell.can_be_rescored for cell in cells) else "start a new one"
+        yield f"vf.scoring and vf.judges have changed since this run began: if it uses them, {fix}"
     if any(cell.is_eval_test for cell in cells) and not folder.config().get("project"):
         yield "this run has no list of the project's files, so it cannot tell whether the app has changed"
 

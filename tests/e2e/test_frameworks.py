@@ -293,6 +293,59 @@ def test_verifiers_v1(framework, project, provider):
     assert "you have not chosen" in verifiers.run("adder", code=2).out
 
 
+WITH_TOOLS = """
+import itertools
+import verifiers.v1 as vf
+
+class Vault(vf.Toolset[vf.ToolsetConfig, vf.State]):
+    @vf.tool
+    def code(self) -> str:
+        \"Give the code.\"
+        return "7351"
+
+class Open(vf.Task[vf.TaskData, vf.State, vf.TaskConfig]):
+    @classmethod
+    def toolsets(cls, config):
+        return [Vault(vf.ToolsetConfig())]
+
+    @vf.reward
+    async def right(self, trace) -> float:
+        return float("7351" in trace.last_reply)
+
+class Vaults(vf.Taskset[Open, vf.TasksetConfig]):
+    INFINITE = True
+
+    def load(self):
+        return (Open(vf.TaskData(prompt=f"Open vault {n}."), self.config.task) for n in itertools.count())
+
+__all__ = ["Vaults"]
+if __name__ == "__main__":
+    Vault.run()
+"""
+
+
+def test_an_endless_verifiers_taskset_with_a_tool_server_in_a_folder(framework, project, provider):
+    def script(call):
+        if call.turn:
+            return str(call.messages[-1]["content"])
+        return Reply(calls=[(call.body["tools"][0]["function"]["name"], {})])
+
+    project.write("envs/vaults/__init__.py", "from .taskset import Vaults\n__all__ = ['Vaults']")
+    project.write("envs/vaults/taskset.py", WITH_TOOLS)
+    provider.script = script
+    verifiers = framework("verifiers")
+    assert len(verifiers.run("envs", "--collect-only", "-q").ids) == 100
+    assert rewards(verifiers.run("envs", "--vf-tasks=2", "--vf-out=old")) == {"0": 1, "1": 1}
+
+    # These tasks cannot be rescored, so no message may advise that.
+    project.edit("envs/vaults/taskset.py", '"7351" in', '"73" in')
+    refusal = verifiers.run("envs", "--vf-tasks=2", "--vf-baseline=old", code=4).out
+    verifiers.run("envs", "--vf-tasks=1", "--vf-out=new")
+    refusal += project.vf("compare", "old", "new", code=4)
+    assert refusal.count("a reward's code has changed") + refusal.count("reads has changed") == 2
+    assert "rescore" not in refusal.lower()
+
+
 def test_lm_evals_own_gsm8k(framework, project, provider, with_gsm8k):
     lm_eval = framework("lm_eval")
     [theirs] = Path(lm_eval.python).parents[1].glob("lib/*/site-packages/lm_eval/tasks/gsm8k/gsm8k.yaml")

@@ -85,6 +85,11 @@ def tasks_of(module: ModuleType, args: Json) -> Iterator[Problem]:
         )
 
 
+def is_endless(module: ModuleType, args: Json) -> bool:
+    environment, _ = _environment(module.__name__, args)
+    return not environment.taskset.bounded
+
+
 def _environment(name: str, args: Json) -> tuple[Any, bool]:
     """Load the environment, and say whether the user chose its harness and its runtime.
 
@@ -119,8 +124,6 @@ def _unsupported_in(environment: Any, task: Any, is_chosen: bool) -> Iterator[st
     works = prepares or any("runtime" in inspect.signature(hook).parameters for hook in hooks)
     if (works or task.NEEDS_CONTAINER or task.data.image) and not is_chosen:
         yield f"a runtime, and you have not chosen that and a harness. {_CHOOSE}"
-    if not environment.taskset.bounded:
-        yield "an endless taskset"
     toolsets = (*task.toolsets(task.config), *environment.taskset.toolsets(environment.taskset.config))
     for toolset in toolsets:
         runtime = getattr(toolset.config, "runtime", None)
