@@ -338,6 +338,7 @@ def test_pytest_runs_no_file_that_the_agent_planted(project, tasks, model):
     run = play_each(project, tasks, model, cases)
     assert rewards_of(run) == dict.fromkeys(planted, 0) | {"asked": 1, "installed": 1}
     assert [name for name in planted if "1 failed" not in reason_of(run, name)] == []
+    assert "names it: /app/conftest.py" in reason_of(run, "asked")
     assert files_of(run, "module")["set-aside.txt"] == "/app/pytest.py\n"
     assert "Removed before the verifier ran: /tests/conftest.py" in reason_of(run, "conftest")
 

@@ -2,7 +2,6 @@
 
 import base64
 import os
-from collections.abc import Sequence
 from pathlib import PurePosixPath as Path
 from secrets import token_hex
 
@@ -61,10 +60,10 @@ class Guard:
         changed = {path: data for path, data in now.files.items() if earlier.files.get(path, False) != data}
         self._trusted.files |= changed
 
-    async def find(self, now: Survey, script: str, asked: Sequence[str]) -> dict[Path, bytes | None]:
-        """Return the planted files, apart from those that the texts `asked` name or an installer brought."""
+    async def find(self, now: Survey, script: str) -> dict[Path, bytes | None]:
+        """Return the planted files, apart from those that an installer brought."""
         found = await in_thread(planted.planted, self._trusted, now, script)
-        paths = {path for path in found if not planted.is_asked_for(path, now.workdir, asked)}
+        paths = set(found)
         if any(part in planted.SITES or "customize" in part for path in paths for part in path.parts):
             paths -= await self._installed(now)
         return {path: found[path] for path in sorted(paths)}

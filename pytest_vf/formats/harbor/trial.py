@@ -11,7 +11,7 @@ from pytest_vf.episode.work_diff import keep_diff, start_diff
 from pytest_vf.errors import Fault
 from pytest_vf.formats.harbor import artifacts
 from pytest_vf.formats.harbor.ignore_files import included_entries
-from pytest_vf.formats.harbor.planted import SITES, Survey
+from pytest_vf.formats.harbor.planted import SITES, Survey, is_asked_for
 from pytest_vf.formats.harbor.setting_aside import TESTS, Guard, survey
 from pytest_vf.formats.harbor.stages import LOG_ARTIFACTS, Script, Stage
 from pytest_vf.formats.harbor.task_commands import as_root, in_bash, raw_output, wait_until_healthy
@@ -177,7 +177,12 @@ class Trial:
                 await self._keep_logs(grader, "/logs/verifier")
 
     async def _verify(self, stage: Stage, runtime: Runtime, guard: Guard, now: Survey) -> Rewards | None:
-        planted = await guard.find(now, stage.test_script, self._asked)
+        found = await guard.find(now, stage.test_script)
+        planted = {
+            path: old for path, old in found.items() if not is_asked_for(path, now.workdir, self._asked)
+        }
+        if left := [str(path) for path in found if path not in planted]:
+            self.notes.append(f"Left in place, since the task or taskset.keep names it: {named(left)}.")
         await guard.set_aside(planted)
         if planted:
             paths = list(map(str, planted))
@@ -203,9 +208,11 @@ class Trial:
 
     async def _refuse_late_plants(self, stage: Stage, guard: Guard) -> None:
         """Raise if such files came while the verifier ran, apart from those that it names or brings."""
-        found = await guard.find(await survey(self._runtime), stage.test_script, self._asked)
+        now = await survey(self._runtime)
+        found = await guard.find(now, stage.test_script)
+        unasked = (path for path in found if not is_asked_for(path, now.workdir, self._asked))
         # A verifier often makes an environment of its own, with startup code in it.
-        outside = [path for path in found if set(path.parts).isdisjoint(SITES)]
+        outside = [path for path in unasked if set(path.parts).isdisjoint(SITES)]
         late = [str(path) for path in outside if not await in_thread(_is_named_in, stage.tests, path.name)]
         if late:
             problem = f"A process of the agent may have planted {named(late)} while the verifier ran."
