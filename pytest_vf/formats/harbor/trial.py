@@ -169,6 +169,8 @@ class Trial:
     async def _verify_separately(self, stage: Stage, collected: list[list[Entry]]) -> Rewards | None:
         async with self._runtime.fresh(sandbox=stage.verifier_sandbox) as grader:
             await start(grader)
+            if self._script.uploads_environment and stage.tests:  # a verifier's own image is left as it is
+                await grader.upload(self._script.folder / "environment")
             guard = Guard(grader, await survey(grader))
             await artifacts.hand_over(grader, collected)
             try:
