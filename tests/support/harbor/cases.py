@@ -286,6 +286,7 @@ VERIFIERS = {
         toml='verifier.environment.healthcheck = {command = "touch /tmp/checked"}',
         test=checks(not_run="[ ! -e /tmp/checked ]"),
     ),
+    "no-shebang": Case(files={"tests/test.sh": checks(bash="[[ -n $BASH_VERSION ]]", stdin="! read -t 1")}),
     "no-reward": Case(test="true", harbor="RewardFileNotFoundError", ours="no reward file"),
     "not-a-number": Case(test=gives("nan"), harbor="VerifierOutputParseError", ours="finite"),
     "slow-verifier": Case(
@@ -355,6 +356,17 @@ VERIFIERS = {
         files={"environment/src/old": ""},
         does="mv src/old src/new",
         test=checks(new="[ -e src/new ]", old="[ ! -e src/old ]"),
+    ),
+    "separate-from-prebuilt": Case(
+        toml=SEPARATE + 'artifacts = ["/tmp/answer"]\nagent.user = 65534\nenvironment.env = {A = "a"}',
+        files={"environment/given": ""},
+        does="whoami > /tmp/answer",
+        test=checks(
+            agent=holds("/tmp/answer", "nobody"),
+            verifier="[ $(whoami) = root ]",
+            env='[ "$A" = a ]',
+            uploaded="[ -e given ]",
+        ),
     ),
     "verifier-image": Case(
         toml='verifier.environment = {memory_mb = 200, cpus = 1, workdir = "/tmp", env = {OWN = "own"}}',
@@ -618,6 +630,13 @@ KEPT = {
         test=f"bash program.sh; sleep 1; {gives(0)}",
         ours="never name",
         kept="that the tests never name",
+    ),
+    "command-at-the-limit": Case(
+        toml="agent.timeout_sec = 10",
+        does="until [ -e grading ]; do sleep 0.1; done; touch late",
+        test="touch grading; sleep 3\n" + checks(late="[ -e late ]"),
+        ours=0,
+        kept="still runs at the time limit",
     ),
     "edited-tests": Case(
         image="COPY expected /tests/",
