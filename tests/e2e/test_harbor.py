@@ -335,8 +335,10 @@ def test_pytest_runs_no_file_that_the_agent_planted(project, tasks, model):
         "agent": f"{user_site}; cd $site; mkdir a-1.dist-info; echo pip > a-1.dist-info/INSTALLER;"
         """ echo a.pth,, > a-1.dist-info/RECORD; echo 'import os; os.system("echo 3 > count.txt")' > a.pth"""
     }
-    run = play_each(project, tasks, model, cases)
-    assert rewards_of(run) == dict.fromkeys(planted, 0) | {"asked": 1, "installed": 1}
+    cases["forbidden"] = {"asks": "Do not write a pytest.py.", "agent": "touch pytest.py"}
+    run = play_each(project, tasks, model, cases, "--vf-set=taskset.keep=/app/conftest.py", code=1)
+    assert rewards_of(run) == dict.fromkeys(planted, 0) | {"asked": 1, "installed": 1, "forbidden": None}
+    assert "taskset.keep=/app/pytest.py" in run.by_task["case-forbidden"]["error"]["message"]
     assert [name for name in planted if "1 failed" not in reason_of(run, name)] == []
     assert "names it: /app/conftest.py" in reason_of(run, "asked")
     assert files_of(run, "module")["set-aside.txt"] == "/app/pytest.py\n"

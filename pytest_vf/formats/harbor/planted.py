@@ -90,10 +90,8 @@ def planted(before: Survey, after: Survey, script: str) -> dict[Path, bytes | No
     return found
 
 
-def is_asked_for(path: Path, workdir: Path, texts: Iterable[str]) -> bool:
-    """Whether one of the task's texts names this file: by its path, or by the end of one in `workdir`."""
-    if path.name == "entry_points.txt":
-        return any("pytest11" in text for text in texts)
+def is_named(path: Path, workdir: Path, texts: Iterable[str]) -> bool:
+    """Whether one of these texts names this file: by its path, or by the end of one in `workdir`."""
     names = [path, path.parent] if path.name == "__init__.py" else [path]
     for word in (word for text in texts for word in _words(text)):
         if "/" not in word and "." not in word:  # "pytest" names a tool, and "json" a format

@@ -11,7 +11,7 @@ from pytest_vf.episode.work_diff import keep_diff, start_diff
 from pytest_vf.errors import Fault
 from pytest_vf.formats.harbor import artifacts
 from pytest_vf.formats.harbor.ignore_files import included_entries
-from pytest_vf.formats.harbor.planted import SITES, Survey, is_asked_for
+from pytest_vf.formats.harbor.planted import SITES, Survey, is_named
 from pytest_vf.formats.harbor.setting_aside import TESTS, Guard, survey
 from pytest_vf.formats.harbor.stages import LOG_ARTIFACTS, Script, Stage
 from pytest_vf.formats.harbor.task_commands import as_root, in_bash, raw_output, wait_until_healthy
@@ -60,15 +60,17 @@ class Trial:
         self._guard: Guard | None = None
         self._image_tests = b""
         """An archive of the image's own /tests."""
-        self._asked = list(script.keep)
-        """The texts that may name a file which the agent is meant to write."""
+        self._kept = list(script.keep)
+        """The files that the agent is declared to write, which are never set aside."""
+        self._instructions: list[str] = []
 
     async def play(self, stage: Stage, agent: Agent, with_solution: bool) -> Rewards | None:
         """Play a stage and return its rewards, or None if the agent's processes write rewards."""
         runtime = self._runtime
         self.notes = []
         self._prefix = f"steps/{stage.step.name}/" if self._script.spec.steps else ""
-        self._asked += [stage.instruction, *(artifact.source for artifact in stage.artifacts)]
+        self._kept += [artifact.source for artifact in stage.artifacts]
+        self._instructions.append(stage.instruction)
         try:
             await self._prepare(stage)
             await runtime.set_network(stage.agent_network)
@@ -180,11 +182,9 @@ class Trial:
 
     async def _verify(self, stage: Stage, runtime: Runtime, guard: Guard, now: Survey) -> Rewards | None:
         found = await guard.find(now, stage.test_script)
-        planted = {
-            path: old for path, old in found.items() if not is_asked_for(path, now.workdir, self._asked)
-        }
+        planted = {path: old for path, old in found.items() if not is_named(path, now.workdir, self._kept)}
         if left := [str(path) for path in found if path not in planted]:
-            self.notes.append(f"Left in place, since the task or taskset.keep names it: {named(left)}.")
+            self.notes.append(f"Left in place, since an artifact or taskset.keep names it: {named(left)}.")
         await guard.set_aside(planted)
         if planted:
             paths = list(map(str, planted))
@@ -205,14 +205,25 @@ class Trial:
             self.notes.append("A process that the agent left running keeps writing reward files.")
         elif verification.had_company and any(rewards.values()):
             await self._refuse_late_plants(stage, guard)
+        if rewards and min(rewards.values()) < 1:
+            self._refuse_if_mentioned(planted, now.workdir)
         self.notes.append(verification.output)
         return rewards
+
+    def _refuse_if_mentioned(self, planted: Iterable[PurePosixPath], workdir: PurePosixPath) -> None:
+        """Raise if the instruction names a file that was set aside, since it may have asked for it."""
+        if paths := [str(path) for path in planted if is_named(path, workdir, self._instructions)]:
+            raise Fault(
+                "task",
+                f"The verifier gave less than 1 without {named(paths)}, which the instruction mentions."
+                f" If the task asks for that, add --vf-set=taskset.keep={paths[0]}",
+            )
 
     async def _refuse_late_plants(self, stage: Stage, guard: Guard) -> None:
         """Raise if such files came while the verifier ran, apart from those that it names or brings."""
         now = await survey(self._runtime)
         found = await guard.find(now, stage.test_script)
-        unasked = (path for path in found if not is_asked_for(path, now.workdir, self._asked))
+        unasked = (path for path in found if not is_named(path, now.workdir, self._kept))
         # A verifier often makes an environment of its own, with startup code in it.
         outside = [path for path in unasked if set(path.parts).isdisjoint(SITES)]
         late = [str(path) for path in outside if not await in_thread(_is_named_in, stage.tests, path.name)]

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath as Path
 import pytest
 
 from pytest_vf.formats.harbor.artifacts import unpacked
-from pytest_vf.formats.harbor.planted import Survey, installed_by, is_asked_for, planted
+from pytest_vf.formats.harbor.planted import Survey, installed_by, is_named, planted
 
 SITE = "/usr/lib/python3/dist-packages"
 IMAGE = {
@@ -119,8 +119,8 @@ def test_only_pytests_part_of_a_shared_file_is_undone(name, old, new, words):
         ("Fix my_queue.py", "/app/queue.py", False),
     ],
 )
-def test_a_task_asks_for_a_file_by_naming_it(text, path, expected):
-    assert is_asked_for(Path(path), Path("/app"), [text]) is expected
+def test_how_a_text_names_a_file(text, path, expected):
+    assert is_named(Path(path), Path("/app"), [text]) is expected
 
 
 @pytest.mark.parametrize(
