@@ -122,7 +122,8 @@ def under_ours(project, model, cases):
         write_tasks({name: c for name, c in cases.items() if c.player == player}, project.path / player)
         model.script = partial(follow, player)
         passed = "--vf-set=taskset.pass_env=FROM_HOST"
-        common = (player, "--vf-format=harbor", passed, f"--vf-concurrency={IN_FLIGHT}", "--tb=line")
+        keep = "--vf-set=taskset.keep=/app/conftest.py"
+        common = (player, "--vf-format=harbor", passed, keep, f"--vf-concurrency={IN_FLIGHT}", "--tb=line")
         run = project.finish(project.start(*common, *flags[player]), timeout=900)
         for name, episode in run.by_task.items():
             details = episode["error"]["message"] if episode["error"] else str(episode["metrics"])
