@@ -24,6 +24,8 @@ class Bundle:
     version: str
     tools: tuple[str, ...] = ()
     """Other programs that it needs from conda-forge."""
+    companions: tuple[str, ...] = ()
+    """Other packages on PyPI that must have the same version."""
 
     def folder(self, version: str) -> Path:
         name = self.package.strip("@").replace("/", "-")
@@ -84,7 +86,8 @@ def _fill(prefix: Path, bundle: Bundle, version: str) -> None:
         options = ("--global", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", prefix)
         _run(prefix, "npm", "install", *options, f"{bundle.package}@{version}")
     else:
-        _run(prefix, "python", "-s", "-m", "pip", "install", f"{bundle.package}=={version}")
+        pins = [f"{package}=={version}" for package in (bundle.package, *bundle.companions)]
+        _run(prefix, "python", "-s", "-m", "pip", "install", *pins)
     for unused in ("include", "share/doc", "share/man"):
         shutil.rmtree(prefix / unused, ignore_errors=True)
 
