@@ -58,8 +58,13 @@ async def take_turn(
     argv: Sequence[str],
     env: Mapping[str, str],
     meta: Mapping[str, Any] | None = None,
+    *,
+    offers_tools: bool = True,
 ) -> None:
-    """Play one turn with an ACP program. The first turn starts it, as `argv`."""
+    """Play one turn with an ACP program. The first turn starts it, as `argv`.
+
+    Without `offers_tools`, the program's own settings must name the server of the task's tools.
+    """
     session.impose_system_prompt()
     client = await once(import_module, "pytest_vf_harnesses.acp_client")  # its SDK is slow to import
-    await client.take_turn(session, message, argv, env, meta or {})
+    await client.take_turn(session, message, argv, env, meta or {}, offers_tools)

@@ -38,12 +38,13 @@ async def take_turn(
     argv: Sequence[str],
     env: Mapping[str, str],
     meta: Mapping[str, Any],
+    offers_tools: bool,
 ) -> None:
     """Play one turn. The program is started for the first, and lives as long as the conversation."""
     if session.state is None:
         process = await session.spawn(argv, env)
         session.cleanup.push_async_callback(process.kill)
-        session.state = _Conversation(JsonLines(process), meta)
+        session.state = _Conversation(JsonLines(process), meta, offers_tools)
         session.cleanup.push_async_callback(session.state.connection.close)
     try:
         await session.state.say(session, message)
@@ -65,12 +66,13 @@ async def _wait_for_tools(session: vf.Session) -> None:
 
 
 class _Conversation:
-    def __init__(self, lines: JsonLines, meta: Mapping[str, Any]) -> None:
+    def __init__(self, lines: JsonLines, meta: Mapping[str, Any], offers_tools: bool) -> None:
         client: Any = _Permissive()
         self.lines = lines
         self.connection = acp.connect_to_agent(client, lines)
         self._id: str | None = None
         self._meta = meta
+        self._offers_tools = offers_tools
         self._takes_images = False
 
     async def say(self, session: vf.Session, message: vf.Message) -> None:
@@ -87,7 +89,7 @@ class _Conversation:
         can = greeting.agent_capabilities
         self._takes_images = bool(can and can.prompt_capabilities and can.prompt_capabilities.image)
         servers: list[Any] = []
-        if url := await session.mcp_url():
+        if self._offers_tools and (url := await session.mcp_url()):
             if not (can and can.mcp_capabilities and can.mcp_capabilities.http):
                 raise vf.Fault("harness", "This agent takes no MCP server over HTTP, and so no tools.")
             servers.append(schema.HttpMcpServer(type="http", name=session.mcp_name, url=url, headers=[]))
