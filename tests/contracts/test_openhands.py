@@ -1,0 +1,29 @@
+"""The real OpenHands, in containers that have no network."""
+
+import pytest
+
+from pytest_vf.config.imports import load_object
+from pytest_vf.contracts import HarnessContract
+from support.agents import config_for, play_in
+from support.model_server import Reply
+from support.project import REPO
+
+pytestmark = pytest.mark.large_install("openhands")
+
+
+class TestOpenHands(HarnessContract):
+    harness = "openhands"
+    shell_tool = ("terminal", "command")
+
+    @pytest.fixture
+    def run_config(self):
+        return config_for(self.harness)
+
+
+async def test_a_bug_is_fixed_and_the_message_of_finish_is_the_reply(model):
+    bug = next(load_object("environments/fix_bug/taskset.py:FixBug", REPO)().load())
+    fix = Reply(calls=[("terminal", {"command": bug.fixing_command()})])
+    model.plays(fix, Reply(calls=[("finish", {"message": "Fixed."})]))
+    episode = await play_in("openhands", bug, model)
+    assert (episode.error, episode.status, episode.traces[0].last_reply) == (None, "solved", "Fixed.")
+    assert (len(episode.traces[0].branches), len(model.calls), "agent.log" in episode.files) == (1, 2, True)
