@@ -102,6 +102,11 @@ def keys_in(text: str) -> list[str]:
     return found + [password for _, password in URL_PASSWORD.findall(text) if len(password) >= _SHORTEST]
 
 
+def holds_known_key(text: str) -> bool:
+    """Whether a text holds a secret from a variable, the config or a request. A URL alone makes none."""
+    return any(key in text for key in _known.now())
+
+
 def sent_keys_in(text: str) -> list[str]:
     """Return the keys in a text that are sent to a server as credentials."""
     return [key for key in tuple(_known.sent) if key in text]
