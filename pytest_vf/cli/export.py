@@ -1,4 +1,4 @@
-"""`vf export` writes a run as a table, a recording or training data."""
+"""`vf export` writes a run as a table, a recording, training data or predictions."""
 
 import sys
 from argparse import Namespace
@@ -12,9 +12,11 @@ from pytest_vf.cli.stored_runs import tallied
 from pytest_vf.errors import ConfigError
 from pytest_vf.models.recordings import settings_in
 from pytest_vf.records.episode import Episode, reaches
+from pytest_vf.records.predictions import EXACT_COPY, kept_patch
 from pytest_vf.records.run_lookup import find_run
 from pytest_vf.report import exports
 from pytest_vf.report.table import label
+from pytest_vf.text import one_line
 
 
 def main(arguments: Namespace) -> None:
@@ -27,6 +29,8 @@ def main(arguments: Namespace) -> None:
         raise ConfigError(f"{problem}. Choose with --cell among:\n" + "\n".join(map(label, folder.cells())))
 
     def is_wanted(episode: Episode) -> bool:
+        if arguments.rollout not in (None, episode.rollout):
+            return False
         if floor is not None:
             return episode.reward is not None and reaches(episode.reward, floor)
         return arguments.format != "sft" or episode.status == "solved"
@@ -49,9 +53,36 @@ def main(arguments: Namespace) -> None:
         pieces = map(str.encode, exports.as_csv(episodes, summaries))
         if arguments.out:  # without the BOM, Excel misreads UTF-8
             pieces = chain([BOM_UTF8], pieces)
+    elif arguments.format == "predictions":
+        pieces = map(str.encode, _predictions(folder.path, episodes))
     else:
         pieces = map(str.encode, exports.as_sft(episodes))
     if arguments.out:
         write_file(Path(arguments.out), pieces)
     else:
         sys.stdout.buffer.writelines(pieces)
+
+
+def _predictions(run: Path, episodes: exports.Episodes) -> Iterator[str]:
+    """Yield a line for each instance, and name on stderr those that have no patch to give."""
+    cells = {episode.cell for episode in episodes() if EXACT_COPY in episode.files}
+    if not cells:
+        raise ConfigError("No episode has a patch. Predictions come from a run of --vf-benchmark=swebench.")
+    if len(cells) > 1:
+        raise ConfigError(
+            "Predictions hold one cell. Choose with --cell among:\n" + "\n".join(sorted(map(label, cells)))
+        )
+    if len({episode.rollout for episode in episodes() if episode.cell in cells}) > 1:
+        raise ConfigError("Predictions hold one patch for each instance. Choose with --rollout.")
+    for episode in episodes():
+        if episode.cell not in cells:
+            continue
+        patch = kept_patch(run, episode)
+        if patch is not None:
+            yield exports.as_prediction(episode, patch)
+            continue
+        if EXACT_COPY in episode.files:
+            cause = "its patch holds one of your secrets, was too large to keep, or has been removed"
+        else:
+            cause = "it ended in an error before its patch was taken"
+        print(f"Left out {one_line(episode.task.id)}: {cause}.", file=sys.stderr)

@@ -115,8 +115,9 @@ def _commands_on_runs(command: _AddCommand) -> None:
         "--as",
         dest="format",
         required=True,
-        choices=("csv", "recording", "sft", "msgpack"),
-        help="a table of scores, replies for replay:, chats for fine-tuning, or token ids for a trainer",
+        choices=("csv", "recording", "sft", "msgpack", "predictions"),
+        help="a table of scores, replies for replay:, chats for fine-tuning, token ids for a trainer, "
+        "or patches for SWE-bench's harness",
     )
     export.add_argument("--out", metavar="FILE", help="the file to write (default: standard output)")
     export.add_argument(
@@ -126,6 +127,7 @@ def _commands_on_runs(command: _AddCommand) -> None:
         metavar="NAME",
         help="export only this model, harness, runtime, variant or taskset; can be repeated",
     )
+    export.add_argument("--rollout", type=int, metavar="N", help="export only this rollout, counted from 0")
     export.add_argument(
         "--min-reward",
         type=float,

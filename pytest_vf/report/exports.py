@@ -75,6 +75,14 @@ def as_msgpack(episodes: Episodes, whole_groups: Iterable[Episode]) -> Iterator[
         yield from map(wire.pack, samples_of(episode))
 
 
+def as_prediction(episode: Episode, patch: str) -> str:
+    """Return an episode's line in a file of predictions for SWE-bench's harness."""
+    model = episode.model or episode.harness
+    return (
+        json.dumps({"instance_id": episode.task.id, "model_name_or_path": model, "model_patch": patch}) + "\n"
+    )
+
+
 def _last_replies(trace: Trace) -> list[int]:
     """Return the nodes of the replies that no other reply follows."""
     replies = [node for node, _ in replies_in(trace)]
