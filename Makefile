@@ -25,13 +25,13 @@ test: $(VENV)/has-dev
 # What is large, or wants other versions, has its own venv.
 test-all: $(VENV)/has-dev $(OTHERS)/nemo-gym $(OTHERS)/torch $(OTHERS)/apps $(OTHERS)/github $(OTHERS)/llama \
 		$(OTHERS)/crewai $(OTHERS)/frameworks $(OTHERS)/inspect-evals $(OTHERS)/verifiers-v0 $(OTHERS)/openenv \
-		$(OTHERS)/harbor test-versions test-prime
+		$(OTHERS)/harbor $(OTHERS)/swebench test-versions test-prime
 	$(INSTALL) --editable '.[ray]'
 	APPS_PYTHON=$(OTHERS)/apps/bin/python NEMO_GYM_PYTHON=$(OTHERS)/nemo-gym/bin/python \
 	CREWAI_PYTHON=$(OTHERS)/crewai/bin/python LLAMA_SERVER=$(OTHERS)/llama/bin/llama-server \
 	FRAMEWORKS_PYTHON=$(OTHERS)/frameworks/bin/python INSPECT_PYTHON=$(OTHERS)/inspect-evals/bin/python \
 	VERIFIERS_V0_PYTHON=$(OTHERS)/verifiers-v0/bin/python OPENENV_PYTHON=$(OTHERS)/openenv/bin/python \
-	PRIME_PYTHON=$(OTHERS)/prime/bin/python HARBOR_TOOLS=$(OTHERS)/harbor/bin \
+	PRIME_PYTHON=$(OTHERS)/prime/bin/python HARBOR_TOOLS=$(OTHERS)/harbor/bin SWEBENCH_PYTHON=$(OTHERS)/swebench/bin/python \
 	WORKFLOW_TOOLS=$(OTHERS)/github/bin TORCH_PYTHON=$(OTHERS)/torch/bin/python VF_TEST_NO_FORKS=1 \
 	$(BIN)/pytest -n 2 --dist=worksteal --timeout=1800
 
@@ -83,6 +83,7 @@ $(OTHERS)/pydantic-evals: PACKAGES = pydantic-evals==2.84.0 openai
 $(OTHERS)/torch: PACKAGES = --editable '.[local,trl]' torch==2.13.0 gguf
 $(OTHERS)/frameworks: PACKAGES = --editable '.[lm-eval,reasoning-gym,textarena,verifiers]' 'lm-eval[api]' verifiers==0.4.0
 $(OTHERS)/inspect-evals: PACKAGES = --editable '.[inspect]' inspect-evals==0.26.0 'openai>=3.4'
+$(OTHERS)/swebench: PACKAGES = --editable '.[swebench]' swebench==5.0.2
 $(OTHERS)/openenv: PACKAGES = openenv==0.10.0
 $(OTHERS)/verifiers-v0: PACKAGES = --editable . verifiers==0.3.1
 $(OTHERS)/prime: PACKAGES = --constraint constraints.txt --editable '.[prime]' hypothesis pytest-asyncio
