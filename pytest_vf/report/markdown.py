@@ -89,13 +89,8 @@ class _Page:
         yield f"**{word}** {self.text(why)}"
 
     def errors(self) -> Iterator[str]:
-        causes = Counter[str]()
-        for cell in self._summary.cells:
-            causes.update(cell.error_causes)
-        if causes:
-            yield "\n".join(
-                f"- {count(n, 'episode')}: {self.text(cause)}" for cause, n in causes.most_common(10)
-            )
+        if lines := verdicts.errors_by_cause(self._summary):
+            yield "\n".join(f"- {self.text(line)}" for line in lines)
 
     def gates(self) -> Iterator[str]:
         lines = []

@@ -6,11 +6,13 @@ from statistics import fmean
 from pytest_vf.records.summary import BASELINE_KINDS, Example, Gate, Summary
 from pytest_vf.report import table
 from pytest_vf.report.comparisons import comparisons
+from pytest_vf.stats.causes import causes_in
 from pytest_vf.text import count, listed, named, one_line
 
 _SHOWN_EXAMPLES = 5
 _SHOWN_REWARDS = 12
 _CAUSES_IN_THE_LINE = 3
+_SHOWN_ERRORS = 10
 
 
 def summary_lines(summary: Summary, width: int | None = None) -> list[str]:
@@ -18,6 +20,7 @@ def summary_lines(summary: Summary, width: int | None = None) -> list[str]:
     lines = table.render(summary.cells, width, summary.run_calls)
     if pairs := comparisons(summary.cells):
         lines += ["", *table.aligned(pairs, names=("from", "to"))]
+    lines += error_lines(summary)
     if summary.gates or summary.problems:
         lines += ["", "  ".join(verdict_line(summary))]
     for gate in worth_showing(summary):
@@ -26,6 +29,22 @@ def summary_lines(summary: Summary, width: int | None = None) -> list[str]:
     if excused := not_judged(summary):
         lines += ["", *excused]
     return [line.rstrip() for line in lines]
+
+
+def errors_by_cause(summary: Summary) -> list[str]:
+    """Return a line for each of the commonest causes of errors, and one for all the others."""
+    causes = causes_in(summary.cells)[:_SHOWN_ERRORS]
+    lines = [f"{count(episodes, 'episode')}: {cause}" for cause, episodes in causes]
+    others = sum(cell.errors for cell in summary.cells) - sum(episodes for _, episodes in causes)
+    if lines and others:
+        lines.append(f"{count(others, 'episode')}: other causes")
+    return lines
+
+
+def error_lines(summary: Summary) -> list[str]:
+    """Return the errors by cause under a heading, for a terminal."""
+    lines = [f"  {one_line(line)}" for line in errors_by_cause(summary)]
+    return ["", "Errors by cause:", *lines] if lines else []
 
 
 def verdict_line(summary: Summary) -> tuple[str, str]:

@@ -13,6 +13,7 @@ from pytest_vf.records.episode import Cell, Episode, tags_of, usage_under_test
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import FORMAT, CacheUse, CellSummary, Range, TaskScores, TaskUsage
 from pytest_vf.records.trace import Trace, Usage, has_model_calls
+from pytest_vf.stats.causes import causes_of, error_line
 from pytest_vf.stats.figures import (
     Pair,
     confusion_of,
@@ -23,11 +24,9 @@ from pytest_vf.stats.figures import (
     p95,
 )
 from pytest_vf.stats.intervals import intervals
-from pytest_vf.text import clip
 
 _CARRIED = {"reward_inputs", "omitted", "defined_in", "marks", "reward_ranges", "solved_at"}
 _MOST_CAUSES = 10
-_CAUSE_LENGTH = 200
 
 
 @dataclass(slots=True)
@@ -167,7 +166,7 @@ class Tally:
     _confirming: dict[str, _TaskTally] = field(default_factory=dict)
     _fresh: dict[str, _TaskTally] = field(default_factory=dict)
     _task_usage: dict[str, _UsageTally] = field(default_factory=lambda: defaultdict(_UsageTally))
-    _causes: Counter[str] = field(default_factory=Counter)
+    _errors: list[tuple[str, str]] = field(default_factory=list)
     _penalties: set[str] = field(default_factory=set)
     _confirming_usage: list[Usage | None] = field(default_factory=list)
     _usage: dict[str | None, Usage | None] = field(default_factory=dict)
@@ -210,9 +209,8 @@ class Tally:
         if episode.confirming:
             self._confirming_usage += [trace.usage for trace in episode.traces if trace.calls]
             return
-        if error := episode.error:
-            line = redact(error.message).strip().partition("\n")[0]
-            self._causes[f"{error.kind} error: {clip(line, _CAUSE_LENGTH)}"] += 1
+        if episode.error:
+            self._errors.append((episode.task.id, error_line(episode.error)))
         self._count_the_cache(episode)
         for trace in episode.traces:
             if trace.calls or trace.unrecorded_calls:
@@ -309,7 +307,7 @@ class Tally:
         return CellSummary(
             **self.cell._asdict(),
             **figures,
-            error_causes=dict(_commonest_first(self._causes)[:_MOST_CAUSES]),
+            error_causes=dict(_commonest_first(Counter(causes_of(self._errors)))[:_MOST_CAUSES]),
             penalties=sorted(self._penalties),
             missing=self.selected - figures["episodes"],
             retried=self._retried,

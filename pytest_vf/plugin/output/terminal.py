@@ -18,6 +18,7 @@ from pytest_vf.report.comparisons import comparisons
 from pytest_vf.report.rescoring import Rescored
 from pytest_vf.run.plan import Plan
 from pytest_vf.run.run import Run
+from pytest_vf.stats.causes import causes_of, error_line
 from pytest_vf.text import count, one_line
 
 _STATUSES = {
@@ -40,8 +41,7 @@ class Terminal:
         self._out: Any = config.pluginmanager.getplugin("terminalreporter")
         self._reasons = Reasons(config, plan)
         self._notes: set[str] = set()
-        self._causes: dict[str, str] = {}
-        self._cause_of_line: dict[str, str] = {}
+        self._errors: dict[str, tuple[str, str]] = {}
         if self._out:
             self._out.stats.setdefault("solved", [])  # pytest's last line follows this order
         config.pluginmanager.register(self)
@@ -66,9 +66,7 @@ class Terminal:
         self._rescored.add(episode)
         self._reasons.add(nodeid, episode)
         if episode.error:
-            # A task's id is no part of a cause, but a line may also hold one by chance, as 127.0.0.1 does.
-            line = episode.error.message.partition("\n")[0]
-            self._causes[nodeid] = self._cause_of_line.setdefault(line, line.replace(episode.task.id, ""))
+            self._errors[nodeid] = (episode.task.id, error_line(episode.error))
 
     def show_progress(self, nodeid: str) -> None:
         self._ended += len(self._plan.items[nodeid].rollouts)
@@ -84,11 +82,12 @@ class Terminal:
         """Show each cause of errors once or twice, and then the table. A wrong key fails every episode."""
         stats = self._out.stats
         whole = {kind: stats[kind] for kind in ("failed", "error") if kind in stats}
+        causes = dict(zip(self._errors, causes_of(list(self._errors.values())), strict=True))
         seen: Counter[str] = Counter()
         left_out = 0
         for kind, reports in whole.items():
             episodes = [report for report in reports if not hasattr(report, "vf_gate")]  # gates come last
-            stats[kind] = [report for report in episodes if self._is_shown(report, seen)]
+            stats[kind] = [report for report in episodes if self._is_shown(causes.get(report.nodeid), seen)]
             left_out += len(episodes) - len(stats[kind])
         try:
             yield
@@ -100,8 +99,7 @@ class Terminal:
             )
         self._write_table()
 
-    def _is_shown(self, report: pytest.TestReport, seen: Counter[str]) -> bool:
-        cause = self._causes.get(report.nodeid)
+    def _is_shown(self, cause: str | None, seen: Counter[str]) -> bool:
         if cause is None:
             return True
         seen[cause] += 1
@@ -127,7 +125,7 @@ class Terminal:
             out.write_line(line.rstrip())
         for rows in filter(None, (comparisons(summary.cells), self._rescored.rows(summary.cells))):
             out.write_line("\n".join(["", *table.aligned(rows, names=("from", "to", "rescored"))]))
-        for line in self._reasons.lines():
+        for line in (*self._reasons.lines(), *verdicts.error_lines(summary)):
             out.write_line(line)
         # A rerun plugin hides a failure from pytest, but its score stands.
         hides_a_failure = any(cell.failed_tests for cell in summary.cells) and not out.stats.get("failed")
