@@ -26,11 +26,12 @@ def with_folders(entries: Sequence[vf.Entry], owned: Sequence[PurePosixPath]) ->
     return folders + [entry for entry in entries if entry.path not in parents]
 
 
-def put(container: str, entries: Iterable[vf.Entry], owner: tuple[int, int]) -> None:
-    api().put_archive(container, "/", _tar(entries, owner))
+def put(container: str, entries: Iterable[vf.Entry], owner: tuple[int, int], dated: bool = False) -> None:
+    """Copy entries into a container. If `dated`, the host's files keep their times of modification."""
+    api().put_archive(container, "/", _tar(entries, owner, dated))
 
 
-def _tar(entries: Iterable[vf.Entry], owner: tuple[int, int]) -> Iterator[bytes]:
+def _tar(entries: Iterable[vf.Entry], owner: tuple[int, int], dated: bool) -> Iterator[bytes]:
     """Yield a tar archive in pieces, so that a large program is never in memory as a whole."""
     for entry in entries:
         info = tarfile.TarInfo(str(entry.path).lstrip("/") or ".")
@@ -44,6 +45,8 @@ def _tar(entries: Iterable[vf.Entry], owner: tuple[int, int]) -> Iterator[bytes]
             info.type = tarfile.DIRTYPE
         elif isinstance(entry.data, Path):
             info.size = entry.data.stat().st_size
+            if dated:
+                info.mtime = int(entry.data.stat().st_mtime)
         else:
             info.size = len(entry.data)
         yield info.tobuf()

@@ -48,7 +48,8 @@ def _fill(program: Path, image: str) -> str:
             tar_streams.get(holder["Id"], _COMPLETE)
         except FileNotFoundError:
             notices.info("copying %s to the engine", program.name)
-            tar_streams.put(holder["Id"], [*entries, vf.Entry(_COMPLETE, b"")], (0, 0))
+            # With new times, Python would find all its bytecode stale, and compile it again at every start.
+            tar_streams.put(holder["Id"], [*entries, vf.Entry(_COMPLETE, b"")], (0, 0), dated=True)
         finally:
             remove_container(holder["Id"])
             count_container(made=False)

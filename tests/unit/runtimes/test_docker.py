@@ -135,6 +135,18 @@ async def test_an_image_that_is_gone_does_not_keep_a_program_from_other_images(t
     assert volume.attrs["Labels"] == {"pytest-vf.program": "agent"}
 
 
+async def test_a_programs_files_keep_the_times_that_python_checks_its_bytecode_by(tmp_path):
+    engine = sandboxes.engine()
+    (program := tmp_path / "agent.py").write_text("pass")
+    os.utime(program, (1000, 1000))
+    volume = await volumes.holding(program, sandboxes.BUSYBOX)
+    stat = ["stat", "-c", "%Y", "/v/agent.py"]
+    mounts = [f"{volume}:/v"]
+    seen = engine.containers.run(sandboxes.BUSYBOX, stat, volumes=mounts, network_mode="none", remove=True)
+    engine.volumes.get(volume).remove()
+    assert seen == b"1000\n"
+
+
 async def test_an_image_is_pulled_once_from_a_registry(start, caplog, monkeypatch):
     caplog.set_level(logging.INFO, "pytest_vf.notices")
     base = sandboxes.engine().images.get(sandboxes.BUSYBOX)
