@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from pytest_vf.config import secrets
 from pytest_vf.config.rules import Rules
+from pytest_vf.config.shard import Shard
 from pytest_vf.config.tables import Amount, Count, Names, Seconds, Settings, Table, merge
 from pytest_vf.errors import ConfigError, suggest
 
@@ -154,6 +155,7 @@ class Config(Variant, Rules):
     benchmark: Names = []
     tasks: Count | None = None
     seed: int | None = None
+    shard: str | None = None
     rollouts: Count = 1
     concurrency: Count = 64
     sandboxes: Count | None = None
@@ -182,6 +184,11 @@ class Config(Variant, Rules):
             if name in ("local", "replay") or ":" in name:
                 raise ValueError(f"{name!r} cannot be the name of a provider")
         return providers
+
+    @field_validator("shard")
+    @classmethod
+    def _is_a_shard(cls, text: str | None) -> str | None:
+        return None if text is None else str(Shard.parse(text))
 
     @field_validator("gateway")
     @classmethod

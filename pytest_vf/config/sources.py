@@ -55,6 +55,15 @@ class Layers(NamedTuple):
             raise ConfigError(
                 "accept cannot be set in pyproject.toml, since no gate could then fail. Use --vf-accept."
             )
+        if config.accept and config.shard:
+            raise ConfigError(
+                "--vf-accept needs the whole suite, so it cannot go with --vf-shard. "
+                "Play the shards with --vf-rollouts=5, and run vf merge and then vf accept."
+            )
+        if "shard" in self.pyproject:
+            raise ConfigError(
+                "shard cannot be set in pyproject.toml, since every run would be a part. Use --vf-shard."
+            )
         if config.cache_mode != "auto" and not config.cache:
             raise ConfigError(
                 f"--vf-cache-mode={config.cache_mode} needs a cache. Name its folder with --vf-cache."

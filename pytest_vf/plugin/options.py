@@ -35,6 +35,7 @@ _SINGLE = {
     "format": ("NAME", "read the paths as another project's tasks, such as harbor or inspect"),
     "tasks": ("N", "play only the first N tasks of each taskset"),
     "seed": ("N", "shuffle the tasks with this seed, before --vf-tasks takes the first ones"),
+    "shard": ("I/N", "play only part I of N, as in 1/3; `vf merge` joins the parts and judges the whole"),
     "rollouts": ("N", "play each task N times (default: 1)"),
     "concurrency": ("N", "the most episodes that run at once, over all workers (default: 64)"),
     "sandboxes": (
@@ -145,6 +146,8 @@ def may_have_gates(config: pytest.Config) -> bool:
     given = config.option
     files = ("vf_config", "vf_resume")
     if gate_flags(config) or any(getattr(given, name) or os.environ.get(name.upper()) for name in files):
+        return True
+    if _may_set(("shard",), config, given):  # which splits a suite without evals too
         return True
     variables = [f"{name}={value}" for name, value in os.environ.items() if name.startswith("VF_")]
     tables = list(map(unchecked_table, pyprojects(config, given)))

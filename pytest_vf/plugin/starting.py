@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import pytest
 
+from pytest_vf.config.shard import Shard
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.errors import ConfigError
 from pytest_vf.formats.format import Format
@@ -27,6 +28,7 @@ from pytest_vf.records.summary import FORMAT
 from pytest_vf.run.axes import Axes
 from pytest_vf.run.outside_cases import OutsideCases
 from pytest_vf.run.planning import Selection, in_order_of_play, make_plan
+from pytest_vf.run.sharding import plays
 
 _MARKS_OF_EVERY_ITEM = {"vf", "parametrize", "usefixtures"}
 Jobs = Mapping[pytest.Item, Job]
@@ -54,8 +56,10 @@ def plan_and_start(
     # A taskset that failed to load may be the one that a key is meant for.
     notes = axes.stray_keys() if jobs and not session.testsfailed else []
     if option.collectonly or option.setuponly or option.setupplan or option.show_fixtures_per_test:
+        _deselect_other_shards(session, axes, jobs)
         return
     selection = _selection(session, axes, all_jobs, jobs, uncollected)
+    _deselect_other_shards(session, axes, jobs)
     plan, rescore = make_plan(axes, selection, commands.origin(config))
     plan.notes += notes
     if not axes.config.validating:
@@ -66,12 +70,13 @@ def plan_and_start(
     if axes.config.accept and session.testsfailed:  # or its tests would be dropped as gone
         plan.problems.append("A file could not be collected.")
     due = plan.items.keys() - set(plan.done)
-    _deselect(session, [item for item in jobs if item.nodeid not in due and item.nodeid not in plan.skipped])
+    kept = due | plan.skipped.keys()
+    _deselect(session, [item for item in session.items if item in jobs and item.nodeid not in kept])
     tests_to_play = [item for item in jobs if item.nodeid in plan.items and not job_of(item)]
     services = None
     if tests_to_play or axes.config.gateway:
         services = Services(config, axes.config, tests_to_play)
-    if plan.items:
+    if plan.cells:  # a shard with no task is stored too, or it would look missing
         jobs = {item: job for item, job in jobs.items() if item.nodeid in plan.items}
         to_play = [job for item, job in jobs.items() if item.nodeid in due]
         inline, reasons = inline_tests(tests_to_play, has_fixed_gateway=bool(axes.config.gateway))
@@ -153,6 +158,20 @@ def _selection(
         has_other_tests=not all(map(job_of, session.items)),
         done=done_at_start(config),
     )
+
+
+def _deselect_other_shards(session: pytest.Session, axes: Axes, jobs: Jobs) -> None:
+    """Keep the items of this shard. Ordinary tests go by their file, since they may depend on each other."""
+    if not axes.config.shard:
+        return
+    shard = Shard.parse(axes.config.shard)
+
+    def is_ours(item: pytest.Item) -> bool:
+        if item in jobs:
+            return plays(shard, jobs[item])
+        return shard.holds(item.nodeid.partition("::")[0])
+
+    _deselect(session, [item for item in session.items if not is_ours(item)])
 
 
 def _deselect(session: pytest.Session, items: list[pytest.Item]) -> None:

@@ -112,7 +112,7 @@ class RunFolder:
     def config(self) -> Json:
         if not self._config.is_file():
             raise ConfigError(f"{self.path} is not a run folder: it has no config.json")
-        return _read_record(self._config)
+        return read_record(self._config)
 
     def scope(self) -> Scope | None:
         """Return what the run selected, if it recorded that."""
@@ -128,13 +128,18 @@ class RunFolder:
     def first_ledger(self) -> Ledger:
         """Return the ledger as it was when the run began, for a run that has no summary."""
         entries = [cell.ledger() for cell in self.cells().values()]
-        return Ledger(scope=migrate.scope_of(self.config()), cells=entries)
+        return Ledger(scope=migrate.scope_of(self.config()), cells=entries, shard=self.shard())
+
+    def shard(self) -> str | None:
+        """Say which part of a run this is, as in "1/3", or return None if it is no shard."""
+        shard: str | None = self.config().get("config", {}).get("shard")
+        return shard
 
     def summary(self) -> Summary | None:
         """Return the summary, or None if the run has not ended."""
         if not self._summary.exists():
             return None
-        record = _read_record(self._summary)
+        record = read_record(self._summary)
         return parse_summary(record, self._summary, self if self._config.is_file() else None)
 
     def is_complete(self) -> bool:
@@ -152,6 +157,10 @@ class RunFolder:
     def located(self) -> Iterator[tuple[int, Episode]]:
         """Yield each episode with the offset that `episode_at` takes."""
         return ((offset, episode) for offset, _, episode in self._lines())
+
+    def lines(self) -> Iterator[tuple[str, Episode]]:
+        """Yield the line and the episode of each record, confirming ones included."""
+        return ((line, episode) for _, line, episode in self._lines())
 
     def scored_lines(self) -> Iterator[tuple[Cell, str]]:
         """Yield each episode's cell and line, leaving out errors and confirming episodes."""
@@ -209,7 +218,7 @@ def _lines_of(path: Path, offset: int = 0) -> Iterator[tuple[int, str, Episode]]
 def read_summary(path: Path) -> Summary:
     """Read a run's summary from its folder, or from a copy of its `summary.json`."""
     file = summary_file(path)
-    return parse_summary(_read_record(file), file)
+    return parse_summary(read_record(file), file)
 
 
 def summary_file(path: Path) -> Path:
@@ -264,7 +273,7 @@ def validated(model: type[M], record: Any, place: str) -> M:
         raise DataError(f"{place}: {explain(error, model)[0]}") from None
 
 
-def _read_record(path: Path) -> Json:
+def read_record(path: Path) -> Json:
     with open_text(path) as file:
         record: Json = parse_json(file.read(), path)
     check_format(record, str(path), FORMAT)

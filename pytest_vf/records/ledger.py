@@ -14,7 +14,8 @@ BY_KEYWORD = "-k"
 BY_MARK = "-m"
 BY_COUNT = "--vf-tasks"
 BY_RESCORE = "--vf-rescore"
-ON_PURPOSE = (BY_PATH, BY_KEYWORD, BY_MARK, BY_COUNT, BY_RESCORE)
+BY_SHARD = "--vf-shard"
+ON_PURPOSE = (BY_PATH, BY_KEYWORD, BY_MARK, BY_COUNT, BY_RESCORE, BY_SHARD)
 BY_LAST_RUN = "--lf"
 BY_NODE_ID = "node id"
 ONE_BY_ONE = (BY_LAST_RUN, BY_NODE_ID)
@@ -77,6 +78,10 @@ class CellLedger(CellRecord):
     rules: Rules = Rules()
     tasks: int = 0
     """How many tasks are selected."""
+    in_other_shards: int = 0
+    """How many of the cell's episodes the other shards play."""
+    lacks_aggregates: bool = False
+    """Whether its taskset has aggregates that were not computed, since the run was played in shards."""
     floors: list[Floor] = []
     strict_tasks: list[str] = []
     strict_episodes: int = 0
@@ -124,6 +129,10 @@ class Ledger(BaseModel):
     """What went wrong with the run itself, such as a spent budget."""
     run_calls: RunCalls | None = None
     is_offline: bool = False
+    shard: str | None = None
+    """Which part of a run this is, as in "1/3". It then judges only its own cases."""
+    unfinished_shards: list[str] = []
+    """In a merged run: a sentence for each shard that is missing or did not finish."""
     accepting: bool = False
     """Whether the run updates the baseline, and so is judged by no gate."""
     replaces_all: bool = False

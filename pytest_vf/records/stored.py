@@ -3,6 +3,8 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 
+from pydantic import BaseModel
+
 from pytest_vf.config.rules import Rules
 from pytest_vf.records.episode import CellRecord
 from pytest_vf.records.ledger import CellLedger, Floor, Omitted
@@ -19,6 +21,16 @@ INSIDE = " > "
 """Joins the name of an input with that of a value inside it."""
 CODE = "()"
 """Ends the digest of a function or a class."""
+
+
+class Unsharded(BaseModel):
+    """The fields of a `StoredCell` that a shard narrows, as they are for the whole run."""
+
+    episodes: int
+    strict_episodes: int
+    partial: bool
+    chosen: bool
+    omitted: Omitted
 
 
 class StoredCell(CellRecord):
@@ -46,10 +58,15 @@ class StoredCell(CellRecord):
     strict_tasks: list[str] = []
     strict_episodes: int = 0
     """The tasks that a mark or a tag makes strict, and how many of their episodes are selected."""
+    unsharded: Unsharded | None = None
+    """Only a shard has this. Its other fields, such as the digests, describe the whole run."""
 
     def ledger(self) -> CellLedger:
         """Start its entry in the run's ledger."""
-        return CellLedger(**{name: value for name, value in self if name in CellLedger.model_fields})
+        entry = CellLedger(**{name: value for name, value in self if name in CellLedger.model_fields})
+        if self.unsharded:
+            entry.in_other_shards = self.unsharded.episodes - self.episodes
+        return entry
 
 
 def scoring_change(

@@ -6,9 +6,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, FiniteFloat, model_validator
 
-from pytest_vf.config.rules import Rules
 from pytest_vf.records.episode import CellRecord, reaches
-from pytest_vf.records.ledger import Ledger, Omitted, RunCalls, Scope
+from pytest_vf.records.ledger import CellLedger, Ledger, Omitted, RunCalls, Scope
 from pytest_vf.records.trace import Usage
 from pytest_vf.text import count
 
@@ -223,8 +222,10 @@ class CellSummary(ScoredCell):
         """Whether a part was left out, with no record of which part."""
         return self.partial and not self.omitted
 
-    def has_tolerable_errors(self, rules: Rules) -> bool:
-        return reaches(rules.gate.max_error_rate * self.episodes, self.errors)
+    def has_tolerable_errors(self, entry: CellLedger) -> bool:
+        """Whether `gate.max_error_rate` allows its errors. A shard may have all that the whole run may."""
+        episodes = self.episodes + entry.in_other_shards
+        return reaches(entry.rules.gate.max_error_rate * episodes, self.errors)
 
 
 class Gate(CellRecord):
@@ -303,6 +304,6 @@ class Summary(BaseModel):
 
 def error_problems(cells: Sequence[CellSummary], ledger: Ledger) -> list[str]:
     """Return the sentence for `Summary.problems` that counts the errors, if the rules do not allow them."""
-    rules = {entry.cell: entry.rules for entry in ledger.cells}
-    errors = sum(cell.errors for cell in cells if not cell.has_tolerable_errors(rules[cell.cell]))
+    entries = {entry.cell: entry for entry in ledger.cells}
+    errors = sum(cell.errors for cell in cells if not cell.has_tolerable_errors(entries[cell.cell]))
     return [f"{count(errors, 'episode')} ended in an error."] if errors else []

@@ -106,6 +106,7 @@ class Gating:
             excused=unjudged.excused,
             accepting=plan.accepting,
             replaces_all=plan.replaces_all,
+            shard=plan.shard,
         )
 
     def _baseline_names(self) -> dict[str, str]:
@@ -222,6 +223,9 @@ class Gating:
 
     def _early_test(self, gated: GatedCell, old: ScoredCell, cell: PlannedCell) -> "EarlyTest | None":
         if not cell.rules.early_stop:
+            return None
+        if self._plan.shard:
+            self.notes.append("a shard does not stop early, since only vf merge sees the whole run")
             return None
         if cell.has_clusters:
             self.notes.append(f"{cell.taskset} is played whole, since an early test needs independent tasks")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -56,7 +56,8 @@ class PlannedCell(StoredCell):
     call_no_model: list[str] = []
     mapped_models: list[str] = []
     can_be_rescored: bool = True
-    """These four are for the ledger."""
+    lacks_aggregates: bool = False
+    """These five are for the ledger."""
 
 
 class PlannedItem(NamedTuple):
@@ -81,7 +82,10 @@ class Plan(BaseModel):
     problems: list[str] = []
     accepting: bool = False
     replaces_all: bool = False
-    """These three are as in the ledger."""
+    shard: str | None = None
+    """These four are as in the ledger."""
+    portable_contents: list[str] = []
+    """For a shard: each cell's `content`, as it is in a checkout at any path."""
     scope: Scope = Scope()
     unjudged: Unjudged = Unjudged()
     """The gates of config that will have nothing to judge. The run adds those of the baselines."""
@@ -130,8 +134,8 @@ def selection_of(jobs: Collection[Job]) -> str:
     return digest(sorted((job.task.id, rollout) for job in jobs for rollout in job.rollouts))
 
 
-def content_of(jobs: Collection[Job]) -> str:
-    """Give a digest of what their tasks hold."""
+def content_of(jobs: Collection[Job], root: Path | None = None) -> str:
+    """Give a digest of what their tasks hold. With the project's `root`, its place plays no part."""
     tasks = {job.task.id: job.task for job in jobs}
     passed = {name for job in jobs for name in getattr(job.resolved.taskset, "pass_env", ())}
     left_out = {"storage_mb"}  # it is no limit, and stored digests lack it
@@ -140,6 +144,14 @@ def content_of(jobs: Collection[Job]) -> str:
         and comparable_config(task.sandbox.model_dump(mode="json", exclude=left_out), passed)
         for name, task in tasks.items()
     }
-    return digest(
-        {name: (task.hash, task.system_prompt, task.skills, boxes[name]) for name, task in tasks.items()}
-    )
+    held = {name: (task.hash, task.system_prompt, task.skills, boxes[name]) for name, task in tasks.items()}
+    return digest(without_root(to_json_value(held), str(root)) if root else held)
+
+
+def without_root(value: Any, root: str) -> Any:
+    """Return a JSON value in which the paths inside this folder are relative to it."""
+    if isinstance(value, dict):
+        return {without_root(key, root): without_root(item, root) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_root(item, root) for item in value]
+    return value.replace(root, ".") if isinstance(value, str) else value

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_vf.config.rules import Rules
+from pytest_vf.config.shard import Shard
 from pytest_vf.config.sources import Layers
 from pytest_vf.config.tables import Table
 from pytest_vf.episode.job import Job, ResolvedCell
@@ -33,6 +34,7 @@ from pytest_vf.run.plan import Origin, Plan, PlannedCell, PlannedItem
 from pytest_vf.run.planned_cells import plan_cell
 from pytest_vf.run.rescored_run import Rescore
 from pytest_vf.run.resume import find_done
+from pytest_vf.run.sharding import cut_to_a_shard
 from pytest_vf.tasks.eval_cases import Cases
 from pytest_vf.tasks.hooks import MAIN_ROLE
 from pytest_vf.tasks.identity import digest
@@ -148,9 +150,11 @@ def make_plan(axes: Axes, selection: Selection, origin: Origin) -> tuple[Plan, R
         accepting=settings.accept,
         replaces_all=settings.accept and any("rollouts" in layer for layer in _typed(axes.layers)),
     )
+    if settings.shard and cells:
+        cut_to_a_shard(plan, Shard.parse(settings.shard), selection.jobs, origin.root)
     if selection.done is not None:
         plan.done = selection.done
-    elif resumed and items:
+    elif resumed and cells:
         plan.done = find_done(plan, resumed)
     return plan, rescore
 

@@ -10,7 +10,7 @@ import subprocess
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cache
-from hashlib import sha256
+from hashlib import file_digest, sha256
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
@@ -28,6 +28,10 @@ class Snapshot(BaseModel):
     commit: str | None = None
     files: dict[str, str] | None = None
     """None if there were too many."""
+    is_portable: bool = False
+    """Whether large files were read too, since their times differ between checkouts."""
+    outputs: list[str] = []
+    """In a portable one: the run's own files and folders, which another run may have found there."""
 
 
 class ProjectFiles:
@@ -41,13 +45,18 @@ class ProjectFiles:
         self._left_out = {path.resolve() for path in left_out}
         self._is_a_run = cache(self._holds_records)
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, is_portable: bool = False) -> Snapshot:
         commit = _git(self._top, "rev-parse", "--verify", "HEAD") if self._has_git else None
         commit = commit and commit.strip()
         names = self._differing_from(commit)
-        return Snapshot(
-            commit=commit, files=None if names is None else {n: self._digest(n) for n in sorted(names)}
-        )
+        snapshot = Snapshot(commit=commit, is_portable=is_portable)
+        if names is not None:
+            snapshot.files = {name: self._digest(name, is_portable) for name in sorted(names)}
+        if is_portable:
+            top = self._top.resolve()
+            inside = (path.relative_to(top) for path in self._left_out if top in path.parents)
+            snapshot.outputs = sorted(path.as_posix() for path in inside)
+        return snapshot
 
     def changed_since(self, snapshot: Snapshot) -> list[str] | None:
         """The names of the files that were edited, added or removed, or None if that cannot be known."""
@@ -58,7 +67,8 @@ class ProjectFiles:
         if self._has_git:  # what is ignored by now does not count
             ignored = _git(self._top, "check-ignore", "-z", "--stdin", text="\0".join(earlier))
             earlier -= set((ignored or "").split("\0"))
-        return [name for name in sorted(names | earlier) if snapshot.files.get(name) != self._digest(name)]
+        now = {name: self._digest(name, snapshot.is_portable) for name in sorted(names | earlier)}
+        return [name for name in now if snapshot.files.get(name) != now[name]]
 
     def _differing_from(self, commit: str | None) -> set[str] | None:
         """The files that differ from this commit, or all of them if there is none."""
@@ -97,18 +107,20 @@ class ProjectFiles:
     def _holds_records(folder: Path) -> bool:
         return all(os.path.lexists(folder / name) for name in ("episodes.jsonl", "config.json"))
 
-    def _digest(self, name: str) -> str:
+    def _digest(self, name: str, is_portable: bool) -> str:
         path = self._top / name
         content = b"unreadable"
         with suppress(OSError):
             if path.is_symlink() and not path.is_file():
                 content = os.fsencode(path.readlink())
             elif path.is_dir():  # a submodule
-                content = ProjectFiles(path, self._left_out).snapshot().model_dump_json().encode()
-            elif (status := path.stat()).st_size > _LARGEST_READ:
+                inner = ProjectFiles(path, self._left_out).snapshot(is_portable)
+                content = inner.model_dump_json(include={"commit", "files"}).encode()
+            elif (status := path.stat()).st_size > _LARGEST_READ and not is_portable:
                 content = f"{status.st_size} {status.st_mtime_ns}".encode()
             elif path.is_file():
-                content = path.read_bytes()
+                with path.open("rb") as file:
+                    return file_digest(file, sha256).hexdigest()[:16]
         return sha256(content).hexdigest()[:16]
 
 

@@ -31,6 +31,9 @@ def find_done(plan: Plan, folder: RunFolder) -> list[str]:
         raise ConfigError(
             f"{folder.path} is a rescore. Resume the run that it came from, and rescore that again."
         )
+    if folder.shard() != plan.shard:
+        was = f"shard {folder.shard()}" if folder.shard() else "no shard"
+        raise ConfigError(f"Cannot resume {folder.path} as another part: it is {was}. Leave out --vf-shard.")
     if differences := list(_differences(plan, folder.cells())):
         lines = [f"Cannot resume {folder.path}: its episodes and the new ones would not be of one kind."]
         lines += [f"  {difference}" for difference in differences]

@@ -38,6 +38,7 @@ class GatedCell:
     """The chance of a false alarm that each of its cases may have."""
     early_level: float = 0
     """The chance of a false alarm that its early test may have."""
+    is_a_shard: bool = False
 
     @property
     def rules(self) -> Rules:
@@ -123,7 +124,7 @@ class GatedCell:
 
     @property
     def tolerates_errors(self) -> bool:
-        return self.cell.has_tolerable_errors(self.rules)
+        return self.cell.has_tolerable_errors(self.ledger)
 
     def gap(self, kind: str) -> str | None:
         """Say why this kind of gate cannot judge the cell, if it cannot."""
@@ -283,6 +284,7 @@ def gated_cells(
                 level=shares[place],
                 case_level=suite_levels[place.suite] / max(1, suite_sizes[place.suite]),
                 early_level=early_alpha(entry.rules, len(compared)),
+                is_a_shard=bool(ledger.shard),
             )
         )
     return gated

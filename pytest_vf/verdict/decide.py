@@ -10,7 +10,7 @@ from pytest_vf.verdict.backstop import without_calls
 from pytest_vf.verdict.by import by_parts
 from pytest_vf.verdict.cell import GatedCell, gated_cells
 from pytest_vf.verdict.differences import obstacle_of
-from pytest_vf.verdict.limits import against_control, against_limits
+from pytest_vf.verdict.limits import against_control, against_limits, on_strict_tasks
 from pytest_vf.verdict.mean import on_means
 from pytest_vf.verdict.missing import missing_from
 from pytest_vf.verdict.single_cases import on_cases
@@ -21,7 +21,7 @@ def decide(cells: Sequence[CellSummary], ledger: Ledger, baselines: Mapping[str,
     """Judge a run. The rules are in its ledger, and `baselines` are by their names in those rules."""
     gated = gated_cells(cells, ledger, baselines)
     summary = Summary(
-        complete=not any(cell.missing for cell in cells),
+        complete=not (ledger.unfinished_shards or any(cell.missing for cell in cells)),
         cells=list(cells),
         problems=ledger.problems + error_problems(cells, ledger),
         scope=ledger.scope,
@@ -34,7 +34,10 @@ def decide(cells: Sequence[CellSummary], ledger: Ledger, baselines: Mapping[str,
         summary.problems = summary.problems or unfinished_work(gated, ledger)
         return summary
 
-    summary.gates = [*backstop, *_gates_of_cells(gated), *_gates_of_suites(gated)]
+    if ledger.shard:
+        summary.gates = list(_gates_of_a_shard(gated))
+    else:
+        summary.gates = [*backstop, *_gates_of_cells(gated), *_gates_of_suites(gated)]
     missing = missing_from(ledger, cells, baselines)
     summary.gates += [Gate(**dict(gate), verdict="incomplete", fails=True) for gate in missing.gates]
     summary.excused = missing.excused
@@ -42,7 +45,7 @@ def decide(cells: Sequence[CellSummary], ledger: Ledger, baselines: Mapping[str,
         one.cell.model_copy(update={"failed_tests": _failed_tests(one, summary.gates)}) for one in gated
     ]
     unpaired = _unpaired_tests(gated)
-    if unpaired and not any(gate.fails for gate in summary.gates):
+    if unpaired and not ledger.shard and not any(gate.fails for gate in summary.gates):
         reason = "No case pairs with one of the baseline, so nothing was compared."
         summary.gates.append(unpaired.gate("baseline", "incomplete", reason, excused=[]))
     return summary
@@ -62,6 +65,20 @@ def _gates_of_cells(cells: Sequence[GatedCell]) -> Iterator[Gate]:
             yield from by_parts(gated)
         yield from against_limits(gated)
         yield from against_control(gated, cells)
+
+
+def _gates_of_a_shard(cells: Sequence[GatedCell]) -> Iterator[Gate]:
+    """Yield the gates that judge each case by itself. Any other could fail a part of a run that passes.
+
+    A shard has every cell of the whole run, also those of which it plays nothing. So each case gets the
+    same share of alpha as it does there.
+    """
+    for gated in cells:
+        if not (gated.cell.episodes or gated.cell.missing):
+            continue
+        if gated.confirms:
+            yield on_cases(gated)
+        yield from on_strict_tasks(gated)
 
 
 def _gates_of_suites(cells: Sequence[GatedCell]) -> Iterator[Gate]:

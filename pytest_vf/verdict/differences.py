@@ -32,6 +32,8 @@ def obstacle_of(gated: GatedCell) -> str | None:
         )
     if gated.cell.is_eval_test:  # each case that does not pair is judged by itself
         return None
+    if gated.is_a_shard:  # whether enough tasks pair shows only in the whole run
+        return None
     if not gated.paired:
         return f"No task pairs with one of the baseline. {_HOW_TO_ACCEPT}"
     whole = tasks_expected(gated.old.scores, gated.cell.scores, gated.removed)

@@ -65,6 +65,8 @@ def for_a_case(gated: GatedCell, task: str, played: Played, ledger: Ledger) -> O
 
 def for_the_suites(cells: Sequence[GatedCell], ledger: Ledger) -> dict[tuple[Cell, str], Order]:
     """Return the rollouts that the suites call for, by case. Orders that are met already are left out."""
+    if ledger.shard:  # it has only a part of each suite
+        return {}
     orders = {}
     for members in suites_of(cells):
         wanted = _to_accept(members, ledger) if ledger.accepting else _to_decide(members)

@@ -29,8 +29,7 @@ class _Limit(NamedTuple):
 def against_limits(gated: GatedCell) -> Iterator[Gate]:
     """Yield a gate for each floor and each ceiling that is set, and one for the strict tasks."""
     yield from _judged(gated, [_floor(gated.cell, gated.rules.min_reward)])
-    if strict := _strict_part(gated):
-        yield _strictly(strict)
+    yield from on_strict_tasks(gated)
     yield from _judged(gated, [*_on_usage(gated), *_on_names(gated)])
     for floor in gated.ledger.floors:
         part = gated.part(floor.tasks, floor.episodes)
@@ -38,6 +37,12 @@ def against_limits(gated: GatedCell) -> Iterator[Gate]:
             for gate in _judged(part, [_floor(part.cell, floor.limit)]):
                 gate.marker = floor.owner
                 yield gate
+
+
+def on_strict_tasks(gated: GatedCell) -> Iterator[Gate]:
+    """Yield the gate for the tasks that must always be solved, if the cell has any."""
+    if strict := _strict_part(gated):
+        yield _strictly(strict)
 
 
 def against_control(gated: GatedCell, cells: Sequence[GatedCell]) -> Iterator[Gate]:
@@ -132,6 +137,8 @@ def _on_names(gated: GatedCell) -> Iterator[_Limit]:
         if not is_reward and name in cell.metrics and name in cell.aggregates:
             value = None
             hint = " A metric and an aggregate both have that name. Rename one."
+        elif not is_reward and value is None and gated.ledger.lacks_aggregates:
+            hint = " A merge computes no aggregate. pytest --vf-resume on the merged run does."
         elif name in known:
             hint = " Its aggregate gave no number, or a test failed before it recorded its label."
         elif not is_reward and name in cell.labels:

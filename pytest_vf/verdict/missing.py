@@ -62,6 +62,10 @@ class Unjudged(BaseModel):
 def missing_from(ledger: Ledger, run: Sequence[ScoredCell], baselines: Mapping[str, Baseline]) -> Unjudged:
     """Find what the config and the baselines ask for, and the run does not have."""
     unjudged = Unjudged(gates=list(ledger.missing), excused=list(ledger.excused))
+    if ledger.shard:
+        unjudged.excused.append(f"the whole run, of which this is shard {ledger.shard}. vf merge judges it")
+    if ledger.unfinished_shards:
+        unjudged.fail(uncollected_cell("the run"), ["shards"], " ".join(ledger.unfinished_shards))
     for name, baseline in baselines.items():
         unjudged.add_baseline(part_in_force(baseline, name, ledger), run, ledger.scope)
     return unjudged
