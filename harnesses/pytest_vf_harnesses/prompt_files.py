@@ -2,7 +2,7 @@
 
 import base64
 import mimetypes
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from shlex import join, quote
 
@@ -10,6 +10,8 @@ import pytest_vf as vf
 from pytest_vf.extend import split_data_url
 
 _LONGEST_VARIABLE = 30_000
+PAST_ANY_PROXY = 'export NO_PROXY="127.0.0.1,${NO_PROXY:-$no_proxy}" && export no_proxy="$NO_PROXY"'
+"""A shell command that keeps a proxy which a project's `.env` names from getting the model calls."""
 
 
 def inline_image(url: str) -> tuple[str, str]:
@@ -64,3 +66,8 @@ async def launch_with_texts(
             steps.append(f'printf %s "${name}" >{quote(str(path))}')
             steps.append(f"unset {name}")
     await session.launch(" && ".join([*steps, command]), variables)
+
+
+def after_steps(steps: Sequence[str], argv: Sequence[str]) -> list[str]:
+    """Return a command that runs these shell commands, and then becomes the program."""
+    return ["sh", "-c", " && ".join([*steps, f"exec {join(argv)}"])]

@@ -49,7 +49,8 @@ for name in CONVERSING:
 
 
 def test_every_harness_is_under_contract():
-    assert {*CONVERSING, *BY_PROTOCOL, "command"} == set(installed("harness"))
+    in_other_files = {"command", "openhands", "prime_agent", "rlm", "pool"}
+    assert {*CONVERSING, *BY_PROTOCOL} == set(installed("harness")) - in_other_files
 
 
 @with_commands
@@ -156,6 +157,9 @@ READ_AT_HOME = {
     "codex": ".agents/skills",
     "pi": ".pi/agent/skills",
     "kimi_code": ".agents/skills",
+    "gemini_cli": ".gemini/skills",
+    "qwen_code": ".qwen/skills",
+    "opencode": ".config/opencode/skills",
 }
 
 

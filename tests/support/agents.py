@@ -6,7 +6,8 @@ import tomllib
 import pytest
 
 from pytest_vf.agents.registry import harness_class
-from pytest_vf_harnesses.bundles import Bundle, Bundled, install
+from pytest_vf_harnesses.bundles import Bundled, install
+from pytest_vf_harnesses.opencode import Opencode
 from support import sandboxes
 from support.episodes import play
 from support.model_server import Reply
@@ -18,14 +19,16 @@ SHELL_TOOLS = {
     "claude_code": ("Bash", "command"),
     "pi": ("bash", "command"),
     "kimi_code": ("Bash", "command"),
+    "gemini_cli": ("run_shell_command", "command"),
+    "qwen_code": ("run_shell_command", "command"),
+    "opencode": ("shell", "command"),
     "acp": ("shell", "command"),
 }
 CONVERSING = ["null", *SHELL_TOOLS]
 BY_PROTOCOL = ["mini_swe_agent", "terminus_2"]
 """These do not end at a plain answer."""
-BUNDLED = {"pi", "kimi_code", "acp", *BY_PROTOCOL}
+BUNDLED = {"pi", "kimi_code", "gemini_cli", "qwen_code", "opencode", "acp", *BY_PROTOCOL}
 """Each of these is installed with a Node or a Python of its own."""
-OPENCODE = Bundle("npm", "@opencode/cli", "2.2.5")
 
 
 def marks_of(name):
@@ -71,5 +74,5 @@ async def play_in(harness, task, model, **settings):
 def _opencode():
     text = (REPO / "docs/how-to/agents.md").read_text().partition("## An ACP agent")[2]
     keys = tomllib.loads(text.partition("```toml\n")[2].partition("```")[0])["harnesses"]["acp"]
-    [program] = install(OPENCODE, OPENCODE.version).glob("lib/**/cli-linux-x64/bin/opencode")
+    [program] = install(Opencode.bundle, Opencode.bundle.version).glob("lib/node_modules/*/*/bin/opencode")
     return keys | {"path": program}
