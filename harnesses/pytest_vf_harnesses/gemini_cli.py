@@ -44,7 +44,7 @@ class GeminiCli(Bundled):
         servers = {}
         if url := await session.mcp_url():
             # It names a tool mcp_SERVER_TOOL, so this gives the names that other programs give.
-            servers[f"_{session.mcp_name}_"] = {"httpUrl": url, "timeout": _DAY}
+            servers[f"_{session.mcp_name}_"] = {"httpUrl": f"{url}?structured", "timeout": _DAY}
         await session.runtime.write(own / "settings.json", json.dumps(_SETTINGS | {"mcpServers": servers}))
         await session.install_skills(own / "skills")
         env = {
