@@ -71,8 +71,9 @@ class Runtime(ABC):
     scratch: str
     """A folder outside the working folder, for a harness's own files."""
     image_workdir: str | None = None
-    image_entrypoint: Sequence[str] = ()
-    """The entrypoint that the image names. It is not run."""
+    image_entrypoint: Sequence[str] | None = None
+    image_command: Sequence[str] | None = None
+    """The image's ENTRYPOINT and CMD, which are not run. Each is None if the runtime does not read it."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
@@ -139,6 +140,10 @@ class Runtime(ABC):
         if user != self.sandbox.user and not stays_root:
             raise Fault("runtime", f"{type(self).__name__} cannot change the user of a running sandbox.")
         return self
+
+    def in_service(self, name: str) -> Self:
+        """Return this runtime with its commands and files in one of the sandbox's `services`."""
+        raise Fault("runtime", f"{type(self).__name__} cannot run commands in a service.")
 
     async def spawn(self, argv: Sequence[str], *, env: Mapping[str, str] | None = None) -> Process:
         """Start a process in the working folder, and return it without waiting for it."""

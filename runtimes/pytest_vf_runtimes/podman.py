@@ -27,6 +27,7 @@ class Podman(StdioRuntime):
             self._image = await once(_pull, sandbox.image or f"docker.io/library/{DEFAULT_IMAGE}")
         self.image_workdir = self._image["Config"].get("WorkingDir")
         self.image_entrypoint = self._image["Config"].get("Entrypoint") or ()
+        self.image_command = self._image["Config"].get("Cmd") or ()
         self.workdir = sandbox.workdir or self.image_workdir or self.workdir
         return vf.Platform.named(self._image["Os"], self._image["Architecture"])
 

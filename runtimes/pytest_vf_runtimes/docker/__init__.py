@@ -11,7 +11,7 @@ import pytest_vf as vf
 from pytest_vf.extend import Service, once
 from pytest_vf_runtimes.conventions import DEFAULT_IMAGE, DEFAULT_WORKDIR, program_paths
 from pytest_vf_runtimes.docker import engine, images, tar_streams, volumes
-from pytest_vf_runtimes.docker.containers import SandboxContainer, ServiceContainer, limits_of
+from pytest_vf_runtimes.docker.containers import Container, SandboxContainer, ServiceContainer, limits_of
 from pytest_vf_runtimes.docker.processes import DockerProcess
 from pytest_vf_runtimes.relay.ports import Relay
 
@@ -35,7 +35,9 @@ class Docker(vf.Runtime):
         self._helper = SandboxContainer()
         """Runs the relay in the main container's network. It is started only if that has no Python."""
         self._relay: Relay | None = None
-        self._services: list[ServiceContainer] = []
+        self._services: dict[str, ServiceContainer] = {}
+        self._target: Container = self._main
+        """Where commands run and files are."""
         self._user = ""
         self._starting_relay = asyncio.Lock()
 
@@ -55,14 +57,23 @@ class Docker(vf.Runtime):
         self._image = await _image_of(self.sandbox)
         self.image_workdir = self._image.workdir
         self.image_entrypoint = self._image.entrypoint
+        self.image_command = self._image.command
         for name, service in (self.sandbox.services or {}).items():
-            image = await _image_of(service)
-            self._services.append(ServiceContainer(name, service, image.id))
+            self._services[name] = ServiceContainer(name, service, await _image_of(service))
         return self._image.platform
 
     def as_user(self, user: str | None) -> Self:
         other = copy(self)
         other._user = user or self._image.user
+        return other
+
+    def in_service(self, name: str) -> Self:
+        service = self._services[name]
+        other = copy(self)
+        other._target = service
+        other._image = service.image
+        other._user = ""
+        other.workdir = service.workdir
         return other
 
     async def start(self, programs: Sequence[Path] = ()) -> list[str]:
@@ -86,7 +97,7 @@ class Docker(vf.Runtime):
         if self._main.unwritable:
             folders = [vf.Entry(PurePosixPath(folder)) for folder in self._main.unwritable]
             await engine.call(tar_streams.put, self._main.name, folders, self._main.owner)
-        for service in self._services:
+        for service in self._services.values():
             await service.start(network_of=self._main)
         return list(paths)
 
@@ -94,21 +105,21 @@ class Docker(vf.Runtime):
         if self._relay:
             await self._relay.close()
         try:
-            await asyncio.gather(self._helper.remove(), *(service.remove() for service in self._services))
+            await asyncio.gather(*(one.remove() for one in (self._helper, *self._services.values())))
         finally:
             await self._main.remove()
 
     async def start_process(self, argv: Sequence[str], env: Mapping[str, str]) -> vf.Process:
-        return await DockerProcess.start(self._main, self.workdir, argv, env, self._user)
+        return await DockerProcess.start(self._target, self.workdir, argv, env, self._user)
 
     async def put(self, entries: Sequence[vf.Entry]) -> None:
-        uid, gid = (0, 0) if self._user in ("0", "root") else self._main.owner
+        uid, gid = (0, 0) if self._user in ("0", "root") else self._target.owner
         owned = [PurePosixPath(self.workdir), PurePosixPath(self.scratch)] if uid else []
         entries = tar_streams.with_folders(entries, owned)
-        await engine.call(tar_streams.put, self._main.name, entries, (uid, gid))
+        await engine.call(tar_streams.put, self._target.name, entries, (uid, gid))
 
     async def get(self, path: PurePosixPath) -> list[vf.Entry]:
-        return await engine.call(tar_streams.get, self._main.name, path)
+        return await engine.call(tar_streams.get, self._target.name, path)
 
     async def reach(self, port: int) -> int:
         relay = await self._started_relay()

@@ -12,6 +12,7 @@ from pytest_vf.extend import Service, start_thread
 from pytest_vf_runtimes import cleanup
 from pytest_vf_runtimes.docker import engine
 from pytest_vf_runtimes.docker.attached import Attached
+from pytest_vf_runtimes.docker.images import Image
 from pytest_vf_runtimes.relay import ports_inside
 from pytest_vf_runtimes.relay.ports import source_of
 
@@ -46,20 +47,34 @@ def limits_of(settings: vf.Sandbox | Service) -> dict[str, object]:
     }
 
 
-class _Container:
+class Container:
     """A container that is removed however its start went: by `remove`, or else by the cleanup process."""
 
     def __init__(self) -> None:
         self.name = f"vf-{cleanup.OWNER}-{token_hex(4)}"
+        self.owner = (0, 0)
+        """The uid and gid of the files that are put into it."""
         self._starting: Future[None] | None = None
+        self._connections: list[Attached] = []
+
+    def adopt(self, connection: Any) -> Attached:
+        """Wrap a connection of the SDK to this container, and close it at the latest with the container."""
+        streams = Attached(connection)
+        self._connections = [other for other in self._connections if not other.closed]
+        self._connections.append(streams)
+        return streams
 
     async def remove(self) -> None:
         if self._starting is None:
             return
-        with suppress(Exception):  # a cancelled start goes on in its thread
-            await asyncio.wrap_future(self._starting)
-        await engine.call(engine.remove_container, self.name)
-        engine.count_container(made=False)
+        try:
+            with suppress(Exception):  # a cancelled start goes on in its thread
+                await asyncio.wrap_future(self._starting)
+            await engine.call(engine.remove_container, self.name)
+            engine.count_container(made=False)
+        finally:
+            for streams in self._connections:
+                streams.close()
 
     async def _start_in_thread(self, what: str, start: Callable[[], None]) -> None:
         engine.count_container(made=True)
@@ -79,19 +94,16 @@ class _Container:
         )
 
 
-class SandboxContainer(_Container):
+class SandboxContainer(Container):
     """A container for commands. Its first process lives as long as our connection to its stdin."""
 
     stdio: Attached
 
     def __init__(self) -> None:
         super().__init__()
-        self.owner = (0, 0)
-        """The uid and gid of its first process."""
         self.unwritable: list[str] = []
         """The folders that its user needs, and can neither make nor write to."""
         self.has_relay = False
-        self._connections: list[Attached] = []
 
     async def start(
         self, image: str, scratch: str, host_config: dict[str, Any], options: dict[str, Any]
@@ -121,20 +133,6 @@ class SandboxContainer(_Container):
             elif key == "ready":
                 self.has_relay = value == "relay"
 
-    def adopt(self, connection: Any) -> Attached:
-        """Wrap a connection of the SDK to this container, and close it at the latest with the container."""
-        streams = Attached(connection)
-        self._connections = [other for other in self._connections if not other.closed]
-        self._connections.append(streams)
-        return streams
-
-    async def remove(self) -> None:
-        try:
-            await super().remove()
-        finally:
-            for streams in self._connections:
-                streams.close()
-
     async def _read_greeting(self) -> list[str]:
         output = {"stdout": "", "stderr": ""}
         while not output["stdout"].endswith(("ready relay\n", "ready idle\n")):
@@ -147,21 +145,22 @@ class SandboxContainer(_Container):
         return output["stdout"].splitlines()
 
 
-class ServiceContainer(_Container):
+class ServiceContainer(Container):
     """The container of a service. It shares the sandbox's network, and so its policy."""
 
-    def __init__(self, name: str, service: Service, image: str) -> None:
+    def __init__(self, name: str, service: Service, image: Image) -> None:
         super().__init__()
         self._title = f"The service {name}"
         self._service = service
-        self._image = image
+        self.image = image
+        self.workdir = service.workdir or image.workdir or "/"
 
     async def start(self, network_of: SandboxContainer) -> None:
         """Start it, and wait until it is ready."""
 
         def start() -> None:
             self._create(
-                self._image,
+                self.image.id,
                 {"network_mode": f"container:{network_of.name}", **limits_of(self._service)},
                 **self._service.model_dump(include={"command", "entrypoint", "user"}),
                 environment=self._service.env,

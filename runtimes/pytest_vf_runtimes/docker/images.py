@@ -36,6 +36,7 @@ class Image(NamedTuple):
     workdir: str | None
     user: str
     entrypoint: list[str]
+    command: list[str]
 
 
 def pull(name: str) -> Image:
@@ -187,4 +188,5 @@ def _existing(name: str) -> Image:
         config.get("WorkingDir") or None,
         config.get("User") or "0",
         config.get("Entrypoint") or [],
+        config.get("Cmd") or [],
     )

@@ -12,7 +12,7 @@ from pytest_vf_runtimes import cleanup
 from pytest_vf_runtimes.conventions import IN_FOLDER, KILL_SECONDS, kill_command
 from pytest_vf_runtimes.docker import engine
 from pytest_vf_runtimes.docker.attached import Attached
-from pytest_vf_runtimes.docker.containers import SandboxContainer
+from pytest_vf_runtimes.docker.containers import Container
 
 # The SDK loses output that arrives with the HTTP headers, so the command waits for our first line.
 # That line is its script, where an agent's `pkill -f` cannot match it.
@@ -32,9 +32,7 @@ _KILLED = 137
 
 
 class DockerProcess(vf.Process):
-    def __init__(
-        self, container: SandboxContainer, exec_id: str, streams: Attached, tag: str, user: str
-    ) -> None:
+    def __init__(self, container: Container, exec_id: str, streams: Attached, tag: str, user: str) -> None:
         self._container = container
         self._id = exec_id
         self._streams = streams
@@ -46,7 +44,7 @@ class DockerProcess(vf.Process):
     @classmethod
     async def start(
         cls,
-        container: SandboxContainer,
+        container: Container,
         folder: str,
         argv: Sequence[str],
         env: Mapping[str, str],
