@@ -6,7 +6,7 @@ import re
 import shlex
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, field_validator, model_validator
@@ -160,18 +160,22 @@ class ComposeService(_Table):
                 **self.settings(),
                 command=self.command,
                 entrypoint=self.entrypoint,
-                ready=self._ready_command(),
+                ready=self.ready_command(),
             )
         except ValidationError as error:
             raise DataError(f"{path}: {refusals(error)}") from None
 
-    def _ready_command(self) -> list[str] | None:
+    def ready_command(self) -> list[str] | None:
+        """Return the command of its healthcheck, if it has one."""
         check = self.healthcheck or {}
         test = check.get("test")
         if not test or check.get("disable") in (True, "true"):
             return None
         kind, *words = map(str, test if isinstance(test, list) else ["CMD-SHELL", test])
         return {"CMD": words, "CMD-SHELL": ["sh", "-c", *words]}.get(kind)
+
+
+S = TypeVar("S", bound=ComposeService)
 
 
 def _as_text(value: object) -> object:
@@ -189,22 +193,23 @@ def _target_of(volume: object) -> object:
 
 
 def read_compose(path: Path, variables: Variables) -> dict[str, ComposeService]:
-    """Read the services, in an order in which each follows those that it depends on.
+    """Read a file's services. It gets `variables` and those of the `.env` beside it, and no others."""
+    variables = with_env_file(path.with_name(".env"), variables)
+    return services_in(table_in(path), path, variables, ComposeService)
 
-    The file gets `variables` and those of the `.env` beside it, and none of this machine's.
-    """
-    table = _table_in(path)
+
+def services_in(table: dict[str, Any], path: Path, variables: Variables, kind: type[S]) -> dict[str, S]:
+    """Return the services of a file's table, in an order in which each follows those that it depends on."""
     other = sorted(key for key in table.keys() - {"services", "version", "name"} if not key.startswith("x-"))
     if other:
         raise DataError(f"{path}: {other[0]} is not supported")
     written = table.get("services") or {}
     if not isinstance(written, dict):
         raise DataError(f"{path}: services must hold each service under its name")
-    variables = with_env_file(path.with_name(".env"), variables)
     services = {}
     for name, keys in written.items():
         try:
-            services[str(name)] = _service(keys or {}, variables)
+            services[str(name)] = _service(keys or {}, variables, kind)
         except ValidationError as error:
             raise DataError(f"{path}: service {name}: {refusals(error)}") from None
         except (ValueError, RecursionError) as error:
@@ -216,7 +221,8 @@ def read_compose(path: Path, variables: Variables) -> dict[str, ComposeService]:
         raise DataError(f"{path}: its services depend on each other in a circle") from None
 
 
-def _table_in(path: Path) -> dict[str, Any]:
+def table_in(path: Path) -> dict[str, Any]:
+    """Parse a file. The table is shared, and must not be changed."""
     with open_text(path) as file:
         text = file.read()
     try:
@@ -230,8 +236,8 @@ def _parsed(text: str) -> dict[str, Any]:
     return parse_yaml(text, Path(), _Loader)
 
 
-def _service(keys: object, variables: Variables) -> ComposeService:
-    service = ComposeService.model_validate(_filled(keys, variables))
+def _service(keys: object, variables: Variables, kind: type[S]) -> S:
+    service = kind.model_validate(_filled(keys, variables))
     if "service_completed_successfully" in str(service.depends_on):
         raise ValueError("service_completed_successfully is not supported")
     service.environment = {

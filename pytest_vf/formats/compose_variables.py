@@ -1,9 +1,11 @@
 """Compose's variables: `$NAME` and its longer forms, and the `.env` file."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from pytest_vf.config import secrets
 from pytest_vf.config.files import open_text
 from pytest_vf.errors import DataError
 
@@ -51,6 +53,14 @@ def interpolate(text: str, variables: Variables) -> str:
         else:
             raise ValueError(asking_for(name))
     return "".join([*pieces, text[start:]])
+
+
+def of_host(passed: Collection[str]) -> dict[str, str]:
+    """Return those variables of this machine that the user has passed to the tasks."""
+    values = {name: os.environ[name] for name in passed if name in os.environ}
+    for value in values.values():
+        secrets.remember(value)
+    return values
 
 
 def asking_for(name: str) -> str:

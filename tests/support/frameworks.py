@@ -5,7 +5,7 @@ import json
 import sys
 
 
-def inspect(url, task, ids):
+def inspect(url, task, ids, epochs=None):
     import inspect_ai
     from inspect_ai.model import get_model
 
@@ -17,6 +17,8 @@ def inspect(url, task, ids):
         model=at("scripted"),
         model_roles={"grader": at("grader"), "user": at("user")},
         sample_id=ids.split(","),
+        epochs=epochs and int(epochs),
+        max_sandboxes=3,
         display="none",
         ctl_server=False,
     )

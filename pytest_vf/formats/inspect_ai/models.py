@@ -21,13 +21,16 @@ IS_SCORING = ContextVar("vf_is_scoring", default=False)
 class ThroughPipeline(ModelAPI):  # type: ignore[misc]
     """A provider that sends each call to the role which is making it.
 
-    Only a sample's own model has `callers`. Every other model finds them there.
+    Only a sample's own model has `callers` and `sandboxes`. The rest of the sample finds them there.
     """
 
-    def __init__(self, model_name: str, config: Any, callers: Any = None, **_: Any) -> None:
+    def __init__(
+        self, model_name: str, config: Any, callers: Any = None, sandboxes: Any = None, **_: Any
+    ) -> None:
         # The address is part of the key in Inspect's cache, which so never serves another episode's reply.
         super().__init__(model_name, base_url=uuid4().hex, config=config)
         self.callers = callers
+        self.sandboxes = sandboxes
 
     async def generate(self, input: Any, tools: Any, tool_choice: Any, config: Any) -> Any:
         agent, judge, helper = get_model().api.callers

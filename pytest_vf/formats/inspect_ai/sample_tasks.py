@@ -4,10 +4,10 @@ import asyncio
 import copy
 import os
 import random
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager
 from contextvars import Context, copy_context
-from functools import wraps
+from functools import partial, wraps
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,39 +25,58 @@ from inspect_ai.util._display import init_display_type
 
 from pytest_vf.agents.agent import Agent
 from pytest_vf.errors import DataError, Fault
+from pytest_vf.formats.compose_variables import of_host
 from pytest_vf.formats.driving import Caller, WhileInUse, drive
 from pytest_vf.formats.frameworks import ScoredWhilePlayed, refuse, with_code
+from pytest_vf.formats.inspect_ai.compose_layouts import Layout
 from pytest_vf.formats.inspect_ai.models import IS_SCORING, replace_providers
+from pytest_vf.formats.inspect_ai.sandbox_provider import PROVIDER, Sandboxes
+from pytest_vf.formats.inspect_ai.sandbox_specs import digest_of_files, layout_of
 from pytest_vf.formats.inspect_ai.scores import read_scores
 from pytest_vf.notices import tell
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.messages import Json
+from pytest_vf.sandbox.runtime import Runtime
+from pytest_vf.sandbox.sandbox_settings import Network
 from pytest_vf.tasks import marks
 from pytest_vf.tasks.identity import to_json_value
 
 _UNLIMITED = 1 << 20  # our scheduler decides how many are in flight
-_UNSUPPORTED = ("sandbox", "sample_source", "approval", "review", "checkpoint", "early_stopping", "sentinel")
+_UNSUPPORTED = ("sample_source", "approval", "review", "checkpoint", "early_stopping", "sentinel")
 
 
 class Sample(ScoredWhilePlayed):
-    """One sample. Its `source` is Inspect's task and sample."""
+    """One sample. Its `source` is Inspect's task and sample, and the `Layout` of its sandbox."""
 
     answer: str | list[str]
     sample: Json
 
     async def run(self, episode: Episode, agent: Agent, judge: Agent, helper: Agent) -> None:
+        await self._drive(None, episode, agent, judge, helper)
+
+    async def _drive(self, runtime: Runtime | None, episode: Episode, *agents: Agent) -> None:
         epochs = self.source[0].epochs or 1
         if epochs > 1:
             tell(f"{episode.taskset} has {epochs} epochs in Inspect. Here that is --vf-rollouts={epochs}")
-        played = await drive(self._play, episode, agent, judge, helper)
+        played = await drive(partial(self._play, runtime), episode, *agents)
         if played.error:
             raise Fault("task", f"Inspect raised {played.error.message}\n{played.error.traceback[-2000:]}")
         self.total, self.reason, self.parts = read_scores(played.scores or {}, self.graders[0])
 
-    async def _play(self, agent: Caller, judge: Caller, helper: Caller) -> Any:
-        task, sample = self.source
+    async def _play(self, runtime: Runtime | None, agent: Caller, judge: Caller, helper: Caller) -> Any:
+        if runtime is None:
+            return await self._evaluate(None, agent, judge, helper)
+        sandboxes = Sandboxes(runtime, self.source[2], agent.pipeline)
+        return await sandboxes.around(partial(self._evaluate, sandboxes, agent, judge, helper))
+
+    async def _evaluate(
+        self, sandboxes: Sandboxes | None, agent: Caller, judge: Caller, helper: Caller
+    ) -> Any:
+        task, sample, _ = self.source
         done = asyncio.get_running_loop().create_future()
         sample = await materialize_sample_input(copy.deepcopy(sample), capture_task_input_media([sample]))
+        sample.sandbox = None
+        parts = {"callers": (agent, judge, helper), "sandboxes": sandboxes}
 
         async def complete(logged: Any) -> None:
             done.set_result(logged)
@@ -65,8 +84,9 @@ class Sample(ScoredWhilePlayed):
         one = inspect_ai.task_with(
             copy.copy(task),
             dataset=inspect_ai.SampleSource.from_samples([sample], sample_complete=complete),
-            model=get_model(f"vf/{agent.pipeline.model}", memoize=False, callers=(agent, judge, helper)),
+            model=get_model(f"vf/{agent.pipeline.model}", memoize=False, **parts),
             model_roles={role: f"vf/{role}" for role in ("grader", "user")} | (task.model_roles or {}),
+            sandbox=sandboxes and PROVIDER,
             epochs=1,
         )
         one.scorer = [_as_judge(scorer, judge) for scorer in task.scorer]
@@ -92,7 +112,27 @@ class ReducedSample(Sample):
         return [self.source[0].epochs_reducer[0](scores).value] * len(episodes)
 
 
-def samples_of(file: Path | None, function: str, args: Json, reward_key: str | None) -> Iterator[Sample]:
+class SandboxedSample(Sample):
+    """A sample whose `sandbox()` is the episode's runtime."""
+
+    async def run(  # type: ignore[override]
+        self, episode: Episode, agent: Agent, judge: Agent, helper: Agent, runtime: Runtime
+    ) -> None:
+        await self._drive(runtime, episode, agent, judge, helper)
+
+
+class ReducedSandboxedSample(SandboxedSample, ReducedSample):
+    """A sample with both a sandbox and a reducer."""
+
+
+def samples_of(
+    file: Path | None,
+    function: str,
+    args: Json,
+    reward_key: str | None,
+    network: Network | None,
+    passed: Collection[str],
+) -> Iterator[Sample]:
     init_display_type("log")  # "none" still lays out a table for each sample, and then hides it
     import_module("inspect_ai.agent._acp.server")  # an eval would import it on the event loop
     get_model_info("openai/gpt-4o")  # and it would read its list of models there
@@ -108,22 +148,47 @@ def samples_of(file: Path | None, function: str, args: Json, reward_key: str | N
         reward_key = ".".join(filter(None, (headline.scorer, headline.score)))
     graders = [reward_key, *([*with_code(scorer), registry_params(scorer)] for scorer in task.scorer)]
     reducers = [name for name in reducer_log_names(task.epochs_reducer or [])[:1] if name != "mean"]
-    kind = ReducedSample if reducers else Sample
+    plain, sandboxed = (ReducedSample, ReducedSandboxedSample) if reducers else (Sample, SandboxedSample)
     graders = graders + reducers
     for number, sample in enumerate(task.dataset, 1):
         sample.id = number if sample.id is None else sample.id  # as Inspect numbers them
+    layouts = [_layout_or_refusal(task, sample, network, passed) for sample in task.dataset]
+    if layouts and all(isinstance(layout, DataError) for layout in layouts):
+        raise DataError(f"{function} cannot be run by pytest-vf. {layouts[0]}")
+    for sample, layout in zip(task.dataset, layouts, strict=True):
         parts = sample.model_dump(include={"input", "choices", "metadata"}, exclude_none=True)
         text = sample.input
         if not isinstance(text, str):
             text = "\n\n".join(message.text for message in sample.input if message.role != "system")
             parts["input"] = [message | {"id": None} for message in parts["input"]]  # which is random
+        if layout:
+            parts["files"] = digest_of_files(sample)
         content = {"answer": sample.target, "sample": to_json_value(parts, lenient=True)}
-        yield kind(id=str(sample.id), prompt=text, **content, source=(task, sample), graders=graders)
+        content |= {
+            "id": str(sample.id),
+            "prompt": text,
+            "source": (task, sample, layout),
+            "graders": graders,
+        }
+        if isinstance(layout, DataError):
+            yield plain(**content).refused(str(layout))
+        elif layout:
+            yield sandboxed(**content, sandbox=layout.sandbox)
+        else:
+            yield plain(**content)
+
+
+def _layout_or_refusal(
+    task: Any, sample: Any, network: Network | None, passed: Collection[str]
+) -> Layout | DataError | None:
+    try:
+        return layout_of(task, sample, network, of_host(passed))
+    except DataError as error:
+        return error
 
 
 def _unsupported_in(task: Any) -> Iterator[str]:
     yield from (f"`{name}`" for name in _UNSUPPORTED if getattr(task, name, None))
-    yield from ("a sample's `sandbox`" for sample in task.dataset if sample.sandbox or sample.files)
     if not task.scorer:
         yield "no scorer"
     if task.cost_limit:
