@@ -7,6 +7,7 @@ from datetime import datetime
 from pytest_vf.cli.stored_runs import summary_of
 from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.records.folder import RunFolder
+from pytest_vf.records.playing import now_playing
 from pytest_vf.records.run_lookup import list_runs
 from pytest_vf.records.summary import Summary
 from pytest_vf.report import table, verdicts
@@ -46,7 +47,7 @@ def _row(folder: RunFolder) -> table.Row:
         "episodes": str(sum(cell.episodes for cell in cells)),
         "errors": str(sum(cell.errors for cell in cells)),
         "mean": table.number(cells[0].mean) if len(cells) == 1 else count(len(cells), "cell"),
-        "state": _state(summary),
+        "state": _state(summary) if now_playing(folder.path) is None else "playing",
     }
 
 

@@ -7,13 +7,15 @@ from argparse import Namespace
 from pytest_vf.cli.stored_runs import summary_of
 from pytest_vf.errors import DataError, nearest
 from pytest_vf.records.folder import RunFolder
+from pytest_vf.records.playing import now_playing
 from pytest_vf.records.run_lookup import find_run
 from pytest_vf.records.summary import Summary
 from pytest_vf.report import verdicts
 from pytest_vf.report.transcript import whole_episode
-from pytest_vf.text import one_line
+from pytest_vf.text import count, duration, one_line
 
 _NAMED_TASKS = 8
+_NAMED_JOBS = 20
 
 
 def main(arguments: Namespace) -> None:
@@ -27,10 +29,15 @@ def main(arguments: Namespace) -> None:
         folder = find_run(None)
         task = arguments.run
     if task is None:
+        ages = now_playing(folder.path)
         summary = summary_of(folder)
+        if ages is not None:
+            summary.problems = []  # it has no verdict yet
         print(f"{folder.path}\n")
         print_summary(summary)
         _print_worst(summary)
+        if ages is not None:
+            _print_playing(ages)
     else:
         _print_task(folder, task)
 
@@ -48,6 +55,15 @@ def _print_worst(summary: Summary) -> None:
     names = list(dict.fromkeys(one_line(name) for name, _ in imperfect))
     if names:
         print(f"\nLowest: {', '.join(names[:_NAMED_TASKS])}. For a transcript, add a task's id.")
+
+
+def _print_playing(ages: dict[str, float]) -> None:
+    oldest_first = sorted(ages, key=lambda name: -ages[name])
+    print(f"\nThe run is still going, with {count(len(ages), 'item')} in flight.")
+    for name in oldest_first[:_NAMED_JOBS]:
+        print(f"  {duration(ages[name]):>6}  {one_line(name)}")
+    if len(ages) > _NAMED_JOBS:
+        print(f"  and {len(ages) - _NAMED_JOBS:,} more that began later")
 
 
 def _print_task(folder: RunFolder, wanted: str) -> None:

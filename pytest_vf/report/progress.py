@@ -7,18 +7,55 @@ import time
 from typing import TextIO
 
 from pytest_vf.records.episode import Episode
+from pytest_vf.records.trace import Trace
+from pytest_vf.report.table import dollars
 from pytest_vf.text import count, duration, printable
 
 _WIDTH = 20
 _REDRAW_EVERY = 0.1
+_LOG_EVERY = 30
+
+
+class Spending:
+    """What this command has paid for the model calls of the episodes that have ended, over all roles."""
+
+    def __init__(self) -> None:
+        self.cost = 0.0
+        self.is_whole = True
+        """False once a call's cost is unknown."""
+
+    def add(self, episode: Episode) -> None:
+        for trace in episode.traces:
+            if not _was_paid_for(trace, episode):
+                continue
+            self.is_whole &= len(trace.unrecorded_calls) == trace.unrecorded_hits
+            for call in trace.calls:
+                if call.cached:
+                    continue
+                if call.usage and call.usage.cost is not None:
+                    self.cost += call.usage.cost
+                else:
+                    self.is_whole = False
+
+
+def _was_paid_for(trace: Trace, episode: Episode) -> bool:
+    if trace.model.startswith("replay:"):
+        return False
+    if episode.previous is None:
+        return True
+    # A rescore makes only the calls of the hooks that grade again.
+    reward = episode.rewards.get(trace.grades or "")
+    return trace.grades is not None and not (reward and reward.kept)
 
 
 class Progress:
     """Counts a run's episodes as they end, and estimates the time that is left."""
 
-    def __init__(self, selected: int) -> None:
+    def __init__(self, selected: int, spending: Spending) -> None:
         self.selected = selected
+        self._spending = spending
         self._start = time.monotonic()
+        self._logged_at = self._start
         self._total = 0.0
         self._scored = 0
         self._errors = 0
@@ -43,17 +80,27 @@ class Progress:
             parts.append(f"mean {self._total / self._scored:.3f}")
         if self._errors:
             parts.append(count(self._errors, "error"))
+        if self._spending.cost:
+            at_least = "" if self._spending.is_whole else "at least "
+            parts.append(f"{at_least}{dollars(self._spending.cost)} spent")
         if 0 < ended < self.selected:
             left = (time.monotonic() - self._start) * (self.selected - ended) / ended
             parts.append(f"about {duration(max(1, round(left))).replace('.0s', 's')} left")
         return ", ".join(parts)
 
+    def line_for_a_log(self, ended: int) -> str | None:
+        """Return the line if it is time for another. A log cannot be redrawn, so it gets few."""
+        if ended >= self.selected or time.monotonic() - self._logged_at < _LOG_EVERY:
+            return None
+        self._logged_at = time.monotonic()
+        return self.line(ended)
+
 
 class ProgressBar(Progress):
-    """A bar that is redrawn in place in a terminal or a notebook. A log gets only its last state."""
+    """A bar that is redrawn in place in a terminal or a notebook. A log gets a line now and then."""
 
-    def __init__(self, selected: int, out: TextIO) -> None:
-        super().__init__(selected)
+    def __init__(self, selected: int, spending: Spending, out: TextIO) -> None:
+        super().__init__(selected, spending)
         self._out = out
         self._notes: set[str] = set()
         self._is_live = (out.isatty() and os.environ.get("TERM") != "dumb") or "ipykernel" in sys.modules
@@ -62,7 +109,10 @@ class ProgressBar(Progress):
 
     def add(self, episode: Episode) -> None:
         super().add(episode)
-        if self._is_live and time.monotonic() - self._drawn_at > _REDRAW_EVERY:
+        if not self._is_live:
+            if line := self.line_for_a_log(self.finished):
+                self._draw(f"vf: {line}\n")
+        elif time.monotonic() - self._drawn_at > _REDRAW_EVERY:
             self._draw(self._bar())
 
     def note(self, text: str) -> None:

@@ -150,8 +150,8 @@ class _Evaluation(Observer):
         self._plan.notes += axes.stray_keys()
         self._jobs = jobs
         self._tasks: set[asyncio.Task[None]] = set()
-        self._progress = ProgressBar(self._plan.episodes_left, sys.stderr)
         self.run = Run(axes.config, self)
+        self._progress = ProgressBar(self._plan.episodes_left, self.run.spending, sys.stderr)
         self.worker = Worker.in_process_of(self.run, rescore)
         if pytest := sys.modules.get("pytest"):  # a hook that is written for pytest may skip
             self.worker.shared.let_through = (pytest.skip.Exception,)

@@ -15,6 +15,7 @@ from pytest_vf.records.episode import Episode
 from pytest_vf.records.run_calls import AT_IMPORT, summed_up
 from pytest_vf.records.summary import Summary
 from pytest_vf.report.examples import add_examples
+from pytest_vf.report.progress import Spending
 from pytest_vf.report.table import label
 from pytest_vf.run import protocol
 from pytest_vf.run.baseline_files import update_baselines
@@ -68,6 +69,7 @@ class Run:
     def __init__(self, settings: Config, observer: Observer) -> None:
         self.settings = settings
         self.scheduler = Scheduler(settings)
+        self.spending = Spending()
         self.plan: Plan | None = None
         self.summary: Summary | None = None
         self.passed = False
@@ -80,6 +82,7 @@ class Run:
         self._rate_limiter = RateLimiter()
         self._lock = threading.RLock()
         self._cleanup = ExitStack()
+        self._while_playing = ExitStack()
         self._local_models: dict[str, tuple[str, str]] = {}
         self.measured: set[str] = set()
         self._confirmable: list[str] = []
@@ -115,6 +118,9 @@ class Run:
         self._confirmable = self._confirming.names
         for episode in self.writer.begin():
             self._gating.add(episode)
+        self._while_playing.enter_context(self.writer.telling_what_plays(self.scheduler.started.copy))
+        if plan.shard:
+            self.writer.keep_for_the_merge(self._gating.ledger, self._gating.baselines)
         self.plan = plan
         self._finished = set(plan.done)
         by_taskset = defaultdict(list)
@@ -228,6 +234,7 @@ class Run:
     def finish(self) -> Summary:
         """Judge what was stored, update the baseline if the run is to, and write the summary."""
         assert self.plan
+        self._while_playing.close()
         with self._lock:
             self.scheduler.stop()
             self._settle_held_back()
@@ -349,6 +356,7 @@ class Run:
             worker(protocol.NextPass(ticket, tuple(shares[worker]) if names else None))
 
     def close(self) -> None:
+        self._while_playing.close()
         self._cleanup.close()
 
     def _warn(self, text: str) -> None:
@@ -363,6 +371,7 @@ class Run:
             self.writer.add_files(ended.files)
             for episode in self.writer.add(ended.lines):
                 self._confirming.add(episode)
+                self.spending.add(episode)
             if self.writer.failure:
                 self.scheduler.stop(self.writer.failure)
         elif self.plan and ended.lines and ended.name in self.plan.items and ended.name not in self._finished:
@@ -384,6 +393,7 @@ class Run:
 
     def _take_in_own_calls(self, line: str) -> None:
         record = self.writer.add_own_calls(line)
+        self.spending.add(record)
         if record.error is None:
             return
         where = f"in {record.task.id}"
@@ -402,6 +412,7 @@ class Run:
         self._finished.add(name)
         for episode in episodes:
             self._gating.add(episode)
+            self.spending.add(episode)
             self._observer.episode(name, episode)
         if episodes and self._gating.is_decided(episodes[0].cell):
             self._close(self.plan.items[name].cell)

@@ -14,6 +14,7 @@ So c does not wait behind b, and b gets the first slot that it can use. A job al
 set its share aside, and under `keep_in_order` it joins its queue only after those before it have.
 """
 
+import time
 from collections import OrderedDict, deque
 from collections.abc import Iterable
 from enum import IntEnum, auto
@@ -39,6 +40,8 @@ class Scheduler:
         """Jobs that may be what kills their worker."""
         self.ending: WindDown | Stop | None = None
         self.stop_reason: str | None = None
+        self.started: dict[str, float] = {}
+        """When each running job got its slot, by `time.monotonic`."""
         self._concurrency = settings.concurrency
         self._sandboxes = settings.sandboxes
         self._workers: list[Recipient] = []
@@ -131,6 +134,7 @@ class Scheduler:
     def _forget(self, name: str, scored: bool) -> None:
         self._awaiting_turn.pop(name, None)
         self._further_slots.pop(name, None)
+        self.started.pop(name, None)
         for need, waiting in self._waiting.items():
             waiting.pop(name, None)
             self._running[need].pop(name, None)
@@ -160,6 +164,7 @@ class Scheduler:
                 elif self._has_room(need, ask.slots) and self._can_afford(ask.cell):
                     del queue[ask.name]
                     self._running[need][ask.name] = worker
+                    self.started[ask.name] = time.monotonic()
                     if ask.slots > 1:
                         self._further_slots[ask.name] = ask.slots - 1
                     for budget in self.budgets:

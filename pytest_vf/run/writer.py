@@ -1,16 +1,20 @@
-"""Writes the run's folder. Nothing else does."""
+"""Writes the folder of a run that is being played."""
 
 import json
 import os
 import platform
+import secrets
 import subprocess
+import threading
+import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
+from pytest_vf.config.files import write_whole
 from pytest_vf.config.secrets import public_config, redact_bytes
 from pytest_vf.config.settings import Config
 from pytest_vf.errors import ConfigError
@@ -18,7 +22,9 @@ from pytest_vf.records.attachments import stored_file
 from pytest_vf.records.baseline import DEFAULT_BASELINE, Baseline, baseline_text
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.folder import RunFolder, refuse_if_used
+from pytest_vf.records.ledger import Ledger
 from pytest_vf.records.messages import Json
+from pytest_vf.records.playing import PLAYING, WRITE_EVERY, Playing
 from pytest_vf.records.run_calls import RUN_CALLS, read_run_calls
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import CellSummary, ScoredCell, Summary
@@ -28,6 +34,7 @@ from pytest_vf.run.plan import Origin, Plan
 from pytest_vf.run.project_files import ProjectFiles
 from pytest_vf.run.protocol import Aggregated
 from pytest_vf.run.resume import refuse_if_the_project_changed
+from pytest_vf.run.sharding import SHARD_FILE, ShardRecord
 from pytest_vf.stats.tally import Tally
 
 
@@ -147,11 +154,47 @@ class RunWriter:
             self.folder.write_summary(summary)
             write_step_summary(summary)
 
+    def keep_for_the_merge(self, ledger: Ledger, baselines: Mapping[str, Baseline]) -> None:
+        """Store what `vf merge` needs of a shard besides its episodes."""
+        record = ShardRecord(
+            root=str(self._origin.root),
+            portable_contents=self._plan.portable_contents,
+            ledger=ledger,
+            baselines=dict(baselines),
+        )
+        with self._noting_failure():
+            write_whole(self.folder.path / SHARD_FILE, [json.dumps(record.model_dump()).encode()])
+
     def keep_traceback(self, text: str) -> str:
         """Store the traceback of a bug of ours, and give a sentence that says where it is."""
         with suppress(OSError):
             _append(self.folder.path / "internal-errors.log", f"{text.rstrip()}\n\n")
         return f"pytest-vf met an internal error. Its traceback is in {self.place / 'internal-errors.log'}."
+
+    @contextmanager
+    def telling_what_plays(self, started: Callable[[], dict[str, float]]) -> Iterator[None]:
+        """Keep `playing.json` up to date from a thread of its own, so that no episode waits for it."""
+        path = self.folder.path / PLAYING
+        is_over = threading.Event()
+
+        def keep_writing() -> None:
+            while not is_over.is_set():
+                jobs = started()
+                now = time.monotonic()
+                playing = Playing(ages={name: now - since for name, since in jobs.items()})
+                with suppress(OSError):  # no result depends on it
+                    write_whole(path, [json.dumps(playing.model_dump()).encode()])
+                is_over.wait(WRITE_EVERY)
+
+        thread = threading.Thread(target=keep_writing, name="vf-playing", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            thread.join()
+            with suppress(OSError):
+                path.unlink()
 
     def close(self) -> None:
         self.folder.close()
@@ -191,16 +234,20 @@ class RunWriter:
         return ProjectFiles(self._origin.root, [*ours, *self._origin.outputs])
 
     def _description(self) -> Json:
-        has_tests = any(cell.is_eval_test for cell in self._plan.cells)
+        is_a_shard = bool(self._plan.shard)
+        project = None
+        if is_a_shard or any(cell.is_eval_test for cell in self._plan.cells):
+            project = self._project_files().snapshot(is_portable=is_a_shard).model_dump()
         return {
-            "started": datetime.now(UTC).isoformat(timespec="seconds"),
+            "id": secrets.token_hex(16),
+            "started": datetime.now(UTC).isoformat(timespec="milliseconds"),
             "versions": {
                 "pytest-vf": version("pytest-vf"),
                 "pytest": version("pytest"),
                 "python": platform.python_version(),
             },
             "git": _git_state(self._origin.root),
-            "project": self._project_files().snapshot().model_dump() if has_tests else None,
+            "project": project,
             "selected_by": self._origin.selected_by,
             "scope": self._plan.scope.model_dump(),
             "given": public_config(self._origin.given),

@@ -19,8 +19,11 @@ from pytest_vf.run.plan import Origin, PlannedCell
 
 _OF_THE_CACHE = ("cache", "cache_mode", "cache_ignore", "cache_hosts")
 _SHAPING = (*Variant.model_fields, "variants", "local", "providers", "rollouts", "format", *_OF_THE_CACHE)
-_NOT_TO_ACCEPT = ("out", "resume", "rescore", "cache_mode", "early_stop", "confirm", "strict", "min_reward")
-_TURNED_OFF = {"baseline": "", "min_reward": "", "early_stop": "false", "out": ""}
+_NOT_TO_ACCEPT = (
+    *("out", "resume", "rescore", "shard", "cache_mode"),
+    *("early_stop", "confirm", "strict", "min_reward"),
+)
+_TURNED_OFF = {"baseline": "", "min_reward": "", "early_stop": "false", "out": "", "shard": ""}
 
 
 def origin(config: pytest.Config) -> Origin:

@@ -6,7 +6,7 @@ from collections.abc import Generator
 
 import pytest
 
-from pytest_vf.report.progress import Progress
+from pytest_vf.report.progress import Progress, Spending
 
 # Make room for a line below, remember the cursor, write there, and return. pytest never notices.
 _BELOW = "\x1bD\x1b[A\x1b7\r\n{}\x1b8"
@@ -14,24 +14,23 @@ _ERASE_BELOW = "\x1b[J"
 
 
 class ProgressLine(Progress):
-    def __init__(self, config: pytest.Config, selected: int) -> None:
-        super().__init__(selected)
+    def __init__(self, config: pytest.Config, selected: int, spending: Spending) -> None:
+        super().__init__(selected, spending)
         self._config = config
-        self._enabled = (
+        self.is_live = (
             config.pluginmanager.hasplugin("terminalreporter")
             and sys.stdout.isatty()
             and os.environ.get("TERM") != "dumb"
             and config.get_verbosity() >= -1
         )
         self._visible = False
-        if self._enabled:
+        if self.is_live:
             config.pluginmanager.register(self)
 
     def show(self, ended: int) -> None:
-        if self._enabled:
-            width = self._config.get_terminal_writer().fullwidth
-            self._write(_ERASE_BELOW + _BELOW.format(self.line(ended)[: width - 1]))
-            self._visible = True
+        width = self._config.get_terminal_writer().fullwidth
+        self._write(_ERASE_BELOW + _BELOW.format(self.line(ended)[: width - 1]))
+        self._visible = True
 
     def clear(self) -> None:
         if self._visible:

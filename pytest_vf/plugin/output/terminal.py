@@ -36,7 +36,7 @@ class Terminal:
         self._run = run
         self._plan = plan
         self._rescored = Rescored()
-        self._progress = ProgressLine(config, plan.episodes_left)
+        self._progress = ProgressLine(config, plan.episodes_left, run.spending)
         self._ended = 0
         self._out: Any = config.pluginmanager.getplugin("terminalreporter")
         self._reasons = Reasons(config, plan)
@@ -70,7 +70,10 @@ class Terminal:
 
     def show_progress(self, nodeid: str) -> None:
         self._ended += len(self._plan.items[nodeid].rollouts)
-        self._progress.show(self._ended)
+        if self._progress.is_live:
+            self._progress.show(self._ended)
+        elif self._config.get_verbosity() >= -1 and (line := self._progress.line_for_a_log(self._ended)):
+            self.say(line)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> Any:
