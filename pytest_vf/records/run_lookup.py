@@ -1,5 +1,6 @@
 """Finds the folders of stored runs."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -42,6 +43,24 @@ def find_run(path: str | Path | None) -> RunFolder:
 
 def list_runs() -> list[RunFolder]:
     """Return the runs in the current folder and under `vf-runs`, the latest first."""
-    files = [file for pattern in ("*", "vf-runs/*") for file in Path().glob(f"{pattern}/episodes.jsonl")]
-    runs = (file for file in files if file.with_name("config.json").is_file())
-    return [RunFolder(file.parent) for file in sorted(runs, key=lambda file: -file.stat().st_mtime_ns)]
+    here = [RunFolder(path) for path in Path().iterdir() if path.name != "vf-runs" and _is_a_run(path)]
+    runs = [*here, *runs_under(Path("vf-runs"))]
+    return sorted(runs, key=lambda run: -(run.path / "episodes.jsonl").stat().st_mtime_ns)
+
+
+def runs_under(place: Path) -> Iterator[RunFolder]:
+    """Yield the runs at any depth, since artifacts from CI are unpacked into folders of their own."""
+    if _is_a_run(place):
+        yield RunFolder(place)
+        return
+    for parent, names, _ in os.walk(place):
+        runs = {name for name in names if _is_a_run(Path(parent, name))}
+        yield from (RunFolder(Path(parent, name)) for name in sorted(runs))
+        names[:] = sorted(set(names) - runs)  # what a run holds is its episodes' files
+
+
+def _is_a_run(path: Path) -> bool:
+    try:
+        return (path / "episodes.jsonl").is_file() and (path / "config.json").is_file()
+    except PermissionError:
+        return False
