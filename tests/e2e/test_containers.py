@@ -157,13 +157,16 @@ def test_a_signal_leaves_nothing_and_spares_another_run(project, model, runtime,
 
 @pytest.fixture
 def over_tcp(engine, model, monkeypatch):
-    """The engine behind a proxy, which cuts a connection once it has carried RESET-NOW or CLOSE-NOW."""
+    """The engine behind a proxy, which cuts a connection once it has carried RESET-, CLOSE- or LATE-NOW."""
     path = engine.api._custom_adapter.socket_path
 
     async def carry(reader, writer, cuts=False):
         while data := await reader.read(1 << 16):
             writer.write(data)
             await writer.drain()
+            if cuts and b"LATE-NOW" in data:  # so that the command has ended when the connection does
+                while await reader.read(1 << 16):
+                    pass
             if cuts and b"CLOSE-NOW" in data:
                 break
             if cuts and b"RESET-NOW" in data:
@@ -195,7 +198,9 @@ def test_an_engine_over_tcp(over_tcp, project, model):
     assert project.run(*model.flags, "-m", "codex", IMAGE_FLAG).cell["solved"] == 2
 
 
-@pytest.mark.parametrize(("cut", "then"), [("CLOSE", "sleep 600"), ("RESET", "seq 1000000")])
+@pytest.mark.parametrize(
+    ("cut", "then"), [("CLOSE", "sleep 600"), ("RESET", "seq 1000000"), ("LATE", "sleep 0.2")]
+)
 def test_output_that_a_broken_connection_cut_short_is_not_scored(over_tcp, project, model, cut, then):
     task = f"""
         @vf.reward

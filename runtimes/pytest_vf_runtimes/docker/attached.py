@@ -27,7 +27,6 @@ class Attached:
         self.closed = False
         self.ended = False
         """Whether the engine stopped sending before we closed the connection."""
-        self.was_reset = False
 
     async def read(self) -> tuple[Stream, bytes] | None:
         if not await self._fill(_HEADER.size):
@@ -51,7 +50,6 @@ class Attached:
                 continue
             except OSError:
                 data = b""
-                self.was_reset = not self.closed
             if not data:
                 self.ended = not self.closed
                 return False

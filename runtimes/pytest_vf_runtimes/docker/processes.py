@@ -13,6 +13,7 @@ from pytest_vf_runtimes.conventions import IN_FOLDER, KILL_SECONDS, kill_command
 from pytest_vf_runtimes.docker import engine
 from pytest_vf_runtimes.docker.attached import Attached
 from pytest_vf_runtimes.docker.containers import Container
+from pytest_vf_runtimes.docker.end_mark import EndMark
 
 # The SDK loses output that arrives with the HTTP headers, so the command waits for our first line.
 # That line is its script, where an agent's `pkill -f` cannot match it.
@@ -26,8 +27,9 @@ _OUTLIVE = (
     "case $other in /proc/1/* | /proc/$$/*) continue ;; esac; "
     '[ "$other" -ef $pipe ] || [ ! -e "$other" ] || continue; '
     f"(exec 4<$pipe 3>&- >/dev/null; sh -c '{_DRAIN}' <&4 4<&- &); break; "
-    "done; done; exit $code"
+    "done; done"
 )
+_SIGNALLED = 128
 _KILLED = 137
 
 
@@ -39,7 +41,7 @@ class DockerProcess(vf.Process):
         self._tag = tag
         self._user = user
         self._first_output: bytes | None = None
-        self._got_input = False
+        self._marks: dict[Stream, EndMark] = {"stdout": EndMark(tag), "stderr": EndMark(tag)}
 
     @classmethod
     async def start(
@@ -55,7 +57,8 @@ class DockerProcess(vf.Process):
         # The words travel in variables, or `pgrep -f` would find each command twice.
         words = {f"VF_WORD_{number}": word for number, word in enumerate(argv)}
         script = "set --" + "".join(f' "${name}"' for name in words) + f"; unset {' '.join(words)}; "
-        script += _OUTLIVE if outlives else IN_FOLDER
+        mark = EndMark(tag).command
+        script += f"{_OUTLIVE}; {mark}; {mark} >&3; exit $code" if outlives else IN_FOLDER
 
         def begin() -> tuple[str, Any]:
             command = ["sh", "-c", _LAUNCH, folder]
@@ -70,13 +73,15 @@ class DockerProcess(vf.Process):
         return cls(container, exec_id, streams, tag, user)
 
     async def read(self) -> tuple[Stream, bytes] | None:
-        piece = await self._streams.read()
-        if piece and self._first_output is None:
-            self._first_output = piece[1][:500]
-        return piece
+        while piece := await self._streams.read():
+            stream, data = piece
+            if self._first_output is None:
+                self._first_output = data[:500]
+            if output := self._marks[stream].without_it(data):
+                return stream, output
+        return None
 
     async def write(self, data: bytes) -> None:
-        self._got_input = True
         await self._streams.write(data)
 
     async def close_stdin(self) -> None:
@@ -84,6 +89,10 @@ class DockerProcess(vf.Process):
 
     async def wait(self) -> int:
         code = await self._exit_code()
+        # A shell that was killed prints no mark.
+        is_cut = self._streams.ended and not all(mark.was_seen for mark in self._marks.values())
+        if is_cut and code <= _SIGNALLED:
+            raise _cut_off()
         # The engine reports a killed container later than the commands that died with it.
         if code == _KILLED and await self._run(["sh", "-c", ":"]):
             raise vf.Fault("runtime", "The container was killed from outside.")
@@ -105,8 +114,6 @@ class DockerProcess(vf.Process):
         if state["ExitCode"] and not state["Pid"]:  # the code is the engine's, and not the command's
             reason = (self._first_output or b"").decode(errors="replace").strip()
             raise vf.Fault("runtime", f"The engine could not start a command. {reason}".strip())
-        if self._streams.was_reset and not self._got_input:  # unread input resets a sound connection too
-            raise _cut_off()
         return int(state["ExitCode"])
 
     async def _run(self, argv: list[str]) -> int:
