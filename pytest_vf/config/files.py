@@ -1,5 +1,6 @@
 """Reads, writes and locks the user's files."""
 
+import errno
 import gzip
 import json
 import os
@@ -31,15 +32,30 @@ def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
         raise DataError(f"Cannot read {path}: {error.strerror}") from None
 
 
-def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
-    """Replace a file in one step, so that a failure leaves the old one as it was."""
+def write_whole(path: Path, pieces: Iterable[bytes], *, synced: bool = True) -> None:
+    """Replace a file in one step, so that a failure leaves the old one as it was.
+
+    Unless it is `synced`, that may not hold for a power cut.
+    """
     draft = path.with_name(f"{path.name}.part")
     try:
         with draft.open("wb") as file:
             file.writelines(pieces)
+            if synced:
+                file.flush()
+                sync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def sync(descriptor: int) -> None:
+    """Wait until a file or a folder is on the disk, if its file system can tell."""
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
 
 
 def toml_string(text: str) -> str:

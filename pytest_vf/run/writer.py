@@ -28,6 +28,7 @@ from pytest_vf.records.playing import PLAYING, WRITE_EVERY, Playing
 from pytest_vf.records.run_calls import RUN_CALLS, read_run_calls
 from pytest_vf.records.stored import StoredCell
 from pytest_vf.records.summary import CellSummary, ScoredCell, Summary
+from pytest_vf.records.syncing import Syncer
 from pytest_vf.records.trace import Trace
 from pytest_vf.report import markdown
 from pytest_vf.run.plan import Origin, Plan
@@ -39,6 +40,8 @@ from pytest_vf.stats.tally import Tally
 
 
 class RunWriter:
+    _syncer: Syncer
+
     def __init__(self, plan: Plan, settings: Config, origin: Origin) -> None:
         self.failure: str | None = None
         """Why the folder cannot be written, once it cannot."""
@@ -71,6 +74,7 @@ class RunWriter:
             self.own_traces = [record.traces[0] for record in read_run_calls(self.folder.path)]
         else:
             self.folder = RunFolder.create(self._out, self._origin.folder / "vf-runs", self._description())
+        self._syncer = Syncer(self.folder.path.parent)
         if self._settings.rescore:
             self._inherit_attempts(RunFolder(self._origin.path_of(self._settings.rescore)))
         for _, replaced in self.folder.attempts():
@@ -100,6 +104,7 @@ class RunWriter:
                 self.folder.append(line)
                 episodes.append(episode)
                 self.tallies[episode.cell].add(episode)
+                self._syncer.add(self.folder.path / "episodes.jsonl")
         return episodes
 
     def add_attempts(self, lines: Sequence[str]) -> None:
@@ -149,6 +154,7 @@ class RunWriter:
 
     def write(self, summary: Summary, baselines: list[ScoredCell]) -> None:
         with self._noting_failure():
+            self._syncer.finish()
             if baselines:
                 self.folder.write_baseline(baseline_text(Baseline(cells=baselines)))
             self.folder.write_summary(summary)
@@ -218,6 +224,7 @@ class RunWriter:
         file = self.folder.path / path
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(data)
+        self._syncer.add(self.folder.path / path)
 
     def _inherit_files(self, episode: Episode) -> None:
         """In a rescore, copy the files that the episode had in the earlier run."""

@@ -129,7 +129,8 @@ def update(path: Path, empty: TaskFile, change: Callable[[list[Entry]], Iterable
         if not calls:
             path.unlink(missing_ok=True)
         elif {entry.id: entry for entry in calls} != {entry.id: entry for entry in found.calls}:
-            write_whole(path, [_as_text(found, calls).encode(errors="backslashreplace")])
+            # It is not synced, since every episode in flight would wait for that.
+            write_whole(path, [_as_text(found, calls).encode(errors="backslashreplace")], synced=False)
 
 
 def _without_secrets(entries: Iterable[Entry]) -> Iterator[Entry]:
