@@ -6,6 +6,23 @@ validation:
   absolute_links: warn
   unrecognized_links: warn
   anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: null
+            filters: ["!^_"]
+            heading_level: 2
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_labels: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_signature_annotations: true
+            show_source: false
 nav:
   - Home: index.md
   - quickstart.md
@@ -39,6 +56,7 @@ nav:
   - Reference:
       - reference/settings.md
       - reference/python.md
+      - reference/api.md
       - reference/gates.md
       - reference/cli.md
       - reference/providers.md

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import pytest_vf as vf
 from pytest_vf.agents.registry import harness_class, installed
 from pytest_vf.config.sources import read_layers
 from support import quickstart
@@ -141,3 +142,6 @@ def test_the_manual_builds_as_a_site_without_a_broken_link(project):
     build = [sys.executable, "-m", "mkdocs", "build", "-f", REPO / "mkdocs.yml", "-d", project.path / "site"]
     project.run(command=build)
     assert len(list(project.path.glob("site/**/index.html"))) == len(list(REPO.glob("docs/**/*.md")))
+    reference = (project.path / "site/reference/api/index.html").read_text()
+    assert [name for name in vf.__all__ if f'id="pytest_vf.{name}"' not in reference] == []
+    assert "Open a conversation of several turns." in reference
