@@ -25,13 +25,14 @@ test: $(VENV)/has-dev
 # What is large, or wants other versions, has its own venv.
 test-all: $(VENV)/has-dev $(OTHERS)/nemo-gym $(OTHERS)/torch $(OTHERS)/apps $(OTHERS)/github $(OTHERS)/llama \
 		$(OTHERS)/crewai $(OTHERS)/frameworks $(OTHERS)/inspect-evals $(OTHERS)/verifiers-v0 $(OTHERS)/openenv \
-		$(OTHERS)/harbor $(OTHERS)/swebench test-versions test-prime
+		$(OTHERS)/harbor $(OTHERS)/phoenix $(OTHERS)/swebench test-versions test-prime
 	$(INSTALL) --editable '.[ray]'
 	APPS_PYTHON=$(OTHERS)/apps/bin/python NEMO_GYM_PYTHON=$(OTHERS)/nemo-gym/bin/python \
 	CREWAI_PYTHON=$(OTHERS)/crewai/bin/python LLAMA_SERVER=$(OTHERS)/llama/bin/llama-server \
 	FRAMEWORKS_PYTHON=$(OTHERS)/frameworks/bin/python INSPECT_PYTHON=$(OTHERS)/inspect-evals/bin/python \
 	VERIFIERS_V0_PYTHON=$(OTHERS)/verifiers-v0/bin/python OPENENV_PYTHON=$(OTHERS)/openenv/bin/python \
 	PRIME_PYTHON=$(OTHERS)/prime/bin/python HARBOR_TOOLS=$(OTHERS)/harbor/bin SWEBENCH_PYTHON=$(OTHERS)/swebench/bin/python \
+	PHOENIX_PYTHON=$(OTHERS)/phoenix/bin/python \
 	WORKFLOW_TOOLS=$(OTHERS)/github/bin TORCH_PYTHON=$(OTHERS)/torch/bin/python VF_TEST_NO_FORKS=1 \
 	$(BIN)/pytest -n 2 --dist=worksteal --timeout=1800
 
@@ -61,6 +62,10 @@ $(OTHERS)/nemo-gym:
 $(OTHERS)/harbor:
 	micromamba create --quiet --yes --prefix $@ -c conda-forge python=3.12 pip docker-compose
 	$@/bin/python -m pip install --quiet harbor==0.26.0 || { rm -r $@; false; }
+
+$(OTHERS)/phoenix:
+	$(PYTHON) -m venv $@
+	$@/bin/python -m pip install --quiet arize-phoenix==20.26.1 || { rm -r $@; false; }
 
 $(OTHERS)/github:
 	micromamba create --quiet --yes --prefix $@ -c conda-forge actionlint gh shellcheck
