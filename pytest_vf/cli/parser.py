@@ -38,6 +38,20 @@ def _commands_on_runs(command: _AddCommand) -> None:
 
     command("runs", "list the runs in this folder and under vf-runs/")
 
+    history = command("history", "show each case's results over the stored runs, the least steady first")
+    history.add_argument("case", nargs="?", metavar="CASE", help="a case's id, or the start of it")
+    history.add_argument(
+        "--runs",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="read the runs under this folder (default: those that `vf runs` lists); can be repeated",
+    )
+    history.add_argument(
+        "--last", type=int, default=100, metavar="N", help="how many runs of each cell to read (default: 100)"
+    )
+    history.add_argument("--out", metavar="FILE", help="write an HTML page to this file")
+
     compare = command("compare", "compare a run with a baseline, and exit with 1 if the gate would fail")
     compare.add_argument(
         "baseline", metavar="BASELINE", help="a baseline.json, a run folder or its summary.json"
