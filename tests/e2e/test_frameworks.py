@@ -1,9 +1,7 @@
 """Other frameworks' evals give the same scores through us as through their own runners."""
 
-import asyncio
 import base64
 import json
-import os
 import re
 import zlib
 from pathlib import Path
@@ -11,66 +9,18 @@ from pathlib import Path
 import pytest
 
 from support import sandboxes
+from support.framework_runs import Framework, rewards, stay_local
 from support.model_server import Reply, error
-from support.project import DATA, REPO
+from support.project import DATA
 
 pytestmark = pytest.mark.large_install("the frameworks")
 JUDGE, HELPER = "--vf-set=agents.judge.model=grader", "--vf-set=agents.helper.model=user"
 
 
-class Framework:
-    """The Python that a variable names, which has that framework and this checkout installed."""
-
-    def __init__(self, project, model, name, variable):
-        self.project, self.model, self.name = project, model, name
-        self.python = os.environ.get(variable) or pytest.skip(f"{variable} names no Python with {name}")
-
-    def run(self, *args, code=0):
-        command = [self.python, "-m", "pytest", f"--vf-format={self.name}", *self.model.flags, *args]
-        return self.project.run(command=command, code=code)
-
-    def own_scores(self, runner, *args):
-        assert self.model.url.startswith("http://127.0.0.1:")
-        command = [self.python, "-P", REPO / "tests/support/frameworks.py", runner, self.model.url, *args]
-        paths = {
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(self.project.path), os.getenv("PYTHONPATH")])),
-            "PATH": f"{Path(self.python).parent}{os.pathsep}{os.environ['PATH']}",
-        }
-        return json.loads(
-            self.project.run(command=command, env=os.environ | paths).out.rpartition("SCORES")[2]
-        )
-
-    def run_twenty_at_once(self, *args, slots=20):
-        """No call is answered until twenty wait."""
-        script, model = self.model.script, self.model
-
-        async def held(call):
-            while model.peak < 20:  # noqa: ASYNC110
-                await asyncio.sleep(0.05)
-            return script(call)
-
-        model.script, model.peak = held, 0
-        run = self.run(*args, f"--vf-concurrency={slots}", "--vf-out=base")
-        model.script = script
-        return run
-
-    def check_the_gate(self, worse, *args):
-        assert self.run(*args, "--vf-baseline=base").gate["verdict"] in ("pass", "inconclusive")
-        self.model.script = worse
-        assert self.run(*args, "--vf-baseline=base", code=1).gate["verdict"] == "regressed"
-
-
 @pytest.fixture
 def framework(project, provider, monkeypatch, tmp_path):
-    """Whatever asks for a default host gets the scripted server, or nothing."""
-    own = {"PRIME_INFERENCE_URL": provider.url, "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
-    for name, value in own.items():
-        monkeypatch.setenv(name, value)
+    stay_local(provider, monkeypatch, tmp_path)
     return lambda name, variable="FRAMEWORKS_PYTHON": Framework(project, provider, name, variable)
-
-
-def rewards(run):
-    return {task: episode["reward"] for task, episode in run.by_task.items()}
 
 
 def roles(run):
@@ -162,7 +112,7 @@ def unscored():
 
 @task
 def sandboxed():
-    return Task(dataset=[Sample("1 + 1?")], scorer=match(), sandbox="docker")
+    return Task(dataset=[Sample("1 + 1?")], scorer=match(), sandbox="k8s")
 """
 
 
@@ -196,7 +146,7 @@ def test_an_inspect_grader_is_the_judge_whatever_model_it_names(own_tasks, provi
 
 
 def test_what_inspect_cannot_do_here_is_no_score(own_tasks, provider):
-    assert "It uses `sandbox`" in own_tasks.run("evals", code=2).out
+    assert "and this is k8s" in own_tasks.run("evals", code=2).out
     assert "'perhaps', which is no score" in own_tasks.run("evals/sums.py::Unscored", code=1).out
     assert "cannot take the harness codex" in own_tasks.run("evals/sums.py::Sums", "-m", "codex", code=4).out
     limited = own_tasks.run("evals/sums.py::Sums", "--vf-set=limits.max_turns=1").cell

@@ -1,6 +1,5 @@
 """Makes a sandbox of a Harbor environment's settings and folder."""
 
-import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
@@ -8,10 +7,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pytest_vf.config import secrets
 from pytest_vf.errors import DataError
 from pytest_vf.formats.compose import ComposeService, read_compose
-from pytest_vf.formats.compose_variables import Variables, asking_for
+from pytest_vf.formats.compose_variables import Variables, asking_for, of_host
 from pytest_vf.formats.harbor.spec import Environment
 from pytest_vf.formats.refusals import refusals
 from pytest_vf.sandbox.sandbox_settings import Sandbox
@@ -42,19 +40,12 @@ def resolved_headers(headers: Mapping[str, str], passed: Collection[str]) -> dic
 
 def _filled(text: str, variable: re.Pattern[str], passed: Collection[str]) -> str:
     def value_of(found: re.Match[str]) -> str:
-        value = _of_host(passed).get(found[1], found[2])
+        value = of_host(passed).get(found[1], found[2])
         if value is None:
             raise DataError(asking_for(found[1]))
         return value
 
     return variable.sub(value_of, text)
-
-
-def _of_host(passed: Collection[str]) -> dict[str, str]:
-    values = {name: os.environ[name] for name in passed if name in os.environ}
-    for value in values.values():
-        secrets.remember(value)
-    return values
 
 
 def is_defined_in(folder: Path) -> bool:
@@ -73,7 +64,7 @@ def sandbox_of(
     sidecars = {}
     if path.is_file():
         # Harbor's old template reads TEST_DIR, which Harbor no longer sets.
-        variables = {"TEST_DIR": None, "CPUS": None, "MEMORY": None, **_of_host(passed), **env}
+        variables = {"TEST_DIR": None, "CPUS": None, "MEMORY": None, **of_host(passed), **env}
         sidecars = read_compose(path, {**variables, **_harbors_variables(spec, folder)})
     main = sidecars.pop("main", None) or ComposeService()
     _refuse_what_main_cannot_have(main, path, bool(sidecars), ignored_mounts)
