@@ -31,7 +31,12 @@ async def respond(
     async def call_tool(name: str, arguments: Json | None) -> types.CallToolResult:
         result = await use(ToolCall(id="", name=name, arguments=json.dumps(arguments or {})))
         content = list(map(_block, result.parts))
-        return types.CallToolResult.model_validate({"content": content, "isError": result.is_error})
+        answer: Json = {"content": content, "isError": result.is_error}
+        # Without this field, Gemini CLI fails on a text that is JSON but no object, such as a number.
+        # Other programs would show it in place of the text.
+        if "structured" in http.query:
+            answer["structuredContent"] = {}
+        return types.CallToolResult.model_validate(answer)
 
     server: Any
     if hasattr(Server, "call_tool"):  # mcp 1.x
