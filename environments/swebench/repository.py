@@ -1,10 +1,12 @@
 """An instance's git repository: hiding its later history, and taking the agent's patch from it."""
 
 import errno
+import re
 
 import pytest_vf as vf
 
 _SECONDS = 900
+_FILE = re.compile(rb"(?m)^(?=diff --git )")
 # No config of the user's is read, since the agent may have changed it.
 _PRELUDE = """
 set -eu
@@ -34,12 +36,9 @@ rm -rf .git
 mv "$ours.git" .git
 git reset -q
 """
-# The patch is taken with our own copy of .git, so nothing that the agent does to the other one matters.
 # `git add` exits with 1 if it left something out, such as an empty repository inside this one.
-_ADD_ALL = """
-export GIT_DIR="$ours"
-git add --all --ignore-errors || [ $? = 1 ]
-"""
+_ADD_ALL = "git add --all --ignore-errors || [ $? = 1 ]"
+# The patch is taken with our own copy of .git, so nothing that the agent does to the other one matters.
 _NOTE_START = f"""
 export GIT_DIR="$ours"
 echo '* -text -ident -filter -working-tree-encoding !diff' > "$ours/info/attributes"
@@ -50,9 +49,13 @@ git write-tree > "$ours/start"
 """
 # An edit of .gitignore must not turn the image's build products into new files, which would not apply.
 _DIFF = f"""
-{_ADD_ALL}
-git update-index -z --force-remove --stdin < "$ours/ignored"
-[ "$2" = text ] || echo '* -diff' >> "$ours/info/attributes"
+export GIT_DIR="$ours"
+if [ "$2" = text ]; then
+    {_ADD_ALL}
+    git update-index -z --force-remove --stdin < "$ours/ignored"
+else  # the same changes once more, in binary form
+    echo '* -diff' >> "$ours/info/attributes"
+fi
 git diff-index --cached --binary --ignore-submodules "$(cat "$ours/start")" -- > "$ours/patch"
 """
 
@@ -71,10 +74,16 @@ async def prepare(runtime: vf.Runtime, base_commit: str) -> None:
 
 async def take_patch(runtime: vf.Runtime) -> str:
     """Return all changes since `prepare`, committed or not, apart from those to files that git ignores."""
-    try:
-        return (await _diff(runtime, "text")).decode()
-    except UnicodeDecodeError:  # a prediction is JSON, and git's binary form is ASCII
-        return (await _diff(runtime, "binary")).decode()
+    patch = await _diff(runtime, "text")
+    if _is_utf8(patch):
+        return patch.decode()
+    # A prediction is JSON, so a file in another encoding takes git's binary form, which is ASCII.
+    forms = zip(_FILE.split(patch), _FILE.split(await _diff(runtime, "binary")), strict=True)
+    return b"".join(text if _is_utf8(text) else binary for text, binary in forms).decode(errors="replace")
+
+
+def _is_utf8(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data
 
 
 async def _diff(runtime: vf.Runtime, form: str) -> bytes:

@@ -6,6 +6,7 @@ import os
 import pytest
 from aiohttp import web
 
+from support import sandboxes
 from support.model_server import Reply
 from support.swebench_instances import GOLD, SCRIPT, build_image, row
 
@@ -109,3 +110,17 @@ def test_a_rescore_keeps_the_patch_and_a_baseline_needs_the_same_grader(project,
     swebench(*benchmark(*model.flags, "--vf-baseline=base"))
     other = benchmark(*model.flags, "--vf-baseline=base", "--vf-set=taskset.test_timeout=11")
     assert "test_timeout" in swebench(*other, code=4).out
+    resumed = swebench("pytest", "--vf-resume=base", "--vf-set=taskset.test_timeout=11", code=4)
+    assert "test_timeout" in resumed.out
+
+
+def test_a_lost_sandbox_is_an_error(project, model, swebench):
+    def lose_it(call):
+        if not call.turn:
+            return Reply(calls=[("bash", {"command": f"{FIX}; cat /etc/hostname"})])
+        sandboxes.engine().containers.get(call.messages[-1]["content"].strip()).kill()
+        return "Done."
+
+    project.write_rows("rows.jsonl", [row("lost")])
+    model.script = lose_it
+    assert swebench(*benchmark(*model.flags), code=1).by_task["lost"]["error"]["kind"] == "runtime"

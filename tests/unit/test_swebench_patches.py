@@ -64,7 +64,7 @@ async def test_later_history_is_gone_and_earlier_history_stays(runtime, tmp_path
         "echo more >> calc.py; mkdir a; echo new > 'a/é b.py'; rm tox.ini; touch empty",
         "echo more | tee -a notes.txt >> tracked.log",
         "head -c 999 /bin/sh > blob; chmod +x calc.py; ln -s calc.py link",
-        r"printf 'caf\351\n' >> calc.py",
+        r"printf 'caf\351\n' >> calc.py; echo 'diff --git a b' > z; rm tox.ini; ln -s z tox.ini",
         r"printf 'three\r\n' >> run.bat; printf 'a\r\nb' > new.txt",
         f"git checkout -qb mine; git mv calc.py sums.py; {COMMIT} -m one; echo more >> sums.py",
         "echo more >> calc.py; rm -rf .git",
@@ -84,6 +84,12 @@ async def test_the_patch_makes_the_images_files_into_the_agents(runtime, tmp_pat
 async def test_the_images_own_files_and_ignored_ones_are_in_no_patch(runtime, work):
     await output(runtime, work)
     assert await take_patch(runtime) == ""
+
+
+async def test_only_the_files_in_another_encoding_become_unreadable(runtime):
+    await output(runtime, r"printf 'caf\351\n' >> calc.py; echo readable > z")
+    patch = await take_patch(runtime)
+    assert (patch.count("GIT binary patch"), "+readable" in patch) == (1, True)
 
 
 async def test_a_missing_commit_is_the_tasks_fault_and_a_wrecked_sandbox_the_agents(runtime):
