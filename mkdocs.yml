@@ -46,6 +46,7 @@ nav:
       - how-to/agents.md
       - how-to/remote-sandboxes.md
       - how-to/benchmarks.md
+      - how-to/swebench.md
       - how-to/frameworks.md
       - how-to/harbor.md
       - how-to/formats.md
