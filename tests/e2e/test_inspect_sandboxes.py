@@ -227,9 +227,9 @@ def test_each_sample_gets_its_own_services_files_and_setup(inspect, project, mon
 
 LOCAL = """
 @task
-def local(check: str = "ls /.dockerenv; cat note"):
+def local(check: str = "ls /.dockerenv; cat note", setup: str | None = None):
     tools = [bash(), text_editor(), bash_session()]
-    sample = Sample("Go.", target=f"default: {check}", files={"note": "note.txt"})
+    sample = Sample("Go.", target=f"default: {check}", files={"note": "note.txt"}, setup=setup)
     return Task(dataset=[sample], solver=[use_tools(tools), generate()], scorer=prints(), sandbox="local")
 """
 
@@ -263,7 +263,7 @@ def test_a_local_sandbox_is_on_the_host_if_the_user_says_so(local, project):
 
 def test_the_time_limit_ends_a_command_and_the_work_so_far_is_scored(local, provider):
     provider.script = calling(("bash", {"command": "echo new >note; sleep 999"}))
-    run = local("--vf-set=limits.timeout=10")
+    run = local("--vf-set=limits.timeout=10", "--vf-set=taskset.args.setup=sleep 11")
     assert (reasons(run), run.cell["truncated"]) == ({"1": "/.dockerenv\nnew\n"}, 1)
 
 

@@ -8,6 +8,7 @@ import errno
 import os
 import posixpath
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import nullcontext
 from contextvars import copy_context
 from typing import Any, NamedTuple, TypeVar
 
@@ -82,10 +83,11 @@ class Sandboxes:
         """Start the sandbox as Compose would, and play a sample in it."""
 
         async def start_and_play() -> T:
-            if self._layout.platform:
-                await self._check_platform(self._layout.platform)
-            if self._layout.service:
-                await self._start(self._layout.service)
+            with self._agent.clock.paused():
+                if self._layout.platform:
+                    await self._check_platform(self._layout.platform)
+                if self._layout.service:
+                    await self._start(self._layout.service)
             return await play()
 
         playing = asyncio.create_task(start_and_play())
@@ -102,12 +104,14 @@ class Sandboxes:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def guard(self, work: Coroutine[Any, Any, T]) -> T:
-        """Work on the runtime for Inspect. The agent's time limit ends that, except for a scorer."""
+        """Work on the runtime for Inspect. Setting up and scoring are outside the agent's time limit."""
+        is_solving = bool(self._agent.trace.calls) and not IS_SCORING.get()
         task = self._begin(work)
         either: list[asyncio.Future[Any]] = [task, self._agent.ended]
         try:
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            if self._agent.trace.stop_condition == "timeout" and not IS_SCORING.get():
+            with nullcontext() if is_solving else self._agent.clock.paused():
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if is_solving and self._agent.trace.stop_condition == "timeout":
                 raise LimitExceededError("custom", value=0, limit=0, message="timeout")
             return await asyncio.shield(task)
         finally:
