@@ -80,8 +80,8 @@ class CellLedger(CellRecord):
     """How many tasks are selected."""
     in_other_shards: int = 0
     """How many of the cell's episodes the other shards play."""
-    lacks_aggregates: bool = False
-    """Whether its taskset has aggregates that were not computed, since the run was played in shards."""
+    uncomputed_aggregates: list[str] = []
+    """The taskset's aggregates, if the run was played in shards. They need all episodes, and its code."""
     floors: list[Floor] = []
     strict_tasks: list[str] = []
     strict_episodes: int = 0

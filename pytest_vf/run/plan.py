@@ -56,7 +56,7 @@ class PlannedCell(StoredCell):
     call_no_model: list[str] = []
     mapped_models: list[str] = []
     can_be_rescored: bool = True
-    lacks_aggregates: bool = False
+    uncomputed_aggregates: list[str] = []
     """These five are for the ledger."""
 
 

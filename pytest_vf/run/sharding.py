@@ -19,6 +19,7 @@ from pytest_vf.records.ledger import BY_SHARD, ON_PURPOSE, Ledger
 from pytest_vf.records.stored import Unsharded
 from pytest_vf.records.summary import FORMAT
 from pytest_vf.run.plan import Plan, PlannedCell, content_of
+from pytest_vf.tasks.taskset import aggregates_of
 from pytest_vf.text import count
 
 SHARD_FILE = "shard.json"
@@ -48,6 +49,9 @@ def cut_to_a_shard(plan: Plan, shard: Shard, jobs: Mapping[str, Job], root: Path
         by_cell[item.cell].append(jobs[name])
     for number, cell in enumerate(plan.cells):
         plan.portable_contents.append(content_of(by_cell[number], root))
+        if cell.has_aggregates:
+            cell.uncomputed_aggregates = list(aggregates_of(type(by_cell[number][0].resolved.taskset)))
+            cell.has_aggregates = False
         _leave_out(cell, [job for job in by_cell[number] if not plays(shard, job)])
     whole = len(plan.episodes_of(plan.items))
     plan.shard = str(shard)
@@ -58,8 +62,6 @@ def cut_to_a_shard(plan: Plan, shard: Shard, jobs: Mapping[str, Job], root: Path
 
 def _leave_out(cell: PlannedCell, others: list[Job]) -> None:
     cell.unsharded = Unsharded.model_validate(cell.model_dump(include=set(Unsharded.model_fields)))
-    cell.lacks_aggregates = cell.has_aggregates
-    cell.has_aggregates = False
     if not others:
         return
     strict = set(cell.strict_tasks)

@@ -137,7 +137,8 @@ def _on_names(gated: GatedCell) -> Iterator[_Limit]:
         if not is_reward and name in cell.metrics and name in cell.aggregates:
             value = None
             hint = " A metric and an aggregate both have that name. Rename one."
-        elif not is_reward and value is None and gated.ledger.lacks_aggregates:
+        elif not is_reward and name.partition(".")[0] in gated.ledger.uncomputed_aggregates:
+            value = None
             hint = " A merge computes no aggregate. pytest --vf-resume on the merged run does."
         elif name in known:
             hint = " Its aggregate gave no number, or a test failed before it recorded its label."
