@@ -74,6 +74,17 @@ def _commands_on_runs(command: _AddCommand) -> None:
             help="change a setting of the gate, as in gate.margin=0.03; can be repeated",
         )
 
+    merge = command("merge", "join the shards of a run, and exit with 1 if its gates fail")
+    merge.add_argument("runs", nargs="+", metavar="RUN", help="the folder of a run with --vf-shard")
+    merge.add_argument("--out", required=True, metavar="DIR", help="the folder to write the whole run to")
+    merge.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="let these files of the project differ between the shards, as in '*.log'; can be repeated",
+    )
+
     accept = command("accept", "put a finished run into the baseline as it is, and show what that changes")
     accept.add_argument("run", nargs="?", metavar="RUN", help=_RUN)
     accept.add_argument(
