@@ -161,12 +161,15 @@ class Exchange:
     def _call(
         self, finish_reason: str, usage: Usage | None, seconds: float, attempts: int = 1, **more: Any
     ) -> Call:
+        # Queues and failed attempts came before `seconds`. A hit or a replay did not take them at all.
+        start = time.time() - min(seconds, self.seconds)
         return Call(
             node=None,
             requested_model=self._requested,
             model=self._model,
             finish_reason=finish_reason,
             usage=usage,
+            start=round(start, 4),
             seconds=round(seconds, 4),
             attempts=attempts,
             cached=self.is_hit,

@@ -77,6 +77,8 @@ class Call(BaseModel):
     model: str | None = None
     finish_reason: str
     usage: Usage | None
+    start: float | None = None
+    """When the attempt that succeeded began, in seconds since the epoch. Older records lack it."""
     seconds: float
     """How long the attempt that succeeded took."""
     attempts: int
