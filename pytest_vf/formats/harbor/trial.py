@@ -17,6 +17,8 @@ from pytest_vf.formats.harbor.stages import LOG_ARTIFACTS, Script, Stage
 from pytest_vf.formats.harbor.task_commands import as_root, in_bash, raw_output, wait_until_healthy
 from pytest_vf.formats.harbor.verifying import USE_A_SEPARATE_VERIFIER, Rewards, Verification
 from pytest_vf.records.episode import Episode
+from pytest_vf.records.trace import Trace
+from pytest_vf.report import atif
 from pytest_vf.sandbox.entries import Entry
 from pytest_vf.sandbox.process import Result
 from pytest_vf.sandbox.runtime import Runtime
@@ -26,6 +28,12 @@ from pytest_vf.threads import in_thread
 _LOGS = "/logs/agent /logs/artifacts /logs/verifier"
 _MAKE_LOGS = f"mkdir -p {_LOGS} && chmod 777 {_LOGS}"
 _EMPTY_LOGS = f"{_MAKE_LOGS} && find /logs/agent /logs/verifier -mindepth 1 -delete 2>/dev/null"
+_AGENT_LOGS = PurePosixPath("/logs/agent")
+# Whatever the agent left at these paths goes, so that root writes through no link.
+_CLEAR_TRAJECTORY = f"""
+[ -d {_AGENT_LOGS} ] && [ ! -L {_AGENT_LOGS} ] || {{ rm -f {_AGENT_LOGS}; mkdir -p -m 777 {_AGENT_LOGS}; }}
+rm -rf {_AGENT_LOGS / atif.TRAJECTORY} {_AGENT_LOGS / atif.MEDIA}
+"""
 _SOLVE = """
 log=/logs/agent/oracle.txt
 /solution/solve.sh >$log 2>&1 || { code=$?; tail -c 20000 $log; exit $code; }
@@ -63,11 +71,14 @@ class Trial:
         self._kept = list(script.keep)
         """The files that the agent is declared to write, which are never set aside."""
         self._instructions: list[str] = []
+        self._trajectory: list[Entry] = []
+        """The files of this stage's trajectory. They are not kept, since the record has the trace."""
 
     async def play(self, stage: Stage, agent: Agent, with_solution: bool) -> Rewards | None:
         """Play a stage and return its rewards, or None if the agent's processes write rewards."""
         runtime = self._runtime
         self.notes = []
+        self._trajectory = []
         self._prefix = f"steps/{stage.step.name}/" if self._script.spec.steps else ""
         self._kept += [artifact.source for artifact in stage.artifacts]
         self._instructions.append(stage.instruction)
@@ -76,13 +87,15 @@ class Trial:
             await runtime.set_network(stage.agent_network)
             if with_solution:
                 await self._apply_solution(stage)
-            await agent.run(stage.instruction, timeout=stage.agent.timeout_sec)
+            trace = await agent.run(stage.instruction, timeout=stage.agent.timeout_sec)
         except Exception:
             with suppress(Fault, OSError):  # the sandbox may be what failed
                 await self._keep_logs(runtime)
                 self._keep_artifacts(await self._collect(stage))
             raise
         await keep_diff(self._episode, runtime, f"{self._prefix}diff.patch")
+        if not with_solution:  # Harbor's oracle has no trajectory, so a solution may write its own
+            await self._give_trajectory(trace)
         await self._run_collect_hooks(stage)
         collected = await self._collect(stage)
         try:
@@ -135,6 +148,13 @@ class Trial:
         as_agent = self._runtime.as_user(stage.agent.user)
         result = await as_agent.run(in_bash(_SOLVE), env=env, timeout=stage.agent.timeout_sec)
         self._note_failure("The solution", result)
+
+    async def _give_trajectory(self, trace: Trace) -> None:
+        """Put the trace where Harbor's agents leave theirs, for collect hooks, artifacts and the verifier."""
+        files = await in_thread(atif.for_a_verifier, trace, self._episode.harness)
+        self._trajectory = [Entry(_AGENT_LOGS / name, data) for name, data in files.items()]
+        await as_root(self._runtime, _CLEAR_TRAJECTORY)
+        await self._runtime.as_user("0").put(self._trajectory)
 
     async def _run_collect_hooks(self, stage: Stage) -> None:
         """Run each hook. Harbor grades the work even if one fails."""
@@ -250,6 +270,8 @@ class Trial:
             return
         for entry in sorted(entries, key=lambda entry: entry.path.parts[:1] != ("verifier",)):
             path = PurePosixPath(folder, entry.path)
+            if Entry(path, entry.data) in self._trajectory:
+                continue
             if isinstance(entry.data, bytes) and (with_verifier or not path.is_relative_to("/logs/verifier")):
                 self._attach(str(path).lstrip("/"), entry.data)
 
