@@ -63,9 +63,10 @@ $(OTHERS)/harbor:
 	micromamba create --quiet --yes --prefix $@ -c conda-forge python=3.12 pip docker-compose
 	$@/bin/python -m pip install --quiet harbor==0.26.0 || { rm -r $@; false; }
 
+# Phoenix imports a name that opentelemetry-sdk 1.46 has dropped.
 $(OTHERS)/phoenix:
 	$(PYTHON) -m venv $@
-	$@/bin/python -m pip install --quiet arize-phoenix==20.26.1 || { rm -r $@; false; }
+	$@/bin/python -m pip install --quiet arize-phoenix==20.26.1 opentelemetry-sdk==1.45.0 || { rm -r $@; false; }
 
 $(OTHERS)/github:
 	micromamba create --quiet --yes --prefix $@ -c conda-forge actionlint gh shellcheck

@@ -42,6 +42,7 @@ nav:
       - how-to/resume.md
       - how-to/replay.md
       - how-to/report.md
+      - how-to/exports.md
       - how-to/history.md
       - how-to/agents.md
       - how-to/remote-sandboxes.md

@@ -1,4 +1,4 @@
-"""`vf export` writes a run as a table, a recording, training data or predictions."""
+"""`vf export` writes a run as a table, a recording, training data, predictions, trajectories or traces."""
 
 import sys
 from argparse import Namespace
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
+from pytest_vf.cli import trace_exports
 from pytest_vf.cli.shared import write_file
 from pytest_vf.cli.stored_runs import tallied
 from pytest_vf.errors import ConfigError
@@ -20,6 +21,7 @@ from pytest_vf.text import one_line
 
 
 def main(arguments: Namespace) -> None:
+    trace_exports.check_flags(arguments)
     folder = find_run(arguments.run)
     floor = arguments.min_reward
     cells = [cell for cell in folder.cells() if set(arguments.cell) <= set(cell)]
@@ -41,6 +43,12 @@ def main(arguments: Namespace) -> None:
 
     if next(episodes(), None) is None:
         raise ConfigError("No episode is left to export. For sft, --min-reward lets unsolved ones in.")
+    if arguments.format == "atif":
+        trace_exports.write_atif(episodes(), folder.path, Path(arguments.out))
+        return
+    if arguments.endpoint is not None:
+        trace_exports.send_otlp(episodes(), folder.path, arguments.endpoint, arguments.header)
+        return
     if arguments.format == "msgpack":
         nodes = (node for episode in episodes() for trace in episode.traces for node in trace.nodes)
         if not any(node.token_ids for node in nodes):
@@ -53,6 +61,8 @@ def main(arguments: Namespace) -> None:
         pieces = map(str.encode, exports.as_csv(episodes, summaries))
         if arguments.out:  # without the BOM, Excel misreads UTF-8
             pieces = chain([BOM_UTF8], pieces)
+    elif arguments.format == "otlp":
+        pieces = trace_exports.otlp_lines(episodes(), folder.path)
     elif arguments.format == "predictions":
         pieces = map(str.encode, _predictions(folder.path, episodes))
     else:

@@ -134,17 +134,27 @@ def _commands_on_runs(command: _AddCommand) -> None:
     )
     calibrate.add_argument("--json", action="store_true", help="print all of it as JSON")
 
-    export = command("export", "write a run as a table, a recording or fine-tuning data")
+    export = command("export", "write a run as a table, a recording, fine-tuning data or traces")
     export.add_argument("run", nargs="?", metavar="RUN", help=_RUN)
     export.add_argument(
         "--as",
         dest="format",
         required=True,
-        choices=("csv", "recording", "sft", "msgpack", "predictions"),
+        choices=("csv", "recording", "sft", "msgpack", "predictions", "atif", "otlp"),
         help="a table of scores, replies for replay:, chats for fine-tuning, token ids for a trainer, "
-        "or patches for SWE-bench's harness",
+        "patches for SWE-bench's harness, a folder of trajectories, or OpenTelemetry's traces",
     )
-    export.add_argument("--out", metavar="FILE", help="the file to write (default: standard output)")
+    export.add_argument(
+        "--out", metavar="FILE", help="the file to write (default: standard output), or a new folder for atif"
+    )
+    export.add_argument("--endpoint", metavar="URL", help="for otlp: send the traces to this receiver")
+    export.add_argument(
+        "--header",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a header for --endpoint, such as its key; can be repeated",
+    )
     export.add_argument(
         "--cell",
         action="append",
