@@ -7,6 +7,7 @@ from pathlib import Path
 from pytest_vf.cli.past_runs import PastRuns
 from pytest_vf.cli.shared import write_file
 from pytest_vf.errors import ConfigError, DataError, nearest
+from pytest_vf.garbage import fewer_collections
 from pytest_vf.records.run_lookup import list_runs, runs_under
 from pytest_vf.report import history_page, history_text
 from pytest_vf.stats.histories import CellHistory
@@ -21,7 +22,8 @@ def main(arguments: Namespace) -> None:
         if not place.is_dir():
             raise DataError(f"{place} is not a folder.")
     folders = [folder for place in places for folder in runs_under(place)] if places else list_runs()
-    past = PastRuns(folders, arguments.last)
+    with fewer_collections():
+        past = PastRuns(folders, arguments.last)
     if not past.histories:
         advice = "There is no run with results here. Run pytest first, or name a folder with --runs."
         raise DataError("\n".join([advice, *past.notes]))

@@ -136,7 +136,7 @@ def _past_run(run: _Found, cell: CellSummary) -> PastRun:
         path=run.folder.path,
         started=run.heading.started,
         commit=commit,
-        is_whole=not (cell.partial or cell.unfinished),
+        is_whole=not (cell.partial or cell.unfinished) and all(task.scored for task in cell.scores.values()),
         mean=cell.mean,
         cost=cost,
         latency=cell.latency,

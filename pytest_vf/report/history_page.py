@@ -47,7 +47,7 @@ def render(histories: Sequence[CellHistory], notes: Sequence[str]) -> str:
 
 def _section(history: CellHistory) -> Iterator[str]:
     yield f"<section><h2>{_text(table.label(history.cell))}</h2>"
-    yield f'<p class="soft">{span_of(history)}</p><div class="card">'
+    yield f'<p class="soft">{span_of(history)}</p><div class="card" style="--runs: {len(history.runs)}">'
     joined = _comparable(history.runs)
     for figure in _FIGURES:
         yield _chart(history.runs, joined, figure)
@@ -58,7 +58,7 @@ def _section(history: CellHistory) -> Iterator[str]:
         yield _case(case, history)
     yield "</div>"
     if len(joined) < len(history.runs):
-        yield '<p class="soft">A grey point is a run of only some cases, so the line leaves it out.</p>'
+        yield '<p class="soft">A grey point scored only some cases, so the line leaves it out.</p>'
     if rest := history.cases[len(shown) :]:
         steady = sum(case.always_passed for case in rest)
         yield f'<p class="soft">And {count(len(rest), "more case")}, of which {steady:,} always passed.</p>'
@@ -78,12 +78,13 @@ def _chart(runs: Sequence[PastRun], joined: set[int], figure: str) -> str:
     values = {at: getattr(run, figure) for at, run in enumerate(runs) if getattr(run, figure) is not None}
     if not values:
         return _row(title, "unknown", "")
-    low = min(0, *values.values())
+    low = min(values.values())
     high = max(values.values())
     line = []
     points = []
     for at, value in values.items():
-        place = f"{at + 0.5},{100 - 100 * (value - low) / (high - low or 1):.1f}"
+        depth = 100 * (high - value) / (high - low) if high > low else 50
+        place = f"{at + 0.5},{depth:.1f}"
         if at in joined:
             line.append(place)
         kind = "history-point" if at in joined else "history-part"
@@ -94,7 +95,7 @@ def _chart(runs: Sequence[PastRun], joined: set[int], figure: str) -> str:
         f'<polyline points="{" ".join(line)}"/>{"".join(points)}</svg>'
     )
     latest = values[max(joined & values.keys() or values)]
-    return _row(title, f"latest {shown(latest)}, on a scale from {shown(low)} to {shown(high)}", drawing)
+    return _row(title, f"latest {shown(latest)}, lowest {shown(low)}, highest {shown(high)}", drawing)
 
 
 def _case(case: CaseHistory, history: CellHistory) -> str:
@@ -104,7 +105,8 @@ def _case(case: CaseHistory, history: CellHistory) -> str:
         tip = f"{_name_of(run)}: {MARKS[state][1]}"
         if at in case.results and case.results[at].scored:
             tip += f", {table.number(case.results[at].reward)}"
-        squares.append(f'<i class="is-{state}" title="{_text(tip)}"></i>')
+        kind = f"repeat is-{case.results[at].outcome}" if state == "repeat" else state
+        squares.append(f'<i class="is-{kind}" title="{_text(tip)}"></i>')
     facts = facts_of(case, history)
     said = [
         f"{name} {facts[name]}" for name in ("failed", "first failed", "failing since") if facts[name] != "-"

@@ -11,7 +11,7 @@ MARKS = {
     "failed": ("F", "failed"),
     "mixed": ("f", "some rollouts failed"),
     "error": ("E", "error"),
-    "repeat": ("=", "the same from the cache"),
+    "repeat": ("=", "the same, cached or replayed"),
     "absent": ("_", "not played"),
 }
 """For each state of a case in a run, its mark and its meaning."""

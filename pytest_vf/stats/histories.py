@@ -24,7 +24,8 @@ class Result(NamedTuple):
     solved: int
     scored: int
     errors: int
-    cached: bool
+    is_reused: bool
+    """Whether every reply came from the cache or from a recording."""
 
     @classmethod
     def of(cls, cell: CellSummary, case: str) -> Self:
@@ -42,8 +43,9 @@ class Result(NamedTuple):
         else:
             outcome = "mixed" if solved else "failed"
         reward = fmean(scored) if scored else None
-        cached = case in cell.task_usage and cell.task_usage[case].cached
-        return cls(outcome, reward, solved, len(scored), len(task.rewards) - len(scored), cached)
+        is_cached = case in cell.task_usage and cell.task_usage[case].cached
+        is_reused = is_cached or cell.model.startswith("replay:")
+        return cls(outcome, reward, solved, len(scored), len(task.rewards) - len(scored), is_reused)
 
     @property
     def has_failed(self) -> bool:
@@ -73,13 +75,13 @@ class CaseHistory:
         self.name = name
         self.results = results
         self.repeats: set[int] = set()
-        """The runs that gave the last result again from the cache, which is no new evidence."""
+        """The runs that gave the last result again from reused replies, which is no new evidence."""
         self.counted: dict[int, Result] = {}
         last = None
         for at, result in results.items():
             if not result.scored:
                 continue
-            if result.cached and last == (result.outcome, result.reward):
+            if result.is_reused and last == (result.outcome, result.reward):
                 self.repeats.add(at)
             else:
                 self.counted[at] = result
