@@ -13,6 +13,8 @@ from pytest_vf_harnesses.prompt_files import after_steps, copying_from_home
 _SYSTEM, _MACHINE = vf.Platform.of_host()
 # The package `@opencode/cli` would fetch three builds of 240 MB, and needs its install script to choose one.
 _PACKAGE = f"@opencode/cli-{_SYSTEM}-{'x64-baseline' if _MACHINE == 'x86_64' else 'arm64'}"
+_OPENINGS = 12
+"""How often it is asked for a session. It refuses after 5 s, which is too soon on a busy machine."""
 _CONFIG: dict[str, Any] = {
     "model": "vf/model",
     "enabled_providers": ["vf"],
@@ -71,4 +73,11 @@ class Opencode(Bundled):
         ]
         folder = session.program if self.path else f"{session.program}/lib/node_modules/{_PACKAGE}"
         argv = after_steps(steps, [f"{folder}/bin/opencode", "acp"])
-        await take_turn(session, messages[-1], argv, _ENV | env, offers_tools=False)
+        for tries_left in reversed(range(_OPENINGS)):
+            try:
+                await take_turn(session, messages[-1], argv, _ENV | env, offers_tools=False)
+                return
+            except vf.Fault as fault:
+                is_starting = "ServiceUnavailableError" in str(fault) and session.state._id is None
+                if not (is_starting and tries_left):
+                    raise
