@@ -58,7 +58,7 @@ def causes_in(cells: Sequence[CellSummary]) -> list[tuple[str, int]]:
 def _pieces(line: str, task: str) -> list[str]:
     """Split a line into text that must be equal and words that may differ, in turn."""
     pattern = _WORD
-    if task and task in line:
+    if task and task in line and not re.fullmatch(_WORD, task):  # an id of several words counts as one
         pattern = rf"{re.escape(task)}(?![.:,]?[\w/\\~…-])|{_WORD}"
     pieces = []
     end = 0
