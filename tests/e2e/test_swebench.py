@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 from aiohttp import web
@@ -57,6 +58,19 @@ def script(call):
     return "Done." if call.turn else Reply(calls=[("bash", {"command": PLAYS[call.prompt][0]})])
 
 
+def official_verdicts(path):
+    """Whether each instance is resolved, or why it has no report. The harness passes over an empty patch."""
+    verdicts = {}
+    for folder in path.glob("logs/run_evaluation/*/*/*"):
+        if stopped := re.search(
+            "Test timed out|Patch Apply Failed", (folder / "run_instance.log").read_text()
+        ):
+            verdicts[folder.name] = stopped[0]
+        else:
+            verdicts[folder.name] = json.loads((folder / "report.json").read_text())[folder.name]["resolved"]
+    return verdicts
+
+
 def test_the_official_harness_takes_our_predictions_and_agrees(project, model, swebench):
     project.write_rows("rows.jsonl", map(row, PLAYS))
     model.script = script
@@ -70,12 +84,13 @@ def test_the_official_harness_takes_our_predictions_and_agrees(project, model, s
     project.vf("export", "--as", "predictions", "--out", "predictions.jsonl")
     assert "a-long-password" in (project.path / "predictions.jsonl").read_text()
     arguments = ["-d", "rows.jsonl", "-p", "predictions.jsonl", "-t", "10", "--max_workers", "2"]
-    swebench("swebench.harness.run_evaluation", *arguments, "-id", f"vf-{os.getpid()}")
-    (report,) = project.path.glob("*.vf-*.json")
-    theirs = json.loads(report.read_text())
-    assert set(theirs["submitted_ids"]) == set(PLAYS)
-    assert set(theirs["resolved_ids"]) == {name for name, e in run.by_task.items() if e["reward"]}
-    assert (theirs["empty_patch_ids"], theirs["error_ids"]) == (["empty"], ["hangs", "misfit"])
+    # Its last step lists every container of the engine, and fails if another test removes one meanwhile.
+    swebench("swebench.harness.run_evaluation", *arguments, "-id", f"vf-{os.getpid()}", code=None)
+    assert official_verdicts(project.path) == {
+        **{name: bool(episode["reward"]) for name, episode in run.by_task.items() if name != "empty"},
+        "hangs": "Test timed out",
+        "misfit": "Patch Apply Failed",
+    }
 
 
 def test_validation_plays_the_gold_patch_and_a_broken_instance_is_an_error(project, model, swebench):

@@ -85,6 +85,8 @@ def build_image():
     dockerfile += (
         "WORKDIR /testbed\nRUN sh -e /make && rm /make && echo 'export ACTIVE=yes' > /root/.bashrc\n"
     )
+    # The official harness runs the program `kill` on tests that hang, and the test image has none.
+    dockerfile += """RUN printf '#!/bin/sh\\nkill "$@"' > /usr/bin/kill && chmod +x /usr/bin/kill\n"""
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w") as archive:
         for name in ("git", "patch"):
