@@ -2,6 +2,7 @@
 
 import pytest
 
+import pytest_vf as vf
 from pytest_vf.config.imports import load_object
 from pytest_vf.contracts import HarnessContract
 from support.agents import config_for, play_in
@@ -27,3 +28,19 @@ async def test_a_bug_is_fixed_and_the_message_of_finish_is_the_reply(model):
     episode = await play_in("openhands", bug, model)
     assert (episode.error, episode.status, episode.traces[0].last_reply) == (None, "solved", "Fixed.")
     assert (len(episode.traces[0].branches), len(model.calls), "agent.log" in episode.files) == (1, 2, True)
+
+
+async def test_a_server_that_it_started_outlasts_it(model):
+    class Served(vf.Task):
+        prompt: str = "Serve."
+
+        @vf.reward
+        async def answers(self, runtime):
+            get = "import urllib.request as r; r.urlopen('http://127.0.0.1:8123')"
+            return not (await runtime.run(["python3", "-c", get])).exit_code
+
+    is_up = "until bash -c ': </dev/tcp/127.0.0.1/8123' 2>/dev/null; do sleep 0.1; done"
+    start = f"python3 -m http.server -b 127.0.0.1 8123 & {is_up}"
+    model.plays(Reply(calls=[("terminal", {"command": start})]), "Done.")
+    episode = await play_in("openhands", Served(), model)
+    assert (episode.error, episode.status) == (None, "solved")
