@@ -105,6 +105,14 @@ def _texts_in(episodes: Iterable[Episode], is_best: bool) -> dict[Case, tuple[st
     return found
 
 
+def split_output(output: str) -> dict[str, str]:
+    """Split an output of `best_outputs` into its start, our own note on what was left out, and its end."""
+    if len(output) <= _LENGTH:
+        return {"start": output, "gap": "", "end": ""}
+    half = _LENGTH // 2
+    return {"start": output[:half], "gap": output[half:-half], "end": output[-half:]}
+
+
 def _output(episode: Episode) -> str:
     """Return an episode's answer, or else the tool calls on which it ended."""
     reply = reply_of(episode)

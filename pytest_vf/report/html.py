@@ -12,22 +12,41 @@ from statistics import fmean
 from pytest_vf.records.episode import Cell
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.messages import Json
-from pytest_vf.records.summary import CellSummary, Gate, ScoredCell, Summary
+from pytest_vf.records.summary import CellSummary, Gate, ScoredCell, Summary, error_problems
 from pytest_vf.report import table, verdicts
 from pytest_vf.report.baselines import OldCell
 from pytest_vf.report.comparisons import comparisons
-from pytest_vf.report.page_tasks import Chunks, Index, indexed, tasks_of
+from pytest_vf.report.page_files import PageFiles
+from pytest_vf.report.page_tasks import Chunks, Index, earlier_tries, indexed, name_causes, tasks_of
 from pytest_vf.stats.figures import MEASURES, figures_of
 from pytest_vf.stats.intervals import mean_interval
 from pytest_vf.verdict.differences import reward_changes
 
 _SCRIPTS = (
-    *("dom", "text", "store", "address", "search", "selection", "charts", "verdicts", "cells", "figures"),
-    *("transcript", "episode", "detail", "tasks", "main"),
+    *("dom", "theme", "text", "store", "address", "search", "selection"),
+    *("charts", "verdicts", "cells", "figures"),
+    *(
+        "differences",
+        "folding",
+        "find",
+        "messages",
+        "align",
+        "turns",
+        "transcript",
+        "files",
+        "episode",
+        "lead",
+    ),
+    *("detail", "tasks", "main"),
 )
+"""The files of `page/`. They are joined into one script, so each can use the names of all the others."""
 _MOST_LABELS = 100
 _HOW_A_SUITE_IS_JUDGED = (
     "This gate judges all cases together, so it can see a drop although no single case has broken."
+)
+_WHY_UNCOUNTED = (
+    "The gate takes tasks in their planned order, and had decided before it came to these. "
+    "They are in the cell's mean, but not in the gate's difference or among its lost and gained tasks."
 )
 
 
@@ -35,13 +54,18 @@ def render(folder: RunFolder, summary: Summary, baselines: Mapping[Cell, OldCell
     """Yield the page piece by piece. It holds its style, its script, its data and the packed transcripts."""
     config = folder.config()
     chunks = Chunks()
-    index = indexed(folder.shown_episodes(with_confirming=True), chunks)
+    kept = PageFiles(folder.path)
+    index = indexed(folder.shown_episodes(with_confirming=True), chunks, kept)
+    name_causes(index)
+    tries = earlier_tries(folder, chunks, kept)
     before = _of_the_baselines(baselines, index, chunks)
     cells = []
     for cell, row in zip(summary.cells, table.rows(summary.cells), strict=True):
         old = baselines[cell.cell].cell if cell.cell in baselines else None
         gates = [gate for gate in summary.gates if gate.cell == cell.cell and gate.name is None]
-        tasks = tasks_of(cell, index[cell.cell], gates, old, before.get(cell.cell, {}))
+        uncounted = [task for gate in gates for task in _uncounted(gate, summary)]
+        old_index = before.get(cell.cell, {})
+        tasks = tasks_of(cell, index[cell.cell], gates, old, old_index, tries[cell.cell], uncounted)
         cells.append(
             {"label": table.short_label(cell.cell, summary.cells), "row": row} | _cell(cell, old, tasks)
         )
@@ -51,9 +75,11 @@ def render(folder: RunFolder, summary: Summary, baselines: Mapping[Cell, OldCell
         "commit": config["git"] and config["git"]["commit"][:10],
         "baseline": ", ".join(dict.fromkeys(one.name for one in baselines.values())),
         "verdict": _verdict(summary),
+        "errors": error_problems(summary.cells, summary.ledger),
         "gates": [_gate(gate, summary) for gate in verdicts.worst_first(summary)],
         "notes": [*verdicts.not_judged(summary), *table.notes(summary.cells, summary.run_calls)],
         "comparisons": comparisons(summary.cells),
+        "uncounted": _WHY_UNCOUNTED,
         "cells": cells,
     }
     yield from _page(data, chunks)
@@ -83,7 +109,7 @@ def _of_the_baselines(baselines: Mapping[Cell, OldCell], index: Index, chunks: C
     for path, olds in by_folder.items():
         wanted = {(old_cell, task) for cell, old_cell in olds.items() for task in index[cell]}
         episodes = (one for one in RunFolder(path).shown_episodes() if (one.cell, one.task.id) in wanted)
-        theirs = indexed(episodes, chunks)
+        theirs = indexed(episodes, chunks, PageFiles(path))
         found |= {cell: theirs[old_cell] for cell, old_cell in olds.items()}
     return found
 
@@ -106,6 +132,7 @@ def _gate(gate: Gate, summary: Summary) -> Json:
         "reason": reason,
         "label": label,
         "counts": _counts(gate, label),
+        "uncounted": len(_uncounted(gate, summary)),
         "named": gate.name and {"lost": gate.lost_tasks, "gained": gate.gained_tasks},
         "details": [*verdicts.details(gate, summary, listing=False), *_why_cases_broke(gate)],
     }
@@ -113,6 +140,20 @@ def _gate(gate: Gate, summary: Summary) -> Json:
         card["counts"] = _lost_by_cell(gate, summary)
         card["details"].insert(0, _HOW_A_SUITE_IS_JUDGED)
     return card
+
+
+def _uncounted(gate: Gate, summary: Summary) -> list[str]:
+    """Return the tasks that were played, but came too late for a gate that stopped the run early."""
+    if not gate.stopped_early or gate.name:
+        return []
+    entry = next(entry for entry in summary.ledger.cells if entry.cell == gate.cell)
+    cell = next(cell for cell in summary.cells if cell.cell == gate.cell)
+    if entry.stopped_after is None:
+        return []
+    # New and edited tasks would not have counted at any time.
+    return sorted(
+        set(cell.scores).difference(entry.stopped_after, gate.new_tasks or (), gate.changed_tasks or ())
+    )
 
 
 def _counts(gate: Gate, cell: str) -> list[Json]:
@@ -169,7 +210,9 @@ def _baseline_figures(cell: CellSummary, old: ScoredCell) -> Json:
 def _cell(cell: CellSummary, old: ScoredCell | None, tasks: list[Json]) -> Json:
     figures = {"mean", "ci", "rewards"}
     return {
-        **cell.model_dump(include={*figures, "taskset", "reward_range", "reward_ranges", "labels"}),
+        **cell.model_dump(
+            include={*figures, "taskset", "reward_range", "reward_ranges", "penalties", "labels"}
+        ),
         "old": old and _baseline_figures(cell, old),
         "tags": _by_tag(tasks, cell),
         "confusion": [_matrix(name, cell) for name in cell.confusion],

@@ -10,12 +10,16 @@ from contextlib import suppress
 
 from pytest_vf.agents.prompts import to_messages
 from pytest_vf.records.episode import Cell, Episode, tags_of, usage_under_test
+from pytest_vf.records.folder import RunFolder, to_line
 from pytest_vf.records.messages import Json
 from pytest_vf.records.migrate import title_of
 from pytest_vf.records.summary import CellSummary, Gate, ScoredCell, TaskScores
 from pytest_vf.records.trace import PER_TOKEN
-from pytest_vf.report.examples import worst_reason
+from pytest_vf.report.examples import split_output, worst_reason
 from pytest_vf.report.exports import prompt_of, reply_of
+from pytest_vf.report.failed_calls import failure_of
+from pytest_vf.report.page_files import PageFiles
+from pytest_vf.stats.causes import causes_of, error_line
 from pytest_vf.verdict.pairing import task_score
 
 _CHUNK_BYTES = 1 << 20
@@ -25,6 +29,7 @@ _OF_A_NODE = {**dict.fromkeys(("token_ids", "mask", *PER_TOKEN), True), "message
 _UNSHOWN: Json = {
     "task": True,
     "state": True,
+    "files": True,
     "traces": {"__all__": {"tools": True, "output": True, "nodes": {"__all__": _OF_A_NODE}}},
 }
 _LISTS = ("broken", "failed", "lost", "gained", "flaky", "new", "changed")
@@ -41,11 +46,11 @@ class Chunks:
         self._open: list[str] = []
         self._size = 0
 
-    def add(self, episode: Episode) -> tuple[int, int]:
+    def add(self, episode: Episode, files: PageFiles) -> tuple[int, int]:
         """Store an episode, and return the number of its chunk and its place there."""
         if self._size > _CHUNK_BYTES:
             self._pack()
-        text = json.dumps(_shown(episode), separators=(",", ":"))
+        text = json.dumps(_shown(episode) | {"files": files.of(episode)}, separators=(",", ":"))
         self._open.append(text)
         self._size += len(text)
         return len(self._packed), len(self._open) - 1
@@ -82,20 +87,25 @@ def _shown(episode: Episode) -> Json:
         shown["output"] = None if trace.output is None else as_text(trace.output)
         if title := title_of(trace):
             shown["title"] = title
+        if episode.is_eval_test:  # to an app, a tool's description is a part of the prompt
+            shown["tools"] = [[tool.name, as_text(tool.model_dump(exclude={"name"}))] for tool in trace.tools]
+        for node, stored in zip(shown["nodes"], trace.nodes, strict=True):
+            if stored.message.role == "tool":
+                node["message"]["failure"] = failure_of(stored.message, episode.harness)
     return found | {
         "fields": [[name, as_text(value)] for name, value in fields.items()],
         "state": [[name, as_text(value)] for name, value in episode.state.items()],
     }
 
 
-def indexed(episodes: Iterable[Episode], chunks: Chunks) -> Index:
+def indexed(episodes: Iterable[Episode], chunks: Chunks, files: PageFiles) -> Index:
     """Pack each episode into `chunks`, and make its entry. Empty fields are left out, to save space."""
     index: Index = defaultdict(lambda: defaultdict(list))
     for episode in episodes:
         usage = usage_under_test(episode)
         parts = episode.rewards
         entry = {
-            "at": chunks.add(episode),
+            "at": chunks.add(episode, files),
             "rollout": episode.rollout,
             "status": episode.status,
             "reward": episode.reward,
@@ -109,6 +119,7 @@ def indexed(episodes: Iterable[Episode], chunks: Chunks) -> Index:
             "previous": episode.previous and [episode.previous.reward],
             "reply": _answer_of(episode)[-_EXCERPT:],
             "error": episode.error and episode.error.message.strip().partition("\n")[0][:_EXCERPT],
+            "cause": episode.error and not episode.confirming and error_line(episode.error),
             "reason": episode.status == "unsolved" and worst_reason(episode)[:_EXCERPT],
             "pairs": {name: part.labels for name, part in parts.items() if part.labels},
             "labels": {name: value for name, value in episode.metrics.items() if isinstance(value, str)},
@@ -123,6 +134,36 @@ def indexed(episodes: Iterable[Episode], chunks: Chunks) -> Index:
     return index
 
 
+def name_causes(index: Index) -> None:
+    """Put the cause that errors share in place of each one's own line."""
+    errors = [
+        (task, entry)
+        for tasks in index.values()
+        for task, entries in tasks.items()
+        for entry in entries
+        if "cause" in entry
+    ]
+    causes = causes_of([(task, entry["cause"]) for task, entry in errors])
+    for (_, entry), cause in zip(errors, causes, strict=True):
+        entry["cause"] = cause
+
+
+def earlier_tries(folder: RunFolder, chunks: Chunks, files: PageFiles) -> Index:
+    """Index the episodes that a resume or a rerun replaced. `replaced` numbers those of a task from 1."""
+    # The round trip hides the secrets that are known now.
+    episodes = (Episode(**json.loads(to_line(episode))) for _, episode in folder.attempts())
+    index = indexed(episodes, chunks, files)
+    for tasks in index.values():
+        for entries in tasks.values():
+            entries[:] = [_brief(entry) | {"replaced": number} for number, entry in enumerate(entries, 1)]
+    return index
+
+
+def _brief(entry: Json) -> Json:
+    """Return what it takes to open an episode that the list does not show."""
+    return {key: entry[key] for key in ("at", "rollout", "status", "reward")}
+
+
 def _answer_of(episode: Episode) -> str:
     output = None if episode.main_trace is None else episode.traces[episode.main_trace].output
     return output if isinstance(output, str) else reply_of(episode)
@@ -134,6 +175,8 @@ def tasks_of(
     gates: Sequence[Gate],
     old: ScoredCell | None,
     old_index: dict[str, list[Json]],
+    tries: dict[str, list[Json]],
+    uncounted: Iterable[str],
 ) -> list[Json]:
     """Make the rows of a cell's tasks. A task's `changes` are the lists of these `gates` that name it."""
     changes: dict[str, dict[str, None]] = defaultdict(dict)
@@ -143,6 +186,8 @@ def tasks_of(
                 changes[name][word] = None
     for name in cell.failed_tests:
         changes[name]["failed"] = None
+    for name in uncounted:
+        changes[name]["uncounted"] = None
     tasks = []
     for name in sorted(index, key=_naturally):
         entries = sorted(index[name], key=lambda entry: entry["rollout"])
@@ -152,21 +197,35 @@ def tasks_of(
         task |= {"id": name, "score": task_score(rewards, None), "episodes": entries}
         if name in changes:
             task["changes"] = list(changes[name])
-        if old and name in old.scores:
-            task["old"] = _old_task(old.scores[name], old_index.get(name, []))
+        if name in tries:
+            task["tries"] = tries[name]
+        before = old.scores.get(name) if old else None
+        if before:
+            task["old"] = _old_task(before, old_index.get(name, []))
+        _note_lacking_rewards(entries, before)
         tasks.append(task)
     return tasks
 
 
+def _note_lacking_rewards(entries: list[Json], before: TaskScores | None) -> None:
+    """Give each scored episode the rewards that it lacks and its task has, which the means count as 0."""
+    scored = [entry for entry in entries if entry["reward"] is not None and not entry.get("confirming")]
+    names = {name for entry in scored for name in entry["scores"]}
+    if names and before:
+        names.update(before.named_rewards)
+    for entry in scored:
+        if lacking := names.difference(entry["scores"]):
+            entry["lacks"] = sorted(lacking)
+
+
 def _old_task(scores: TaskScores, entries: list[Json]) -> Json:
     """Describe a task of the baseline. Without its episodes, its scores and one output stand in for them."""
-    shown = ("at", "rollout", "status", "reward")
-    episodes = [{key: entry[key] for key in shown} for entry in entries]
-    episodes.sort(key=lambda entry: entry["rollout"])
+    episodes = sorted(map(_brief, entries), key=lambda entry: entry["rollout"])
     task = {"score": task_score(scores.rewards, None), "episodes": episodes}
     if episodes:
         return task
-    return task | {"rewards": scores.rewards, "output": scores.output}
+    output = None if scores.output is None else split_output(scores.output)
+    return task | {"rewards": scores.rewards, "output": output}
 
 
 def _naturally(name: str) -> list[tuple[str, int, str]]:

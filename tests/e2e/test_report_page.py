@@ -3,7 +3,7 @@ import shutil
 
 from playwright.sync_api import expect
 
-from support.browser import opened
+from support.browser import clipped, opened, row_of
 from support.model_server import Reply, error
 from support.project import REPO
 
@@ -90,14 +90,10 @@ def test_tool_calls_images_branches_and_judges(project, monkeypatch):
         page.get_by_role("button", name="Branch 1").click()
         expect(page.locator(".call")).to_have_count(2)
         open_last("WikiSearch")
-        expect(page.locator(".side > .card")).to_contain_text("It is one sentence. (yes)")
+        expect(page.locator(".facts > .card")).to_contain_text("It is one sentence. (yes)")
         expect(page.locator(".trace")).to_have_count(3)
         expect(page.locator(".trace > summary").last).to_contain_text("It is one sentence. (weight 1 of")
     assert oddities == []
-
-
-def row_of(page, task):
-    return page.locator(".list tbody tr").filter(has=page.get_by_role("button", name=task, exact=True))
 
 
 def test_a_pair_shows_the_change_and_a_link_shows_it_to_a_colleague(project):
@@ -148,10 +144,12 @@ def test_the_baseline_is_the_one_that_gated_the_run(suite, project):
         page.get_by_role("button", name="1 broken").click()
         page.keyboard.press("Enter")
         old, new = page.locator(".side").first, page.locator(".side").last
-        expect(old).to_contain_text("1, 1, 1, 1, 1its best outputc1")
-        expect(new.locator(".assertion")).to_contain_text("assert 'I cannot say.' == 'c1'")
+        expect(old).to_contain_text("1, 1, 1, 1, 1")
+        expect(page.locator(".assertion")).to_contain_text("assert 'I cannot say.' == 'c1'")
         expect(new).to_contain_text("assistant · small")
-        expect(new).to_contain_text("outputI cannot say.")
+        expect(page.locator(".outputs .message")).to_have_text(
+            ["its best outputc1", "last replyI cannot say."]
+        )
         assert new.locator(".rollout.confirming").count() > 1
     assert oddities == []
 
@@ -203,8 +201,7 @@ def test_two_models_side_by_side(project, model):
         expect(page.locator(".outcome")).to_have_text("FAIL 2 episodes ended in an error.")
         for width in (1920, 1440, 390):
             page.set_viewport_size({"width": width, "height": 900})
-            overflow = "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).length"
-            assert page.locator("html, .card, .list td").evaluate_all(overflow) == 0
+            assert clipped(page, "html, .card, .list td") == 0
         expect(row_of(page, "invoice-total-2026-q3-017").locator(".reply")).to_have_text(
             "… It is paid, says nobody."
         )

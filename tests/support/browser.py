@@ -21,3 +21,13 @@ def opened(path, **options):
         )
         page.goto(path.as_uri())
         yield page, oddities
+
+
+def row_of(page, task):
+    return page.locator(".list tbody tr").filter(has=page.get_by_role("button", name=task, exact=True))
+
+
+def clipped(page, selector):
+    """How many of these elements are wider inside than outside."""
+    count = "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).length"
+    return page.locator(selector).evaluate_all(count)

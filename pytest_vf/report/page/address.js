@@ -2,8 +2,11 @@
 //   cell, filter, tag, where, q   which tasks are listed
 //   compare                       the cells that stand side by side
 //   task, in, rollouts            the open task, its cell if that is another, and each side's rollout
+//   side, trace, branch, turn     a place in that task; without `side` and `trace`, in the last side's main trace
+//   find                          the search inside that task
 const AS_JSON = ["compare", "where", "rollouts"];
-const CLOSED = { task: null, in: null, rollouts: null };
+const NO_PLACE = { side: null, trace: null, branch: null, turn: null };
+const CLOSED = { task: null, in: null, rollouts: null, find: null, ...NO_PLACE };
 let view = {};
 
 function readAddress() {
@@ -18,15 +21,23 @@ function readAddress() {
   }
 }
 
-function go(changes, { replace = false, state = replace ? history.state : null } = {}) {
-  const pairs = Object.entries({ ...view, ...changes }).filter(([, value]) => value !== null && value !== "");
-  const query = new URLSearchParams(pairs.map(([name, value]) => [name, AS_JSON.includes(name) ? JSON.stringify(value) : value]));
+// Changes the address, and draws nothing.
+function setAddress(changes, { replace = false, state = replace ? history.state : null } = {}) {
+  const query = new URLSearchParams();
+  for (const [name, value] of Object.entries({ ...view, ...changes })) {
+    if ((value ?? "") !== "") query.set(name, AS_JSON.includes(name) ? JSON.stringify(value) : value);
+  }
   history[replace ? "replaceState" : "pushState"](state, "", `#${query}`);
   readAddress();
+}
+
+function go(changes, options) {
+  setAddress(changes, options);
   draw();
 }
 
-const openTask = (changes) => go({ ...CLOSED, ...changes }, { state: "opened" });
+// An open task is one entry of the history, however often its row is clicked, so that one step back closes it.
+const openTask = (changes) => go({ ...CLOSED, ...changes }, { state: "opened", replace: history.state === "opened" });
 const closeTask = () => (history.state === "opened" ? history.back() : go(CLOSED, { replace: true }));
 
 // For a count or a row that names tasks.

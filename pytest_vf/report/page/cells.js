@@ -1,3 +1,4 @@
+// Draws the table of cells, their comparisons in pairs, and the menu that picks one.
 const AXES = ["taskset", "model", "harness", "runtime", "variant"];
 const OPENED_BY = {
   episodes: {},
@@ -7,25 +8,41 @@ const OPENED_BY = {
 };
 
 function cellRows(cell, figures) {
-  const axes = AXES.slice(2).map((axis) => cell.row[axis]).filter((name) => name && name !== "-");
-  const name = [link(h("b", cell.row.model), () => showTasks({ cell: cell.label })), h("p.soft", [cell.taskset, ...axes].join(" · "))];
-  const drawn = ({ mean, ci }) => [interval(mean, ci, cell.reward_range), h("p.soft.small", ci?.map(fixed).join(" to "))];
+  const axes = AXES.slice(2)
+    .map((axis) => cell.row[axis])
+    .filter((name) => name && name !== "-");
+  const name = [
+    link(h("b", cell.row.model), () => showTasks({ cell: cell.label })),
+    h("p.soft", [cell.taskset, ...axes].join(" · ")),
+  ];
+  const drawn = ({ mean, ci }) => [
+    interval(mean, ci, cell.reward_range),
+    h("p.soft.small", ci?.map(fixed).join(" to ")),
+  ];
   const figure = (key) => {
     const open = () => showTasks({ cell: cell.label, ...OPENED_BY[key] });
-    return OPENED_BY[key] && cell.row[key] !== "0" ? link(cell.row[key], open, { title: `Show the tasks: ${key}` }) : cell.row[key];
+    return OPENED_BY[key] && cell.row[key] !== "0"
+      ? link(cell.row[key], open, { title: `Show the tasks: ${key}` })
+      : cell.row[key];
   };
   const own = [name, h("b", fixed(cell.mean)), drawn(cell), ...figures.map(figure)];
   if (!cell.old) return [own];
   const { part } = cell.old;
-  const shared = part && h("p.soft.small", `on the ${counted(part.tasks, "shared task")}, where this run has ${fixed(part.mean)}`);
-  const old = [[h("span.soft", `baseline: ${cell.old.model}`, { title: cell.old.label }), shared], h("span.soft", fixed(cell.old.mean))];
+  const shared =
+    part && h("p.soft.small", `on the ${counted(part.tasks, "shared task")}, where this run has ${fixed(part.mean)}`);
+  const old = [
+    [h("span.soft", `baseline: ${cell.old.model}`, { title: cell.old.label }), shared],
+    h("span.soft", fixed(cell.old.mean)),
+  ];
   return [own, [...old, h(".plain", drawn(cell.old)), ...figures.map(() => "")]];
 }
 
 function comparisonRow(pair) {
   const open = (filter) => () => showTasks({ cell: pair.to, compare: [pair.from, pair.to], filter });
   const filters = { tasks: null, lost: "lost", gained: "gained" };
-  return Object.entries(pair).map(([name, text]) => (name in filters && text !== "0" ? link(text, open(filters[name])) : text));
+  return Object.entries(pair).map(([name, text]) =>
+    name in filters && text !== "0" ? link(text, open(filters[name])) : text,
+  );
 }
 
 function drawCells() {
@@ -35,11 +52,19 @@ function drawCells() {
   fill(
     byId("cells"),
     h(".bar", h("h2", "Cells")),
-    h(".card.stacked", grid(["cell", "mean", "95% interval", ...figures], rows, (name) => figures.includes(name))),
+    h(
+      ".card.stacked",
+      grid(["cell", "mean", "95% interval", ...figures], rows, (name) => figures.includes(name)),
+    ),
     run.notes.map((note) => h("p.soft", note)),
     pairs.length > 0 && h(".card.stacked.pairs", grid(Object.keys(pairs[0]), pairs.map(comparisonRow))),
   );
 }
 
-const onPick = () => go({ cell: run.cells[picker.selectedIndex].label, where: null, tag: null, filter: null, compare: null });
-const picker = h("select", { "aria-label": "Cell", onchange: onPick }, run.cells.map((cell) => h("option", cell.label)));
+const onPick = () =>
+  go({ cell: run.cells[picker.selectedIndex].label, where: null, tag: null, filter: null, compare: null });
+const picker = h(
+  "select",
+  { "aria-label": "Cell", onchange: onPick },
+  run.cells.map((cell) => h("option", cell.label)),
+);

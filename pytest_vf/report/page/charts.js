@@ -1,3 +1,4 @@
+// Draws intervals and histograms.
 const BINS = 20;
 
 function interval(mean, ci, [low, high], withZero = false) {
@@ -14,11 +15,15 @@ function interval(mean, ci, [low, high], withZero = false) {
   );
 }
 
-const binOf = (value, low, high) => Math.max(0, Math.min(BINS - 1, Math.floor((BINS * (value - low)) / (high - low) + 1e-9)));
+const binOf = (value, low, high) =>
+  Math.max(0, Math.min(BINS - 1, Math.floor((BINS * (value - low)) / (high - low) + 1e-9)));
 
 // `field` is that of an episode in the index. A bar opens its tasks.
 function histogram(title, episodes, field, format, range) {
-  const known = episodes.map((episode) => episode[field]).filter((value) => value !== null).sort((a, b) => a - b);
+  const known = episodes
+    .map((episode) => episode[field])
+    .filter((value) => value !== null)
+    .sort((a, b) => a - b);
   if (!known.length) return h(".card", h("h3", title), h("p.soft", "Not reported."));
   const [low, high] = range ?? [0, known.at(-1) || 1];
   const width = (high - low) / BINS;

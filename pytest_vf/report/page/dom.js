@@ -1,4 +1,6 @@
-// Every text on the page goes in as a text node. Nothing is ever parsed as HTML.
+// Makes elements, and formats numbers. Every text goes in as a text node, and nothing is ever parsed as HTML.
+
+// h("p.soft", "Some text", { title: "A hint" }) makes a <p class="soft">. Parts that are null or false are left out.
 function h(selector, ...parts) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag || "div");
@@ -36,17 +38,10 @@ const toneOf = (word) => Object.keys(TONES).find((tone) => TONES[tone].includes(
 const pill = (word) => h(`span.pill.${toneOf(word)}`, word);
 const link = (label, onclick, attributes) => h("button.link", label, { onclick }, attributes);
 
-// Buttons of which one is pressed. They are not drawn again, so the focus stays.
-function choice(labels, chosen, onChoice) {
-  const press = (index) => buttons.forEach((button, at) => button.setAttribute("aria-pressed", at === index));
-  const buttons = labels.map((label, index) => h("button", label, { onclick: () => (press(index), onChoice(index)) }));
-  press(chosen);
-  return buttons;
-}
-
 // Each figure carries its column's name, which a narrow screen shows in place of the header.
 function grid(columns, rows, isNumber = () => false) {
-  const cell = (tag) => (value, at) => h(isNumber(columns[at]) ? `${tag}.number` : tag, value, { "data-name": columns[at] });
+  const cell = (tag) => (value, at) =>
+    h(isNumber(columns[at]) ? `${tag}.number` : tag, value, { "data-name": columns[at] });
   const body = rows.map((row) => h("tr", row.map(cell("td"))));
   return h("table", h("thead", h("tr", columns.map(cell("th")))), h("tbody", body));
 }

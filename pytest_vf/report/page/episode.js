@@ -1,60 +1,112 @@
-// One episode: its scores, its task and its traces. `other` is the episode of another side, to mark what differs.
-const mainTrace = (episode) => episode && (episode.traces[episode.main_trace] ?? episode.traces[0]);
+// Draws one side of the open task: an episode's scores, its task, its files and its traces.
+// A side has its `episode`, or else a baseline's `summary`. `other` is the side that it is compared with.
 
-function rewardLines([name, part], harness) {
-  const isAssertion = harness === "pytest" && name === "passed";
+const errorTitle = (error) => `${error.kind} error${error.phase ? ` in ${error.phase}` : ""}`;
+const errorCard = (error) => h(".card.bad", h("b.searched", errorTitle(error)), text(error.message, ".text.mono"));
+
+// The last reply of a trace, which is what a baseline's file keeps.
+function replyOf(trace) {
+  const call = trace?.calls.findLast((one) => one.node !== null);
+  return trace?.answer ?? (call && textOf(trace.nodes[call.node].message).join("\n"));
+}
+
+function rewardLines([name, part], hasLead) {
+  const notes = [part.weight !== 1 && ` × ${part.weight}`, part.kept && " · kept from before the rescore"];
+  const isInTheLead = hasLead && name === "passed";
   return [
-    h("p", h("b", name), ` ${+part.score.toFixed(4)}`, h("span.soft", part.weight !== 1 && ` × ${part.weight}`, part.kept && " · kept from before the rescore")),
-    part.reason && text(part.reason, isAssertion ? ".text.mono.assertion" : ".text.soft"),
+    h("p", h("b", name), ` ${+part.score.toFixed(4)}`, h("span.soft", notes)),
+    part.reason && !isInTheLead && text(part.reason, ".text.soft"),
   ];
 }
 
-function fileList(files) {
-  const lines = Object.entries(files).map(([name, path]) => h("p", h("b", marked(name)), " ", h("span.soft.mono", path)));
-  return lines.length > 0 && aside("Files, in the run's folder", h(".files", lines), lines.length <= 12);
+function membersView(name, members, others) {
+  const body = h("div", fieldsOf(members, others));
+  const isOpen = JSON.stringify(members).length < 600 || body.querySelector(".differs");
+  return members.length > 0 && aside(name, body, isOpen);
 }
 
-function episodeView(episode, other) {
-  const folded = (name, members, others) => {
-    const body = h("div", fieldsOf(members, others));
-    return members.length > 0 && aside(name, body, JSON.stringify(members).length < 600 || body.querySelector("mark, .differs"));
-  };
+function factsView({ episode, shown }, other, hasLead) {
   const { error, previous } = episode;
-  const isOpen = (trace) => trace === mainTrace(episode) || (error && !trace.grades);
+  const connections = (to) => `${to.allowed ? "allowed" : "refused"} in ${to.phase}: ${to.host} × ${to.count}`;
   return [
-    error && h(".card.bad", h("b", `${error.kind} error`, error.phase && ` in ${error.phase}`), h(".text.mono", marked(error.message))),
+    error && !hasLead && errorCard(error),
     h(
       ".card",
-      previous && h("p.rescored", `Rescored from ${previous.reward === null ? "an error" : fixed(previous.reward)} to ${fixed(episode.reward)}.`),
+      shown.replaced && h("p.soft", "A later try replaced this one, which is in no mean."),
+      previous &&
+        h(
+          "p.rescored",
+          `Rescored from ${previous.reward === null ? "an error" : fixed(previous.reward)} to ${fixed(episode.reward)}.`,
+        ),
       episode.confirming && h("p.soft", "This was played to confirm a suspect, and is in no mean."),
       episode.xfail && h("p.soft", "This test is expected to fail."),
-      Object.entries(episode.rewards).map((pair) => rewardLines(pair, episode.harness)),
-      Object.entries(episode.metrics).map(([name, value]) => h("p.soft", marked(`${name} ${value ?? "–"}`))),
-      episode.network.map((to) => h("p.soft", `${to.allowed ? "allowed" : "refused"} in ${to.phase}: ${to.host} × ${to.count}`)),
-      fileList(episode.files),
-      folded("The task's fields", episode.fields, other?.fields),
-      folded("Changed by the episode", episode.state, other?.state),
+      Object.entries(episode.rewards).map((pair) => rewardLines(pair, hasLead)),
+      Object.entries(episode.metrics).map(([name, value]) => h("p.soft.searched", `${name} ${value ?? "–"}`)),
+      episode.network.map((to) => h("p.soft", connections(to))),
+      filesView(episode.files),
+      membersView("The task's fields", episode.fields, other?.episode?.fields),
+      membersView("Changed by the episode", episode.state, other?.episode?.state),
     ),
-    episode.prompt?.length > 0 && h(".trace", h("p.soft", "No model got this prompt."), episode.prompt.map((message) => messageCard(message))),
-    episode.traces.map((trace) => traceView(trace, isOpen(trace), trace === mainTrace(episode) ? mainTrace(other) : undefined)),
   ];
 }
 
-// A baseline of which only the summary is at hand. Its file holds one shortened output.
-function summaryView({ rewards, output }, other) {
-  const trace = mainTrace(other);
-  const reply = trace?.answer ?? trace?.nodes.findLast((node) => node.message.role === "assistant")?.message;
-  const theirs = typeof reply === "string" ? reply : reply && textOf(reply).join("");
+// The main traces of all sides share one `choice` of a branch. Any other trace has its own.
+function tracesView({ episode, number: side }, other, choice, hasLead) {
+  const main = mainTrace(episode);
+  const theirs = mainTrace(other?.episode);
+  const viewOf = (trace, number) => {
+    const ending = (twin) => [
+      trace.answer !== null &&
+        trace.answer !== trace.output &&
+        givenView("answer", trace.answer, { other: twin?.answer }),
+      trace.output !== null && givenView("output", trace.output, { other: twin?.output }),
+    ];
+    if (trace === main) {
+      return traceView(trace, {
+        choice,
+        column: side,
+        place: { side, trace: null },
+        isOpen: true,
+        ending: !hasLead && ending(theirs),
+      });
+    }
+    const isNamed = view.trace === `${number}` && view.side === `${side}`;
+    return traceView(trace, {
+      choice: branchChoice([trace], isNamed ? view.branch : undefined),
+      column: 0,
+      place: { side, trace: number },
+      isOpen: isNamed || (episode.error && !trace.grades),
+      ending: ending(),
+    });
+  };
+  const unsent = episode.prompt?.map((message) => messageCard(message)) ?? [];
   return [
-    h(".card", h("p", h("b", "Its rollouts scored "), rewards.map((reward) => (reward === null ? "an error" : +reward.toFixed(4))).join(", "))),
-    output === null
-      ? h("p.soft", "This baseline is a summary, which holds no answers. A run's folder has them, and a baseline.json keeps one.")
-      : h(".message.assistant", h("p.role", "its best output"), output ? text(output, ".text", { other: theirs }) : h("p.soft", "The reply is empty.")),
+    unsent.length > 0 && h(".trace", h("p.soft", "No model got this prompt."), unsent),
+    episode.traces.map(viewOf),
   ];
 }
 
-// So that the new reply is marked against a summary's output too.
-function asEpisode(output) {
-  const nodes = [{ parent: null, message: { role: "assistant", content: output, tool_calls: [] } }];
-  return { traces: [{ nodes, answer: output, output }], main_trace: 0 };
+const scoresView = ({ rewards }) => {
+  const scores = rewards.map((reward) => (reward === null ? "an error" : +reward.toFixed(4)));
+  return h(".card", h("p", h("b", "Its rollouts scored "), scores.join(", ")));
+};
+
+// The one output that a baseline's file keeps, marked against the other side's reply.
+function keptView({ output }, reply) {
+  if (!output) {
+    return h(
+      "p.soft",
+      "This baseline is a summary, which holds no answers. A run's folder has them, and a baseline.json keeps one.",
+    );
+  }
+  const kept = output.start + output.gap + output.end;
+  return [
+    givenView("its best output", kept, { runs: differencesOfKept(output, reply) }),
+    output.gap &&
+      h("p.soft.small", "The baseline's file keeps only the start and the end, so the middle is not compared."),
+  ];
 }
+
+// A reply, marked against the output that a baseline's file keeps.
+const replyAgainstKept = (reply, kept) =>
+  givenView("last reply", reply, { runs: differencesFromKept(withoutData(reply), kept) });

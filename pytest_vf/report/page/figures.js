@@ -4,13 +4,23 @@ const countLink = (count, changes) => (count ? link(whole(count), () => showTask
 const withOld = (pair, mean) => (pair ? [h("span.soft", `${fixed(pair[0])} → `), fixed(pair[1])] : fixed(mean));
 
 function rewardsTable(cell, episodes) {
-  const row = ([name, mean]) => {
-    const best = cell.reward_ranges[name]?.[1] ?? 1;
+  const row = (name) => {
+    const [low, high] = cell.reward_ranges[name] ?? [0, 1];
+    const best = cell.penalties.includes(name) ? low : high;
     const under = episodes.filter((episode) => WHERE.under(episode, name, best)).length;
-    return [name, withOld(cell.old?.rewards[name], mean), countLink(under, { where: ["under", `${name} under ${best}`, name, best] })];
+    const lacking = episodes.filter((episode) => episode.lacks?.includes(name)).length;
+    const where = ["under", `${name} worse than ${best}`, name, best];
+    const note = lacking > 0 && h("p.soft.small", `${whole(lacking)} did not record it, which counts as 0`);
+    return [name, withOld(cell.old?.rewards[name], cell.rewards[name] ?? null), [countLink(under, { where }), note]];
   };
-  const rows = Object.entries(cell.rewards).map(row);
-  return rows.length > 0 && h(".card", grid(["reward", "mean", "episodes under the best"], rows, (name) => name !== "reward"));
+  const rows = Object.keys({ ...cell.rewards, ...cell.old?.rewards }).map(row);
+  return (
+    rows.length > 0 &&
+    h(
+      ".card.rewards",
+      grid(["reward", "mean", "episodes under the best"], rows, (name) => name !== "reward"),
+    )
+  );
 }
 
 function tagsTable(cell) {
@@ -22,12 +32,21 @@ function tagsTable(cell) {
     countLink(errors, { tag, filter: "error" }),
   ];
   const isCount = (name) => ["tasks", "errors"].includes(name);
-  return cell.tags.length > 0 && h(".card.stacked.tags", grid(["tag", "mean", "95% interval", "tasks", "errors"], cell.tags.map(row), isCount));
+  return (
+    cell.tags.length > 0 &&
+    h(".card.stacked.tags", grid(["tag", "mean", "95% interval", "tasks", "errors"], cell.tags.map(row), isCount))
+  );
 }
 
 function labelsTable([name, counts]) {
-  const row = ([label, count]) => [label || "(empty)", countLink(count, { where: ["label", `${name} is ${label}`, name, label] })];
-  return h(".card", grid([name, "episodes"], Object.entries(counts).slice(0, 20).map(row), (column) => column !== name));
+  const row = ([label, count]) => [
+    label || "(empty)",
+    countLink(count, { where: ["label", `${name} is ${label}`, name, label] }),
+  ];
+  return h(
+    ".card",
+    grid([name, "episodes"], Object.entries(counts).slice(0, 20).map(row), (column) => column !== name),
+  );
 }
 
 function confusionMatrix({ name, rows, more }) {
