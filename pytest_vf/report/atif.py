@@ -51,9 +51,13 @@ def as_atif(episodes: Iterable[Episode], run: str) -> Iterator[tuple[str, bytes]
 
 
 def for_a_verifier(trace: Trace, harness: str) -> dict[str, bytes]:
-    """Return the files of a trace that has no score yet, by their paths."""
+    """Return the files of a trace that has no score yet, by their paths.
+
+    Its sub-agents are among its steps, as under Harbor's Claude Code. Many verifiers read only `steps`, and
+    would otherwise miss a forbidden command.
+    """
     session = uuid4().hex
-    return _Writer(trace, harness, session, session).files(TRAJECTORY, {})
+    return _Writer(trace, harness, session, session).files(TRAJECTORY, {}, is_flat=True)
 
 
 class _Writer:
@@ -67,14 +71,20 @@ class _Writer:
         self._calls = dict(replies_in(trace))
         self._media: dict[str, bytes] = {}
 
-    def files(self, name: str, extra: Json) -> dict[str, bytes]:
+    def files(self, name: str, extra: Json, *, is_flat: bool = False) -> dict[str, bytes]:
         """Return the trajectory under this name, and the files that it points to. Secrets are hidden."""
         trace = self._trace
         branches = branches_of(trace)
-        steps, step_at = self._steps([branch for branch in branches if branch.caller is None])
+        steps, step_at = self._steps([branch for branch in branches if is_flat or branch.caller is None])
         subagents: list[Json] = []
         for branch in branches:
-            if branch.caller is not None:
+            if branch.caller is None:
+                continue
+            if is_flat:
+                for node in branch.nodes:
+                    if trace.nodes[node].message.role != "tool":
+                        step_at[node].setdefault("extra", {})["is_sidechain"] = True
+            else:
                 own_id = f"{self._id}-{len(subagents) + 1}"
                 usage = Usage.total(self._calls[node].usage for node in branch.nodes if node in self._calls)
                 subagents.append(self._trajectory(own_id, "subagent", self._steps([branch])[0], usage))
@@ -100,28 +110,27 @@ class _Writer:
         }
 
     def _steps(self, branches: list[Branch]) -> tuple[list[Json], dict[int, Json]]:
-        """Return the steps of these branches, one branch after another, and the step that holds each node."""
+        """Return the steps of these branches in the order of time, and the step that holds each node."""
         trace = self._trace
+        own = {index for branch in branches for index in branch.nodes}
+        inherited = {index for branch in branches for index in trace.indices_to(branch.nodes[0])}
         steps: list[Json] = []
         step_at: dict[int, Json] = {}
         begun: dict[str, Json] = {}
-        for branch in branches:
-            for index in trace.indices_to(branch.nodes[-1]):
-                if index in step_at:
-                    continue
-                node = trace.nodes[index]
-                caller = caller_of(trace, index) if node.message.role == "tool" else None
-                if caller is not None:
-                    step_at[index] = step_at[caller]
-                    _observe(step_at[caller], self._result(node.message))
-                    continue
-                step = {"step_id": len(steps) + 1, **self._step(index, is_copy=index < branch.nodes[0])}
-                _add_tool_calls(step, node.message, begun)
-                if steps and index == branch.nodes[0] and branch.caller is None:
-                    follows = 0 if node.parent is None else step_at[node.parent]["step_id"]
-                    step.setdefault("extra", {})["follows_step"] = follows
-                steps.append(step)
-                step_at[index] = step
+        for index in sorted(own | inherited):
+            node = trace.nodes[index]
+            caller = caller_of(trace, index) if node.message.role == "tool" else None
+            if caller is not None:
+                step_at[index] = step_at[caller]
+                _observe(step_at[caller], self._result(node.message))
+                continue
+            step = {"step_id": len(steps) + 1, **self._step(index, is_copy=index not in own)}
+            _add_tool_calls(step, node.message, begun)
+            follows = 0 if node.parent is None else step_at[node.parent]["step_id"]
+            if follows != len(steps):
+                step.setdefault("extra", {})["follows_step"] = follows
+            steps.append(step)
+            step_at[index] = step
         return steps, step_at
 
     def _step(self, index: int, is_copy: bool) -> Json:

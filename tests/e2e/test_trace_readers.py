@@ -9,8 +9,9 @@ import httpx2
 import pytest
 
 from pytest_vf.cli import main
+from pytest_vf.report.atif import for_a_verifier
 from support import sandboxes
-from support.exported import varied, write_run
+from support.exported import delegating, varied, write_run
 from support.harbor import runners
 from support.harbor.cases import Case, checks, step
 from support.project import REPO, wait_until
@@ -71,6 +72,10 @@ def test_harbor_validates_each_trajectory(tmp_path):
     runs = [write_run(tmp_path / "run", varied()), *REPO.glob("tests/stored/*/run")]
     for number, run in enumerate(runs):
         assert main(["export", str(run), "--as=atif", f"--out={tmp_path / str(number)}"]) == 0
+    for name, data in for_a_verifier(delegating(), "bash").items():
+        file = tmp_path / "logs/agent" / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
     files = list(tmp_path.glob("*/*/trajectory*.json"))
     assert len(files) > 5
     script = """if True:

@@ -6,13 +6,14 @@ from hypothesis import strategies as st
 
 from pytest_vf.cli import main
 from pytest_vf.records.messages import ProviderCall
-from pytest_vf.report.atif import for_a_verifier
+from pytest_vf.report.atif import as_atif, for_a_verifier
 from pytest_vf.report.interchange import branches_of
 from support.exported import (
     PIXEL,
     awkward,
     calls,
     delegating,
+    episode_of,
     result,
     says,
     trace_of,
@@ -23,8 +24,12 @@ from support.exported import (
 from support.project import REPO
 
 
+def files_of(trace):
+    return {path.partition("/")[2]: data for path, data in as_atif([episode_of(trace)], "run")}
+
+
 def trajectory_of(trace):
-    return json.loads(for_a_verifier(trace, "bash")["trajectory.json"], parse_constant=pytest.fail)
+    return json.loads(files_of(trace)["trajectory.json"], parse_constant=pytest.fail)
 
 
 def results_of(step):
@@ -32,7 +37,7 @@ def results_of(step):
 
 
 def test_a_trajectory_has_tools_images_and_its_subagent():
-    files = for_a_verifier(delegating(), "bash")
+    files = files_of(delegating())
     trajectory = json.loads(files["trajectory.json"])
     system, asked, first, second, last = trajectory["steps"]
     assert (system["source"], asked["source"], first["source"]) == ("system", "user", "agent")
@@ -138,7 +143,16 @@ def test_what_atif_cannot_hold_is_still_there():
 def test_a_verifier_gets_no_secret(monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "sk-that-no-verifier-may-see")
     trace = trace_of([user("Go."), says("It is sk-that-no-verifier-may-see")])
-    assert trajectory_of(trace)["steps"][1]["message"] == "It is [redacted]"
+    assert b"It is [redacted]" in for_a_verifier(trace, "bash")["trajectory.json"]
+
+
+def test_a_verifier_finds_a_subagents_calls_among_the_steps():
+    trajectory = json.loads(for_a_verifier(delegating(), "bash")["trajectory.json"])
+    steps = [step for step in trajectory["steps"] if step["source"] == "agent"]
+    ids = [" ".join(call["tool_call_id"] for call in step.get("tool_calls", ())) for step in steps]
+    assert ids == ["a", "s", "", "b c", "p"]
+    assert [step["extra"].get("is_sidechain") for step in steps] == [None, True, True, None, None]
+    assert "subagent_trajectories" not in trajectory
 
 
 PROMPTS = st.lists(st.sampled_from([user("A"), user("B"), calls("a"), result("a"), result("b")]), min_size=1)
