@@ -1,5 +1,6 @@
 """Joins shards into the run that they are parts of. `run/sharding.py` says what each has stored for that."""
 
+import secrets
 import shutil
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -118,6 +119,8 @@ def _description(parts: Sequence[Part]) -> Json:
     config = first.config
     has_tests = any(place.is_eval_test for place in first.cells)
     return config | {
+        "id": secrets.token_hex(16),
+        "merged_from": [part.config["id"] for part in parts],
         "started": min(part.config["started"] for part in parts),
         "project": config["project"] if has_tests else None,
         "given": {key: value for key, value in config["given"].items() if key not in ("shard", "out")},

@@ -109,10 +109,11 @@ def _differences(one: Part, other: Part, ignored: Collection[str]) -> Iterator[s
 def _settings_of(part: Part) -> Json:
     """Return the settings that scores depend on, and that no cell holds."""
     settings = part.config["config"]
+    keys = ("cache_mode", "cache_ignore", "cache_hosts", "hook_timeout", "price", "seed")
     return {
         "the version of pytest-vf": part.config["versions"]["pytest-vf"],
         "rescore": bool(settings["rescore"]),
-        **{key: settings[key] for key in ("cache_mode", "cache_ignore", "cache_hosts", "hook_timeout")},
+        **{key: settings[key] for key in keys},
     }
 
 
