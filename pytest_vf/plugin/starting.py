@@ -67,7 +67,8 @@ def plan_and_start(
     for item in jobs:
         if reason := plan.skipped.get(item.nodeid):
             item.add_marker(pytest.mark.skip(reason=reason))
-    if axes.config.accept and session.testsfailed:  # or its tests would be dropped as gone
+    # Its tests would be dropped from the baseline as gone, or a merge would pass without them.
+    if (axes.config.accept or plan.shard) and session.testsfailed:
         plan.problems.append("A file could not be collected.")
     due = plan.items.keys() - set(plan.done)
     kept = due | plan.skipped.keys()

@@ -74,9 +74,7 @@ def test_the_commands_print_what_the_page_shows(evals, project):
     assert "1 worse: test_bot[c7]" in project.run(*accept).out
 
 
-@pytest.mark.large_install("actionlint, shellcheck and gh")
-def test_the_workflow_is_valid_and_keeps_one_comment_up_to_date(evals, project, github):
-    (proxy, comments), file = github, project.write("evals.yml", blocks(PAGE, "yaml")[0])
+def bare_environment(project, proxy):
     path = os.pathsep.join([str(Path(sys.executable).parent), TOOLS, os.defpath])
     bare = {"PATH": path, "HOME": str(project.path), "HTTP_PROXY": proxy, "HTTPS_PROXY": proxy}
     bare |= {
@@ -85,7 +83,13 @@ def test_the_workflow_is_valid_and_keeps_one_comment_up_to_date(evals, project, 
         "GH_NO_UPDATE_NOTIFIER": "1",
         "DO_NOT_TRACK": "1",
     }
-    bare |= {"GH_TELEMETRY": "false", "GITHUB_REPOSITORY": "o/r", "NUMBER": "7"}
+    return bare | {"GH_TELEMETRY": "false", "GITHUB_REPOSITORY": "o/r", "NUMBER": "7"}
+
+
+@pytest.mark.large_install("actionlint, shellcheck and gh")
+def test_the_workflow_is_valid_and_keeps_one_comment_up_to_date(evals, project, github):
+    (proxy, comments), file = github, project.write("evals.yml", blocks(PAGE, "yaml")[0])
+    bare = bare_environment(project, proxy)
     project.run(command=["actionlint", str(file)], env=bare)
     play, *rest = (
         step["run"] for step in yaml.safe_load(file.read_text())["jobs"]["evals"]["steps"] if "name" in step
@@ -113,3 +117,26 @@ def test_the_workflow_is_valid_and_keeps_one_comment_up_to_date(evals, project, 
     accepted = push(0)
     assert "**PASS** This change edits the baseline: 1 worse." in accepted
     assert "| `test_bot[c7]` | 1.000 -> 0.000 | c7 | I cannot say. |" in accepted
+
+
+@pytest.mark.large_install("actionlint, shellcheck and gh")
+def test_the_matrix_is_valid_and_its_last_job_comments_on_the_whole_run(evals, project, github):
+    (proxy, comments), (plain, matrix) = github, blocks(PAGE, "yaml")
+    bare = bare_environment(project, proxy)
+    file = project.write("evals.yml", matrix + plain[plain.index("      - name: Write the comment") :])
+    project.run(command=["actionlint", str(file)], env=bare)
+    jobs = yaml.safe_load(file.read_text())["jobs"]
+    [play], [merge, _, *rest] = ([s["run"] for s in job["steps"] if "name" in s] for job in jobs.values())
+    project.run("evals", "--vf-accept")
+    project.git("init")
+    project.commit()
+    project.git("commit", "--allow-empty", "--message=The pull request")
+    evals.plays(c7="x")
+    shards = jobs["shard"]["strategy"]["matrix"]["shard"]
+    commands = (shlex.split(play.replace("${{ matrix.shard }}", str(number)))[1:] for number in shards)
+    assert sorted(project.run(*words, code=None).code for words in commands) == [0, 0, 1]
+    project.run(command=["bash", "-e", "-c", merge], env=bare, code=1)
+    for script in rest:
+        project.run(command=["bash", "-e", "-c", script], env=bare)
+    assert "| c7 | I cannot say. |" in comments[1]["body"]
+    assert (project.path / "run/report.html").exists()
