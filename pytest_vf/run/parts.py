@@ -41,7 +41,10 @@ class Part:
         self.summary = folder.summary()
         self.snapshot = validated(Snapshot, self.config.get("project"), str(folder.path))
         self._own_cells = folder.cells()
-        self.portable_contents = dict(zip(self._own_cells, self.record.portable_contents, strict=False))
+        places = [entry.cell for entry in self.record.ledger.cells]
+        self.portable_contents = dict(zip(places, self.record.portable_contents, strict=False))
+        if self.record.ledger.shard != text or self.portable_contents.keys() != self._own_cells.keys():
+            raise DataError(f"{file} is not of the same run as the config.json beside it.")
         try:
             self.shard = Shard.parse(text)
         except ValueError as error:

@@ -199,6 +199,9 @@ def test_episodes_of_another_shard_and_a_used_folder_are_refused():
     shutil.copy("s1/episodes.jsonl", "s2")
     with pytest.raises(DataError, match="not of shard 2/3"):
         merged("s1", "s2")
+    shutil.copy("s1/shard.json", "s2")
+    with pytest.raises(DataError, match="not of the same run"):
+        merged("s2")
     Path("s1/shard.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(DataError, match=r"shard\.json"):
         merged("s1")
