@@ -147,9 +147,7 @@ def test_the_baseline_is_the_one_that_gated_the_run(suite, project):
         expect(old).to_contain_text("1, 1, 1, 1, 1")
         expect(page.locator(".assertion")).to_contain_text("assert 'I cannot say.' == 'c1'")
         expect(new).to_contain_text("assistant · small")
-        expect(page.locator(".outputs .message")).to_have_text(
-            ["its best outputc1", "last replyI cannot say."]
-        )
+        expect(page.locator(".outputs .message")).to_have_text(["its best outputc1", "outputI cannot say."])
         assert new.locator(".rollout.confirming").count() > 1
     assert oddities == []
 

@@ -4,7 +4,7 @@
 const errorTitle = (error) => `${error.kind} error${error.phase ? ` in ${error.phase}` : ""}`;
 const errorCard = (error) => h(".card.bad", h("b.searched", errorTitle(error)), text(error.message, ".text.mono"));
 
-// The last reply of a trace, which is what a baseline's file keeps.
+// A trace's answer, such as an eval test's output, or else its last reply. A baseline's file keeps the same.
 function replyOf(trace) {
   const call = trace?.calls.findLast((one) => one.node !== null);
   return trace?.answer ?? (call && textOf(trace.nodes[call.node].message).join("\n"));
@@ -62,12 +62,13 @@ function tracesView({ episode, number: side }, other, choice, hasLead) {
       trace.output !== null && givenView("output", trace.output, { other: twin?.output }),
     ];
     if (trace === main) {
+      const isInTheLead = hasLead && trace.output === trace.answer;
       return traceView(trace, {
         choice,
         column: side,
         place: { side, trace: null },
         isOpen: true,
-        ending: !hasLead && ending(theirs),
+        ending: !isInTheLead && ending(theirs),
       });
     }
     const isNamed = view.trace === `${number}` && view.side === `${side}`;
@@ -100,13 +101,11 @@ function keptView({ output }, reply) {
     );
   }
   const kept = output.start + output.gap + output.end;
+  // For a reply without text, the file keeps its tool calls, which no reply would match.
+  const runs = differencesOfKept(output, reply?.trim() ? reply : undefined);
   return [
-    givenView("its best output", kept, { runs: differencesOfKept(output, reply) }),
+    givenView("its best output", kept, { runs }),
     output.gap &&
       h("p.soft.small", "The baseline's file keeps only the start and the end, so the middle is not compared."),
   ];
 }
-
-// A reply, marked against the output that a baseline's file keeps.
-const replyAgainstKept = (reply, kept) =>
-  givenView("last reply", reply, { runs: differencesFromKept(withoutData(reply), kept) });

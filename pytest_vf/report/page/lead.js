@@ -10,16 +10,12 @@ function failureView(side, isNamed) {
 }
 
 function outputView(side, other) {
-  const trace = mainTrace(side.episode);
-  const theirs = mainTrace(other?.episode);
-  if (side.summary) return keptView(side.summary, replyOf(theirs));
-  const reply = replyOf(trace);
-  const output = trace?.output ?? reply;
-  if (output === undefined) return h("p.soft", "It has no output.");
+  const theirs = replyOf(mainTrace(other?.episode));
+  if (side.summary) return keptView(side.summary, theirs);
+  const reply = replyOf(mainTrace(side.episode));
+  if (reply === undefined) return h("p.soft", "It has no output.");
   const kept = other?.summary?.output;
-  if (!kept || reply === undefined) return givenView("output", output, { other: theirs?.output ?? replyOf(theirs) });
-  // A baseline's file keeps the model's last reply, so what the app made of that has nothing to compare with.
-  return [output !== reply && givenView("output", output), replyAgainstKept(reply, kept)];
+  return givenView("output", reply, kept ? { runs: differencesFromKept(withoutData(reply), kept) } : { other: theirs });
 }
 
 // The runs that differ, with a few words around each.

@@ -27,6 +27,15 @@ function outcomeOf(episode, match) {
   return [h("div", reply), episode.reason && h("div.reason", head(episode.reason, 120))];
 }
 
+// What one of the cells that stand side by side made of a task. `task` is undefined if it did not play it.
+function answerOf(task, episode, match) {
+  if (!task) return "–";
+  const status = task.labels.find((word) => ["error", "mixed", "solved", "unsolved"].includes(word));
+  const tone = status === "unsolved" ? "bad" : toneOf(status);
+  const score = task.score === null ? status : fixed(task.score);
+  return [h(`span.pill.${tone}`, score), h(".soft", outcomeOf(episode, match))];
+}
+
 function taskRow(row, withCells) {
   const { task, cell } = row;
   const name = h("td.name", link(h("span.mono", marked(task.id))), withCells && h("p.soft.small", cell.label));
@@ -34,21 +43,9 @@ function taskRow(row, withCells) {
   const onclick = () => openTask(addressOf(row));
   if (!cell) {
     const picked = tellingRollouts(row);
-    const columns = comparedCells().map(({ label }, at) => {
-      const own = row.tasks[at];
-      const status = own?.labels.find((word) => ["error", "mixed", "solved", "unsolved"].includes(word));
-      const score =
-        own &&
-        h(
-          `span.pill.${status === "unsolved" ? "bad" : toneOf(status)}`,
-          own.score === null ? status : fixed(own.score),
-        );
-      return h(
-        "td.answer",
-        { "data-name": label },
-        own ? [score, h(".soft", outcomeOf(picked[at], row.matches?.[at]))] : "–",
-      );
-    });
+    const columns = comparedCells().map(({ label }, at) =>
+      h("td.answer", { "data-name": label }, answerOf(row.tasks[at], picked[at], row.matches?.[at])),
+    );
     name.append(h("p.soft.small", marked(head(task.prompt, 80))));
     return h("tr", { onclick }, name, columns);
   }
@@ -77,18 +74,20 @@ function taskTable(rows, isSearching) {
     fill(footer, isSearching ? "Searching…" : [`${whole(shown)} of ${counted(rows.length, "task")} `, where, more]);
   };
   listed.extend();
-  const single = [
-    ["task", "20%"],
-    ["outcome", "12%"],
-    ["reward", "124px"],
-    ["prompt"],
-    [view.q ? "match" : "end of the reply"],
+  const heads = columnHeads();
+  return [h("table.list", { style: `--columns: ${heads.length}` }, h("thead", h("tr", heads)), body), footer];
+}
+
+function columnHeads() {
+  const wide = (width) => ({ style: `width: ${width}` });
+  if (view.compare) return [h("th", "task", wide("220px")), ...comparedCells().map((cell) => h("th", cell.label))];
+  return [
+    h("th", "task", wide("20%")),
+    h("th", "outcome", wide("12%")),
+    h("th.number", "reward", wide("124px")),
+    h("th", "prompt"),
+    h("th", view.q ? "match" : "end of the reply"),
   ];
-  const heads = view.compare ? [["task", "220px"], ...comparedCells().map((cell) => [cell.label])] : single;
-  const head = heads.map(([name, width]) =>
-    h(width === "124px" ? "th.number" : "th", name, width && { style: `width: ${width}` }),
-  );
-  return [h("table.list", { style: `--columns: ${heads.length}` }, h("thead", h("tr", head)), body), footer];
 }
 
 function focusRow(index) {
@@ -98,51 +97,51 @@ function focusRow(index) {
   rows[index]?.scrollIntoView({ block: "nearest" });
 }
 
-function drawControls(rows) {
-  const cell = shownCell();
+const toggle = (label, isOn, changes) => h("button", label, { "aria-pressed": isOn, onclick: () => go(changes) });
+
+// The buttons that put the cells of one taskset side by side.
+function compareButtons() {
   const compared = comparedCells();
-  const siblings = siblingsOf(compared[0] ?? cell);
-  const toggle = (label, isOn, changes) => h("button", label, { "aria-pressed": isOn, onclick: () => go(changes) });
-  const sizes = (view.compare ? COMPARED_FILTERS : FILTERS).map((word) => [
-    word,
-    rows.filter((row) => row.labels.includes(word)).length,
-  ]);
-  const filters = [["all", rows.length], ...sizes.filter(([word, size]) => size || word === view.filter)];
-  const tag = h(
-    "select",
-    { "aria-label": "Tag", onchange: () => go({ tag: tag.value }) },
-    h("option", "All tags", { value: "" }),
-  );
-  tag.append(...cell.tags.map((row) => h("option", row.tag, { value: row.tag })));
-  tag.value = view.tag ?? "";
-  const column = (one) => {
-    const others = siblings.filter((other) => compared.includes(other) !== (other === one)).map((other) => other.label);
-    return toggle(
-      one.label,
-      compared.includes(one),
-      others.length ? { compare: others, filter: view.filter === "disagree" ? "disagree" : null } : {},
-    );
+  const siblings = siblingsOf(compared[0] ?? shownCell());
+  if (siblings.length < 2) return null;
+  const labels = (cells) => cells.map((cell) => cell.label);
+  const column = (cell) => {
+    const isOn = compared.includes(cell);
+    const after = siblings.filter((other) => (other === cell ? !isOn : compared.includes(other)));
+    // The other filters mean something else once the columns change.
+    const filter = view.filter === "disagree" ? view.filter : null;
+    return toggle(cell.label, isOn, after.length ? { compare: labels(after), filter } : {});
   };
-  const focused = [...controls.querySelectorAll("button, select")].indexOf(document.activeElement);
-  fill(
-    controls,
-    siblings.length > 1 &&
-      h(
-        ".bar.wide",
-        toggle("One cell", !view.compare, { compare: null, filter: null }),
-        toggle("Side by side", Boolean(view.compare), {
-          compare: siblings.map((one) => one.label),
-          filter: null,
-          where: null,
-        }),
-        view.compare && [h("span.soft", "of"), siblings.map(column)],
-      ),
-    filters.map(([word, size]) =>
-      toggle(`${word} ${whole(size)}`, word === (view.filter ?? "all"), { filter: word === "all" ? null : word }),
-    ),
-    cell.tags.length > 0 && tag,
-    view.where && toggle(`${view.where[1]} ×`, true, { where: null }),
+  return h(
+    ".bar.wide",
+    toggle("One cell", !view.compare, { compare: null, filter: null }),
+    toggle("Side by side", Boolean(view.compare), { compare: labels(siblings), filter: null, where: null }),
+    view.compare && [h("span.soft", "of"), siblings.map(column)],
   );
+}
+
+function filterButtons(rows) {
+  const button = (word) => {
+    const size = rows.filter((row) => row.labels.includes(word)).length;
+    const isOn = word === view.filter;
+    return (size > 0 || isOn) && toggle(`${word} ${whole(size)}`, isOn, { filter: word });
+  };
+  const words = view.compare ? COMPARED_FILTERS : FILTERS;
+  return [toggle(`all ${whole(rows.length)}`, !view.filter, { filter: null }), words.map(button)];
+}
+
+function tagMenu({ tags }) {
+  const options = tags.map(({ tag }) => h("option", tag, { value: tag }));
+  const menu = h("select", { "aria-label": "Tag" }, h("option", "All tags", { value: "" }), options);
+  menu.value = view.tag ?? "";
+  menu.addEventListener("change", () => go({ tag: menu.value }));
+  return tags.length > 0 && menu;
+}
+
+function drawControls(rows) {
+  const focused = [...controls.querySelectorAll("button, select")].indexOf(document.activeElement);
+  const where = view.where && toggle(`${view.where[1]} ×`, true, { where: null });
+  fill(controls, compareButtons(), filterButtons(rows), tagMenu(shownCell()), where);
   controls.querySelectorAll("button, select")[focused]?.focus();
 }
 
