@@ -9,6 +9,7 @@ import pytest_vf as vf
 from pytest_vf.agents.registry import installed
 from pytest_vf.config.imports import load_object
 from pytest_vf.contracts import HarnessContract
+from pytest_vf.contracts.scripted import Reply as Scripted
 from pytest_vf.contracts.tasks import Counter, Done, Touch
 from pytest_vf.interception import server
 from pytest_vf_harnesses import acp_client
@@ -42,9 +43,19 @@ class InDocker(HarnessContract):
         return config_for(self.harness)
 
 
+def told_or_asked_again(self, play):
+    """Qwen Code tells the model of an unknown tool, but drops a reply whose arguments are not JSON."""
+    steps = Scripted(calls=[(self.shell_tool[0], "{not json")]), Scripted(calls=[("no_such_tool", {})])
+    played = play(Done(), *steps, "Done.")
+    assert (played.result, len(played.tool_results(2))) == ("solved", 1)
+    assert played.requests[1]["messages"] == played.requests[0]["messages"]
+
+
 for name in CONVERSING:
     members = {"harness": name, "shell_tool": SHELL_TOOLS.get(name), "__test__": True}
     members |= {"lacks": ("tools",) * (name == "acp"), "pytestmark": marks_of(name)}
+    if name == "qwen_code":
+        members["test_the_model_is_told_of_a_bad_call"] = told_or_asked_again
     globals()[f"Test_{name}"] = type(f"Test_{name}", (InDocker,), members)
 
 
