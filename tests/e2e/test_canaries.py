@@ -227,8 +227,9 @@ def test_no_file_or_output_holds_a_credential(watched, project, provider, monkey
             watched.vf("show", run.folder, "test_variables")
             watched.vf("view", run.folder, "--out=report.html")
         watched.vf("compare", "--markdown", "baseline.json", first.folder)
-        for kind in ("csv", "recording", "sft"):
+        for kind in ("csv", "recording", "sft", "otlp"):
             watched.vf("export", first.folder, f"--as={kind}")
+        watched.vf("export", first.folder, "--as=atif", "--out=trajectories")
 
 
 def test_a_fork_with_dummy_keys_hits_the_cache(watched, provider, monkeypatch):
