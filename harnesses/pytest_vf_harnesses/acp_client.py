@@ -75,6 +75,11 @@ class _Conversation:
         self._offers_tools = offers_tools
         self._takes_images = False
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the agent has given us a session."""
+        return self._id is not None
+
     async def say(self, session: vf.Session, message: vf.Message) -> None:
         if self._id is None:
             self._id = await self._open(session)

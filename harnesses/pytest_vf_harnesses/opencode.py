@@ -78,6 +78,6 @@ class Opencode(Bundled):
                 await take_turn(session, messages[-1], argv, _ENV | env, offers_tools=False)
                 return
             except vf.Fault as fault:
-                is_starting = "ServiceUnavailableError" in str(fault) and session.state._id is None
+                is_starting = "ServiceUnavailableError" in str(fault) and not session.state.is_open
                 if not (is_starting and tries_left):
                     raise
