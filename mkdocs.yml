@@ -1,5 +1,6 @@
 site_name: pytest-vf
 theme: readthedocs
+extra_css: [reference/api.css]
 strict: true
 validation:
   omitted_files: warn
@@ -13,12 +14,13 @@ plugins:
         python:
           options:
             docstring_style: null
-            filters: ["!^_"]
+            filters: ["!^_", "!^model_(config|post_init)$"]
             heading_level: 2
             members_order: source
             separate_signature: true
             show_bases: false
-            show_labels: false
+            show_if_no_docstring: true
+            show_overloads: false
             show_root_heading: true
             show_root_full_path: false
             show_signature_annotations: true
