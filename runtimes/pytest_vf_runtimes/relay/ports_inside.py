@@ -1,14 +1,16 @@
 """The sandbox's end of the relay: listens on loopback, and carries connections over stdin and stdout.
 
 It runs on the image's own Python, from 3.7 on, so it uses only old syntax and the standard library.
+Every episode waits for its start. So it imports the C modules behind `signal` and `socket`, which themselves
+are slow to load, above all in an image that has no bytecode.
 """
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]
+import _socket as socket
 import os
 import selectors
-import signal
-import socket
 import struct
 
 HEADER = struct.Struct("!BII")  # kind, a host port or a connection's number, length of the data
@@ -83,16 +85,19 @@ class PortServer:
     def accept(self, subject: tuple[socket.socket, int], events: int) -> None:
         listener, host_port = subject
         try:
-            connection, _ = listener.accept()
+            descriptor, _ = listener._accept()  # type: ignore[attr-defined]
         except OSError:
             return
         self.opened += 1
-        self.adopt(self.opened, connection)
+        self.adopt(self.opened, socket.socket(fileno=descriptor))
         self.send(OPEN, self.opened, str(host_port).encode())
 
     def connect(self, number: int, port: int) -> None:
         try:
-            self.adopt(number, socket.create_connection(("127.0.0.1", port), timeout=2))
+            connection = socket.socket()
+            connection.settimeout(2)
+            connection.connect(("127.0.0.1", port))
+            self.adopt(number, connection)
         except OSError:
             self.send(CLOSE, number)
 
