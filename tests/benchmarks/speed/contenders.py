@@ -5,12 +5,27 @@ import shutil
 import subprocess
 import sys
 
-from benchmarks.speed.measuring import PROGRAMS
+from benchmarks.speed.measuring import PROGRAMS, PYTEST
+
+EMPTY_TESTS = """
+import pytest
+@pytest.mark.parametrize("number", range({count}))
+def test_nothing(number):
+    pass
+"""
 
 
 def bare(trial, model, episodes, in_flight):
     cost = trial.run(sys.executable, PROGRAMS / "bare_client.py", model.url, episodes, in_flight)
     assert int(trial.output) == episodes
+    return cost
+
+
+def empty_tests(trial, model, episodes, in_flight):
+    """Run pytest without our plugin, on one empty test for each episode."""
+    (trial.folder / "test_empty.py").write_text(EMPTY_TESTS.format(count=episodes))
+    cost = trial.run(*PYTEST, "-p", "no:vf")
+    assert f" {episodes} passed" in trial.output
     return cost
 
 

@@ -12,12 +12,15 @@ from support.project import SUMS
 
 PROGRAMS = Path(__file__).with_name("programs")
 PYTEST = [sys.executable, "-m", "pytest"]
+VERDICTS = []
+"""A line for each target that was judged. They are printed below the table."""
 
 
 class Cost(NamedTuple):
     wall: float
-    cpu: float
-    megabytes: float
+    cpu: float = 0
+    """Seconds. This and the memory are left at 0 where a container engine does the work."""
+    megabytes: float = 0
 
 
 class Trial:
@@ -48,21 +51,33 @@ class Trial:
         return cost
 
 
-def in_turn(rounds, contenders):
-    """The median cost of each. They take turns, so that a slow minute hits them all."""
-    costs = [[measure() for measure in contenders.values()] for _ in range(rounds)]
-    columns = dict(zip(contenders, zip(*costs, strict=True), strict=True))
-    return {name: Cost(*map(median, zip(*column, strict=True))) for name, column in columns.items()}
+def in_turn(rounds, contenders, once=()):
+    """Return the median cost of each. They take turns, so that a slow minute hits them all.
+
+    Those named in `once` are slow, and play only the middle round.
+    """
+    costs = {name: [] for name in contenders}
+    for number in range(rounds):
+        for name, measure in contenders.items():
+            if name not in once or number == rounds // 2:
+                costs[name].append(measure())
+    return {name: median_of(column) for name, column in costs.items()}
+
+
+def median_of(costs):
+    return Cost(*map(median, zip(*costs, strict=True)))
 
 
 def print_table(costs):
-    """The first is the floor."""
+    """Print a row of Markdown for each cost, with its ratios to the first."""
     floor, *_ = costs.values()
     for name, (wall, cpu, megabytes) in costs.items():
-        ratios = f"{wall:5.2f} s {wall / floor.wall:5.2f}×   CPU {cpu:5.2f} s {cpu / floor.cpu:5.2f}×"
-        print(f"  {name:14} wall {ratios}   {megabytes:4.0f} MB")
+        cells = [name, f"{wall:.2f} s ({wall / floor.wall:.2f}×)", "", ""]
+        if cpu:
+            cells[2:] = f"{cpu:.2f} s ({cpu / floor.cpu:.2f}×)", f"{megabytes:.0f} MB"
+        print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def judged(label, value, target, unit):
     verdict = "met" if value <= target else "MISSED"
-    print(f"  {label}: {value:.2f}{unit} (at most {target:g}{unit}: {verdict})")
+    VERDICTS.append(f"{label}: {value:.2f}{unit} (at most {target:g}{unit}: {verdict})")

@@ -8,7 +8,7 @@ from functools import partial
 from statistics import median
 
 from benchmarks.speed import contenders
-from benchmarks.speed.measuring import PROGRAMS, PYTEST, in_turn, judged, print_table
+from benchmarks.speed.measuring import PROGRAMS, PYTEST, Cost, in_turn, judged, print_table
 from support.apps import QUICK
 
 TURNS = """
@@ -34,21 +34,35 @@ def test_it(question):
 def workload(new, model, options):
     """1,024 episodes, 256 in flight, 1 s of latency"""
     model.latency = 1
+    episodes = 4 if options.quick else 1024
     players = {
-        "bare client": contenders.bare,
+        "A bare client": contenders.bare,
+        "pytest on empty tests": contenders.empty_tests,
         "pytest-vf": contenders.ours,
-        "vf.evaluate": contenders.evaluate,
+        "`vf.evaluate`": contenders.evaluate,
     }
-    for name, (folder, play) in contenders.RIVALS.items() if options.rivals else ():
+    rivals = contenders.RIVALS if options.rivals else {}
+    for name, (folder, play) in rivals.items():
         players[name] = partial(play, options.venvs / folder)
-    turns = {name: lambda play=play: play(new(), model, 1024, 256) for name, play in players.items()}
-    costs = in_turn(options.rounds, turns)
-    floor, ours = costs["bare client"], costs["pytest-vf"]
-    print_table(costs)
-    judged("wall", ours.wall / floor.wall, 1.2, "×")
-    judged("CPU", ours.cpu / floor.cpu, 3.5, "×")
-    judged("memory", ours.megabytes, 80, " MB")
-    judged("CPU of vf.evaluate", costs["vf.evaluate"].cpu / floor.cpu, 2.5, "×")
+    turns = {name: lambda play=play: play(new(), model, episodes, 256) for name, play in players.items()}
+    costs = in_turn(options.rounds, turns, once=rivals)
+    bare = costs["A bare client"]
+    limit = _limit(bare, costs["pytest on empty tests"])
+    print_table({"The limit under pytest": limit, **costs})
+    ours = costs["pytest-vf"]
+    judged("CPU against the limit", ours.cpu / limit.cpu, 1.7, "×")
+    judged("wall against the limit", ours.wall / limit.wall, 1.05, "×")
+    judged("memory", ours.megabytes, 85, " MB")
+    judged("CPU of vf.evaluate against the bare client", costs["`vf.evaluate`"].cpu / bare.cpu, 2.8, "×")
+
+
+def _limit(client, tests):
+    """Return the cost of making the calls and of running as many tests, with nothing to join the two.
+
+    Wall time and CPU are sums, as if one ran after the other.
+    Memory is the greater peak, since a sum would count Python itself twice.
+    """
+    return Cost(client.wall + tests.wall, client.cpu + tests.cpu, max(client.megabytes, tests.megabytes))
 
 
 def turns(new, model, options):

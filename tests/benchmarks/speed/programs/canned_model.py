@@ -1,18 +1,25 @@
-"""Answers every call with one stream. It runs in a container whose network the bare Codex shares."""
+"""Becomes a command, and leaves a child that answers each of its model calls with one stream.
 
+A container with a network of its own reaches no model outside. The start of this program counts towards the
+bare run, so it imports nothing that takes time.
+"""
+
+import _socket
+import os
 import sys
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-STREAM = sys.argv[2].encode()
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
-        self.end_headers()
-        self.wfile.write(STREAM)
-
-
-ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+port, stream, *command = sys.argv[1:]
+listener = _socket.socket()
+listener.bind(("127.0.0.1", int(port)))
+listener.listen()
+if os.fork():
+    os.execv("/bin/sh", command)
+while True:
+    descriptor, _ = listener._accept()
+    with os.fdopen(descriptor, "rb") as request:
+        length = 0
+        while line := request.readline().strip().lower():
+            if line.startswith(b"content-length:"):
+                length = int(line.partition(b":")[2])
+        request.read(length)
+        os.write(descriptor, f"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n{stream}".encode())

@@ -1,8 +1,10 @@
 """The app that each program tests."""
 
+import os
+
 import openai
 
-QUESTIONS = [str(number) for number in range(200)]
+QUESTIONS = [str(number) for number in range(int(os.environ["CASES"]))]
 client = openai.AsyncOpenAI()
 
 
