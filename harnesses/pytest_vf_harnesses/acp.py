@@ -1,7 +1,7 @@
 """Any program that speaks the Agent Client Protocol on its stdin and stdout."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -60,11 +60,14 @@ async def take_turn(
     meta: Mapping[str, Any] | None = None,
     *,
     offers_tools: bool = True,
+    blames_the_model: Collection[str] = (),
 ) -> None:
     """Play one turn with an ACP program. The first turn starts it, as `argv`.
 
     Without `offers_tools`, the program's own settings must name the server of the task's tools.
+    `blames_the_model` has the program's own words for the errors with which it gives up on a model. The work
+    so far is then scored.
     """
     session.impose_system_prompt()
     client = await once(import_module, "pytest_vf_harnesses.acp_client")  # its SDK is slow to import
-    await client.take_turn(session, message, argv, env, meta or {}, offers_tools)
+    await client.take_turn(session, message, argv, env, meta or {}, offers_tools, blames_the_model)

@@ -1,7 +1,7 @@
 """One conversation with a program that speaks the Agent Client Protocol."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import acp
@@ -39,6 +39,7 @@ async def take_turn(
     env: Mapping[str, str],
     meta: Mapping[str, Any],
     offers_tools: bool,
+    blames_the_model: Collection[str],
 ) -> None:
     """Play one turn. The program is started for the first, and lives as long as the conversation."""
     if session.state is None:
@@ -49,8 +50,10 @@ async def take_turn(
     try:
         await session.state.say(session, message)
     except (acp.RequestError, ConnectionError) as error:
-        details = f"{error} {getattr(error, 'data', None) or ''}\n{session.state.lines.stderr}"
-        raise vf.Fault("harness", f"The agent's program failed: {details}".strip()) from None
+        problem = f"{error} {getattr(error, 'data', None) or ''}"
+        if not any(words in problem for words in blames_the_model):
+            details = f"{problem}\n{session.state.lines.stderr}"
+            raise vf.Fault("harness", f"The agent's program failed: {details}".strip()) from None
     if session.lacks_tools:
         raise vf.Fault("harness", "The agent's program never fetched the task's tools.")
 

@@ -10,8 +10,8 @@ from pytest_vf_harnesses.bundles import Bundle, Bundled
 from pytest_vf_harnesses.prompt_files import PAST_ANY_PROXY, after_steps, copying_from_home
 
 _DAY = 86_400_000
-_EMPTY_REPLY = "Model stream ended with empty response text."
-"""Its error after several empty replies. Those are the model's doing, and so are scored."""
+_GIVING_UP = ("Model stream ended with empty response text.", "LOOP_DETECTED")
+"""Its errors after several empty replies, and after a model has gone in circles."""
 _SETTINGS: dict[str, Any] = {
     "general": {"enableAutoUpdate": False, "preventSystemSleep": False},
     "memory": {"enableManagedAutoMemory": False, "enableManagedAutoDream": False, "enableAutoSkill": False},
@@ -67,8 +67,7 @@ class QwenCode(Bundled):
         ]
         argv = [*self.launcher(session, "qwen"), "--acp", "--yolo", "--auth-type=openai"]
         argv.append(f"--model={session.model}")
-        try:
-            await take_turn(session, messages[-1], after_steps(steps, argv), _ENV | env, offers_tools=False)
-        except vf.Fault as fault:
-            if _EMPTY_REPLY not in str(fault).partition("\n")[0] or session.lacks_tools:
-                raise
+        argv = after_steps(steps, argv)
+        await take_turn(
+            session, messages[-1], argv, _ENV | env, offers_tools=False, blames_the_model=_GIVING_UP
+        )

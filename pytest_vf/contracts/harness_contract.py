@@ -16,7 +16,7 @@ from pytest_vf.episode.context import Shared
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.play import play_job
 from pytest_vf.records.episode import Cell, Episode
-from pytest_vf.records.messages import Json
+from pytest_vf.records.messages import Json, Message
 from pytest_vf.tasks.task import Task
 from pytest_vf.tasks.taskset import Taskset
 
@@ -36,9 +36,8 @@ class Played(NamedTuple):
         return self.episode.error or self.episode.status
 
     def tool_results(self, number: int) -> list[str]:
-        return [
-            message["content"] for message in self.requests[number]["messages"] if message["role"] == "tool"
-        ]
+        messages = (message for message in self.requests[number]["messages"] if message["role"] == "tool")
+        return [Message(role="tool", content=message["content"]).text for message in messages]
 
 
 class Play(Protocol):
@@ -153,7 +152,7 @@ class HarnessContract:
     @_needs("shell")
     @pytest.mark.parametrize(("limit", "value"), [("max_turns", 2), ("max_tokens", 30), ("timeout", 15)])
     def test_a_limit_binds_and_the_work_so_far_is_scored(self, play: Play, limit: str, value: int) -> None:
-        wait = self._shell("sleep 1000" if limit == "timeout" else "true")
+        wait = self._shell("tail -f /dev/null" if limit == "timeout" else "true")
         played = play(Touch(), self._shell("printf 'a\\nb\\n' > made"), wait, limits={limit: value})
         [trace] = played.episode.traces
         assert (played.result, trace.stop_condition) == ("solved", limit)
@@ -165,6 +164,13 @@ class HarnessContract:
         assert self.shell_tool
         played = play(Done(), Reply(calls=[("no_such_tool", {}), (self.shell_tool[0], "{not json")]), "Done.")
         assert (played.result, len(played.tool_results(1))) == ("solved", 2)
+
+    @_needs("shell")
+    def test_a_model_that_goes_in_circles_is_scored(self, play: Play) -> None:
+        """Some programs notice that and give up, which is the model's doing."""
+        assert self.shell_tool
+        played = play(Done(), Reply(calls=[(self.shell_tool[0], {})]), limits={"max_turns": 12})
+        assert played.result == "unsolved"
 
     @pytest.mark.parametrize("reply", [Reply("Half an ans", cut_short=True), Reply("")], ids=["cut", "empty"])
     def test_a_poor_reply_is_scored(self, play: Play, reply: Reply) -> None:
