@@ -39,6 +39,7 @@ class Session:
     _toolbox: Toolbox
     _skills: Sequence[Path]
     task: Any
+    """The task that is being played."""
     program: str | None
     """Where the file or folder that `Harness.install` gave is, inside the runtime."""
     system_prompt: str | None
@@ -47,6 +48,7 @@ class Session:
     cleanup: AsyncExitStack
     """Unwinds when the conversation ends."""
     turn: int = 0
+    """The number of this turn, counted from 0."""
     state: Any = None
     """Whatever else a harness keeps from turn to turn."""
     history: list[Message] = field(default_factory=list)

@@ -14,12 +14,15 @@ RULES_USED: ContextVar[list[int] | None] = ContextVar("rules_used", default=None
 
 
 class Score(float):
-    """A number with its reason, which a reward may return. It is true only if its value is 1.
+    """A number with its reason, which a reward may return.
 
-    return vf.Score(len(reply) < 200, f"It has {len(reply)} characters.")
+    It is true only if its value is 1.
+
+        return vf.Score(len(reply) < 200, f"It has {len(reply)} characters.")
     """
 
     reason: str | None
+    """Why it got this value. The record and the report show it."""
     labels: tuple[str, str] | None = None
     """From `vf.check.label`: the expected label and the predicted one."""
 

@@ -37,7 +37,9 @@ class Result:
     """A finished run. Iterating over it reads its episodes from disk, and printing it shows its table."""
 
     path: Path
+    """The run's folder."""
     summary: Summary
+    """The figures of each cell and the gates, as in `summary.json`."""
     passed: bool
     """Whether pytest would exit with 0: every episode was scored, and no gate failed."""
     _remarks: tuple[str, ...] = ()

@@ -75,6 +75,7 @@ class Result:
     stderr: str
     timed_out: bool = False
     truncated: bool = False
+    """Whether the output was too long, so that its middle is left out."""
 
 
 class _Output:

@@ -68,6 +68,7 @@ class Runtime(ABC):
     run_name = ""
     """The name of the run's folder, for labels."""
     workdir: str
+    """The folder in which commands start."""
     scratch: str
     """A folder outside the working folder, for a harness's own files."""
     image_workdir: str | None = None

@@ -35,14 +35,19 @@ class Task(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, arbitrary_types_allowed=True)
 
     id: str = ""
+    """Its name in results, by which it pairs with a baseline. By default it is the start of `hash`."""
     prompt: Prompt | None = None
+    """What the agent is asked: a text, or a list of messages."""
     system_prompt: str | None = None
+    """The agent's instructions. The config key of this name replaces them."""
     tags: list[str] = []
+    """Labels by which you can select tasks and split the results."""
     cluster: str | None = None
     """Tasks of one cluster are not independent, such as the questions on one passage."""
     sandbox: Sandbox | None = None
+    """What it needs of its runtime, such as an image."""
     skills: list[Path] = []
-    """Skill folders, from the file that defines this class."""
+    """Folders of skills for the agent. A relative path starts at the file that defines this class."""
 
     _hash: str | None = PrivateAttr(None)
     _refusal: str | None = PrivateAttr(None)

@@ -30,12 +30,15 @@ class Taskset(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
     name: str = ""
-    """The class's name, unless set."""
+    """Its name in results. By default it is the name of the class."""
     harnesses: Names = []
+    """The harnesses to use when the command names none."""
     runtimes: Names = []
+    """The runtimes to use when the command names none."""
     agents: dict[str, Table] = {}
+    """Defaults for the config table `agents`."""
     rewards: dict[str, Table] = {}
-    """Defaults for the config tables `agents` and `rewards`."""
+    """Defaults for the config table `rewards`."""
     solved_at: float | None = None
     """The reward that counts as solved. By default, the highest possible."""
     default_recording: str | None = None
