@@ -15,6 +15,8 @@ _NO_DEARER = {
 """The tiers and speeds for which the standard price is not too low."""
 _PAID_BY_THE_PROMPT = ("gemini-1", "gemini-2")
 """Later models pay for each query of a search."""
+_ALWAYS_SEARCHING = ("gpt-4o-search-preview", "gpt-4o-mini-search-preview", "gpt-5-search-api")
+"""OpenAI's search models for chat completions. They search before each reply, which does not count that."""
 
 
 class Part(NamedTuple):
@@ -49,6 +51,8 @@ def parts_of(reply: Json) -> list[Part]:
 def searches_in(reply: Json) -> dict[str, int]:
     """Count the searches that the provider ran, under the names that genai-prices has for them."""
     web = ((reply.get("usage") or {}).get("server_tool_use") or {}).get("web_search_requests") or 0
+    if not web and (reply.get("model") or "").startswith(_ALWAYS_SEARCHING):
+        web = 1
     files = 0
     for item in _items_of(reply):
         action = (item.get("action") or {}).get("type", "search")  # opening a page is free

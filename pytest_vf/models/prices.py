@@ -40,14 +40,14 @@ def cost_of(
     """
     reply = reply or Native("", {})
     try:
+        if hides_a_charge(reply.body):
+            return usage.cost
         if price.input is not None and price.output is not None:
             tokens = _by_the_users_price(usage, price.input, price.output, price, reply)
         elif usage.cost is not None:
             return usage.cost
         else:
             provider = _provider_of(endpoint)
-            if hides_a_charge(reply.body):
-                return None
             tokens = sum(
                 _by_the_list(usage, endpoint, provider, reply, part) for part in parts_of(reply.body)
             )

@@ -79,7 +79,10 @@ class Budget:
         """Count a model call, and give the reason to stop if there is one now."""
         amount = cost if self._in_dollars else tokens
         if amount is None:
-            advice = "Set price.input and price.output, and price.search if the provider runs searches."
+            advice = (
+                "Set price.input and price.output, and price.search if the provider runs searches. "
+                "If it draws images, use budget_tokens."
+            )
             return f"A budget needs the cost of {model}, which is unknown. {advice}"
         self._spent += amount
         if name in self._running:

@@ -137,6 +137,13 @@ CASES = {
     "flex in Responses": (RESPONSES, responses(service_tier="flex"), GPT / 2),
     "searches in Responses": (RESPONSES, responses(SEARCH, PAGE, SEARCH, FILES), GPT + 0.0225),
     "an image by a tool": (RESPONSES, responses({"type": "image_generation_call"}), None),
+    "a search model": (CHAT, chat("gpt-5-search-api-2025-10-14"), None),
+    "an older search model": (CHAT, chat("gpt-4o-search-preview-2025-03-11"), None),
+    "a search model with a listed fee": (
+        CHAT,
+        chat("gpt-4o-mini-search-preview-2025-03-11"),
+        listed("openai", "gpt-4o-mini") + 0.01,
+    ),
     "a deployment": (f"{AZURE}/chat/completions", chat(), GPT),
     "a deployment of an unknown model": (f"{AZURE}/chat/completions", chat("unheard-of"), None),
     "priority on Azure": (f"{AZURE}/chat/completions", chat(service_tier="priority"), None),
@@ -281,6 +288,8 @@ async def test_embeddings_are_priced_by_the_model_that_answered():
         ("http://proxy/v1/messages", messages(**searches(2)), {}, 0.023),
         ("http://proxy/v1/messages", messages("mine", **searches(2)), {}, None),
         ("http://proxy/v1/messages", messages("mine", **searches(2)), {"search": 5}, 0.013),
+        (CHAT, chat("gpt-5-search-api"), {"search": 25}, 0.003 + 0.025),
+        (RESPONSES, responses({"type": "image_generation_call"}), {}, None),
     ],
 )
 async def test_the_users_price(url, reply, more, cost):
