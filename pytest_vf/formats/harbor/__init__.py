@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from pytest_vf.config.tables import Names
 from pytest_vf.errors import DataError
@@ -35,6 +35,9 @@ class Harbor(Format):
     reward_key: str | None = None
     keep: Names = []
     """The files that are never set aside before a verifier runs, such as `conftest.py` or `/app/queue.py`."""
+    # It changes no episode that has a score, so a resume need not compare it.
+    needs_entrypoint: bool = Field(default=True, exclude=True)
+    """False lets the tasks play without their images' ENTRYPOINT, in a runtime that cannot read it."""
 
     @classmethod
     def sources_in(cls, file: Path) -> dict[str, dict[str, object]]:
@@ -88,6 +91,7 @@ class Harbor(Format):
             uploads,
             self.reward_key,
             self.keep,
+            self.needs_entrypoint,
         )
         tags = [
             spec.metadata.get("category"),

@@ -37,7 +37,7 @@ class HarborTask(Task):
 
     async def setup(self, runtime: Runtime) -> None:
         script: Script = self.script
-        await start(runtime)
+        await start(runtime, script)
         if script.uploads_environment:
             await runtime.upload(script.folder / "environment")
         if check := script.spec.environment.healthcheck:

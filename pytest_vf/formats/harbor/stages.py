@@ -47,6 +47,7 @@ class Script:
     reward_key: str | None
     keep: Sequence[str] = ()
     """The files that the user wants a verifier to find as the agent left them."""
+    needs_entrypoint: bool = True
 
     def __deepcopy__(self, memo: Any) -> "Script":
         return self

@@ -45,8 +45,14 @@ rm -rf /tests
 """
 
 
-async def start(runtime: Runtime) -> None:
+async def start(runtime: Runtime, script: Script) -> None:
     """Make a new sandbox what Harbor's container is once it has started."""
+    if runtime.image_entrypoint is None and script.needs_entrypoint:
+        problem = (
+            f"{type(runtime).__name__} cannot read an image's ENTRYPOINT, which may start a server that the "
+            "task needs. If the tasks work without it, set taskset.needs_entrypoint=false."
+        )
+        raise Fault("runtime", problem, fatal=True)
     runtime.workdir = runtime.sandbox.workdir or runtime.image_workdir or "/"
     await as_root(runtime, _MAKE_LOGS)
     if runtime.image_entrypoint:
@@ -190,7 +196,7 @@ class Trial:
 
     async def _verify_separately(self, stage: Stage, collected: list[list[Entry]]) -> Rewards | None:
         async with self._runtime.fresh(sandbox=stage.verifier_sandbox) as grader:
-            await start(grader)
+            await start(grader, self._script)
             if self._script.uploads_environment and stage.tests:  # a verifier's own image is left as it is
                 await grader.upload(self._script.folder / "environment")
             guard = Guard(grader, await survey(grader))

@@ -1,9 +1,12 @@
 """What a Harbor task's files come to, without playing it."""
 
+import asyncio
 from pathlib import PurePosixPath
+from unittest.mock import create_autospec
 
 import pytest
 
+import pytest_vf as vf
 from pytest_vf.formats.harbor import Harbor
 from pytest_vf.formats.harbor.ignore_files import included_entries
 
@@ -45,6 +48,24 @@ def test_harbors_old_template_changes_nothing(load, tmp_path, toml, limits):
     sandbox = load({COMPOSE: TEMPLATE, "task.toml": f"[environment]\n{toml}"}).sandbox
     assert (sandbox.cpus, sandbox.memory_mb) == limits
     assert (sandbox.dockerfile, sandbox.env) == (tmp_path / "one/environment/Dockerfile", {"TEST_DIR": ""})
+
+
+def test_an_unknown_entrypoint_is_an_error_unless_the_user_does_without_it(load, tmp_path):
+    def set_up(entrypoint, **settings):
+        runtime = create_autospec(vf.Runtime, instance=True, sandbox=vf.Sandbox())
+        runtime.image_entrypoint = entrypoint
+        runtime.as_user.return_value = runtime
+        runtime.run.return_value.exit_code = 0
+        asyncio.run(load({}, **settings).setup(runtime))
+        return any("/serve" in call.args[0] for call in runtime.run.call_args_list)
+
+    with pytest.raises(vf.Fault, match="needs_entrypoint=false"):
+        set_up(None)
+    assert not set_up(None, needs_entrypoint=False)
+    assert not set_up([])
+    assert set_up(["/serve"])
+    assert set_up(["/serve"], needs_entrypoint=False)
+    assert Harbor(path=tmp_path, needs_entrypoint=False).model_dump() == Harbor(path=tmp_path).model_dump()
 
 
 def test_another_volume_is_refused_unless_the_user_does_without_it(load):
