@@ -74,7 +74,7 @@ $(OTHERS)/github:
 $(OTHERS)/llama:
 	micromamba create --quiet --yes --prefix $@ -c conda-forge 'llama.cpp=*=cpu*'
 
-# make bench RIVALS=1 also runs Inspect AI, verifiers, deepeval, pydantic-evals and Harbor. ONLY names some of the targets.
+# This prints the table of performance.md. RIVALS=1 adds the other runners, and ONLY names other measurements.
 bench: $(OTHERS)/plain $(OTHERS)/hosted $(OTHERS)/prime \
 		$(if $(RIVALS),$(addprefix $(OTHERS)/,inspect verifiers deepeval pydantic-evals harbor))
 	cd tests && $(OTHERS)/plain/bin/python -m benchmarks.speed --venvs=$(OTHERS) $(if $(RIVALS),--rivals) $(ONLY)

@@ -1,7 +1,6 @@
 """Makes Python's cycle collector run less often while we import, collect and play.
 
-Tasks and items last the whole run, so each pass over them is wasted. `docs/explanation/performance.md` has
-what this saves. Every setting is put back afterwards.
+Tasks and items last the whole run, so each pass over them is wasted. Every setting is put back afterwards.
 """
 
 import atexit

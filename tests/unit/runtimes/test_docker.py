@@ -63,7 +63,7 @@ async def test_limits_user_folder_and_no_network(start):
 async def test_a_service_has_limits_of_its_own(start):
     service = {"image": sandboxes.BUSYBOX, "command": ["sleep", "60"], "cpus": 0.25, "memory_mb": 32}
     runtime = await start(image=sandboxes.BUSYBOX, services={"db": service})
-    host = sandboxes.engine().containers.get(runtime._services[0].name).attrs["HostConfig"]
+    host = sandboxes.engine().containers.get(runtime._services["db"].name).attrs["HostConfig"]
     assert (host["NanoCpus"], host["Memory"]) == (250_000_000, 32 << 20)
 
 
