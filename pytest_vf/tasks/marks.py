@@ -172,7 +172,7 @@ def weighted(kind: str, weight: float, range: tuple[float, float]) -> Mark:
 def marks_of(cls: type) -> dict[str, Mark]:
     marks = {}
     for base in reversed(cls.__mro__):  # an override stays the hook that it overrides
-        for name, member in vars(base).items():
+        for name, member in dict(vars(base)).items():  # a look may build a model that has `defer_build`
             method = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
             mark = getattr(method, _MARK, None)
             if isinstance(mark, Mark):

@@ -64,6 +64,13 @@ def test_a_bad_taskset(tasks, message):
         ids(tasks)
 
 
+def test_a_task_may_put_off_the_build_of_its_schema():
+    class Late(Problem, defer_build=True):
+        hint: str = ""
+
+    assert [hook.name for hook in hooks_of(Late).rewards] == ["right"]
+
+
 def test_an_unknown_keyword_is_refused():
     with pytest.raises(ValidationError, match="anser"):
         Problem(prompt="a", anser="b")
