@@ -101,9 +101,9 @@ else:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'pytest_vf' has no attribute {name!r}")
-        from pytest_vf.garbage import fewer_collections
+        from pytest_vf.garbage import importing
 
-        with fewer_collections():
+        with importing():
             module = import_module(f"pytest_vf.{_HOMES[name]}")
         value = module if name in ("check", "judges", "scoring") else getattr(module, name)
         globals()[name] = value

@@ -5,10 +5,12 @@ Tasks and items last the whole run, so each pass over them is wasted. Every sett
 
 import atexit
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-WHILE_PLAYING = (50_000, 2, 2)  # full passes must still come, for the traces that an exception holds
+WHILE_PLAYING = (100_000, 2, 2)
+"""A few hundred episodes in flight start no pass. Full ones still come, for traces that exceptions hold."""
 _WHILE_MAKING_ITEMS = (100_000, 10, 10)
 
 
@@ -24,6 +26,24 @@ def fewer_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Collect nothing in this block, and treat what its imports have made as old."""
+    if not gc.isenabled():
+        yield
+        return
+    modules = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules and not gc.get_freeze_count():
+            # This moves every object to the oldest generation, which would otherwise take two passes.
+            gc.freeze()
+            gc.unfreeze()
+        gc.enable()
 
 
 def before_making_items(undo: ExitStack) -> None:

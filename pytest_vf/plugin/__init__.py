@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_vf.garbage import fewer_collections
+from pytest_vf.garbage import importing
 from pytest_vf.plugin import options
 from pytest_vf.plugin.collect import modules
 from pytest_vf.plugin.eval_fixtures import attach as attach
@@ -34,7 +34,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     given = early_config.known_args_namespace
     if options.format_of(early_config, given):  # a task's tests/conftest.py is meant for its sandbox
         given.noconftest = True
-    with fewer_collections():
+    with importing():
         if settings := options.settings_for_imports(early_config, given):
             from pytest_vf.plugin.collect.import_calls import ImportCalls
 
@@ -143,7 +143,7 @@ def _notice_eval_tests(nodes: Iterable[Any]) -> None:
 
 
 def _collection_of(config: pytest.Config) -> "Collection":
-    with fewer_collections():  # which would otherwise take a fifth of the time of this import
+    with importing():
         from pytest_vf.plugin.collection import Collection
 
     return Collection.of(config)

@@ -40,14 +40,22 @@ def test_no_file_output_socket_or_heavy_import(project, workers):
     assert not (project.path / "noticed").exists()
 
 
-def test_a_run_that_compares_nothing_loads_no_numpy_and_restores_the_collector(project, model):
+UNUSED_BY_PLAIN_TASKS = {
+    *("acp", "docker", "genai_prices", "httpx2", "jsonschema", "mcp", "msgpack", "numpy", "openai"),
+    *("aiohttp.web", "pathspec", "pooch", "requests", "yaml"),
+    *("pytest_vf.cli", "pytest_vf.interception.server", "pytest_vf.report.html", "pytest_vf.serve"),
+}
+
+
+def test_a_run_of_plain_tasks_loads_nothing_heavy_and_restores_the_collector(project, model):
     project.echoes(2)
     script = f"""
-import gc, sys, pytest
+import gc, os, sys, pytest
+os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # other plugins import some of them
 before = gc.get_threshold()
-assert pytest.main({list(model.flags)}) == 0
-assert (gc.get_threshold(), gc.get_freeze_count()) == (before, 0)
-print("loaded:", {{"numpy", "openai", "mcp", "docker"}} & set(sys.modules))
+assert pytest.main({["-p", "pytest_vf.plugin", *model.flags]}) == 0
+assert (gc.get_threshold(), gc.get_freeze_count(), gc.isenabled()) == (before, 0, True)
+print("loaded:", {UNUSED_BY_PLAIN_TASKS} & set(sys.modules))
 """
     assert "loaded: set()" in project.run(command=[sys.executable, "-c", script]).out
 
