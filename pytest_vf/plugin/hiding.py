@@ -52,7 +52,9 @@ class _Hiding:
 
     def _hide_in(self, report: pytest.TestReport | pytest.CollectReport) -> None:
         report.sections = [(title, redact(text)) for title, text in report.sections]
-        text = report.longreprtext if report.longrepr else ""
+        if not report.longrepr:
+            return
+        text = report.longreprtext
         if redact(text) == text:
             return
         # As plain text, a traceback would lose the line that the short summary and JUnit show.

@@ -1,5 +1,6 @@
 """One play of one task, as it is stored."""
 
+from operator import not_
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, PrivateAttr
@@ -77,7 +78,7 @@ class Score(BaseModel):
     weight: float
     reason: str | None = None
     """The reason of a `vf.Score`, or the message of a failed test."""
-    labels: tuple[str, str] | None = Field(default=None, exclude_if=lambda value: not value)
+    labels: tuple[str, str] | None = Field(default=None, exclude_if=not_)
     """The expected label and the predicted one, from `vf.check.label`."""
     kept: bool = False
     """True if a rescore could not compute it again."""

@@ -47,7 +47,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._config = path / "config.json"
-        self._episodes = path / "episodes.jsonl"
+        self.episodes_file = path / "episodes.jsonl"
         self._summary = path / "summary.json"
         self._attempts = path / ATTEMPTS
         self._held = ExitStack()
@@ -60,7 +60,7 @@ class RunFolder:
         with folder._writing():
             folder.path.mkdir(parents=True, exist_ok=True)
             refuse_if_used(folder.path)
-            folder._episodes.touch(exist_ok=False)  # two runs may race for one folder
+            folder.episodes_file.touch(exist_ok=False)  # two runs may race for one folder
             if out is None:
                 (root / ".gitignore").write_text("*\n")
             folder._replace("config.json", [json.dumps({"format": FORMAT, **config}, indent=2)])
@@ -88,7 +88,7 @@ class RunFolder:
         self._held.close()
 
     def append(self, line: str) -> None:
-        self._appending = self._appending or self._episodes.open("ab")
+        self._appending = self._appending or self.episodes_file.open("ab")
         self._appending.write(f"{line}\n".encode("ascii"))
         self._appending.flush()
 
@@ -173,9 +173,9 @@ class RunFolder:
 
     def _lines(self, offset: int = 0) -> Iterator[tuple[int, str, Episode]]:
         """Yield the offset, the text and the episode of each line, from this offset on."""
-        if not self._episodes.is_file():
+        if not self.episodes_file.is_file():
             raise DataError(f"{self.path} is not a run folder: it has no episodes.jsonl")
-        return _lines_of(self._episodes, offset)
+        return _lines_of(self.episodes_file, offset)
 
     def _claim(self) -> None:
         try:

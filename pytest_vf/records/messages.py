@@ -1,5 +1,6 @@
 """The messages of a conversation, the same for every dialect."""
 
+from operator import not_
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, model_validator
@@ -50,7 +51,7 @@ class ProviderCall(ToolCall):
     result: str | None = None
     """What the tool gave, without images and encrypted data. None if the reply does not say."""
     is_error: bool = False
-    is_continued: bool = Field(default=False, exclude_if=lambda value: not value)
+    is_continued: bool = Field(default=False, exclude_if=not_)
     """Whether an earlier reply began this call, under the same id."""
 
 
@@ -59,12 +60,12 @@ class Message(BaseModel):
 
     role: Literal["system", "user", "assistant", "tool"]
     content: Content = None
-    name: str | None = Field(default=None, exclude_if=lambda value: not value)
-    is_developer: bool = Field(default=False, exclude_if=lambda value: not value)
+    name: str | None = Field(default=None, exclude_if=not_)
+    is_developer: bool = Field(default=False, exclude_if=not_)
     """For a system message: whether it was written with OpenAI's role `developer`."""
     tool_calls: list[ToolCall] = Field(default_factory=list)
     """The calls that the agent is to run."""
-    provider_calls: list[ProviderCall] = Field(default_factory=list, exclude_if=lambda value: not value)
+    provider_calls: list[ProviderCall] = Field(default_factory=list, exclude_if=not_)
     """The calls that the provider took on while the model wrote this reply. No agent may run them."""
     tool_call_id: str | None = None
     is_error: bool = False

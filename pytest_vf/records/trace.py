@@ -1,6 +1,7 @@
 """All that one agent did: a graph of messages, and the model calls that made them."""
 
 from collections.abc import Iterable
+from operator import attrgetter, not_
 from typing import Any, Self
 
 from pydantic import BaseModel, Field
@@ -38,14 +39,17 @@ class Usage(BaseModel):
     def total(cls, usages: Iterable[Self | None]) -> Self | None:
         """Add usages up. A sum with an unknown term is unknown."""
         usages = list(usages)
-        if not usages or any(usage is None for usage in usages):
+        if not usages or not all(usages):
             return None
         sums = {}
-        for name in cls.model_fields:
-            terms = [getattr(usage, name) for usage in usages]
+        for name, terms in zip(_USAGE_FIELDS, zip(*map(_usage_values, usages), strict=True), strict=True):
             # Rounded, so that a total does not depend on the order of its terms.
             sums[name] = None if None in terms else round(sum(terms), 12)
         return cls.model_validate(sums)
+
+
+_USAGE_FIELDS = tuple(Usage.model_fields)
+_usage_values = attrgetter(*_USAGE_FIELDS)
 
 
 class Node(BaseModel):
@@ -107,21 +111,21 @@ class Trace(BaseModel):
     trained: bool = True
     grades: str | None = None
     """The reward or metric that it ran for, if any."""
-    title: str | None = Field(default=None, exclude_if=lambda value: not value)
+    title: str | None = Field(default=None, exclude_if=not_)
     """For one of a judge's several traces: what it is about, such as a criterion and its weight."""
     answer: str | None = None
     """What the agent gave as its answer, if that is not the model's last message."""
     output: Any = None
     """What the app returned."""
-    output_wraps_reply: bool = Field(default=False, exclude_if=lambda value: not value)
+    output_wraps_reply: bool = Field(default=False, exclude_if=not_)
     """True if `output` is only an SDK's object around the model's reply."""
     unrecorded_calls: list[str] = Field(default_factory=list)
     """The address of each call that we cannot read."""
-    auxiliary_calls: int = Field(default=0, exclude_if=lambda value: not value)
+    auxiliary_calls: int = Field(default=0, exclude_if=not_)
     """How many of those generate no reply, as a search or a token count does not."""
-    unbilled_calls: int = Field(default=0, exclude_if=lambda value: not value)
+    unbilled_calls: int = Field(default=0, exclude_if=not_)
     """How many of those use no model's tokens either. An embedding is auxiliary, but it is billed."""
-    unrecorded_hits: int = Field(default=0, exclude_if=lambda value: not value)
+    unrecorded_hits: int = Field(default=0, exclude_if=not_)
     """How many of `unrecorded_calls` the cache answered."""
     tool_errors: int = 0
     """How often a tool of the task raised an exception."""

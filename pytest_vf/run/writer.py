@@ -104,7 +104,7 @@ class RunWriter:
                 self.folder.append(line)
                 episodes.append(episode)
                 self.tallies[episode.cell].add(episode)
-                self._syncer.add(self.folder.path / "episodes.jsonl")
+                self._syncer.add(self.folder.episodes_file)
         return episodes
 
     def add_attempts(self, lines: Sequence[str]) -> None:

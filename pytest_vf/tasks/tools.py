@@ -92,10 +92,12 @@ def _values_of(task: BaseModel) -> list[Any]:
     """List the objects in a task's fields. Plain values are skipped, since `isinstance` is slow here."""
     values = []
     for value in vars(task).values():
-        if isinstance(value, list):
-            values += [item for item in value if type(item) not in SCALARS]
-        elif type(value) not in SCALARS:
+        if type(value) in SCALARS:
+            continue
+        if not isinstance(value, list):
             values.append(value)
+        elif value:
+            values += [item for item in value if type(item) not in SCALARS]
     return values
 
 

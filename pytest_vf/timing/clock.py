@@ -94,6 +94,9 @@ class Clock:
 
     def hold(self, change: int) -> None:
         """Add a hold with +1, or lift one with -1. The clock counts while it has none."""
+        if self._holds and self._holds + change:  # it stands still before and after
+            self._holds += change
+            return
         now = self._now()
         if not self._holds:
             self._counted += now - self._since
