@@ -82,7 +82,7 @@ class Job:
     def __repr__(self) -> str:
         return f"<task {self.task.id}, rollout {', '.join(map(str, self.rollouts))}>"
 
-    @property
+    @cached_property
     def hooks(self) -> Hooks:
         return self.resolved.hooks_of(type(self.task))
 
