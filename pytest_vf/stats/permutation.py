@@ -105,13 +105,13 @@ def _on_a_grid(pairs: Sequence[Pair]) -> list[tuple[list[int], list[int]]]:
         return []
     most = max(len(new) for _, new in pairs)
     widest = max((max(*old, *new) - min(*old, *new)) / len(new) for old, new in pairs)
-    step = widest / max(4, min(64, 1024 // most))
+    step = widest / max(4, min(64, 1024 // most)) or math.ulp(0)  # it is 0 only by underflow
     cases = []
     for old, new in pairs:
         low = min(*old, *new)
         unit = step * len(new)
         cases.append([[round((value - low) / unit) for value in side] for side in (old, new)])
-    divisor = math.gcd(*{number for case in cases for side in case for number in side})
+    divisor = math.gcd(*{number for case in cases for side in case for number in side}) or 1
     return [([n // divisor for n in old], [n // divisor for n in new]) for old, new in cases]
 
 

@@ -36,6 +36,7 @@ def add_what_it_leaves_out(counts, body):
     usage = body.get("usage") or {}
     text = json.dumps(body.get("output") or body.get("candidates"))
     counts.web_searches += text.count('"type": "search"') + text.count('"webSearchQueries": ["')
+    counts.web_searches += "search-preview" in body.get("model", "")  # it searches before each reply
     counts.storage_searches = text.count('"type": "file_search_call"')
     if "prompt_tokens" in usage:
         counts.output_tokens = usage["total_tokens"] - usage["prompt_tokens"]  # Gemini's thinking

@@ -38,6 +38,10 @@ def test_no_values_give_more_small_p_values_than_the_level_allows(cases, level):
     assert sum(p <= level for p in p_values) / len(p_values) <= level + 1e-9
 
 
+def test_the_least_of_differences_is_no_evidence():
+    assert chances_of_a_drop([([5e-324], [0.0, 0.0])]).p > 0.3
+
+
 def test_three_sure_cases_that_fail_once():
     pairs = [([1] * 5, [0])] * 3 + [([1] * 5, [1])] * 37
     assert chances_of_a_drop(pairs).p == pytest.approx(1 / 216)
