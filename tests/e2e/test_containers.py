@@ -74,7 +74,8 @@ def test_without_an_engine(project, model, monkeypatch, workers):
     project.echoes(50)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{project.path}/absent-t1-t4")  # two ids, by chance
     run = project.run(*model.flags, "-m", "codex", "-n", workers, "-rN", code=1)
-    assert run.out.count("No Docker engine answers") == 1
+    failures, _, causes = run.out.partition("Errors by cause")
+    assert (failures.count("No Docker engine answers"), causes.count("No Docker engine answers")) == (1, 1)
     assert not model.calls
     assert project.run(*model.flags, "-m", "docker").cell["solved"] == 50  # nothing uses the runtime
 
@@ -85,7 +86,7 @@ def test_an_agent_that_cannot_be_installed(engine, project, model, monkeypatch):
     run = project.run(
         *model.flags, "-m", "codex", IMAGE_FLAG, "--vf-set=harnesses.codex.version=0.0.1", "-rN", code=1
     )
-    assert run.out.count("Cannot fetch openai-codex-cli-bin 0.0.1") == 1
+    assert run.out.partition("Errors by cause")[0].count("Cannot fetch openai-codex-cli-bin 0.0.1") == 1
 
 
 def test_a_program_that_never_calls_the_model_is_a_harness_error(engine, project, model):
