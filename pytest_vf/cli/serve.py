@@ -41,7 +41,7 @@ def main(arguments: Namespace) -> None:
             os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
             if any(model.startswith("local:") for model in catalog.models):
                 raise ConfigError("A local: model serves only this machine. Serve it, and use --base-url.")
-            from pytest_vf.serve.pool import Pool
+            from pytest_vf.serve.worker_pool import Pool
 
             pool = Pool(arguments.ray, Path(arguments.path), layers, arguments.workers)
             stack.callback(pool.close)
