@@ -49,7 +49,7 @@ def test_a_fresh_install(project, model, tmp_path, source, monkeypatch):
     call(vf, "init", "demo", cwd=empty)
     call(python.with_name("pytest"), "demo", cwd=empty)
     assert "replay:recording.jsonl" in call(vf, "show", cwd=empty)
-    assert len(call(vf, "list", cwd=empty).partition("\n\n")[0].splitlines()) == 1 + 7
+    assert len(call(vf, "list", cwd=empty).partition("\n\n")[0].splitlines()) == 1 + 8
     sample = ["--vf-benchmark=gsm8k", "--vf-set=taskset.split=sample", *model.flags]
     call(sys.executable, "-m", "pytest", *sample, "--vf-out=checkout", cwd=project.path)
     assert "INCOMPLETE" not in call(
