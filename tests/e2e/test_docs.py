@@ -61,7 +61,8 @@ def test_the_readmes_output_is_what_its_eval_prints(project, openai):
     with (project.path / "tasks.jsonl").open("a") as tasks:
         tasks.write('\n{"question": "How many hours are in 13 days?", "answer": 312}')
     openai.plays("42")
-    printed = project.run(*command.replace("local:", "openai:").split()[2:]).out
+    in_order = "--vf-concurrency=1"  # or either episode may be shown first
+    printed = project.run(*command.replace("local:", "openai:").split()[2:], in_order).out
 
     def words(text):
         """In any order, since the table's layout follows the terminal's width."""
