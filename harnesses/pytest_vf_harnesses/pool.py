@@ -19,10 +19,6 @@ class Pool(Supplied):
             "XDG_CONFIG_HOME": f"{home}/config",
             "XDG_STATE_HOME": f"{home}/state",
         }
-        command = [
-            *await self.launcher(session),
-            "acp",
-            "--sandbox",
-            "disabled",
-        ]  # the runtime is the sandbox
+        # The runtime is the sandbox.
+        command = [*await self.launcher(session), "acp", "--sandbox", "disabled"]
         await take_turn(session, messages[-1], command, env)

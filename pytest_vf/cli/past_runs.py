@@ -72,7 +72,7 @@ class PastRuns:
                     self._left_out["of --vf-rescore"] += 1
                 else:
                     plays = heading.merged_from or [heading.id or _made_up_id(folder.path)]
-                    size = (folder.path / "episodes.jsonl").stat().st_size
+                    size = folder.episodes_file.stat().st_size
                     yield _Found(folder, heading, frozenset(plays), size)
 
     def _distinct(self, runs: list[_Found]) -> list[_Found]:

@@ -45,7 +45,7 @@ def list_runs() -> list[RunFolder]:
     """Return the runs in the current folder and under `vf-runs`, the latest first."""
     here = [RunFolder(path) for path in Path().iterdir() if path.name != "vf-runs" and _is_a_run(path)]
     runs = [*here, *runs_under(Path("vf-runs"))]
-    return sorted(runs, key=lambda run: -(run.path / "episodes.jsonl").stat().st_mtime_ns)
+    return sorted(runs, key=lambda run: -run.episodes_file.stat().st_mtime_ns)
 
 
 def runs_under(place: Path) -> Iterator[RunFolder]:

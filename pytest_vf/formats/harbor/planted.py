@@ -50,10 +50,14 @@ class Survey:
     """The content is known of those that are run or read unasked."""
     links: set[Path]
 
+    def changes_since(self, earlier: "Survey") -> dict[Path, bytes | None]:
+        """Return the files that are new, or whose known content differs."""
+        return {path: data for path, data in self.files.items() if earlier.files.get(path, False) != data}
+
 
 def planted(before: Survey, after: Survey, script: str) -> dict[Path, bytes | None]:
     """Return each planted file with what the verifier is to find there instead. `script` is its test.sh."""
-    changed = [path for path, data in after.files.items() if before.files.get(path, False) != data]
+    changed = after.changes_since(before)
     if not changed:
         return {}
     tested = _tested_folders(before, script)

@@ -57,8 +57,7 @@ class Guard:
     async def trust_changes_since(self, earlier: Survey) -> None:
         """Take what has changed since a survey for the task's own, such as the files of a new step."""
         now = await survey(self._runtime)
-        changed = {path: data for path, data in now.files.items() if earlier.files.get(path, False) != data}
-        self._trusted.files |= changed
+        self._trusted.files |= now.changes_since(earlier)
 
     async def find(self, now: Survey, script: str) -> dict[Path, bytes | None]:
         """Return the planted files, apart from those that an installer brought."""
