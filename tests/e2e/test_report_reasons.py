@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from support import apps
 from support.browser import clipped, opened, row_of
 from support.model_server import Reply, error
-from support.project import REPO
+from support.project import REPO, wait_until
 
 PHONE = {"width": 390, "height": 800}
 LAPTOP = {"width": 1280, "height": 800}
@@ -213,25 +213,24 @@ def test_a_long_answer_against_a_baselines_file(project):
 
 
 def test_tasks_that_an_early_stop_did_not_count(project, model):
-    all_asked = asyncio.Event()
-
-    async def script(call):
-        if len(model.calls) == 60:
-            all_asked.set()
-        if call.prompt == "0":  # it ends last, so the gate decides when the others have been played
-            await all_asked.wait()
-            await asyncio.sleep(1)
-        return "no"
-
     project.echoes(60)
     project.run(project.answers("old", range(60), 60), "--vf-out=old")
+    flags = (*model.flags, "--vf-baseline=old", "--vf-early-stop", "--vf-concurrency=60")
+    first = re.search(r"\[t(\d+)-", project.collect(*flags).ids[0])[1]
+    records = project.path / "new/episodes.jsonl"
+
+    async def script(call):
+        if call.prompt == first:  # the gate counts tasks in their order, so it waits for this one
+            await asyncio.to_thread(wait_until, lambda: records.read_text().count("\n") == 59)
+        return "no"
+
     model.script = script
-    run = project.run(*model.flags, "--vf-baseline=old", "--vf-early-stop", "--vf-concurrency=60", code=1)
-    uncounted = run.cell["tasks"] - run.gate["paired"]
-    project.vf("view", "--out=report.html")
+    run = project.run(*flags, "--vf-out=new", code=1)
+    assert (run.cell["tasks"], run.gate["paired"]) == (60, 10)
+    project.vf("view", "new", "--out=report.html")
     with opened(project.path / "report.html") as (page, oddities):
-        page.get_by_role("button", name=f"{uncounted} tasks played but not counted").click()
-        expect(page.locator(".more")).to_contain_text(f"of {uncounted} tasks")
+        page.get_by_role("button", name="50 tasks played but not counted").click()
+        expect(page.locator(".more")).to_contain_text("of 50 tasks")
         page.keyboard.press("Enter")
         expect(page.locator("dialog")).to_contain_text("had decided before it came to these")
     assert oddities == []
