@@ -1,7 +1,6 @@
 """Joins shards into the run that they are parts of. `run/sharding.py` says what each has stored for that."""
 
 import secrets
-import shutil
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import closing
@@ -11,7 +10,6 @@ from pathlib import Path
 from pytest_vf.config.files import write_whole
 from pytest_vf.config.shard import Shard
 from pytest_vf.errors import ConfigError, DataError
-from pytest_vf.records.attachments import stored_file
 from pytest_vf.records.baseline import Baseline, baseline_text
 from pytest_vf.records.episode import Episode
 from pytest_vf.records.folder import RunFolder, to_line
@@ -19,8 +17,10 @@ from pytest_vf.records.ledger import Ledger
 from pytest_vf.records.messages import Json
 from pytest_vf.records.run_calls import RUN_CALLS, read_run_calls, summed_up
 from pytest_vf.records.summary import CellSummary, Summary
+from pytest_vf.records.syncing import Syncer
 from pytest_vf.report.examples import add_examples
 from pytest_vf.run.parts import Part, refuse_if_different
+from pytest_vf.run.writer import read_files, write_files
 from pytest_vf.stats.tally import Tally
 from pytest_vf.text import count, named
 from pytest_vf.verdict.cell import gated_cells
@@ -47,8 +47,11 @@ def merge(folders: Sequence[RunFolder], out: Path, ignored: Collection[str] = ()
     summary = decide(cells, ledger, baselines)
     gated = gated_cells(cells, ledger, baselines)
     with closing(RunFolder.create(out, out, _description(parts))) as folder:
+        syncer = Syncer(out.parent)
         for part in parts:
-            _copy_records(part.folder, folder)
+            _copy_records(part.folder, folder, syncer)
+        syncer.add(folder.episodes_file)
+        syncer.finish()
         if own_calls:
             write_whole(out / RUN_CALLS, (f"{to_line(record)}\n".encode() for record in own_calls))
         add_examples(summary, gated, folder, lambda one: Path(one.rules.baseline or "").expanduser())
@@ -129,20 +132,12 @@ def _description(parts: Sequence[Part]) -> Json:
     }
 
 
-def _copy_records(source: RunFolder, target: RunFolder) -> None:
+def _copy_records(source: RunFolder, target: RunFolder, syncer: Syncer) -> None:
     """Copy a shard's episodes and attempts, with their files."""
     attempts = list(source.attempts())
     for line, episode in source.lines():
-        _copy_files(episode, source, target)
+        write_files(read_files(episode, source.path), target.path, syncer)
         target.append(line)
     for _, replaced in attempts:
-        _copy_files(replaced, source, target)
+        write_files(read_files(replaced, source.path), target.path, syncer)
     target.add_attempts(line for line, _ in attempts)
-
-
-def _copy_files(episode: Episode, source: RunFolder, target: RunFolder) -> None:
-    for path in episode.files.values():
-        if file := stored_file(source.path, path):
-            copy = target.path / path
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)

@@ -118,8 +118,7 @@ class RunWriter:
     def add_files(self, files: Iterable[tuple[str, bytes]]) -> None:
         """Write the files of some episodes. Call this first, so that no record names a missing file."""
         with self._noting_failure():
-            for path, data in files:
-                self._write_file(path, data)
+            write_files(files, self.folder.path, self._syncer)
 
     def add_own_calls(self, line: str) -> Episode:
         """Append the record of some calls that belong to the run, and give it."""
@@ -189,7 +188,7 @@ class RunWriter:
                 now = time.monotonic()
                 playing = Playing(ages={name: now - since for name, since in jobs.items()})
                 with suppress(OSError):  # no result depends on it
-                    write_whole(path, [json.dumps(playing.model_dump()).encode()])
+                    write_whole(path, [json.dumps(playing.model_dump()).encode()], synced=False)
                 is_over.wait(WRITE_EVERY)
 
         thread = threading.Thread(target=keep_writing, name="vf-playing", daemon=True)
@@ -220,19 +219,11 @@ class RunWriter:
                 line for line, one in earlier.attempts() if (one.cell, one.task.id, one.rollout) in planned
             )
 
-    def _write_file(self, path: str, data: bytes) -> None:
-        file = self.folder.path / path
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(data)
-        self._syncer.add(self.folder.path / path)
-
     def _inherit_files(self, episode: Episode) -> None:
         """In a rescore, copy the files that the episode had in the earlier run."""
-        if not self._settings.rescore:
-            return
-        for path in episode.files.values():
-            if old := stored_file(self._origin.path_of(self._settings.rescore), path):
-                self._write_file(path, redact_bytes(old.read_bytes()))
+        if self._settings.rescore:
+            files = read_files(episode, self._origin.path_of(self._settings.rescore))
+            write_files(((path, redact_bytes(data)) for path, data in files), self.folder.path, self._syncer)
 
     def _project_files(self) -> ProjectFiles:
         names = [self._settings.cache, self._settings.out, DEFAULT_BASELINE, *self._plan.baselines.values()]
@@ -261,6 +252,21 @@ class RunWriter:
             "config": public_config(self._settings.model_dump(by_alias=True)),
             "cells": [cell.model_dump(include=set(StoredCell.model_fields)) for cell in self._plan.cells],
         }
+
+
+def read_files(episode: Episode, run: Path) -> Iterator[tuple[str, bytes]]:
+    """Give the path and the content of each of an episode's files that its run's folder still has."""
+    for path in episode.files.values():
+        if file := stored_file(run, path):
+            yield path, file.read_bytes()
+
+
+def write_files(files: Iterable[tuple[str, bytes]], run: Path, syncer: Syncer) -> None:
+    for path, data in files:
+        file = run / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+        syncer.add(file)
 
 
 def write_step_summary(summary: Summary) -> None:

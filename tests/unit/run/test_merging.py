@@ -1,6 +1,7 @@
 """Shards and their merge, in process. A task's reward is the number that the model replies with."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -127,6 +128,18 @@ def test_a_run_without_all_of_a_shard_is_incomplete_though_it_has_no_gate(damage
     assert not summary.complete
     assert cli.main(["compare", "s1", "all"]) == 1
     assert vf.evaluate(Problems, resume="all").summary.cells[0].episodes == SIZE
+
+
+def test_the_episodes_and_their_files_are_on_the_disk_before_the_summary(monkeypatch):
+    play(1)
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    merged("s1")
+
+    notes = list(Path("all/files").rglob("note.txt"))
+    assert len(notes) == len(tasks_of(1))
+    assert synced.pop() == Path("all/summary.json").stat().st_ino
+    assert {path.stat().st_ino for path in (Path("all"), Path("all/episodes.jsonl"), *notes)} <= set(synced)
 
 
 def test_a_resumed_shard_brings_its_attempts_and_their_files():
