@@ -84,10 +84,7 @@ def pytest_xdist_setupnodes(config: pytest.Config, specs: list[Any]) -> None:
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
-    """Stay out of the files that episodes kept, where an agent may have left a test or a `conftest.py`."""
-    if collection_path.name == "files" and collection_path.with_name("episodes.jsonl").is_file():
-        return True
-    return None
+    return modules.holds_episodes_files(collection_path) or None  # False would overrule other plugins
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

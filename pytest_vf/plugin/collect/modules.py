@@ -36,6 +36,11 @@ def is_a_test_file(path: Path, config: pytest.Config) -> bool:
     return any(path.match(pattern) for pattern in config.getini("python_files"))
 
 
+def holds_episodes_files(folder: Path) -> bool:
+    """Whether this is a run's `files/`, where an agent may have left a test or a `conftest.py`."""
+    return folder.name == "files" and folder.with_name("episodes.jsonl").is_file()
+
+
 class TasksetModule(pytest.Module):
     """Imports its file under a name of its own, since many folders have a `taskset.py`."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from pytest_vf.plugin import private
-from pytest_vf.plugin.collect import named
+from pytest_vf.plugin.collect import modules, named
 from pytest_vf.plugin.collect.eval_marker import MARKS_OF_EVERY_TEST
 from pytest_vf.plugin.collect.markers import marked_axes, tag_marker
 from pytest_vf.records.ledger import BY_KEYWORD, BY_LAST_RUN, BY_MARK, BY_NODE_ID, BY_PATH, UNEXCUSED, Scope
@@ -114,6 +114,6 @@ def files_under(
             for name in subfolders
             if not any(fnmatch(name, p) or ("/" in p and Path(folder, name).match(p)) for p in patterns)
             and not any(Path(folder, name, sign).exists() for sign in ("pyvenv.cfg", "conda-meta"))
-            and not (name == "files" and "episodes.jsonl" in files)  # what a run's episodes kept
+            and not modules.holds_episodes_files(Path(folder, name))
         )
         yield from (Path(folder, name) for name in sorted(files))
