@@ -5,7 +5,6 @@ The package `swebench` gives the commands that apply a patch, the test script an
 
 import os
 import tempfile
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from shlex import quote
@@ -14,9 +13,9 @@ import requests
 
 import pytest_vf as vf
 from pytest_vf.errors import needs_extra
-from pytest_vf.sandbox.process import FATAL_BYTES
+from pytest_vf.sandbox.process import FATAL_BYTES, drain
 from pytest_vf.threads import in_thread
-from pytest_vf.timing.clock import HOOK_CLOCK, TimeLimit, paused
+from pytest_vf.timing.clock import HOOK_CLOCK, paused
 
 _PATCH = "/tmp/patch.diff"
 
@@ -52,21 +51,11 @@ async def run_tests(runtime: vf.Runtime, row: dict, seconds: float) -> tuple[str
     """Run the instance's test script. Return its log, and whether it came to an end."""
     await runtime.write("/eval.sh", await _test_script(runtime, row))
     log = bytearray()
-    ended = False
     # Not `runtime.run`, which leaves out the middle of a long log.
     process = await runtime.spawn(["sh", "-c", "exec /bin/bash /eval.sh 2>&1"])
-    with paused(HOOK_CLOCK), suppress(TimeoutError):
-        async with TimeLimit(seconds):
-            await process.close_stdin()
-            while not ended and len(log) <= FATAL_BYTES:
-                piece = await process.read()
-                if piece:
-                    log += piece[1]
-                else:
-                    ended = True
-    if not ended:
-        await process.kill()
-    return log.decode(errors="replace"), ended
+    with paused(HOOK_CLOCK):
+        exit_code = await drain(process, lambda _, data: log.extend(data), seconds, FATAL_BYTES)
+    return log.decode(errors="replace"), exit_code is not None
 
 
 def report_on(row: dict, patch: str, log: str) -> dict:

@@ -15,6 +15,7 @@ from typing import IO
 from pytest_vf.episode.patches import LARGEST_TEXT, Snapshot, patch_between
 from pytest_vf.errors import Fault, describe
 from pytest_vf.records.episode import Episode
+from pytest_vf.sandbox.process import Stream, drain
 from pytest_vf.sandbox.runtime import Runtime
 from pytest_vf.threads import in_thread
 from pytest_vf.timing.clock import EPISODE_CLOCK, HOOK_CLOCK, TimeLimit, paused
@@ -161,21 +162,17 @@ def _our_folders(runtime: Runtime) -> list[str]:
 async def _save_output(runtime: Runtime, command: str, file: IO[bytes]) -> list[str]:
     """Write a command's output into a file, and return the first lines of its errors."""
     process = await runtime.spawn(["sh", "-c", command], env=_TAR_VARIABLES)
-    errors = b""
-    try:
-        await process.close_stdin()
-        while piece := await process.read():
-            stream, data = piece
-            if stream == "stderr":
-                errors = (errors + data)[:2000]
-            elif file.tell() > _MOST_BYTES:
-                raise Fault("runtime", "The working folder's small files hold over 1 GiB.")
-            else:
-                file.write(data)
-        exit_code = await process.wait()
-    except BaseException:
-        await process.kill()
-        raise
+    errors = bytearray()
+
+    def keep(stream: Stream, data: bytes) -> None:
+        if stream == "stdout":
+            file.write(data)
+        else:
+            errors.extend(data[: 2000 - len(errors)])
+
+    exit_code = await drain(process, keep, most_bytes=_MOST_BYTES)
+    if exit_code is None:
+        raise Fault("runtime", "The working folder's small files hold over 1 GiB.")
     lines = errors.decode(errors="replace").splitlines()
     if exit_code > 1:  # find gives 1 if it could not read some files
         raise Fault("runtime", f"Reading the files ended with exit code {exit_code}. {' '.join(lines)}")

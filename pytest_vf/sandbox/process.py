@@ -1,6 +1,9 @@
 """A process in a runtime, and how its output is gathered."""
 
+import asyncio
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,29 +44,50 @@ class Process(ABC):
     async def communicate(self, timeout: float | None = None) -> "Result":
         """Close its stdin and collect its output until it ends. At the timeout it is killed."""
         outputs = {"stdout": _Output(), "stderr": _Output()}
-        exit_code = None
-        try:
-            async with TimeLimit(timeout) as timer:
-                await self.close_stdin()
-                while piece := await self.read():
-                    stream, data = piece
-                    outputs[stream].add(data)
-                    if outputs[stream].total > FATAL_BYTES:
-                        break
-                else:
-                    exit_code = await self.wait()
-        except TimeoutError:
-            if not timer.expired():
-                raise
-        finally:
-            if exit_code is None:
-                await self.kill()
+        exit_code = await drain(self, lambda stream, data: outputs[stream].add(data), timeout, FATAL_BYTES)
+        longest = max(output.total for output in outputs.values())
+        timed_out = exit_code is None and longest <= FATAL_BYTES
         if exit_code is None:
-            exit_code = _TIMED_OUT if timer.expired() else _KILLED
-        truncated = any(output.total > KEPT_BYTES for output in outputs.values())
+            exit_code = _TIMED_OUT if timed_out else _KILLED
         return Result(
-            exit_code, outputs["stdout"].text(), outputs["stderr"].text(), timer.expired(), truncated
+            exit_code, outputs["stdout"].text(), outputs["stderr"].text(), timed_out, longest > KEPT_BYTES
         )
+
+
+async def drain(
+    process: Process,
+    take: Callable[[Stream, bytes], object],
+    timeout: float | None = None,
+    most_bytes: float = math.inf,
+    feeding: asyncio.Task[None] | None = None,
+) -> int | None:
+    """Give each piece of a process's output to `take`, and return its exit code.
+
+    At the timeout, or once a stream is over `most_bytes`, the process is killed and None is returned. Any
+    error kills it too. Its stdin is closed at once, unless a task is `feeding` it. That task ends with it.
+    """
+    sizes = {"stdout": 0, "stderr": 0}
+    exit_code = None
+    try:
+        async with TimeLimit(timeout) as timer:
+            if not feeding:
+                await process.close_stdin()
+            while piece := await process.read():
+                stream, data = piece
+                take(stream, data)
+                sizes[stream] += len(data)
+                if sizes[stream] > most_bytes:
+                    return None
+            exit_code = await process.wait()
+    except TimeoutError:
+        if not timer.expired():
+            raise
+    finally:
+        if feeding:
+            feeding.cancel()
+        if exit_code is None:
+            await process.kill()
+    return exit_code
 
 
 @dataclass(frozen=True)

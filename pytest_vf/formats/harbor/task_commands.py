@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pytest_vf.errors import Fault
 from pytest_vf.formats.harbor.spec import Healthcheck
 from pytest_vf.sandbox.entries import MAX_FETCHED_BYTES
+from pytest_vf.sandbox.process import drain
 from pytest_vf.sandbox.runtime import Runtime
 
 
@@ -28,14 +29,10 @@ async def raw_output(runtime: Runtime, script: str, arguments: Sequence[str] = (
     """Run a script as root, and return all of its stdout and stderr. `Runtime.run` cuts and decodes them."""
     process = await runtime.as_user("0").spawn(["sh", "-c", script, "sh", *arguments])
     output = {"stdout": bytearray(), "stderr": bytearray()}
-    await process.close_stdin()
-    while piece := await process.read():
-        stream, data = piece
-        output[stream] += data
-        if len(output[stream]) > MAX_FETCHED_BYTES:
-            await process.kill()
-            raise OSError(errno.EFBIG, f"Over the limit of {MAX_FETCHED_BYTES >> 20} MiB read from a runtime")
-    if exit_code := await process.wait():
+    exit_code = await drain(process, lambda name, data: output[name].extend(data), None, MAX_FETCHED_BYTES)
+    if exit_code is None:
+        raise OSError(errno.EFBIG, f"Over the limit of {MAX_FETCHED_BYTES >> 20} MiB read from a runtime")
+    if exit_code:
         problem = output["stderr"][-1000:].decode(errors="replace").strip()
         raise OSError(f"Reading from the sandbox failed with {exit_code}: {problem}")
     return bytes(output["stdout"]), bytes(output["stderr"])

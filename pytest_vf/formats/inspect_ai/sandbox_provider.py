@@ -31,7 +31,7 @@ from pytest_vf.formats.compose import ComposeService
 from pytest_vf.formats.inspect_ai.compose_layouts import Layout
 from pytest_vf.formats.inspect_ai.models import IS_SCORING
 from pytest_vf.interception.pipeline import Pipeline
-from pytest_vf.sandbox.process import Process
+from pytest_vf.sandbox.process import Process, Stream, drain
 from pytest_vf.sandbox.runtime import Platform, Runtime
 
 T = TypeVar("T")
@@ -302,20 +302,10 @@ async def _communicate(process: Process, stdin: bytes, timeout: float | None, ke
         await process.close_stdin()
 
     outputs = {"stdout": bytearray(), "stderr": bytearray()}
-    exit_code = None
-    feeding = asyncio.create_task(feed())
-    try:
-        async with asyncio.timeout(timeout) as timer:
-            while piece := await process.read():
-                stream, data = piece
-                outputs[stream] += data
-                del outputs[stream][:-kept]
-            exit_code = await process.wait()
-    except TimeoutError:
-        if not timer.expired():
-            raise
-    finally:
-        feeding.cancel()
-        if exit_code is None:
-            await process.kill()
+
+    def keep(stream: Stream, data: bytes) -> None:
+        outputs[stream] += data
+        del outputs[stream][:-kept]
+
+    exit_code = await drain(process, keep, timeout, feeding=asyncio.create_task(feed()))
     return _Ended(exit_code, bytes(outputs["stdout"]), bytes(outputs["stderr"]))
