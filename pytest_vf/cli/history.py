@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_vf.cli.past_runs import PastRuns
-from pytest_vf.cli.shared import write_file
-from pytest_vf.errors import ConfigError, DataError, nearest
+from pytest_vf.cli.shared import ids_matching, write_file
+from pytest_vf.errors import ConfigError, DataError
 from pytest_vf.garbage import fewer_collections
 from pytest_vf.records.run_lookup import list_runs, runs_under
 from pytest_vf.report import history_page, history_text
@@ -42,11 +42,7 @@ def main(arguments: Namespace) -> None:
 def _of_the_case(histories: Sequence[CellHistory], wanted: str) -> list[CellHistory]:
     """Keep the case with this id, or else those whose ids start with it."""
     ids = {case.name for history in histories for case in history.cases}
-    fitting = {wanted} if wanted in ids else {name for name in ids if name.startswith(wanted)}
-    if not fitting:
-        near = nearest(wanted, ids)
-        hint = f" Did you mean {near!r}?" if near else ""
-        raise DataError(f"These runs have no case {wanted!r}.{hint}")
+    fitting = set(ids_matching(wanted, ids, f"These runs have no case {wanted!r}."))
     for history in histories:
         history.cases = [case for case in history.cases if case.name in fitting]
     return [history for history in histories if history.cases]

@@ -4,8 +4,9 @@ import shutil
 import sys
 from argparse import Namespace
 
+from pytest_vf.cli.shared import ids_matching
 from pytest_vf.cli.stored_runs import summary_of
-from pytest_vf.errors import DataError, nearest
+from pytest_vf.errors import DataError
 from pytest_vf.records.folder import RunFolder
 from pytest_vf.records.playing import now_playing
 from pytest_vf.records.run_lookup import find_run
@@ -69,13 +70,9 @@ def _print_playing(ages: dict[str, float]) -> None:
 def _print_task(folder: RunFolder, wanted: str) -> None:
     places = [(episode.task.id, episode.rollout, offset) for offset, episode in folder.located()]
     ids = {name for name, _, _ in places}
-    fitting = [wanted] if wanted in ids else sorted(name for name in ids if name.startswith(wanted))
+    fitting = ids_matching(wanted, ids, f"{wanted!r} is neither a run nor a task of {folder.path}.")
     if len(fitting) > 1:
         raise DataError(f"Several ids start with {wanted!r}: {', '.join(fitting[:_NAMED_TASKS])}")
-    if not fitting:
-        near = nearest(wanted, ids)
-        hint = f" Did you mean {near!r}?" if near else ""
-        raise DataError(f"{wanted!r} is neither a run nor a task of {folder.path}.{hint}")
     episodes = (folder.episode_at(offset) for name, _, offset in sorted(places) if name == fitting[0])
     print("\n\n".join(whole_episode(episode, folder.path) for episode in episodes))
     for _, replaced in folder.attempts():
