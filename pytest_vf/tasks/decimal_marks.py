@@ -26,10 +26,7 @@ def make_numbers_plain(table: Table, columns: Collection[str], delimiter: str) -
     if no other does. That holds for 1.200 only between semicolons, which locales with a comma use.
     """
     found = [(place, row, column, _readings(row[column])) for place, row in table for column in columns]
-    proofs: dict[str, str] = {}
-    for place, row, column, readings in found:
-        if len(readings) == 1:
-            proofs.setdefault(next(iter(readings)), f"{row[column]!r} ({place})")
+    proofs = {mark for *_, readings in found if len(readings) == 1 for mark in readings}
     for place, row, column, readings in found:
         possible = set(readings.values())
         if len(possible) > 1:
