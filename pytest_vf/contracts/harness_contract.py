@@ -11,7 +11,7 @@ import pytest
 from pytest_vf.agents.registry import harness_class
 from pytest_vf.config.settings import Config
 from pytest_vf.contracts.scripted import Reply, Step, scripted_model
-from pytest_vf.contracts.tasks import Censored, Counter, Done, Touch, Twice, red_square
+from pytest_vf.contracts.tasks import Censored, Counter, Done, Hurried, Touch, Twice, red_square
 from pytest_vf.episode.context import Shared
 from pytest_vf.episode.job import Job, ResolvedCell
 from pytest_vf.episode.play import play_job
@@ -150,10 +150,11 @@ class HarnessContract:
         assert replies == ["First answer.", "Done."]
 
     @_needs("shell")
-    @pytest.mark.parametrize(("limit", "value"), [("max_turns", 2), ("max_tokens", 30), ("timeout", 15)])
+    @pytest.mark.parametrize(("limit", "value"), [("max_turns", 2), ("max_tokens", 30), ("timeout", 600)])
     def test_a_limit_binds_and_the_work_so_far_is_scored(self, play: Play, limit: str, value: int) -> None:
         wait = self._shell("tail -f /dev/null" if limit == "timeout" else "true")
-        played = play(Touch(), self._shell("printf 'a\\nb\\n' > made"), wait, limits={limit: value})
+        task = Hurried(calls=2, used_by_then=value - 15) if limit == "timeout" else Touch()
+        played = play(task, self._shell("printf 'a\\nb\\n' > made"), wait, limits={limit: value})
         [trace] = played.episode.traces
         assert (played.result, trace.stop_condition) == ("solved", limit)
         most = 3 if limit == "timeout" else 2  # Codex asks the model again after a command's first 10 s

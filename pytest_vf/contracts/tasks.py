@@ -1,10 +1,11 @@
 """The tasks that the harness contract plays."""
 
+import asyncio
 import base64
 import struct
 import zlib
 
-from pytest_vf.agents.agent import Agent
+from pytest_vf.agents.agent import Agent, Chat
 from pytest_vf.agents.prompts import Prompt
 from pytest_vf.dialects.dialect import Request, Response
 from pytest_vf.errors import Fault
@@ -49,6 +50,27 @@ class Touch(Task):
     @reward
     async def made(self, runtime: Runtime) -> bool:
         return (await runtime.run("cat made")).stdout == "a\nb\n"
+
+
+class Hurried(Touch):
+    """Sets the agent's clock forward after some calls, so that a time limit cannot come before them."""
+
+    calls: int
+    used_by_then: float
+
+    async def run(self, agent: Agent) -> None:
+        async with agent.chat() as chat:
+            hurrying = asyncio.create_task(self._hurry(chat))
+            try:
+                await chat.say(self.prompt)
+            finally:
+                hurrying.cancel()
+
+    async def _hurry(self, chat: Chat) -> None:
+        while len(chat.trace.calls) < self.calls:  # noqa: ASYNC110 (a trace has no event)
+            await asyncio.sleep(0.05)
+        clock = chat._pipeline.clock
+        clock.add(self.used_by_then - clock.used)
 
 
 class Counter(Task):

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 import pytest_vf as vf
-from pytest_vf.contracts.tasks import Done
+from pytest_vf.contracts.tasks import Done, Hurried
 from support.episodes import attached, play
 
 PROGRAM = """
@@ -19,10 +19,10 @@ ask()
 """
 
 
-async def played(model, ending, task=None, **limits):
+async def played(model, ending, task, **limits):
     model.plays("Done.")
     harnesses = {"command": {"command": [sys.executable, "-S", "-c", PROGRAM + ending]}}
-    return await play(task or Done(), model, "command", harnesses=harnesses, limits=limits)
+    return await play(task, model, "command", harnesses=harnesses, limits=limits)
 
 
 @pytest.mark.parametrize(
@@ -30,12 +30,13 @@ async def played(model, ending, task=None, **limits):
     [
         ("", {}, "done"),
         ("sys.exit(3)", {}, "error"),
-        ("time.sleep(600)", {"timeout": 3}, "timeout"),
+        ("time.sleep(600)", {"timeout": 600}, "timeout"),
         ("ask()", {"max_turns": 1}, "max_turns"),
     ],
 )
 async def test_a_programs_log_is_kept_however_it_ends(model, ending, limits, condition):
-    episode = await played(model, ending, **limits)
+    task = Hurried(calls=1, used_by_then=599) if condition == "timeout" else Done()
+    episode = await played(model, ending, task, **limits)
     assert episode.traces[0].stop_condition == condition
     log = attached(episode)["agent.log"]
     assert (b"to stdout" in log, b"to stderr" in log) == (True, True)
