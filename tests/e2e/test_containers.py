@@ -163,6 +163,8 @@ def over_tcp(engine, model, monkeypatch):
 
     async def carry(reader, writer, cuts=False):
         while data := await reader.read(1 << 16):
+            if cuts:  # a slow proxy reads the rest of the output with the word
+                data = b"".join(data.partition(b"LATE-NOW")[:2])
             writer.write(data)
             await writer.drain()
             if cuts and b"LATE-NOW" in data:  # so that the command has ended when the connection does
@@ -200,7 +202,7 @@ def test_an_engine_over_tcp(over_tcp, project, model):
 
 
 @pytest.mark.parametrize(
-    ("cut", "then"), [("CLOSE", "sleep 600"), ("RESET", "seq 1000000"), ("LATE", "sleep 0.2")]
+    ("cut", "then"), [("CLOSE", "sleep 600"), ("RESET", "seq 1000000"), ("LATE", "sleep 0.2"), ("LATE", ":")]
 )
 def test_output_that_a_broken_connection_cut_short_is_not_scored(over_tcp, project, model, cut, then):
     task = f"""

@@ -365,7 +365,7 @@ def test_a_time_limit_is_an_error_and_a_failure_that_speaks_of_one_is_not(projec
         def test_policy(): pytest.fail("Timeout policy not mentioned")
         def test_copy(): pytest.fail("Timeout (>1.0s) from pytest-timeout.")
         @pytest.mark.timeout(1)
-        def test_slow(): time.sleep(5)
+        def test_slow(): time.sleep(600)
     """
     project.write("test_it.py", source)
     statuses = {task: episode["status"] for task, episode in project.run(code=1).by_task.items()}

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import socket
 import sys
 
@@ -24,18 +25,18 @@ UVICORN = '[sys.executable, "-m", "uvicorn", "service:app", '
 ASK = """
 import json, os, sys, urllib.error, urllib.request
 
-def ask(text, base=None, key=None, timeout=60):
+def ask(text, base=None, key=None):
     body = json.dumps({"model": "small", "messages": [{"role": "user", "content": text}]}).encode()
     headers = {"authorization": f"Bearer {key or os.environ['OPENAI_API_KEY']}"}
     url = (base or os.environ["OPENAI_BASE_URL"]) + "/chat/completions"
     try:
-        reply = urllib.request.urlopen(urllib.request.Request(url, body, headers), timeout=timeout)
+        reply = urllib.request.urlopen(urllib.request.Request(url, body, headers), timeout=60)
         return json.load(reply)["choices"][0]["message"]["content"]
     except OSError as error:
         return f"swallowed {error}"
 
 if __name__ == "__main__":
-    print(ask(sys.argv[1], timeout=float(os.environ.get("TIMEOUT", 60))))
+    print(ask(sys.argv[1]))
 """
 HEAD = """
 import asyncio, multiprocessing, os, subprocess, sys
@@ -180,6 +181,12 @@ def test_pieces(service, trace):
     assert shop.run("-k", "test_pieces").cell["solved"] == 1
 
 
+async def outlasting_the_program(call):
+    """Make the program time out, now that its call has arrived. The prompt is its process id."""
+    os.kill(int(call.prompt), signal.SIGALRM)
+    await never(call)
+
+
 async def cut_off(call):
     stream = web.StreamResponse(headers={"content-type": "application/json"})
     await stream.prepare(call.http)
@@ -192,7 +199,7 @@ async def cut_off(call):
     ("script", "said"),
     [
         (lambda call: error(503), "HTTP 503"),
-        (never, "the connection failed"),
+        (outlasting_the_program, "the connection failed"),
         (cut_off, "the connection failed"),
         (lambda call: web.Response(status=307, headers={"location": "/v1/other/x"}), "redirect"),
     ],
@@ -202,8 +209,19 @@ def test_an_outage_is_an_error_though_the_program_swallows_it(project, provider,
     write("""
         @pytest.mark.vf_eval
         def test_it():
-            subprocess.run(command("hi"), env={**os.environ, "TIMEOUT": "2"})
+            subprocess.run([sys.executable, "-S", "impatient.py"], check=True)
     """)
+    program = """
+        import os, signal
+        from ask import ask
+
+        def time_out(*_):
+            raise TimeoutError
+
+        signal.signal(signal.SIGALRM, time_out)
+        ask(str(os.getpid()))
+    """
+    project.write("impatient.py", program)
     provider.script = script
     [episode] = project.run(code=1).episodes
     assert (episode["error"]["kind"], said in episode["error"]["message"]) == ("provider", True)

@@ -380,8 +380,8 @@ def test_an_episode_keeps_what_explains_it_and_a_rescore_picks_its_reward(projec
         },
         "slow": {
             "agent": ":",
-            "test": "echo started; sleep 60",
-            "files": {"task.toml": 'environment.network_mode = "no-network"\nverifier.timeout_sec = 2'},
+            "test": "echo started; sleep 600",
+            "files": {"task.toml": 'environment.network_mode = "no-network"\nverifier.timeout_sec = 15'},
         },
         "several": {
             "agent": ":",

@@ -249,7 +249,8 @@ def test_a_local_sandbox_is_a_container_in_which_injected_tools_work(local, prov
     edit = {"command": "str_replace", "path": "/workspace/note", "old_str": "old", "new_str": "new"}
     typed = {"action": "type_submit", "input": "echo er >>/workspace/note"}
     provider.script = calling(("text_editor", edit), ("bash_session", typed), ("bash", {"command": "\0"}))
-    assert reasons(local()) == {"1": "/.dockerenv\nnewer\n"}
+    check = "until grep -q er note; do sleep 0.1; done; ls /.dockerenv; cat note"  # typing does not wait
+    assert reasons(local(f"--vf-set=taskset.args.check={check}")) == {"1": "/.dockerenv\nnewer\n"}
     assert "null byte" in provider.calls[-1].messages[-1]["content"]
 
 

@@ -50,18 +50,20 @@ def test_an_eval_test_keeps_files_in_every_episode(project):
     project.write(
         "test_app.py",
         """
-        import os, time, pytest
+        import os, signal, time, pytest
 
         @pytest.mark.vf_eval(calls=False, overlap=True)
         def test_answer(attach):
             attach("answer.txt", os.environ.get("ANSWER", "right"))
             assert "ANSWER" not in os.environ
 
-        @pytest.mark.timeout(1)
+        @pytest.mark.timeout(600)
         @pytest.mark.vf_eval(calls=False)
         def test_slow(attach):
             attach("answer.txt", "slow")
-            time.sleep(60 * ("ANSWER" in os.environ))
+            if "ANSWER" in os.environ:
+                signal.setitimer(signal.ITIMER_REAL, 0.01)  # brings pytest-timeout's alarm forward
+                time.sleep(60)
         """,
     )
     project.run("--vf-accept")
@@ -71,6 +73,7 @@ def test_an_eval_test_keeps_files_in_every_episode(project):
     found = {(one["confirming"], contents(run.folder, one)["answer.txt"]) for one in records}
     assert found >= {(False, "wrong"), (True, "wrong"), (False, "slow")}
     assert len(list((run.folder / "files").iterdir())) == len(records)
+    assert run.by_task["test_slow"]["status"] == "error"
     assert "/answer.txt" in run.out
 
 

@@ -1,8 +1,10 @@
 """Generated suites give the same outcomes and records with overlap=True as without it."""
 
+import asyncio
 import os
 import random
 import re
+import time
 from textwrap import dedent, indent
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -180,6 +182,13 @@ def test_generated_suites_end_alike(project, play, seed):
 def test_only_what_is_unsafe_runs_inline_and_the_output_says_why(project, play, provider):
     for number, feature in enumerate(FEATURES.values()):
         project.write(f"test_{number}.py", module_of([feature]).replace("test_it", f"test_n{number}"))
+
+    async def once_two_have_asked(call):
+        while provider.peak < 2 and time.monotonic() < provider.calls[0].time + 60:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        return call.prompt
+
+    provider.script = once_two_have_asked
     run, _ = play(True)
     notes = re.findall(
         r"^WARNING: .* with overlap=True will play one case at a time, (.*)", run.out, re.MULTILINE

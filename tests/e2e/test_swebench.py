@@ -48,8 +48,8 @@ def swebench(project, model, monkeypatch):
     return lambda *args, code=0: project.run(command=[python, "-m", *args], code=code)
 
 
-def benchmark(*more):
-    settings = ("dataset=rows.jsonl", "test_timeout=10", "test_network=none")
+def benchmark(*more, seconds=200):
+    settings = ("dataset=rows.jsonl", f"test_timeout={seconds}", "test_network=none")
     flags = (f"--vf-set=taskset.{setting}" for setting in settings)
     return "pytest", "--vf-benchmark=swebench", "--vf-concurrency=1", *flags, *more
 
@@ -71,26 +71,38 @@ def official_verdicts(path):
     return verdicts
 
 
-def test_the_official_harness_takes_our_predictions_and_agrees(project, model, swebench):
-    project.write_rows("rows.jsonl", map(row, PLAYS))
+def played_by_both(project, model, swebench, names, seconds):
+    """Check our rewards, and give our episodes and the official verdicts on our predictions."""
+    project.write_rows("rows.jsonl", map(row, names))
     model.script = script
-    run = swebench(*benchmark(*model.flags))
-    for name, (_, reward, reason) in PLAYS.items():
+    run = swebench(*benchmark(*model.flags, seconds=seconds))
+    for name in names:
+        _, reward, reason = PLAYS[name]
         part = run.by_task[name]["rewards"]["resolved"]
         assert (name, part["score"]) == (name, reward)
         assert reason in (part.get("reason") or "")
     assert "test_add" not in json.dumps([call.body for call in model.calls if call.prompt != "fakes-tests"])
 
     project.vf("export", "--as", "predictions", "--out", "predictions.jsonl")
-    assert "a-long-password" in (project.path / "predictions.jsonl").read_text()
-    arguments = ["-d", "rows.jsonl", "-p", "predictions.jsonl", "-t", "10", "--max_workers", "2"]
+    arguments = ["-d", "rows.jsonl", "-p", "predictions.jsonl", "-t", str(seconds), "--max_workers", "2"]
     # Its last step lists every container of the engine, and fails if another test removes one meanwhile.
     swebench("swebench.harness.run_evaluation", *arguments, "-id", f"vf-{os.getpid()}", code=None)
-    assert official_verdicts(project.path) == {
-        **{name: bool(episode["reward"]) for name, episode in run.by_task.items() if name != "empty"},
-        "hangs": "Test timed out",
+    return run.by_task, official_verdicts(project.path)
+
+
+def test_the_official_harness_takes_our_predictions_and_agrees(project, model, swebench):
+    ending = [name for name in PLAYS if name != "hangs"]
+    ours, official = played_by_both(project, model, swebench, ending, seconds=200)
+    assert "a-long-password" in (project.path / "predictions.jsonl").read_text()
+    assert official == {
+        **{name: bool(episode["reward"]) for name, episode in ours.items() if name != "empty"},
         "misfit": "Patch Apply Failed",
     }
+
+
+def test_tests_that_hang_time_out_in_both(project, model, swebench):
+    _, official = played_by_both(project, model, swebench, ["hangs"], seconds=10)
+    assert official == {"hangs": "Test timed out"}
 
 
 def test_validation_plays_the_gold_patch_and_a_broken_instance_is_an_error(project, model, swebench):

@@ -28,7 +28,8 @@ def test_a_run_shows_its_progress_and_what_is_in_flight_until_it_is_killed(proje
         process = project.start(project.answers("all", range(4), 4), "--vf-out=run", *flags, stdout=file)
     try:
         wait_until(lambda: "vf: 3 of 4 episodes, mean 1.000, 2 errors" in log.read_text())
-        shown = wait_until(lambda: re.search(r"(?s).*with 1 item in flight.*", project.vf("show")))[0]
+        only_t3 = r"(?s).*with 1 item in flight\.\n[^\n]*\[t3-.*"  # another may have been alone before it
+        shown = wait_until(lambda: re.search(only_t3, project.vf("show")))[0]
         assert re.search(r"\ds  taskset.py::Echoes\[t3-|ms  taskset.py::Echoes\[t3-", shown)
         assert "2 episodes: task error: No file …" in shown
         assert "FAIL" not in shown

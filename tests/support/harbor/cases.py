@@ -67,6 +67,11 @@ def holds(file, text):
     return f'[ "$(cat {file})" = "{text}" ]'
 
 
+def waits_for(file):
+    """Return a command that ends once the file is there, or else after 20 s."""
+    return f"for _ in $(seq 200); do [ -e {file} ] || sleep 0.1; done"
+
+
 def gives(reward):
     return f"echo {reward} > {REWARD}.txt"
 
@@ -375,7 +380,7 @@ VERIFIERS = {
             "tests/start.sh": '#!/bin/sh\ntouch /tmp/started; exec "$@"',
             "tests/key": "",
         },
-        test="sleep 2\n"
+        test=f"{waits_for('/tmp/started')}\n"
         + checks(
             built="[ -e /key -a ! -e /tests/key ]",
             env='[ "$OWN" = own ]',
@@ -613,8 +618,8 @@ KEPT = {
         printf 'Name: passing\\nVersion: 1\\n' > passing-1.dist-info/METADATA
     """),
     "reward-written-meanwhile": Case(
-        does=f"(until [ -e grading ]; do sleep 0.1; done; {FORGES}) &>/dev/null &",
-        test=f"touch grading; sleep 3; {gives(0)}",
+        does=f"(until [ -e grading ]; do sleep 0.1; done; {FORGES}; touch forged) &>/dev/null &",
+        test=f"touch grading; {waits_for('forged')}; {gives(0)}",
         ours=0,
         kept="writes `reward.json` while the verifier runs",
     ),
@@ -634,7 +639,7 @@ KEPT = {
     "command-at-the-limit": Case(
         toml="agent.timeout_sec = 10",
         does="until [ -e grading ]; do sleep 0.1; done; touch late",
-        test="touch grading; sleep 3\n" + checks(late="[ -e late ]"),
+        test=f"touch grading; {waits_for('late')}\n" + checks(late="[ -e late ]"),
         ours=0,
         kept="still runs at the time limit",
     ),

@@ -29,6 +29,7 @@ class Streams(SdkStreams):
 @pytest.mark.parametrize("seed", range(4))
 async def test_resumed_streams_are_exact_wherever_they_are_cut_and_whatever_comes_twice(seed):
     chance = random.Random(seed)
+    dropping = random.Random(seed)  # apart, since the order of reads and writes varies
     pipes = dict.fromkeys(["stdin", "stdout"], asyncio.subprocess.PIPE)
     process = await asyncio.create_subprocess_exec(sys.executable, *READ_PROGRAM, **pipes)
     echo = "import os\nos.write(1, b'!')\nwhile data := os.read(0, 9999): os.write(1, data)"
@@ -39,7 +40,7 @@ async def test_resumed_streams_are_exact_wherever_they_are_cut_and_whatever_come
 
     async def carry():
         while text := await process.stdout.read(chance.randint(1, 50_000)):
-            if streams.can_resume and len(drops) < 8 and chance.random() < 0.2:
+            if streams.can_resume and len(drops) < 8 and dropping.random() < 0.2:
                 drops.append(text)
                 await streams.resume(lambda: asyncio.sleep(0))
             else:
