@@ -77,10 +77,11 @@ $(OTHERS)/llama:
 # This prints the table of performance.md. RIVALS=1 adds the other runners, and ONLY names other measurements.
 bench: $(OTHERS)/plain $(OTHERS)/hosted $(OTHERS)/prime \
 		$(if $(RIVALS),$(addprefix $(OTHERS)/,inspect verifiers deepeval pydantic-evals harbor))
+	$</bin/python -m pip install --quiet --disable-pip-version-check --no-deps --force-reinstall .
 	cd tests && $(OTHERS)/plain/bin/python -m benchmarks.speed --venvs=$(OTHERS) $(if $(RIVALS),--rivals) $(ONLY)
 
-# Without the dev extra, whose pytest plugins would be measured too.
-$(OTHERS)/plain: PACKAGES = --constraint constraints.txt --editable .
+# As users install it: not editable, and without the dev extra, whose pytest plugins would be measured too.
+$(OTHERS)/plain: PACKAGES = --constraint constraints.txt .
 $(OTHERS)/hosted: PACKAGES = --constraint constraints.txt --editable '.[modal,e2b]'
 $(OTHERS)/inspect: PACKAGES = inspect-ai==0.3.298 openai
 $(OTHERS)/verifiers: PACKAGES = verifiers==0.4.0

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_vf.garbage import importing
-from pytest_vf.plugin import options
+from pytest_vf.plugin import options, private
 from pytest_vf.plugin.collect import modules
 from pytest_vf.plugin.eval_fixtures import attach as attach
 from pytest_vf.plugin.eval_fixtures import judge as judge
@@ -31,6 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    private.spare_our_modules_the_rewriting(early_config)
     given = early_config.known_args_namespace
     if options.format_of(early_config, given):  # a task's tests/conftest.py is meant for its sandbox
         given.noconftest = True
@@ -78,9 +79,7 @@ def pytest_xdist_setupnodes(config: pytest.Config, specs: list[Any]) -> None:
     config.pluginmanager.register(XdistBridge(config))
     share_a_hash_seed(config)
     if any(not spec.popen or spec.chdir for spec in specs):
-        from pytest_vf.plugin.private import let_paths_reach_remote_workers
-
-        let_paths_reach_remote_workers(config)
+        private.let_paths_reach_remote_workers(config)
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
@@ -109,9 +108,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None]:
     if not metafunc.definition.get_closest_marker("vf_eval"):
         yield
         return
-    from pytest_vf.plugin.private import noting_how_ids_are_made
-
-    with noting_how_ids_are_made():
+    with private.noting_how_ids_are_made():
         yield
         _collection_of(metafunc.config).repeat(metafunc)
 

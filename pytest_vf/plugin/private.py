@@ -18,6 +18,16 @@ import pytest
 _CURRENT_TEST = "PYTEST_CURRENT_TEST"
 
 
+def spare_our_modules_the_rewriting(config: pytest.Config) -> None:
+    """Have Python import our modules, and not pytest, which rewrites the asserts of every plugin's package.
+
+    pytest cannot use what pip has compiled, so the first run after an install would compile them all again.
+    """
+    hook = config.pluginmanager.rewrite_hook
+    marked: set[str] = getattr(hook, "_must_rewrite", set())  # it has none under --assert=plain
+    marked -= {"pytest_vf", "pytest_vf_harnesses", "pytest_vf_runtimes"}
+
+
 def fixtures_of(item: Any) -> dict[str, Any]:
     """Give the definition of each fixture that an item needs, apart from our own parameters."""
     known = item._fixtureinfo.name2fixturedefs if hasattr(item, "_fixtureinfo") else {}

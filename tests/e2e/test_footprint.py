@@ -60,6 +60,16 @@ print("loaded:", {UNUSED_BY_PLAIN_TASKS} & set(sys.modules))
     assert "loaded: set()" in project.run(command=[sys.executable, "-c", script]).out
 
 
+@pytest.mark.parametrize("flags", [[], ["--assert=plain"]])
+def test_pytest_does_not_compile_our_modules_again(project, model, flags):
+    project.may_fork = False
+    # pytest does this for the packages of a plugin's wheel, and the tests have an editable install.
+    project.write("as_a_wheel.py", "import pytest; pytest.register_assert_rewrite('pytest_vf')")
+    project.echoes(1, task="@vf.metric\ndef loader(self): return type(vf.run.run.__loader__).__name__")
+    run = project.run(*model.flags, "-p", "as_a_wheel", *flags)
+    assert run.episodes[0]["metrics"] == {"loader": "SourceFileLoader"}
+
+
 async def test_a_played_episode_is_freed_without_the_cycle_collector(model):
     gc.disable()
     try:

@@ -4,6 +4,7 @@ import shutil
 import sys
 from functools import partial
 
+from benchmarks.speed import contenders
 from benchmarks.speed.measuring import PROGRAMS, PYTEST, in_turn, judged, print_table
 
 RIVALS = {"deepeval": "app_deepeval.py", "pydantic-evals": "app_pydantic_evals.py"}
@@ -27,6 +28,7 @@ def app(new, model, options):
 
     turns = {
         "The app's calls alone": partial(play, "app_alone.py", sys.executable),
+        "pytest on empty tests": lambda: contenders.empty_tests(new(), model, cases, cases),
         "pytest-vf": partial(play, "app_tests.py", *PYTEST, "--vf-concurrency=200"),
     }
     rivals = RIVALS if options.rivals else {}
