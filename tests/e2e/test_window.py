@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from support.model_server import Reply
+from support.project import wait_until
 
 
 def answer_once_full(model, in_flight, latency):
@@ -30,6 +31,38 @@ def test_the_cap_is_reached_and_never_passed(project, model, workers):
     run = project.run(*model.flags, "-n", workers, "--vf-concurrency=256", "-q")
     assert (model.peak, len(model.calls), run.cell["solved"]) == (256, 1024, 1024)
     assert run.cell["usage"]["input_tokens"] == 10240
+
+
+SLOW_REPORTS = """
+import pathlib, time, pytest
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(nextitem):
+    if nextitem is None:
+        pathlib.Path("at-the-last-item").touch()
+    return (yield)
+
+def pytest_runtest_logreport():
+    deadline = time.monotonic() + 60
+    while not pathlib.Path("all-asked").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+"""
+
+
+def test_a_free_slot_does_not_wait_for_a_report(project, model):
+    project.echoes(64)
+    project.write("conftest.py", SLOW_REPORTS)
+
+    async def script(call):
+        await asyncio.to_thread(wait_until, (project.path / "at-the-last-item").exists)
+        if len(model.calls) == 64:
+            project.write("all-asked", "")
+        return call.prompt
+
+    model.script = script
+    run = project.run(*model.flags, "--vf-concurrency=32")
+    assert (run.cell["solved"], model.peak <= 32) == (64, True)
 
 
 def test_episodes_with_a_runtime_have_their_own_cap(project, model):

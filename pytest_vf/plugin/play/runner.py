@@ -41,6 +41,18 @@ from pytest_vf.run.protocol import Note
 _BATCH = 32
 
 
+def _room_for_items(link: WorkerConnection, config: pytest.Config) -> float:
+    """Say how many items may be launched and unreported. Those beyond the concurrency wait for slots."""
+    concurrency = link.settings.concurrency
+    if link.is_remote and any(cell.rules.early_stop for cell in link.plan.cells):
+        return math.inf  # slots are granted in order, so every episode must be able to ask
+    if link.is_remote:
+        return concurrency  # the other workers' items are the ones that wait
+    if config.option.maxfail or concurrency < _BATCH:
+        return concurrency  # any report may stop the run, or a batch of them is too small to wait for
+    return 2 * concurrency  # so that a free slot does not wait for a batch of reports
+
+
 class Runner:
     """The pytest plugin that launches and reports every item of the plan."""
 
@@ -57,9 +69,7 @@ class Runner:
         self._inline = inline
         self._link = link
         self._worker = link.worker
-        self._room: float = link.settings.concurrency
-        if link.is_remote and any(cell.rules.early_stop for cell in link.plan.cells):
-            self._room = math.inf  # slots are granted in order, so every episode must be able to ask
+        self._room = _room_for_items(link, session.config)
         self._in_flight: dict[pytest.Item, Pending] = {}
         self._in_protocol: Pending | None = None
         """The item that is being reported, or an eval test that pytest itself is running."""
