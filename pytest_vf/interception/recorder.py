@@ -40,7 +40,7 @@ class Recorder:
         """Add a request's tools and messages, and give its path: the index of each message's node."""
         with self._lock:
             known = {tool.name for tool in self.trace.tools}
-            self.trace.tools += [tool for tool in request.tools if tool.name not in known]
+            self.trace.tools.extend(tool for tool in request.tools if tool.name not in known)
             return self._graph.add_history(request.messages)
 
     def options_of(self, request: Request) -> str | None:
@@ -48,6 +48,8 @@ class Recorder:
 
     def with_provider_state(self, request: Request, path: list[int]) -> Request:
         """Put signed reasoning back into a request. An agent of another dialect cannot carry it."""
+        if all(self.trace.nodes[index].message.provider_state is None for index in path):
+            return request
         messages = []
         for message, index in zip(request.messages, path, strict=True):
             stored = self.trace.nodes[index].message

@@ -191,8 +191,8 @@ def tags_of(episode: Episode) -> list[str]:
 
 def usage_under_test(episode: Episode) -> Usage | None:
     """Return what the model under test used in an episode, or None if that is not known."""
-    called = filter(has_model_calls, episode.traces)
-    return Usage.total(trace.usage for trace in called if trace.under_test)
+    usages = [trace.usage for trace in episode.traces if trace.under_test and has_model_calls(trace)]
+    return usages[0] if len(usages) == 1 else Usage.total(usages)
 
 
 def reaches(value: float, target: float) -> bool:

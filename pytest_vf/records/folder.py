@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError, to_json
 
 from pytest_vf.config.files import locked, open_text, write_whole
 from pytest_vf.config.secrets import json_holds_key
@@ -28,7 +29,6 @@ GATED_AGAINST = "gated-against.json"
 ATTEMPTS = "attempts.jsonl"
 """The records that a resume or a rerun has replaced."""
 
-_COMPACT = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 _SPACED = json.JSONEncoder(allow_nan=False)
 _BY_TASK = ("task_usage", "fresh", "confirming", "scores")
 
@@ -246,9 +246,9 @@ def summary_text(summary: Summary) -> str:
     """Return the text of `summary.json`, which has one line for each task."""
     record = summary.model_dump(exclude={"cells": {"__all__": set(_BY_TASK)}})
     for cell, written in zip(summary.cells, record["cells"], strict=True):
+        by_task = cell.model_dump(include=set(_BY_TASK), exclude_defaults=True)
         for field in _BY_TASK:
-            tasks = getattr(cell, field).items()
-            written[field] = {task: _OneLine(one.model_dump(exclude_defaults=True)) for task, one in tasks}
+            written[field] = {task: _OneLine(one) for task, one in by_task.get(field, {}).items()}
     return _line_per_task(record)
 
 
@@ -281,10 +281,13 @@ def read_record(path: Path) -> Json:
 
 
 def _strict_json(value: Any) -> str:
+    """Write one line of ASCII. JSON has no NaN or infinity, but a task's data may, and they become null."""
     try:
-        return _COMPACT.encode(value)
-    except ValueError:  # JSON has no NaN or infinity, but a task's data may
-        return _strict_json(json.loads(json.dumps(value), parse_constant=lambda _: None))
+        line = to_json(value, ensure_ascii=True, inf_nan_mode="null").decode()
+    except PydanticSerializationError:  # for half of a surrogate pair, which a cut reply may end in
+        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+        return json.dumps(finite, separators=(",", ":"))
+    return line.replace("\x7f", "\\u007f")  # all text is then spelled as `json_holds_key` looks for it
 
 
 class _OneLine(dict[str, Any]):

@@ -19,14 +19,15 @@ MEASURES = ("precision", "recall", "f1")
 def figures_of(scores: dict[str, TaskScores], reward_range: Range) -> dict[str, Any]:
     """Compute the fields of a `CellSummary` that follow from its tasks' scores alone."""
     tasks = scores.values()
-    counts = [(len(task.scored), task.solved or 0) for task in tasks]
-    scored = [(task, fmean(task.scored)) for task in tasks if task.scored]
+    rewards = [(task, task.scored) for task in tasks]
+    counts = [(len(own), task.solved or 0) for task, own in rewards]
+    scored = [(task, fmean(own)) for task, own in rewards if own]
     means = [mean for _, mean in scored]
     clusters = [task.cluster for task, _ in scored]
     episodes = sum(len(task.rewards) for task in tasks)
 
     def with_errors_at(value: float) -> float:
-        return fmean(fmean(value if one is None else one for one in task.rewards) for task in tasks)
+        return fmean([fmean([value if one is None else one for one in task.rewards]) for task in tasks])
 
     return {
         "scores": scores,

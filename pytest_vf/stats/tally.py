@@ -116,15 +116,25 @@ class _UsageTally:
         usage = usage_under_test(episode)
         self.tokens.append(usage.total_tokens if usage else None)
         self.costs.append(usage.cost if usage else None)
-        calls = [(trace, call) for trace in episode.traces for call in trace.calls]
-        self.models += {call.model for trace, call in calls if call.model and trace.under_test}
-        judges = {call.model for trace, call in calls if call.model and not trace.under_test}
-        self.judges = tuple(sorted(judges.union(self.judges)))
-        unread = sum(len(trace.unrecorded_calls) for trace in episode.traces)
-        hits = sum(call.cached for _, call in calls) + sum(trace.unrecorded_hits for trace in episode.traces)
-        self.cached &= 0 < hits == len(calls) + unread
-        of_the_app = (trace for trace in episode.traces if not trace.grades)
-        self.no_calls &= episode.is_eval_test and not any(map(has_model_calls, of_the_app))
+        models = set()
+        judges = set(self.judges)
+        made = 0
+        hits = 0
+        for trace in episode.traces:
+            made += len(trace.calls) + len(trace.unrecorded_calls)
+            hits += trace.unrecorded_hits
+            for call in trace.calls:
+                hits += call.cached
+                if call.model and trace.under_test:
+                    models.add(call.model)
+                elif call.model:
+                    judges.add(call.model)
+            if not trace.grades and has_model_calls(trace):
+                self.no_calls = False
+        self.models += models
+        self.judges = tuple(sorted(judges))
+        self.cached &= 0 < hits == made
+        self.no_calls &= episode.is_eval_test
         self.reads_calls |= episode.reads_calls
 
     def usage(self) -> TaskUsage:
@@ -132,7 +142,7 @@ class _UsageTally:
             tokens=_rounded(mean_if_known(self.tokens), 1),
             cost=_rounded(mean_if_known(self.costs), 8),
             seconds=[round(self.seconds[n], 3) for n in sorted(self.seconds)],
-            models=dict(sorted(Counter(self.models).items())),
+            models={model: self.models.count(model) for model in sorted(set(self.models))},
             judges=list(self.judges),
             cached=self.cached,
             no_calls=self.no_calls,
@@ -291,10 +301,13 @@ class Tally:
             use.saved = Usage.total([use.saved, call.usage]) if use.hits else call.usage
             use.hits += 1
             use.seconds_saved = round(use.seconds_saved + call.seconds, 4)
-        unread_hits = sum(trace.unrecorded_hits for trace in episode.traces)
-        use.hits += unread_hits
-        if any(trace.unrecorded_hits and trace.usage is None for trace in episode.traces):
-            use.saved = None
+        unread_hits = 0
+        for trace in episode.traces:
+            if trace.unrecorded_hits:
+                unread_hits += trace.unrecorded_hits
+                use.hits += trace.unrecorded_hits
+                if trace.usage is None:
+                    use.saved = None
         use.calls += made
         if 0 < len(hits) + unread_hits == made:
             use.episodes_all_hits += 1

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from pydantic import Field, PrivateAttr, SkipValidation
+from pydantic import ConfigDict, Field, PrivateAttr, SkipValidation
 
 from pytest_vf.agents.agent import Agent
 from pytest_vf.records.messages import Json
@@ -17,6 +17,8 @@ from pytest_vf.tasks.taskset import Taskset
 
 class Case(Task):
     """One test with one set of parameters. Its hooks only say what it has, and are never called."""
+
+    model_config = ConfigDict(defer_build=True)  # most runs use one of these classes at most
 
     parameters: Json
     code: str

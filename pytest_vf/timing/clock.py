@@ -6,7 +6,7 @@ one. So a hook with a limit of 10 s that works for 3 s and then waits 60 s insid
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Generator, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from types import coroutine
@@ -54,9 +54,12 @@ class Clock:
     def paused(self) -> "_Held":
         return _Held(self, +1)
 
+    def charging(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        """Wrap `work`, so that a stall which it causes itself does count against the limit."""
+        return work if self._limit is None else self._in_real_time(work)
+
     @coroutine
-    def charging(self, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
-        """Await `work`. A stall that `work` itself causes does count."""
+    def _in_real_time(self, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
         # This does what `await` does, but switches to real time for each step that `work` takes.
         steady = self._now
         resume = work.send

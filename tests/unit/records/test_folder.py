@@ -27,6 +27,16 @@ def test_any_text_round_trips(tmp_path, text):
     assert list(folder.episodes()) == [episode(text)]
 
 
+def test_a_line_spells_every_character_as_the_search_for_keys_expects():
+    text = "".join(chr(code) for code in range(0x11000) if not 0xD800 <= code < 0xE000)
+    assert json.dumps(text) in to_line(episode(text))
+
+
+def test_nan_beside_half_of_a_surrogate_pair():
+    record = json.loads(to_line(episode(data={"x": float("nan"), "cut": "\ud83d"})))
+    assert record["task"]["data"] == {"x": None, "cut": "\ud83d"}
+
+
 def test_a_line_is_strict_json_with_rounded_token_floats():
     record = json.loads(to_line(episode(data={"x": float("nan")}, logprobs=[-0.123456])))
     assert (record["task"]["data"], record["traces"][0]["nodes"][0]["logprobs"]) == ({"x": None}, [-0.1235])
