@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from pytest_vf.config.secrets import redact
@@ -17,7 +17,7 @@ from pytest_vf.records.summary import Summary
 from pytest_vf.report.examples import add_examples
 from pytest_vf.report.progress import Spending
 from pytest_vf.report.table import label
-from pytest_vf.run import protocol
+from pytest_vf.run import protocol, remarks
 from pytest_vf.run.baseline_files import update_baselines
 from pytest_vf.run.confirming import Confirming
 from pytest_vf.run.gating import Gating
@@ -25,12 +25,10 @@ from pytest_vf.run.plan import Origin, Plan
 from pytest_vf.run.protocol import Recipient, ToRun
 from pytest_vf.run.scheduler import Scheduler
 from pytest_vf.run.writer import RunWriter
-from pytest_vf.text import count, listed, printable
+from pytest_vf.text import count, printable
 from pytest_vf.verdict.accepting import chosen_by_the_gates
 from pytest_vf.verdict.cell import GatedCell
 from pytest_vf.verdict.further import for_the_suites
-
-_NAMED_HOOKS = 5
 
 
 class Observer:
@@ -106,7 +104,8 @@ class Run:
         is_offline = self.settings.cache_mode == "offline"
         self._gating.ledger.is_offline = is_offline
         self.writer = RunWriter(plan, self.settings, origin)
-        for note in (*_introduction(plan, self.settings), *plan.notes, *plan.warnings, *self._gating.notes):
+        introduction = remarks.introduction(plan, self.settings)
+        for note in (*introduction, *plan.notes, *plan.warnings, *self._gating.notes):
             self._observer.note(note)
         self.warnings |= dict.fromkeys(plan.warnings)
         if not is_offline and (plan.may_play_again or len(plan.done) < len(plan.items)):
@@ -271,24 +270,21 @@ class Run:
         self.writer.write(summary, [one.old for one in gated if one.old])
         self.stop_reason = self.writer.failure or self.stop_reason
         self.warnings |= dict.fromkeys(" ".join(problem.split()) for problem in of_aggregates)
-        if unfinished:
-            self._warn_of_slow_hooks()
-        if failed_earlier := self._failed_earlier(summary):
-            self._warn(f"Eval tests stay failed in a resume: {listed(failed_earlier, 'failed before')}.")
-        if self._confirming.errors:
-            (_, task), error = next(iter(self._confirming.errors.items()))
-            self._warn(f"A further episode of {task} gave no score. {error.splitlines()[0]}")
-        self.warnings |= dict.fromkeys(_unused_mappings(self.plan, summary))
+        self._warn_at_the_end(summary, bool(unfinished))
         self.passed = not (summary.fails or self.stop_reason)
         return summary
 
-    def _warn_of_slow_hooks(self) -> None:
-        hooks = [hook for hooks in self._slow_hooks.values() for hook in hooks]
-        names = ", ".join(hooks[:_NAMED_HOOKS])
-        if len(hooks) > _NAMED_HOOKS:
-            names += f", and {len(hooks) - _NAMED_HOOKS} more"
-        if hooks:
-            self._warn(f"Still running when the run ended: {names}.")
+    def _warn_at_the_end(self, summary: Summary, is_unfinished: bool) -> None:
+        assert self.plan
+        slow_hooks = [hook for hooks in self._slow_hooks.values() for hook in hooks]
+        texts = list(remarks.hooks_still_running(slow_hooks)) if is_unfinished else []
+        texts += remarks.earlier_failures(self.plan, summary)
+        if self._confirming.errors:
+            (_, task), error = next(iter(self._confirming.errors.items()))
+            texts.append(f"A further episode of {task} gave no score. {error.splitlines()[0]}")
+        texts += remarks.unused_mappings(self.plan, summary)
+        for text in texts:
+            self._warn(text)
 
     def _accept(self, cells: Sequence[GatedCell], problems: list[str]) -> None:
         """Update the baselines, unless the run had problems."""
@@ -317,12 +313,6 @@ class Run:
             for name, item in self.plan.items.items()
             if name not in self._finished and not self._gating.is_decided(cells[item.cell].cell)
         ]
-
-    def _failed_earlier(self, summary: Summary) -> list[str]:
-        """Give the failed tests that a resume did not play, so that pytest does not show them."""
-        assert self.plan
-        kept = {episode[:2] for episode in self.plan.episodes_of(self.plan.done)}
-        return [task for cell in summary.cells for task in cell.failed_tests if (cell.cell, task) in kept]
 
     @property
     def _may_play_again(self) -> bool:
@@ -425,28 +415,3 @@ class Run:
             self._open[cell].discard(image)
         if not any(self._open.values()):
             self.scheduler.stop(reason)
-
-
-def _unused_mappings(plan: Plan, summary: Summary) -> Iterator[str]:
-    """Name each unused key of `model_map`. If it is misspelt, two variants compare a model with itself."""
-    for planned, cell in zip(plan.cells, summary.cells, strict=True):
-        if not cell.episodes:
-            continue
-        for asked, target in planned.settings.get("model_map", {}).items():
-            if asked not in cell.answered_by and asked not in (target, target.partition(":")[2]):
-                yield f"{label(cell.cell)}: model_map names {asked!r}, and replaced no call of that model."
-
-
-def _introduction(plan: Plan, settings: Config) -> list[str]:
-    lines = []
-    for cell in plan.cells:
-        line = f"{label(cell.cell)}: {count(cell.episodes, 'episode')}"
-        if settings.rescore or cell.model.startswith("replay:"):
-            kind = "rescore" if settings.rescore else "replay"
-            has_others = any(not model.startswith("replay:") for model in cell.live_models)
-            called = "only other roles' models may be" if has_others else "no model is"
-            line += f" (a {kind}: {called} called)"
-        lines.append(line)
-    if settings.resume:
-        lines.append(f"resuming {settings.resume}: {count(plan.episodes_left, 'episode')} left to play")
-    return lines
