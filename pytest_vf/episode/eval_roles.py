@@ -17,7 +17,6 @@ from typing import Any
 from pytest_vf.agents.agent import Agent
 from pytest_vf.episode.context import EpisodeContext
 from pytest_vf.errors import Fault
-from pytest_vf.grading import score
 from pytest_vf.interception.capture.capture import Capture
 from pytest_vf.records.messages import Json
 from pytest_vf.records.trace import Trace
@@ -71,12 +70,10 @@ class FixtureAgent(Agent):
 
     async def _noting_faults(self, work: Callable[[Agent], Coroutine[Any, Any, Any]]) -> Any:
         try:
-            given = await work(Agent(self._parts))
+            return await work(Agent(self._parts))
         except Fault as fault:
             self._faults.append(fault)
             raise
-        # A rubric's share is true above 0, and an `assert` must not pass on that.
-        return score.Score(given, given.reason) if isinstance(given, score.Score) else given
 
 
 class SimulatedUser:

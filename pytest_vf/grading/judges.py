@@ -33,13 +33,6 @@ _RESULTS = {0.0: "lost", 0.5: "tied", 1.0: "won"}
 Scale = tuple[int, int] | Sequence[str] | Mapping[str, float]
 
 
-class _Share(Score):
-    """A rubric's score. Like a plain float, and unlike other scores, it is true whenever it is not 0."""
-
-    def __bool__(self) -> bool:
-        return self.value != 0
-
-
 def _also_from_tests(function: _Judging) -> _Judging:
     """Let an eval test's `judge` run this function, so that a sync test gets the score with no `await`."""
 
@@ -91,7 +84,7 @@ async def rubric(
     found = dict(zip(weights, verdicts, strict=True))
     met = math.fsum(weights[text] for text, (verdict, _) in found.items() if verdict == "yes")
     reasons = (f"{text} ({verdict}): {reason}" for text, (verdict, reason) in found.items())
-    return _Share(met / total, "\n".join(reasons))
+    return Score(met / total, "\n".join(reasons))
 
 
 @_also_from_tests

@@ -81,6 +81,16 @@ async def test_the_judge_takes_nothing_from_the_model_under_test(model):
     assert (model.calls[1].body["model"], "temperature" in model.calls[1].body) == ("judge", False)
 
 
+@pytest.mark.parametrize(("second", "reward"), [(NO, 0), (YES, 1)])
+async def test_a_rubric_is_true_only_if_every_criterion_is_met(model, second, reward):
+    class Essay(Judged):
+        async def correct(self, trace, judge: vf.Agent):
+            return bool(await vf.judges.rubric(judge, self.prompt, trace, ["Is kind", "Is long"]))
+
+    model.script = lambda call: second if "Is long" in call.prompt else YES
+    assert (await play(Essay(), model, agents=JUDGE)).reward == reward
+
+
 async def test_a_rubric_weighs_its_criteria(model):
     class Essay(Judged):
         async def correct(self, trace, judge: vf.Agent):
