@@ -131,7 +131,7 @@ def test_a_resume_goes_on_confirming_where_the_budget_stopped(suite, project, ma
     stopped = suite.gate("--vf-budget-tokens=30", "-kc0", *flags, code=1)
     assert (stopped.confirming, stopped.gates["cases"]["verdict"]) == ({"test_bot[c0]": [1]}, "failed")
     assert "The budget of 30 tokens is spent" in stopped.verdict
-    project.run(*stopped.command("To play what has no score:"), *flags, code=1)
+    project.run(*stopped.command("To play what has no score:"), "--vf-budget-tokens=999", *flags, code=1)
     assert (stopped.confirming, stopped.cell["episodes"]) == ({"test_bot[c0]": [1, 2, 3, 4]}, 1)
     assert (stopped.gates["cases"]["broken_tasks"], suite.asked["c0"]) == (["test_bot[c0]"], 5)
 

@@ -102,7 +102,11 @@ def test_a_budget_stops_all_workers_and_no_call_is_paid_twice(project, model, wo
     assert "is spent" in run.out
     assert 10 <= len(model.calls) == run.cell["episodes"] <= 14
     assert (run.gate["verdict"], run.summary["complete"]) == ("incomplete", False)
-    project.run(*run.command("To play what has no score:"))
+    *resume, repeated = run.command("To play what has no score:")
+    assert repeated == budget
+    assert "is spent" in project.run(*resume, repeated, code=1).out
+    assert 20 <= len(model.calls) <= 28
+    project.run(*resume)
     assert (len(model.calls), run.gate["verdict"], run.summary["complete"]) == (60, "pass", True)
 
 

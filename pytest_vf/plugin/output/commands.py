@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from shlex import join
 
 import pytest
@@ -64,6 +65,13 @@ def selection(config: pytest.Config) -> list[str]:
 
 def with_flags(config: pytest.Config, *flags: str) -> str:
     return join(["pytest", *selection(config), *flags])
+
+
+def resume(config: pytest.Config, folder: Path) -> str:
+    """Give the command that finishes a run. It repeats the budgets, which a resume does not inherit."""
+    budgets = options.layers(config).resolve().model_dump(include={"budget_cost", "budget_tokens"})
+    flags = [options.spelled(key, str(amount)) for key, amount in budgets.items() if amount]
+    return with_flags(config, f"--vf-resume={folder}", *flags)
 
 
 def accept(config: pytest.Config) -> str:

@@ -146,7 +146,7 @@ class Terminal:
             out.write_line(f"\nThe run was stopped. {self._run.stop_reason}", red=True, bold=True)
         out.write_line(f"\nRecords: {self._run.writer.place} (to browse them: vf view)")
         if self._run.is_resumable and not self._run.settings.rescore:
-            resume = commands.with_flags(self._config, f"--vf-resume={self._run.writer.place}")
+            resume = commands.resume(self._config, self._run.writer.place)
             out.write_line(f"To play what has no score: {one_line(resume)}")
 
     def _write_verdict(self, summary: Summary) -> None:
