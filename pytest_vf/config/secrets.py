@@ -43,12 +43,17 @@ class _Known:
     def __init__(self) -> None:
         self.sent: set[str] = set()
         """Those that go to a server as credentials. The others are only in variables or in the config."""
+        self.logins: set[str] = set()
+        """Each `://user:password` that is in a variable or the config, and so is no example."""
         self._values: set[str] = set()
         self._variables: set[str] = set()
         self._environment: dict[Any, Any] = {}
 
     def add(self, values: Iterable[str]) -> None:
         self._values.update(_spellings(value for value in values if value not in self._values))
+
+    def add_logins(self, texts: Iterable[str]) -> None:
+        self.logins.update(login[0] for text in texts for login in URL_PASSWORD.finditer(text))
 
     def add_variables(self, names: Iterable[str]) -> None:
         self._variables.update(names)
@@ -58,7 +63,9 @@ class _Known:
         """Return them all. Variables that have changed are read again, since an app may load a `.env`."""
         if _raw_environment() != self._environment:
             current = dict(_raw_environment())
-            self.add(_in_variables(current.items() - self._environment.items(), self._variables))
+            changed = current.items() - self._environment.items()
+            self.add(_in_variables(changed, self._variables))
+            self.add_logins(os.fsdecode(value) for _, value in changed)
             self._environment = current
         return tuple(self._values)
 
@@ -84,6 +91,7 @@ def remember_config(config: Any) -> None:
     """Hide the secrets that a config holds or names from now on, whether or not a model needs them."""
     _known.add_variables(_variables_named_in(config))
     _known.add(_written_in(config))
+    _known.add_logins(value for _, value in _settings_in(config) if isinstance(value, str))
 
 
 def remember_environment() -> None:
@@ -99,7 +107,7 @@ def variables_in(values: Iterable[object]) -> Iterator[str]:
 def keys_in(text: str) -> list[str]:
     """Return the secrets that a text holds."""
     found = [key for key in _known.now() if key in text]
-    return found + [password for _, password in URL_PASSWORD.findall(text) if len(password) >= _SHORTEST]
+    return found + [login[2] for login in URL_PASSWORD.finditer(text) if _is_real(login)]
 
 
 def holds_known_key(text: str) -> bool:
@@ -288,12 +296,16 @@ def _without_secrets(value: Any, field: Field, keys: Collection[str]) -> Any:
         return value
     if field.holds == "address":
         value = credentials.url_with(HIDDEN, value)
-    return URL_PASSWORD.sub(_without_a_long_password, _hide(value, keys))
+    return URL_PASSWORD.sub(_without_a_real_password, _hide(value, keys))
 
 
-def _without_a_long_password(url: re.Match[str]) -> str:
-    """Leave a short password in data alone: models often write examples such as `user:pass@localhost`."""
-    return url[1] + HIDDEN if len(url[2]) >= _SHORTEST else url[0]
+def _without_a_real_password(login: re.Match[str]) -> str:
+    return login[1] + HIDDEN if _is_real(login) else login[0]
+
+
+def _is_real(login: re.Match[str]) -> bool:
+    """Whether a URL's password in data is a secret. Models often write examples such as `user:pass@host`."""
+    return len(login[2]) >= _SHORTEST or login[0] in _known.logins
 
 
 def _hide(text: str, keys: Iterable[str]) -> str:

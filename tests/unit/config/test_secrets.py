@@ -147,6 +147,15 @@ def test_a_message_loses_any_password_of_a_url_and_data_a_long_one():
     assert "twelve-chars" not in to_line(episode_of("name", long))
 
 
+def test_a_short_password_of_a_known_url_is_hidden_in_data(monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", "postgres://shop:hunter2@db/orders")
+    secrets.remember_config({"sandbox": {"env": {"QUEUE": "amqp://worker:abc1@queue"}}})
+    text = "postgresql://shop:hunter2@db amqp://worker:abc1@queue, but not hunter2 or ftp://user:hunter2@host"
+    hidden = text.replace("shop:hunter2", "shop:[redacted]").replace("abc1", "[redacted]")
+    assert (secrets.redact_data(text), secrets.redact_bytes(text.encode())) == (hidden, hidden.encode())
+    assert secrets.keys_in(text) == ["hunter2", "abc1"]
+
+
 @pytest.mark.parametrize(
     "text", ["pg://app:${DB_PASSWORD}@db", "pg://app:<your-password>@db", "http://host:80/a?to=me@host"]
 )
