@@ -52,7 +52,7 @@ class Bundled(Pinned):
 
     async def install(self, platform: vf.Platform) -> Path:
         if self.path:
-            return await in_thread(Path.resolve, self.path)
+            return await in_thread(self.path.expanduser().resolve)
         if platform != vf.Platform.of_host():
             problem = f"{self.bundle.package} can be installed only for this machine's own platform."
             raise vf.Fault("harness", f"{problem} The harness's `path` names a copy of your own.", fatal=True)
