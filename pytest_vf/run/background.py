@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -10,6 +11,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 _CLEANUP_SECONDS = 30
 _LOOK_EVERY = 0.1
+_LULL = 0.005
+_LONGEST_BURST = 0.5
 
 
 class BackgroundLoop:
@@ -33,6 +36,12 @@ class BackgroundLoop:
             if wait([future], _LOOK_EVERY).done or is_stalled():
                 break
 
+    def wait_for_a_lull(self) -> None:
+        """Wait until the loop is mostly idle, but for half a second at most."""
+        lull = self.submit(_lull())
+        wait([lull], _LONGEST_BURST)
+        lull.cancel()
+
     def close(self) -> None:
         self.call(self._loop.stop)
 
@@ -43,6 +52,14 @@ class BackgroundLoop:
                 self._loop.run_forever()
                 break
         self._loop.close()
+
+
+async def _lull() -> None:
+    is_busy = True
+    while is_busy:
+        before = time.thread_time()
+        await asyncio.sleep(_LULL)
+        is_busy = time.thread_time() - before > _LULL / 5
 
 
 async def cancel_all(tasks: set[asyncio.Task[Any]]) -> None:

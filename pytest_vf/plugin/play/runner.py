@@ -75,6 +75,7 @@ class Runner:
         """The item that is being reported, or an eval test that pytest itself is running."""
         self._tasks: set[asyncio.Task[None]] = set()
         self._launched_in_batch = 0
+        self._reported_in_a_row = 0
         self._fixtures = EpisodeFixtures()
         self._groups = Groups(jobs, inline, lambda text: link.worker.send(Note(text)))
         self._loops = EventLoops(session.config, link, jobs, inline)
@@ -162,13 +163,25 @@ class Runner:
                     break
                 if not worker.is_ending and condition():
                     return True
+                self._reported_in_a_row = 0
             arrival = self._link.inbox.get()
             if callable(arrival):
                 arrival()
             elif arrival and self._in_flight.pop(arrival.item, None):
+                self._take_turns_with_the_loop()
                 self._report(arrival, group if self._in_flight else last)
         self._drop_all()
         return False
+
+    def _take_turns_with_the_loop(self) -> None:
+        """Before each batch of reports, let the loop finish a burst of work, if no slot waits for them.
+
+        Two busy threads pass Python's lock back and forth at every system call, which slows both.
+        """
+        launches_ahead = self._room > self._link.settings.concurrency
+        if launches_ahead and len(self._in_flight) > _BATCH and not self._reported_in_a_row % _BATCH:
+            self._link.loop.wait_for_a_lull()
+        self._reported_in_a_row += 1
 
     def _report(self, pending: Pending, nextitem: pytest.Item | None) -> None:
         if self._link.is_in_a_further_pass or not pending.has_a_result:
