@@ -146,5 +146,6 @@ def test_the_docs_settings_pass_the_restricted_pod_security_standard(project, mo
     namespace.kubectl("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
     project.echoes(1, task=IN_A_SANDBOX)
     assert "violates PodSecurity" in project.run(*model.flags, *namespace.flags, code=1).out
-    project.write("vf.toml", blocks("docs/how-to/remote-sandboxes.md", "toml")[2])
+    [settings] = (one for one in blocks("docs/how-to/remote-sandboxes.md", "toml") if "runAsNonRoot" in one)
+    project.write("vf.toml", settings)
     assert project.run(*model.flags, *namespace.flags, "--vf-config=vf.toml").cell["mean"] == 1
